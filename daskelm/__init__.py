@@ -1,0 +1,54 @@
+"""Extreme Learning Machines on data larger than memory.
+
+Names are imported when first used, so that importing the package loads no heavy library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from daskelm import errors, pipeline
+    from daskelm.data.dataset import Dataset, open_dataset, write_dataset
+    from daskelm.engine.settings import config
+    from daskelm.estimators.classifier import ELMClassifier
+    from daskelm.estimators.loading import load
+    from daskelm.estimators.regressor import ELMRegressor
+    from daskelm.estimators.transformer import RandomHiddenLayer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Dataset",
+    "ELMClassifier",
+    "ELMRegressor",
+    "RandomHiddenLayer",
+    "config",
+    "errors",
+    "load",
+    "open_dataset",
+    "pipeline",
+    "write_dataset",
+]
+
+_HOMES = {
+    "Dataset": "data.dataset",
+    "ELMClassifier": "estimators.classifier",
+    "ELMRegressor": "estimators.regressor",
+    "RandomHiddenLayer": "estimators.transformer",
+    "config": "engine.settings",
+    "load": "estimators.loading",
+    "open_dataset": "data.dataset",
+    "write_dataset": "data.dataset",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"daskelm.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"daskelm.{name}")
+    raise AttributeError(f"module 'daskelm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,146 @@
+"""The commands. Each parses its arguments, calls `daskelm.pipeline` and prints the result."""
+
+import json
+import shlex
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import daskelm
+from daskelm.cli import options, text
+from daskelm.cli.session import command, session
+from daskelm.errors import InputError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(daskelm.__version__, prog_name="daskelm")
+def main() -> None:
+    """Train Extreme Learning Machines on data larger than memory.
+
+    Try `daskelm demo`. Results go to standard output, and progress and notes to standard error.
+    """
+
+
+@main.command()
+@click.argument("data")
+@click.argument("model")
+@options.model
+@click.option("--compact", is_flag=True, help="Save a smaller model that cannot be updated.")
+@options.overwrite
+@options.running
+@command
+def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
+    """Train on DATA, and save the model as MODEL.
+
+    \b
+    Example:
+      daskelm fit train.zarr model.elm --hidden 2000 --memory-limit 1GB
+    """
+    from daskelm.pipeline.describing import describe_model
+
+    start = time.perf_counter()
+    estimator = daskelm.pipeline.train(data, model, **options.given(arguments))
+    result = describe_model(estimator, Path(model).expanduser())
+    _show(result | {"model": model, "seconds": time.perf_counter() - start}, as_json, text.of_fit)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@click.argument("out")
+@options.inputs
+@options.overwrite
+@options.running
+@command
+def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) -> None:
+    """Write a prediction for each row of DATA to OUT.
+
+    OUT ends in .zarr, .parquet or .csv, or is - for CSV on standard output.
+
+    \b
+    Example:
+      daskelm predict model.elm new.zarr predictions.csv
+    """
+    if out == "-" and as_json:
+        raise InputError("--json needs standard output, so write the predictions to a file.")
+    rows = daskelm.pipeline.predict(model, data, out, **options.given(arguments))
+    if out != "-":
+        _show({"rows": rows, "out": out}, as_json, text.of_prediction)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@options.target
+@options.inputs
+@options.running
+@command
+def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
+    """Score MODEL on DATA.
+
+    Gives accuracy, balanced accuracy, F1 and the confusion matrix, or R², RMSE and MAE.
+
+    \b
+    Example:
+      daskelm evaluate model.elm test.zarr --json
+    """
+    scores = daskelm.pipeline.evaluate(model, data, **options.given(arguments))
+    _show(scores, as_json, text.of_scores)
+
+
+@main.command()
+@click.argument("data")
+@options.model
+@options.running
+@command
+def plan(data: str, as_json: bool, **arguments: Any) -> None:
+    """Show a fit's passes, peak memory and time, without running it.
+
+    \b
+    Example:
+      daskelm plan train.zarr --hidden 8000 --memory-limit 4GB
+    """
+    _show(daskelm.pipeline.plan(data, **options.given(arguments)), as_json, text.of_plan)
+
+
+@main.command()
+@click.argument("path", metavar="MODEL|DATA")
+@options.output
+@command
+def info(path: str, as_json: bool) -> None:
+    """Describe a model file or a store."""
+    _show(daskelm.pipeline.info(path), as_json, text.of_info)
+
+
+@main.command()
+@click.argument("folder", required=False)
+@options.overwrite
+def demo(folder: str | None, overwrite: bool) -> None:
+    """Make up some data, then train, evaluate and predict.
+
+    The files go into FOLDER. By default that is a new one, named daskelm-demo.
+    """
+    with session():
+        from daskelm.pipeline.demo import write_demo_data
+
+        where = write_demo_data(folder, overwrite)
+    train, test, model, out = (
+        str(where / name) for name in ("train.zarr", "test.zarr", "model.elm", "predictions.csv")
+    )
+    replace = ["--overwrite"] * overwrite
+    for words in (
+        ["info", train],
+        ["plan", train],
+        ["fit", train, model, *replace],
+        ["evaluate", model, test],
+        ["predict", model, test, out, *replace],
+    ):
+        click.secho(f"\n$ daskelm {text.printable(shlex.join(words))}", bold=True)
+        main(words, standalone_mode=False)
+
+
+def _show(result: dict[str, Any], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> None:
+    click.echo(json.dumps(result, default=str) if as_json else describe(result))

@@ -1,0 +1,127 @@
+"""What surrounds every command: settings, the cluster, notes, and errors as one message."""
+
+import logging
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+
+import click
+
+from daskelm.cli.text import printable
+from daskelm.errors import DaskelmWarning, InputError
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
+_ARGUMENT = re.compile(r"\b([a-z_]+)=(?:True\b|'([\w.-]+)'|([\w+-]+(?:\.\d+)?))?")
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Run a command under the options for running that it was given."""
+
+    @wraps(function)
+    def run(**options: Any) -> None:
+        names = ("memory_limit", "workers", "scheduler", "quiet")
+        with session(**{name: options.pop(name) for name in names if name in options}):
+            function(**options)
+
+    return run
+
+
+@contextmanager
+def session(
+    memory_limit: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    quiet: bool = False,
+) -> Iterator[None]:
+    try:
+        with _terminable(), _notes(quiet), _resources(memory_limit, workers, scheduler, quiet):
+            yield
+    except KeyboardInterrupt:
+        click.echo("\nInterrupted.", err=True)
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:  # as with `| head`; Python must not try to flush again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_PIPE_CLOSED)
+    except (InputError, OSError) as error:
+        raise click.ClickException(_for_shell(str(error))) from error
+    except MemoryError as error:
+        raise click.ClickException("Out of memory. Set a lower --memory-limit.") from error
+
+
+def _for_shell(message: str) -> str:
+    """A message in which Python's arguments, such as missing='drop', are spelled as flags."""
+    flags: dict[str | None, str] = {}
+    for known in click.get_current_context().find_root().command.commands.values():  # type: ignore[attr-defined]
+        flags |= {p.name: p.opts[0] for p in known.params if isinstance(p, click.Option)}
+    flags["y"] = flags["target"]
+
+    def spell(match: re.Match[str]) -> str:
+        name, value = match[1], match[2] or match[3]
+        return match[0] if name not in flags else f"{flags[name]} {value}" if value else flags[name]
+
+    return printable(_ARGUMENT.sub(spell, message), lines=True)
+
+
+@contextmanager
+def _terminable() -> Iterator[None]:
+    """Treat `kill` as Ctrl-C, so that half-written outputs are removed."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(_for_shell(record.getMessage()), err=True)
+
+
+@contextmanager
+def _notes(quiet: bool) -> Iterator[None]:
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        click.echo(f"Warning: {_for_shell(str(message))}", err=True)
+
+    log, handler = logging.getLogger("daskelm"), _Notes()
+    level = log.level
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", DaskelmWarning)
+            warnings.showwarning = show
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+@contextmanager
+def _resources(
+    memory_limit: str | None, workers: int | None, scheduler: str | None, quiet: bool
+) -> Iterator[None]:
+    from daskelm.engine.settings import config
+
+    with ExitStack() as stack:
+        progress = False if quiet else None
+        stack.enter_context(config(memory_limit=memory_limit, workers=workers, progress=progress))
+        if scheduler:
+            from distributed import Client
+
+            if workers:
+                raise InputError(
+                    "--workers counts local threads, so it cannot go with --scheduler."
+                )
+            try:
+                stack.enter_context(Client(scheduler))
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"Cannot reach a dask scheduler at {scheduler}: {error}"
+                ) from error
+        yield

@@ -1,0 +1,122 @@
+"""The commands' results, as text for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from daskelm.errors import counted
+
+_WIDEST_MATRIX = 12
+_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "F1"}
+
+
+def printable(value: Any, lines: bool = False) -> str:
+    """Text in which a user's labels and names cannot control the terminal."""
+    return "".join(
+        c if c.isprintable() or (lines and c == "\n") else repr(c)[1:-1] for c in str(value)
+    )
+
+
+def table(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
+    """Aligned columns: the first `left` to the left, and the others to the right."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if j < left else cell.rjust(width)
+            for j, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+def facts(entries: dict[str, Any]) -> str:
+    return table([(_NAMES.get(k, k.replace("_", " ")), v) for k, v in entries.items()], left=2)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
+def size(n_bytes: float) -> str:
+    from daskelm.engine.settings import format_size
+
+    return format_size(n_bytes)
+
+
+def of_fit(result: dict[str, Any]) -> str:
+    return (
+        f"Trained {result['class']} with {counted(result['hidden'], 'unit')} on "
+        f"{counted(result['rows'], 'row')} in {duration(result['seconds'])} "
+        f"({result['solver']}, {result['precision']}).\n"
+        f"Saved {printable(result['model'])} ({size(result['bytes'])})."
+    )
+
+
+def of_prediction(result: dict[str, Any]) -> str:
+    return f"Wrote {counted(result['rows'], 'prediction')} to {printable(result['out'])}."
+
+
+def of_scores(scores: dict[str, Any]) -> str:
+    text = facts({name: value for name, value in scores.items() if not isinstance(value, list)})
+    if "confusion_matrix" not in scores:
+        return text
+    classes = [str(label) for label in scores["classes"]]
+    if len(classes) > _WIDEST_MATRIX:
+        return f"{text}\n\nThe confusion matrix of {len(classes):,} classes is given by --json."
+    rows = [[label, *row] for label, row in zip(classes, scores["confusion_matrix"], strict=True)]
+    return f"{text}\n\n" + table([["true \\ predicted", *classes], *rows])
+
+
+def of_plan(plan: dict[str, Any]) -> str:
+    header = ("pass", "reads", "tasks", "rows a task", "rows a tile", "threads", "memory", "time")
+    passes = [
+        (
+            *(entry["name"], ", ".join(entry["reads"])),
+            *(entry[key] for key in ("tasks", "task_rows", "tile_rows", "threads")),
+            *(size(entry["peak_bytes"]), duration(entry["seconds"])),
+        )
+        for entry in plan["passes"]
+    ]
+    solver = f"{plan['solver']} in {plan['precision']}"
+    if plan["fallbacks"]:
+        solver += f"; if rounding matters, again by {' or '.join(plan['fallbacks'])}"
+    where = f" on each of {plan['processes']} workers" * (plan["processes"] > 1)
+    summary = {
+        "job": f"{plan['task']}: {counted(plan['rows'], 'row')}, "
+        f"{counted(plan['inputs'], 'input')}, {counted(plan['hidden'], 'hidden unit')}",
+        "solver": solver,
+        "peak memory": f"{size(plan['peak_bytes'])}{where} (limit {size(plan['memory_limit'])})",
+        "time": f"about {duration(plan['seconds'])}",
+    }
+    return f"{table([header, *passes], left=2)}\n\n{facts(summary)}"
+
+
+def of_info(info: dict[str, Any]) -> str:
+    entries = {name: value for name, value in info.items() if not isinstance(value, dict)}
+    if info["kind"] == "model":
+        entries["size"] = size(entries.pop("bytes"))
+        if "classes" in entries:
+            shown = ", ".join(map(str, entries["classes"][:30]))
+            entries["classes"] = shown + ", ..." * (len(entries["classes"]) > 30)
+        others = {k: v for k, v in info["parameters"].items() if k not in {*entries, "n_hidden"}}
+        return facts(entries | others)
+    arrays = [
+        (name, _dimensions(a["shape"]), a["dtype"], _dimensions(a["chunks"]), size(a["bytes"]))
+        for name, a in info["arrays"].items()
+    ]
+    header = ("array", "shape", "type", "chunks", "unpacked")
+    return f"{facts(entries)}\n\n{table([header, *arrays], left=4)}"
+
+
+def _dimensions(shape: Sequence[int]) -> str:
+    return " x ".join(f"{length:,}" for length in shape)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) else printable(value)

@@ -1,0 +1,134 @@
+"""Jobs that give a result for each row: lazily, into an array, or in order to a writer."""
+
+import math
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any, Generic, Self, TypeVar
+
+import dask
+import dask.array as da
+import numpy as np
+
+from daskelm.engine.blas import blas_threads
+from daskelm.engine.machine import Machine
+from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, make_plan
+from daskelm.engine.progress import Progress
+from daskelm.engine.reduce import Pass, Tiles, execute, run
+from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.sources import Source, Stored, dense, edges
+
+T = TypeVar("T")
+
+_LAZY_BYTES = 64 * 2**20
+_ROUND_BYTES = 8 * 2**20
+_INSTANT = 0.02  # seconds of work that are not worth a plan
+
+
+@dataclass(frozen=True)
+class Collected(Generic[T]):
+    """A summary that keeps each tile's result, in order."""
+
+    parts: list[T]
+
+    @classmethod
+    def of(cls, function: Callable[[Tile], T], tiles: Tiles) -> Self:
+        return cls([function(tile) for tile in tiles])
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.parts + other.parts)
+
+
+@dataclass(frozen=True)
+class RowMap:
+    """A function from a tile to an array with one row for each of the tile's."""
+
+    name: str
+    apply: Callable[[Tile], np.ndarray]
+    row_shape: tuple[int, ...]
+    dtype: np.dtype
+    cost: Cost
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.row_shape) * self.dtype.itemsize
+
+
+def compute(function: RowMap, X: np.ndarray) -> np.ndarray:
+    """The results for rows that are in this process's memory."""
+    if len(X) * function.cost.flops < _INSTANT * FLOPS_PER_SECOND:
+        return _apply_in_tiles(function, Tile(0, len(X), X))
+
+    out = np.empty((len(X), *function.row_shape), function.dtype)
+
+    def fill(tile: Tile) -> None:
+        out[tile.start : tile.stop] = function.apply(tile)
+
+    cost = replace(function.cost, shared_bytes=function.cost.shared_bytes + out.nbytes)
+    with dask.config.set(scheduler="threads"):
+        run(Pass(function.name, partial(Collected.of, fill), cost), Rows.of(X=X), Machine.local())
+    return out
+
+
+def lazy(function: RowMap, X: da.Array) -> da.Array:
+    """The results as a dask array. Nothing is computed, not even unknown chunk sizes."""
+    X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+    most = max(_LAZY_BYTES // function.row_bytes, 1)
+    if not math.isnan(X.shape[0]) and max(X.chunks[0]) > 2 * most:
+        stored = Stored.behind(X)
+        X = X.rechunk({0: stored.block_rows(most) if stored else most})
+    starts = np.cumsum([0, *X.chunks[0]])
+    token = uuid.uuid4().hex
+    shared = dask.delayed((function, starts), name=f"{function.name}-setup-{token}", traverse=False)
+    return da.map_blocks(
+        _apply_to_chunk,
+        X,
+        shared,
+        name=f"{function.name}-{token}",
+        chunks=(X.chunks[0], *function.row_shape),
+        drop_axis=() if function.row_shape else 1,
+        meta=np.empty((0, *function.row_shape), function.dtype),
+    )
+
+
+def stream(
+    name: str, function: Callable[[Tile], T], rows: Rows, cost: Cost, result_bytes: int
+) -> Iterator[T]:
+    """Each tile's result, in order. Rounds of rows keep the results that wait to a fixed size."""
+    machine = Machine.current()
+    step = 2 ** max(_ROUND_BYTES * machine.processes // result_bytes, 1).bit_length()
+    job = Pass(
+        name,
+        partial(Collected.of, function),
+        replace(cost, shared_bytes=cost.shared_bytes + 2 * min(step, len(rows)) * result_bytes),
+    )
+    with Progress(name, len(rows), machine.client) as progress:
+        for start, stop in pairwise(edges(rows.start, rows.stop, step)):
+            part = rows.between(start, stop)
+            yield from execute(job, part, make_plan(name, part, job.cost, machine), progress).parts
+
+
+def first_rows(source: Source, count: int) -> np.ndarray:
+    job = Pass("sampling", partial(Collected.of, attrgetter("X")), Cost())
+    return np.concatenate(run(job, Rows.of(X=source).head(count)).parts)
+
+
+def _apply_to_chunk(
+    X: Any, shared: tuple[RowMap, np.ndarray], block_id: tuple[int, ...] = (0,)
+) -> np.ndarray:
+    function, starts = shared
+    start = int(np.nan_to_num(starts[block_id[0]]))  # from the chunk's start, if sizes are unknown
+    with blas_threads(1 if len(starts) > 2 else Machine.local().threads):
+        return _apply_in_tiles(function, Tile(start, start + X.shape[0], dense(X)))
+
+
+def _apply_in_tiles(function: RowMap, block: Tile) -> np.ndarray:
+    out = np.empty((len(block), *function.row_shape), function.dtype)
+    for first in range(0, len(block), function.cost.tile_rows):
+        X = block.X[first : first + function.cost.tile_rows]
+        start = block.start + first
+        out[first : first + len(X)] = function.apply(Tile(start, start + len(X), X))
+    return out

@@ -1,0 +1,201 @@
+"""The memory plan: the sizes with which a pass fits within the limit, chosen before it runs."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from daskelm.engine.machine import Machine, release_memory
+from daskelm.engine.rows import Rows
+from daskelm.engine.settings import format_size
+from daskelm.engine.sources import Computed, InMemory
+from daskelm.errors import MemoryLimitError
+
+_MB = 2**20
+
+# What one core roughly does in a second. These size the leaves; results do not depend on them.
+FLOPS_PER_SECOND = 5e10
+_BYTES_PER_SECOND = 5e8
+
+_SHORTEST_LEAF, _USUAL_LEAF = 0.05, 5.0  # seconds
+_LEAVES_PER_THREAD = 4  # enough to even out fast and slow cores
+_TILE_BYTES, _LEAF_BYTES, _MERGE_BYTES = 96 * _MB, 48 * _MB, 16 * _MB
+_THIN_TILE = 512  # below this many rows, the matrix products slow down a lot
+
+# Compiled code, stacks, BLAS's packing buffers and what the allocator keeps back.
+_PROCESS_OVERHEAD, _THREAD_OVERHEAD = 24 * _MB, 12 * _MB
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a pass needs beyond reading its rows. Sizes are in bytes."""
+
+    flops: float = 0  # for each row, counted as float32 operations
+    row_bytes: int = 0  # for each row of a tile
+    task_bytes: int = 0  # for each running leaf, beside its summary
+    summary_bytes: int = 0
+    shared_bytes: int = 0  # once in each process
+    finish_bytes: int = 0  # after the pass, beside the summary
+    tile_rows: int = 8192  # the best size, memory allowing
+    whole_tiles: bool = False  # if so, tiles have exactly that size and no leaf splits one
+    advice: str = ""  # how the user can make the pass smaller
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine
+    threads: int  # leaves that run at once in a process
+    leaves: list[tuple[int, int]]
+    tile_rows: int
+    fan_in: int  # 1 stands for a running total, which holds the fewest summaries
+    peak_bytes: int
+    core_seconds: float
+
+
+def make_plan(name: str, rows: Rows, cost: Cost, machine: Machine | None = None) -> Plan:
+    """The fastest plan that fits, or a MemoryLimitError that gives both sizes."""
+    machine = machine or Machine.current()
+    plan = _fitting(rows, cost, machine)
+    if plan is None and not machine.client:
+        release_memory(collect=True)
+        machine = Machine.local()
+        plan = _fitting(rows, cost, machine)
+    if plan is None:
+        smallest = min(plan.peak_bytes for plan in _candidates(rows, cost, machine))
+        raise _refusal(name, smallest, machine, _advice(rows, cost, machine))
+    _check_client(name, cost, machine)
+    return plan
+
+
+def _fitting(rows: Rows, cost: Cost, machine: Machine) -> Plan | None:
+    return next(
+        (p for p in _candidates(rows, cost, machine) if p.peak_bytes <= machine.limit), None
+    )
+
+
+def _candidates(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
+    """Plans from fastest to smallest: thinner tiles and fewer leaves, then fewer threads."""
+    read_bytes = sum(s.row_bytes for s in rows.sources.values() if not isinstance(s, InMemory))
+    seconds = len(rows) * (cost.flops / FLOPS_PER_SECOND + read_bytes / _BYTES_PER_SECOND)
+    tile_sizes = _tile_sizes(rows, cost)
+    roomy = [size for size in tile_sizes if size >= _THIN_TILE] or tile_sizes[:1]
+    thread_counts = [machine.threads] if machine.client else range(machine.threads, 0, -1)
+    fan_in = min(max(_MERGE_BYTES // max(cost.summary_bytes, 1), 2), 16)
+
+    for sizes in (roomy, tile_sizes[len(roomy) :]):
+        for threads in thread_counts:
+            splits = [
+                _split(rows, count, cost.tile_rows if cost.whole_tiles else 0)
+                for count in _leaf_counts(rows, seconds, threads, machine)
+            ]
+            for size in sizes:
+                for leaves in splits:
+                    for merge in [fan_in] if machine.client else [fan_in, 1]:
+                        running = min(threads, len(leaves))
+                        peak = _peak(rows, cost, running, leaves, size, merge, machine.processes)
+                        yield Plan(
+                            machine, running, leaves, size, merge, machine.held + peak, seconds
+                        )
+
+
+def _tile_sizes(rows: Rows, cost: Cost) -> list[int]:
+    """Powers of two, largest first. They line up with the chunks of our own stores."""
+    if cost.whole_tiles:
+        return [cost.tile_rows]
+    row_bytes = max(cost.row_bytes + rows.widest.row_bytes, 1)
+    most = min(cost.tile_rows, max(_TILE_BYTES, cost.summary_bytes // 2) // row_bytes)
+    largest = max(most, 1).bit_length() - 1
+    return [2**power for power in range(largest, max(min(largest - 4, 5), 0) - 1, -1)]
+
+
+def _leaf_counts(rows: Rows, seconds: float, threads: int, machine: Machine) -> list[int]:
+    """How many leaves to cut the rows into, the best number first."""
+    slots = threads * machine.processes
+    fewest = max(min(slots, int(seconds / _SHORTEST_LEAF)), 1)
+    best = max(fewest, int(seconds / _USUAL_LEAF) // slots * slots)
+    if not machine.client:
+        best = min(best, _LEAVES_PER_THREAD * slots)
+    best = min(best, max(fewest, -(-len(rows) // rows.widest.chunk_rows)))
+
+    held = len(rows) * sum(s.row_bytes for s in rows.sources.values() if isinstance(s, Computed))
+    if held:  # a leaf holds all its rows, so more leaves are smaller ones
+        counts = [max(best, -(-held // (_LEAF_BYTES >> halvings))) for halvings in (0, 2, 4)]
+        counts = [-(-count // fewest) * fewest for count in counts]
+    else:
+        counts = [best] if machine.client else [best, fewest]
+    return list(dict.fromkeys(min(count, len(rows)) for count in counts))
+
+
+def _split(rows: Rows, count: int, step: int) -> list[tuple[int, int]]:
+    """About equal ranges, which end on a multiple of `step` or else, if they can, with a chunk."""
+    cuts = rows.start + np.linspace(0, len(rows), count + 1)[1:-1].astype(np.int64)
+    widest = rows.widest
+    if step:
+        cuts = (cuts + step // 2) // step * step
+    elif isinstance(widest, Computed) and widest.chunk_rows * count <= 2 * len(rows):
+        cuts = widest.bounds[np.searchsorted(widest.bounds, cuts)]
+    inner = {cut for cut in cuts.tolist() if rows.start < cut < rows.stop}
+    return list(pairwise([rows.start, *sorted(inner), rows.stop]))
+
+
+def _peak(
+    rows: Rows,
+    cost: Cost,
+    threads: int,
+    leaves: list[tuple[int, int]],
+    tile_rows: int,
+    fan_in: int,
+    processes: int,
+) -> int:
+    """The most that one process adds to what it holds: in the leaves, a merge, or the finish."""
+    leaf_rows = max(stop - start for start, stop in leaves)
+    tile_rows = min(tile_rows, leaf_rows)
+    reading = sum(s.held_bytes(threads, leaf_rows, tile_rows) for s in rows.sources.values())
+    leaf = cost.summary_bytes + cost.task_bytes + tile_rows * cost.row_bytes
+
+    # Finished summaries wait for their siblings, up to fan_in - 1 on each level of the tree.
+    later = max(len(leaves) // processes - threads, 0)
+    if fan_in == 1:
+        waiting = min(later, threads)
+    else:
+        waiting = min(later, (fan_in - 1) * math.ceil(math.log(later + 1, fan_in)) + threads - 1)
+    summarising = reading + threads * leaf + waiting * cost.summary_bytes
+    merging = 0
+    if len(leaves) > 1:  # a merge holds its inputs and its result while other leaves go on
+        merging = (waiting + 3) * cost.summary_bytes + (
+            threads - 1 if later else threads - 2
+        ) * leaf
+    finishing = cost.summary_bytes + cost.finish_bytes if processes == 1 else 0
+    overhead = _PROCESS_OVERHEAD + threads * _THREAD_OVERHEAD
+    return overhead + cost.shared_bytes + max(summarising, merging, finishing)
+
+
+def _check_client(name: str, cost: Cost, machine: Machine) -> None:
+    """The last summary of a cluster's pass comes back to this process, and is finished here."""
+    if machine.client:
+        here = Machine.local()
+        needed = here.held + _PROCESS_OVERHEAD + cost.summary_bytes + cost.finish_bytes
+        if needed > here.limit:
+            raise _refusal(name, needed, here, cost.advice)
+
+
+def _advice(rows: Rows, cost: Cost, machine: Machine) -> str:
+    chunk = max(source.chunk_rows * source.row_bytes for source in rows.sources.values())
+    if machine.held + _PROCESS_OVERHEAD + _THREAD_OVERHEAD > machine.limit:
+        return ""
+    if chunk > max(cost.summary_bytes, _TILE_BYTES // 4):
+        return (
+            f"store the data in smaller chunks: one chunk, of {format_size(chunk)}, is read whole"
+        )
+    return cost.advice
+
+
+def _refusal(name: str, needed: float, machine: Machine, advice: str) -> MemoryLimitError:
+    process = "each worker" if machine.client else "this process"
+    return MemoryLimitError(
+        f"{name.capitalize()} needs at least {format_size(needed)} in {process}, counting the "
+        f"{format_size(machine.held)} that it holds already, but the memory limit is "
+        f"{format_size(machine.limit)}. Raise the limit{advice and f', or {advice}'}."
+    )

@@ -1,0 +1,105 @@
+"""One progress bar for threads and clusters, and the line by which running tasks are stopped.
+
+Leaves report after each tile. dask's own callbacks would see only whole tasks, and never fire
+under distributed.
+"""
+
+import sys
+import threading
+import time
+import uuid
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Self
+
+from daskelm.engine import settings
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} rows, {rate_fmt}, {remaining} left"
+_INTERVAL = 0.2  # seconds between reports from a worker
+
+
+class Progress:
+    """Counts the rows that a job has done. A task on a worker gets a `_Reporter` in its place."""
+
+    def __init__(self, name: str, total: int, client: "Client | None") -> None:
+        self._bar = _open_bar(name, total)
+        self._client = client if self._bar is not None else None
+        self._topic = f"daskelm-progress-{uuid.uuid4().hex}"
+        self._done: dict[int, int] = {}  # by leaf, so that a leaf that is run again counts once
+        self._lock = threading.Lock()
+        self._stopped = False
+
+    def __enter__(self) -> Self:
+        if self._client:
+            self._client.subscribe_topic(self._topic, lambda event: self._count(*event[1]))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        if self._client:
+            with suppress(Exception):  # a lost connection must not hide the error that it caused
+                self._client.unsubscribe_topic(self._topic)
+        with self._lock:
+            if self._bar is not None:
+                self._bar.close()
+
+    def stop(self) -> None:
+        """Make every leaf in this process give up at its next tile."""
+        self._stopped = True
+
+    def report(self, start: int, reached: int, stop: int) -> None:
+        if self._stopped:
+            raise CancelledError
+        self._count(start, reached)
+
+    def _count(self, start: int, reached: int) -> None:
+        with self._lock:
+            if self._bar is not None and (new := reached - self._done.get(start, start)) > 0:
+                self._done[start] = reached
+                self._bar.update(new)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Reporter, (self._topic if self._client else None,)
+
+
+class _Reporter:
+    def __init__(self, topic: str | None) -> None:
+        self._topic, self._due = topic, 0.0
+
+    def report(self, start: int, reached: int, stop: int) -> None:
+        if self._topic and (reached == stop or time.monotonic() > self._due):
+            from distributed import get_worker
+
+            self._due = time.monotonic() + _INTERVAL
+            get_worker().log_event(self._topic, (start, reached))
+
+
+def _open_bar(name: str, total: int) -> Any:
+    wanted, notebook = settings.progress(), _in_notebook()
+    automatic = wanted == "auto"
+    if not (notebook or (sys.stderr and sys.stderr.isatty()) if automatic else wanted):
+        return None
+    if notebook and find_spec("ipywidgets"):
+        from tqdm.notebook import tqdm
+    else:
+        from tqdm import tqdm
+    return tqdm(
+        desc=name,
+        total=total,
+        unit=" rows",
+        unit_scale=True,
+        bar_format=_FORMAT,
+        dynamic_ncols=True,
+        smoothing=0.1,
+        leave=False,
+        delay=0.5 if automatic else 0,  # quick jobs show nothing
+    )
+
+
+def _in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")

@@ -1,0 +1,137 @@
+"""Runs a pass: each leaf summarises its range of rows, and the summaries merge in a tree."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import dask.config
+import numpy as np
+from dask.delayed import Delayed
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from daskelm.engine.blas import blas_threads
+from daskelm.engine.machine import Machine, release_memory
+from daskelm.engine.plan import Cost, Plan, make_plan
+from daskelm.engine.progress import Progress
+from daskelm.engine.rows import Rows, Tile, tiles
+from daskelm.engine.sources import InMemory, Stored
+
+
+class Summary(Protocol):
+    def merge(self, other: Self) -> Self:
+        """The summary of these rows and those that follow them. It changes neither."""
+
+
+S = TypeVar("S", bound=Summary)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The rows of one leaf, to be gone through once."""
+
+    most: int  # rows in the largest tile, for sizing buffers
+    stream: Iterator[Tile]
+
+    def __iter__(self) -> Iterator[Tile]:
+        return self.stream
+
+
+@dataclass(frozen=True)
+class Pass(Generic[S]):
+    name: str  # as in "training": shown in the progress bar, the dashboard and messages
+    summarise: Callable[[Tiles], S]
+    cost: Cost
+
+
+def merged(summaries: Iterable[S]) -> S:
+    return reduce(lambda total, summary: total.merge(summary), summaries)
+
+
+def run(job: Pass[S], rows: Rows, machine: Machine | None = None) -> S:
+    """The summary of all the rows."""
+    plan = make_plan(job.name, rows, job.cost, machine)
+    with Progress(job.name, len(rows), plan.machine.client) as progress:
+        return execute(job, rows, plan, progress)
+
+
+def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
+    client = plan.machine.client
+    # With fewer leaves than cores, BLAS may have the rest.
+    spare = 1 if client else plan.machine.threads // plan.threads
+    leaf = _Leaf(job.summarise, list(rows.sources), plan.tile_rows, spare, progress)
+
+    # One leaf whose rows are at hand needs no scheduler, which would take longer than it does.
+    sources, at_hand = rows.sources.values(), InMemory if client else (InMemory, Stored)
+    if len(plan.leaves) == 1 and all(isinstance(source, at_hand) for source in sources):
+        shared = {key: node() for source in sources for key, node in source.graph().items()}
+        return leaf(rows.start, rows.stop, _blocks(rows, rows.start, rows.stop, plan)(shared))
+
+    root = _tree(job.name, leaf, rows, plan)
+    if client:
+        return root.compute(scheduler=client)
+    if dask.config.get("scheduler", None) not in (None, "threads", "threading"):
+        return root.compute()
+    with blas_threads(spare), ThreadPoolExecutor(plan.threads, "daskelm") as pool:
+        try:
+            summary = root.compute(scheduler=pool)
+        except BaseException:
+            progress.stop()
+            raise
+    release_memory()
+    return summary
+
+
+@dataclass(frozen=True)
+class _Leaf(Generic[S]):
+    """What all leaves have in common. It is one node of the graph, so a worker is sent it once."""
+
+    summarise: Callable[[Tiles], S]
+    names: list[str]
+    tile_rows: int
+    blas: int
+    progress: Progress
+
+    def __call__(self, start: int, stop: int, blocks: list[Iterable[np.ndarray]]) -> S:
+        def reported() -> Iterator[Tile]:
+            named = dict(zip(self.names, blocks, strict=True))
+            for tile in tiles(named, start, stop, self.tile_rows):
+                yield tile
+                self.progress.report(start, tile.stop, stop)
+
+        with blas_threads(self.blas):
+            return self.summarise(Tiles(min(self.tile_rows, stop - start), reported()))
+
+
+def _blocks(rows: Rows, start: int, stop: int, plan: Plan) -> Task:
+    return List(*(source.task(start, stop, plan.tile_rows) for source in rows.sources.values()))
+
+
+def _tree(name: str, leaf: _Leaf[Any], rows: Rows, plan: Plan) -> Delayed:
+    name, token = name.replace(" ", "_"), uuid.uuid4().hex
+    shared = f"{name}-setup-{token}"
+    graph: dict[Any, Any] = {shared: DataNode(shared, leaf)}
+    for source in rows.sources.values():
+        graph.update(source.graph())
+
+    def add(kind: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = (f"{kind}-{token}", len(graph))
+        graph[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    level = [
+        add(name, _Leaf.__call__, TaskRef(shared), start, stop, _blocks(rows, start, stop, plan))
+        for start, stop in plan.leaves
+    ]
+    if plan.fan_in == 1:
+        level = [reduce(lambda total, part: add("merge", _merge, total, part), level)]
+    while len(level) > 1:
+        groups = [level[i : i + plan.fan_in] for i in range(0, len(level), plan.fan_in)]
+        level = [add("merge", _merge, *group) if len(group) > 1 else group[0] for group in groups]
+    return Delayed(level[0].key, graph)
+
+
+def _merge(*summaries: S) -> S:
+    return merged(summaries)

@@ -1,0 +1,92 @@
+"""X, y and weights, however each is chunked, as one stream of aligned tiles."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from daskelm.engine.sources import Source, as_source, edges
+from daskelm.errors import InputError
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The same rows of each array. An array that the pass does not read is None."""
+
+    start: int
+    stop: int
+    X: Any = None
+    y: Any = None
+    weight: Any = None
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A range of rows of arrays that have the same length, by their names in a Tile."""
+
+    sources: dict[str, Source]
+    start: int
+    stop: int
+
+    @classmethod
+    def of(cls, **arrays: Any) -> Self:
+        sources = {name: as_source(a) for name, a in arrays.items() if a is not None}
+        (lead, n), *others = [(name, source.shape[0]) for name, source in sources.items()]
+        for name, count in others:
+            if count != n:
+                raise InputError(
+                    f"{lead} has {n:,} rows but {'sample_weight' if name == 'weight' else name} "
+                    f"has {count:,}. They must have one row for each sample."
+                )
+        return cls(sources, 0, n)
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def __getitem__(self, name: str) -> Source:
+        return self.sources[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.sources
+
+    def between(self, start: int, stop: int) -> Self:
+        return replace(self, start=start, stop=min(stop, self.stop))
+
+    def head(self, count: int) -> Self:
+        return self.between(self.start, self.start + count)
+
+    def without(self, name: str) -> Self:
+        return replace(self, sources={k: v for k, v in self.sources.items() if k != name})
+
+    @property
+    def widest(self) -> Source:
+        """The source whose chunking matters most."""
+        return max(self.sources.values(), key=lambda source: source.row_bytes)
+
+
+def tiles(
+    blocks: dict[str, Iterable[np.ndarray]], start: int, stop: int, tile_rows: int
+) -> Iterator[Tile]:
+    """Cut each array's blocks at the multiples of `tile_rows`."""
+    spans = list(pairwise(edges(start, stop, tile_rows)))
+    streams = {name: _recut(iter(stream), spans) for name, stream in blocks.items()}
+    for first, last in spans:
+        yield Tile(first, last, **{name: next(stream) for name, stream in streams.items()})
+
+
+def _recut(blocks: Iterator[np.ndarray], spans: list[tuple[int, int]]) -> Iterator[np.ndarray]:
+    rest = np.empty(0)
+    for first, last in spans:
+        parts, wanted = [], last - first
+        while wanted:
+            while not len(rest):
+                rest = next(blocks)
+            parts.append(rest[:wanted])
+            rest = rest[wanted:] if wanted < len(rest) else np.empty(0)
+            wanted -= len(parts[-1])
+        yield parts.pop() if len(parts) == 1 else np.concatenate(parts)

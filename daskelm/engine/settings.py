@@ -1,0 +1,73 @@
+"""Settings that apply to every job. They live in dask's configuration, under "daskelm"."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import dask.config
+from dask.utils import parse_bytes
+
+from daskelm.errors import InputError
+
+
+def config(
+    *,
+    memory_limit: int | str | None = None,
+    progress: bool | str | None = None,
+    workers: int | None = None,
+) -> dask.config.set:
+    """Change settings, for a `with` block or, without one, from now on.
+
+    Parameters
+    ----------
+    memory_limit : int, str or "auto"
+        The most memory that the whole process may hold, in bytes or as text such as "2GB". On a
+        cluster it applies to each worker. "auto", the default, takes a share of what is free.
+    progress : bool or "auto"
+        Whether to show a progress bar. "auto", the default, shows it in terminals and notebooks.
+    workers : int
+        How many threads to use when there is no `distributed.Client`. The default is one a core.
+    """
+    changes: dict[str, Any] = {}
+    if memory_limit is not None:
+        _in_bytes(memory_limit)
+        changes["daskelm.memory-limit"] = memory_limit
+    if progress is not None:
+        if progress not in (True, False, "auto"):
+            raise InputError(f"progress must be True, False or 'auto', not {progress!r}.")
+        changes["daskelm.progress"] = progress
+    if workers is not None:
+        if not isinstance(workers, Integral) or workers < 1:
+            raise InputError(f"workers must be a whole number from 1, not {workers!r}.")
+        changes["num_workers"] = workers
+    return dask.config.set(changes)
+
+
+def memory_limit() -> int | None:
+    """The limit that the user has set, in bytes."""
+    return _in_bytes(dask.config.get("daskelm.memory-limit", "auto"))
+
+
+def progress() -> bool | str:
+    return dask.config.get("daskelm.progress", "auto")
+
+
+def format_size(size: float) -> str:
+    """A number of bytes in the decimal units in which limits are usually given."""
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.0f} PB"
+
+
+def _in_bytes(limit: Any) -> int | None:
+    if limit in ("auto", None):
+        return None
+    try:
+        size = parse_bytes(limit) if any(map(str.isdigit, str(limit))) else math.nan
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        size = math.nan
+    if not size > 0:
+        raise InputError(f"The memory limit must be a size such as '2GB', not {limit!r}.")
+    return int(size)

@@ -1,0 +1,185 @@
+"""The three places that rows come from: memory, storage, and other dask tasks."""
+
+import math
+import uuid
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from daskelm.errors import InputError
+
+_OBJECT_BYTES = 64  # a pointer and a short string
+_LAZY_CHUNK_BYTES = 16 * 2**20
+
+_by_dask_name: "weakref.WeakValueDictionary[str, Stored]" = weakref.WeakValueDictionary()
+
+
+class Source(ABC):
+    """An array that can be read a range of rows at a time."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    chunk_rows: int = 1  # rows that are loaded together, whether or not all are wanted
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def row_bytes(self) -> int:
+        size = _OBJECT_BYTES if self.dtype.hasobject else self.dtype.itemsize
+        return math.prod(self.shape[1:]) * size
+
+    @abstractmethod
+    def task(self, start: int, stop: int, tile_rows: int) -> Task:
+        """A part of a leaf's task, which evaluates to these rows in consecutive blocks."""
+
+    @abstractmethod
+    def graph(self) -> Mapping[Any, Any]:
+        """Everything that `task` refers to."""
+
+    @abstractmethod
+    def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
+        """The memory that reading takes while this many leaves run."""
+
+
+class InMemory(Source):
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def task(self, start: int, stop: int, tile_rows: int) -> Task:
+        return List(DataNode(None, self.array[start:stop]))
+
+    def graph(self) -> Mapping[Any, Any]:
+        return {}
+
+    def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
+        return 0
+
+
+class Stored(Source):
+    """Rows that a leaf reads for itself, block by block, so a long leaf takes no more memory."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, chunk_rows: int) -> None:
+        self.shape, self.dtype, self.chunk_rows = shape, dtype, max(chunk_rows, 1)
+        # Never named after the path: a cluster would serve a rewritten store's old blocks.
+        self._key = f"source-{uuid.uuid4().hex}"
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> np.ndarray: ...
+
+    def block_rows(self, wanted: int) -> int:
+        return -(-wanted // self.chunk_rows) * self.chunk_rows
+
+    def blocks(self, start: int, stop: int, tile_rows: int) -> Iterator[np.ndarray]:
+        for first, last in pairwise(edges(start, stop, self.block_rows(tile_rows))):
+            yield self.read(first, last)
+
+    def task(self, start: int, stop: int, tile_rows: int) -> Task:
+        return Task(None, type(self).blocks, TaskRef(self._key), start, stop, tile_rows)
+
+    def graph(self) -> Mapping[Any, Any]:
+        return {self._key: DataNode(self._key, self)}
+
+    def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
+        # A block is there compressed, decoded and assembled, and the one before may linger.
+        rows = max(self.chunk_rows, min(self.block_rows(tile_rows), leaf_rows))
+        return threads * 4 * min(rows, self.shape[0]) * self.row_bytes
+
+    def to_dask(self) -> da.Array:
+        """An ordinary dask array, which `as_source` can trace back to this source."""
+        rows = self.block_rows(max(_LAZY_CHUNK_BYTES // max(self.row_bytes, 1), 1))
+        array = da.from_array(
+            self,
+            chunks=(rows, *self.shape[1:]),
+            name=f"read-{uuid.uuid4().hex}",
+            fancy=False,
+            meta=np.empty((0,) * self.ndim, self.dtype),
+        )
+        _by_dask_name[array.name] = self
+        return array
+
+    @staticmethod
+    def behind(array: Any) -> "Stored | None":
+        """The source of an array that `to_dask` made and that has not been changed since."""
+        return _by_dask_name.get(array.name) if isinstance(array, da.Array) else None
+
+    def __getitem__(self, index: tuple[Any, ...]) -> np.ndarray:
+        rows, *columns = index
+        if not isinstance(rows, slice):
+            return self.read(rows, rows + 1)[(0, *columns)]
+        wanted = range(*rows.indices(self.shape[0]))
+        first, last = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
+        return self.read(first, last + 1)[(slice(None, None, wanted.step), *columns)]
+
+
+class Computed(Source):
+    """Any other dask array. Its chunks are other tasks' results, so a leaf holds all of its own."""
+
+    def __init__(self, array: da.Array) -> None:
+        if any(math.isnan(size) for size in array.shape):
+            array = array.copy().compute_chunk_sizes()
+        if array.ndim > 2:
+            array = array.rechunk(dict.fromkeys(range(2, array.ndim), -1))
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.bounds = np.cumsum([0, *array.chunks[0]])
+        self.chunk_rows = max(*array.chunks[0], 1)
+
+    def task(self, start: int, stop: int, tile_rows: int) -> Task:
+        first = int(np.searchsorted(self.bounds, start, side="right")) - 1
+        last = int(np.searchsorted(self.bounds, stop))
+        across = list(np.ndindex(self.array.numblocks[1:]))
+        chunks = [
+            List(*(TaskRef((self.array.name, i, *j)) for j in across)) for i in range(first, last)
+        ]
+        bounds = DataNode(None, self.bounds[first : last + 1])
+        return Task(None, _trimmed, List(*chunks), bounds, start, stop)
+
+    def graph(self) -> Mapping[Any, Any]:
+        return self.array.__dask_graph__()
+
+    def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
+        # Each running leaf has its chunks, the next leaf's are arriving, and making one takes
+        # about two more.
+        loaded = min((threads + 1) * (leaf_rows + self.chunk_rows), self.shape[0])
+        making = 2 * min(threads * self.chunk_rows, self.shape[0])
+        return (loaded + making) * self.row_bytes
+
+
+def as_source(array: Source | da.Array | np.ndarray) -> Source:
+    if isinstance(array, Source):
+        return array
+    if isinstance(array, da.Array):
+        return Stored.behind(array) or Computed(array)
+    return InMemory(array)
+
+
+def edges(start: int, stop: int, step: int) -> list[int]:
+    """start, the multiples of `step` that follow it, and stop."""
+    return [start, *range((start // step + 1) * step, stop, step), stop]
+
+
+def _trimmed(
+    chunks: list[list[Any]], bounds: np.ndarray, start: int, stop: int
+) -> Iterator[np.ndarray]:
+    for across, (first, last) in zip(chunks, pairwise(bounds), strict=True):
+        if across[0].shape[0] != last - first:
+            raise InputError(
+                f"The dask chunk at row {first:,} should have {last - first:,} rows but has "
+                f"{across[0].shape[0]:,}. Call compute_chunk_sizes() on the array."
+            )
+        parts = [dense(chunk[max(start - first, 0) : stop - first]) for chunk in across]
+        yield parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def dense(block: Any) -> np.ndarray:
+    """A block as a plain NumPy array, in which a masked cell is a missing value."""
+    if np.ma.is_masked(block):
+        return block.astype(float if block.dtype.kind in "biuf" else object).filled(np.nan)
+    return np.asarray(block)

@@ -1,0 +1,61 @@
+"""What daskelm raises and warns of. Each message says what was found and what to do."""
+
+import inspect
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+__all__ = [
+    "DamagedFileError",
+    "DaskelmWarning",
+    "DataWarning",
+    "InputError",
+    "MemoryLimitError",
+    "PrecisionWarning",
+]
+
+
+class InputError(ValueError):
+    """The data or the settings cannot be used as they are."""
+
+
+class DamagedFileError(InputError):
+    """A store or a model file is incomplete, or has changed since it was written."""
+
+
+class MemoryLimitError(InputError):
+    """No way to run the job fits within the memory limit."""
+
+
+class DaskelmWarning(UserWarning):
+    """The base of daskelm's warnings."""
+
+
+class DataWarning(DaskelmWarning):
+    """Rows or cells were dropped, filled in or not recognised."""
+
+
+class PrecisionWarning(DaskelmWarning):
+    """Rounding may have changed the predictions noticeably."""
+
+
+def warn(message: str, category: type[DaskelmWarning] = DataWarning) -> None:
+    """Warn, pointing at the nearest caller outside this package."""
+    package = str(Path(__file__).parent / "_")[:-1]
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listed(values: Collection[Any], most: int = 8) -> str:
+    """Values as they are shown in a message: quoted, and cut short if there are many."""
+    plain = [value.item() if hasattr(value, "item") else value for value in list(values)[:most]]
+    shown = ", ".join(text if len(text := repr(v)) < 60 else f"{text[:56]}..." for v in plain)
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""The scikit-learn classes, which validate and delegate, and the model file."""

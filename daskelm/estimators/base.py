@@ -1,0 +1,156 @@
+"""What every estimator with a random hidden layer has in common."""
+
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from daskelm.data.files import PathLike
+from daskelm.data.store_reader import known_statistics
+from daskelm.engine import mapping
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, counted, warn
+from daskelm.estimators import model_file
+from daskelm.estimators.inputs import as_inputs
+from daskelm.estimators.parameters import seed_from
+from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.scaling import ColumnStats, Scaler
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import Survey, survey
+
+
+class LayerEstimator(BaseEstimator):
+    n_hidden: int
+    activation: str
+    sigma: float | str
+    bias_scale: float | str
+    weights: str
+    direct_links: bool
+    scaling: str | Scaler | None
+    missing: str
+    precision: str
+    random_state: Any
+
+    _layer: HiddenLayer
+
+    @property
+    def scaler_(self) -> Scaler:
+        """The scaling that was learned. Pass it as `scaling=` to give another model the same."""
+        check_is_fitted(self)
+        return self._layer.scaler
+
+    @property
+    def sigma_(self) -> float:
+        """The standard deviation of the hidden weights."""
+        check_is_fitted(self)
+        return self._layer.sigma
+
+    def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:
+        """Write the model to one file, which `daskelm.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+        overwrite : bool
+            Whether to replace a file that is there. It stays until the new one is whole.
+        compact : bool
+            Leave out the training sums, about 4 · n_hidden² bytes. The model then predicts as
+            before, but cannot `partial_fit`, `forget` or `merge`.
+        """
+        check_is_fitted(self)
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if name in ("_layer", "_targets", "_class_rows", "_sums") or name.endswith("_")
+        }
+        if compact and "_sums" in state:
+            state["_sums"] = None
+        record = {"class": type(self).__name__, "parameters": self.get_params(), "state": state}
+        model_file.write(path, record, overwrite)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_layer")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+    def _draft(self) -> Self:
+        """An unfitted twin. Fits work on it, so that one that fails leaves this model as it was."""
+        return type(self)(**self.get_params(deep=False))
+
+    def _become(self, draft: Self) -> Self:
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(vars(draft))
+        return self
+
+    def _inputs(self, X: Any, *, first: bool = False) -> Any:
+        """X as an array, checked against the columns of the first X."""
+        if not first:
+            check_is_fitted(self)
+        array = as_inputs(X)
+        if first or hasattr(self, "feature_names_in_") or array is not X:
+            validate_data(
+                self, X if hasattr(X, "columns") else array, reset=first, skip_check_array=True
+            )
+        if array.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {array.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return array
+
+    def _shape(self, n_inputs: int) -> LayerShape:
+        return LayerShape(n_inputs, int(self.n_hidden), bool(self.direct_links))
+
+    @property
+    def _needs_statistics(self) -> bool:
+        given = isinstance(self.scaling, Scaler)
+        return not given and (self.scaling is not None or self.missing != "error")
+
+    def _survey(self, rows: Rows, *, classes: bool = False, first: bool = True) -> Survey:
+        columns, known = first and self._needs_statistics, known_statistics(rows["X"])
+        return survey(rows, self.missing, classes=classes, columns=columns, known=known)
+
+    def _draw_layer(self, columns: ColumnStats | None) -> None:
+        d = self.n_features_in_
+        if isinstance(self.scaling, Scaler):
+            scaler = self.scaling
+            if len(scaler.center) != d:
+                raise InputError(f"The scaler has {len(scaler.center)} columns, but X has {d}.")
+        elif columns and self._needs_statistics:
+            scaler = Scaler.of(columns, self.scaling)
+        else:
+            scaler = Scaler.identity(d)
+        self._layer = HiddenLayer.draw(
+            self._shape(d),
+            scaler,
+            activation=self.activation,
+            distribution=self.weights,
+            sigma=d**-0.5 if self.sigma == "auto" else float(self.sigma),
+            bias_scale=d**0.5 if self.bias_scale == "auto" else float(self.bias_scale),
+            seed=seed_from(self.random_state),
+        )
+
+
+def mapped(function: mapping.RowMap, X: Any) -> Any:
+    """Lazy for a dask array, and at once for a NumPy array."""
+    return (
+        mapping.lazy(function, X)
+        if isinstance(X, da.Array)
+        else mapping.compute(function, np.asarray(X))
+    )
+
+
+def report_missing(tally: Tally) -> None:
+    done = []
+    if tally.dropped:
+        done.append(f"dropped {counted(tally.dropped, 'row')}")
+    if tally.imputed:
+        done.append(f"filled {counted(tally.imputed, 'cell')} of X with the column's mean")
+    if done:
+        warn(f"Missing values: {' and '.join(done)}.")

@@ -1,0 +1,87 @@
+"""Checks the estimators' parameters."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from daskelm.errors import InputError, listed
+from daskelm.maths.activations import ACTIVATIONS
+from daskelm.maths.hidden import DISTRIBUTIONS
+from daskelm.maths.scaling import SCALINGS, Scaler
+from daskelm.solvers.ridge import PRECISIONS, SOLVERS
+from daskelm.solvers.screen import MISSING
+
+Rule = tuple[str, Callable[[Any], bool]]
+
+
+def _one_of(*choices: Any) -> Rule:
+    wanted = f"one of {listed(choices)}" if len(choices) > 1 else repr(choices[0])
+    return wanted, lambda value: isinstance(value, str | None) and value in choices
+
+
+def _either(first: Rule, second: Rule) -> Rule:
+    return f"{first[0]}, or {second[0]}", lambda value: first[1](value) or second[1](value)
+
+
+def _at_least_zero(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
+
+
+_WHOLE: Rule = ("a whole number from 0", lambda v: isinstance(v, Integral) and _at_least_zero(v))
+_NUMBER: Rule = ("a finite number from 0", _at_least_zero)
+_SCALE: Rule = ("a number up to 1e9", lambda v: _at_least_zero(v) and v <= 1e9)
+
+_RULES: dict[str, Rule] = {
+    "n_hidden": _WHOLE,
+    "activation": _one_of(*ACTIVATIONS),
+    "sigma": _either(
+        _one_of("auto"), ("a number above 0, up to 1e9", lambda v: _SCALE[1](v) and v > 0)
+    ),
+    "bias_scale": _either(_one_of("auto"), ("a number from 0 to 1e9", _SCALE[1])),
+    "weights": _one_of(*DISTRIBUTIONS),
+    "direct_links": ("True or False", lambda v: isinstance(v, bool | np.bool_)),
+    "scaling": _either(
+        _one_of(*SCALINGS), ("another model's scaler_", lambda v: isinstance(v, Scaler))
+    ),
+    "alpha": _NUMBER,
+    "loss": _one_of("squared"),
+    "l1_ratio": ("0, which is the L2 penalty", lambda v: _at_least_zero(v) and v == 0),
+    "solver": _one_of(*SOLVERS),
+    "missing": _one_of(*MISSING),
+    "precision": _one_of(*PRECISIONS),
+    "class_weight": _either(
+        _one_of(None, "balanced"),
+        (
+            "a dict from labels to finite weights from 0",
+            lambda v: isinstance(v, Mapping) and all(map(_at_least_zero, v.values())),
+        ),
+    ),
+    "random_state": _either(
+        _WHOLE,
+        (
+            "None, or one of NumPy's generators",
+            lambda v: isinstance(v, np.random.RandomState | np.random.Generator | None),
+        ),
+    ),
+}
+
+
+def check_parameters(parameters: dict[str, Any]) -> None:
+    for name in parameters.keys() & _RULES.keys():  # a subclass may have more
+        wanted, holds = _RULES[name]
+        if not holds(parameters[name]):
+            raise InputError(f"{name} must be {wanted}; got {parameters[name]!r}.")
+    if not (parameters["n_hidden"] or parameters["direct_links"]):
+        raise InputError("With n_hidden=0 there are no features. Set direct_links=True.")
+
+
+def seed_from(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**32))
+    return int(check_random_state(random_state).randint(2**32, dtype=np.int64))

@@ -1,0 +1,124 @@
+from typing import Any, Self
+
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError
+from daskelm.estimators.elm import BaseELM
+from daskelm.estimators.inputs import require_quantities
+from daskelm.maths.ridge import Solution
+from daskelm.maths.scaling import Scaler
+from daskelm.maths.targets import Numbers
+from daskelm.solvers.survey import Survey
+
+
+class ELMRegressor(MultiOutputMixin, RegressorMixin, BaseELM):
+    """An Extreme Learning Machine for regression, with one target or many.
+
+    The hidden layer H = f(XW + b) is random. The output layer minimises
+    Σ wᵢ ‖yᵢ - Hᵢβ - intercept‖² + alpha ‖β‖², which is scikit-learn's `Ridge` on H. Training
+    streams over the rows, and its memory grows with n_hidden² but not with their number.
+
+    Parameters
+    ----------
+    n_hidden : int
+        The number of hidden units. A narrower model's units are the first of a wider one's.
+    activation : {"erf", "tanh", "sigmoid", "relu", "cos", "rbf"}
+        "cos" gives random Fourier features, and "rbf" is exp(-sigma² ‖x - c‖² / 2) about random
+        centres c.
+    sigma : float or "auto"
+        The standard deviation of the hidden weights; "auto" is 1 / √n_features.
+    bias_scale : float or "auto"
+        The biases' standard deviation over sigma; "auto" is √n_features. "cos" has a uniform
+        phase instead, and "rbf" has no bias.
+    weights : {"normal", "uniform"}
+        The distribution of the hidden weights. Both have the same variance.
+    direct_links : bool
+        Append the scaled inputs to H. With n_hidden=0 the model is plain ridge regression.
+    scaling : {"standard", "minmax", None} or a fitted model's `scaler_`
+        "minmax" maps each input to [-1, 1].
+    alpha : float
+        The penalty. 0 gives the Moore-Penrose solution of the original ELM.
+    loss : {"squared"}
+    l1_ratio : {0}
+    solver : {"auto", "gram", "dual", "svd"}
+        "auto" takes "gram" (Cholesky of HᵀH), or "dual" with fewer rows than units, and moves on
+        to "svd" (of a streaming QR) if alpha is too small for them.
+    missing : {"error", "impute", "drop"}
+        What to do with NaN and inf. "impute" uses the column's mean, and drops rows that have no
+        target. Prediction never drops a row: under "drop" it imputes.
+    precision : {"auto", "float32", "float64"}
+        Of the matrix products. "auto" takes float32 for a large job, estimates the error of that,
+        and goes to float64 if it matters.
+    random_state : int, NumPy generator or None
+
+    Attributes
+    ----------
+    coef_ : array of shape (width,) or (n_targets, width)
+    intercept_ : float or array of shape (n_targets,)
+    solver_, precision_, sigma_, scaler_
+        What was used.
+    n_samples_seen_, n_dropped_, n_imputed_ : int
+        Rows learned, rows dropped, and cells filled in.
+    n_features_in_ : int
+    """
+
+    _targets: Numbers
+
+    def __init__(
+        self,
+        n_hidden: int = 1000,
+        *,
+        activation: str = "erf",
+        sigma: float | str = "auto",
+        bias_scale: float | str = "auto",
+        weights: str = "normal",
+        direct_links: bool = False,
+        scaling: str | Scaler | None = "standard",
+        alpha: float = 1.0,
+        loss: str = "squared",
+        l1_ratio: float = 0.0,
+        solver: str = "auto",
+        missing: str = "error",
+        precision: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.activation = activation
+        self.sigma = sigma
+        self.bias_scale = bias_scale
+        self.weights = weights
+        self.direct_links = direct_links
+        self.scaling = scaling
+        self.alpha = alpha
+        self.loss = loss
+        self.l1_ratio = l1_ratio
+        self.solver = solver
+        self.missing = missing
+        self.precision = precision
+        self.random_state = random_state
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², in one streaming pass."""
+        return self._compare(X, y, sample_weight).sums.scores()["r2"]
+
+    @property
+    def _y_columns(self) -> int:
+        return self._targets.n_columns
+
+    def _check_y(self, rows: Rows, first: bool) -> None:
+        require_quantities(rows["y"])
+
+    def _define_targets(self, rows: Rows, found: Survey, whole: bool) -> None:
+        self._targets = Numbers(rows["y"].shape[1:])
+
+    def _adopt(self, solution: Solution, solver: str) -> None:
+        self.solver_ = solver
+        if self._targets.row_shape:
+            self.coef_, self.intercept_ = solution.coef.T, solution.intercept
+        else:
+            self.coef_, self.intercept_ = solution.coef[:, 0], float(solution.intercept[0])
+
+    def _share_targets(self, other: Self) -> None:
+        if self._y_columns != other._y_columns:
+            raise InputError(f"The models have {self._y_columns} and {other._y_columns} targets.")

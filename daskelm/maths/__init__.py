@@ -1,0 +1,1 @@
+"""Features, moments, solves and metrics, on NumPy arrays."""

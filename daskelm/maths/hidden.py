@@ -1,0 +1,131 @@
+"""The random hidden layer."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from daskelm.maths.activations import activate
+from daskelm.maths.scaling import Scaler
+
+DISTRIBUTIONS = ("normal", "uniform")
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    """The sizes of a layer, which are all that a memory plan needs to know of it."""
+
+    n_inputs: int
+    n_hidden: int
+    direct_links: bool
+
+    @property
+    def width(self) -> int:
+        """The number of columns of H."""
+        return self.n_hidden + self.n_inputs * self.direct_links
+
+
+@dataclass(frozen=True, eq=False)
+class HiddenLayer:
+    """H = f(gain · x Wᵀ + bias) of the scaled inputs x, followed by x if `direct_links`.
+
+    For "rbf" the rows of W are centres c, and a unit is exp(-sigma² ‖x - c‖² / 2).
+    """
+
+    activation: str
+    sigma: float
+    weights: np.ndarray  # (n_hidden, n_inputs), of variance 1; float32, so exact in any precision
+    bias: np.ndarray  # (n_hidden,)
+    direct_links: bool
+    scaler: Scaler
+
+    @classmethod
+    def draw(
+        cls,
+        shape: LayerShape,
+        scaler: Scaler,
+        *,
+        activation: str,
+        distribution: str,
+        sigma: float,
+        bias_scale: float,
+        seed: int,
+    ) -> Self:
+        """Draw the units in turn, so that a narrower layer is a prefix of a wider one."""
+        for_weights, for_bias = np.random.default_rng(seed).spawn(2)
+        weights = _unit_variance(for_weights, distribution, (shape.n_hidden, shape.n_inputs))
+        if activation == "cos":  # a uniform phase makes these Fourier features
+            bias = for_bias.uniform(0, 2 * np.pi, shape.n_hidden)
+        elif activation == "rbf":
+            bias = -(sigma**2) / 2 * np.einsum("ij,ij->i", weights, weights, dtype=float)
+        else:
+            unit_bias = _unit_variance(for_bias, distribution, (shape.n_hidden,))
+            bias = sigma * bias_scale * unit_bias.astype(float)
+        return cls(activation, sigma, weights, bias, shape.direct_links, scaler)
+
+    @property
+    def shape(self) -> LayerShape:
+        n_hidden, n_inputs = self.weights.shape
+        return LayerShape(n_inputs, n_hidden, self.direct_links)
+
+    def has_units_of(self, other: Self) -> bool:
+        """Whether the two layers are the same but for their scalers."""
+        return (
+            (self.activation, self.sigma, self.shape)
+            == (other.activation, other.sigma, other.shape)
+            and np.array_equal(self.weights, other.weights)
+            and np.array_equal(self.bias, other.bias)
+        )
+
+    def features(self, X: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+        """H for the rows of X."""
+        out = np.empty((len(X), self.shape.width), dtype)
+        self.write(X, out)
+        return out
+
+    def write(
+        self,
+        X: np.ndarray,
+        out: np.ndarray,
+        shift: np.ndarray | None = None,
+        root_weight: np.ndarray | None = None,
+    ) -> None:
+        """Write (H - shift) * root_weight[:, None] into the first columns of `out`."""
+        (h, d), width, dtype = self.weights.shape, self.shape.width, out.dtype
+        shift = np.zeros(width, dtype) if shift is None else shift
+        root_weight = np.ones(len(X), dtype) if root_weight is None else root_weight
+        weights, bias = self._arrays_in(dtype)
+
+        inputs = np.empty((len(X), weights.shape[1]), dtype)
+        self.scaler.apply(X, inputs)
+        scaled, gain = inputs[:, :d], self.sigma
+        if self.activation == "rbf":
+            inputs[:, d], gain = np.einsum("ij,ij->i", scaled, scaled), self.sigma**2
+        np.matmul(inputs, weights.T, out=out[:, :h])
+        activate(self.activation, out, gain, bias, shift[:h], root_weight)
+        if self.direct_links:
+            scaled -= shift[h:width]
+            np.multiply(scaled, root_weight[:, None], out=out[:, h:width])
+
+    def _arrays_in(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and bias in one precision, converted once in each process."""
+        converted = vars(self).setdefault("_converted", {})
+        if dtype not in converted:
+            weights = self.weights.astype(dtype, copy=False)
+            if self.activation == "rbf":  # one more input, ‖x‖², completes the squared distance
+                weights = np.column_stack([weights, np.full(len(weights), -0.5, dtype)])
+            converted[dtype] = weights, self.bias.astype(dtype)
+        return converted[dtype]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_converted"}
+
+
+def _unit_variance(rng: np.random.Generator, kind: str, shape: tuple[int, ...]) -> np.ndarray:
+    if kind == "normal":
+        return rng.standard_normal(shape, dtype=np.float32)
+    values = rng.random(shape, dtype=np.float32)
+    values -= 0.5
+    values *= 12**0.5
+    return values

@@ -1,0 +1,156 @@
+"""Column statistics, and the scaler that is made from them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from daskelm.errors import InputError
+from daskelm.maths.jit import kernel
+
+SCALINGS = ("standard", "minmax", None)
+
+# Squares of scaled inputs, summed over a tile, must stay finite in float32.
+LARGEST_INPUT = 1e15
+
+
+def as_floats(X: np.ndarray) -> np.ndarray:
+    """X in C order, as the narrower of float32 and float64 that holds its values."""
+    narrow = np.can_cast(X.dtype, np.float32)
+    return np.ascontiguousarray(X, dtype=np.float32 if narrow else np.float64)
+
+
+@dataclass(frozen=True)
+class ColumnStats:
+    """Weighted statistics of each column's finite values."""
+
+    weight: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray  # of the distances from the mean
+    low: np.ndarray
+    high: np.ndarray
+    n_missing: int  # cells that were not finite
+
+    @classmethod
+    def of(cls, X: np.ndarray, weight: np.ndarray | None = None) -> Self:
+        weight = np.ones(len(X)) if weight is None else weight
+        return cls(*_column_stats(as_floats(X), weight))
+
+    def merge(self, other: Self) -> Self:
+        weight = self.weight + other.weight
+        share = other.weight / np.where(weight > 0, weight, 1)
+        with np.errstate(over="ignore", invalid="ignore"):  # Scaler.of reports an overflow
+            step = other.mean - self.mean
+            mean = self.mean + share * step
+            squares = self.squares + other.squares + self.weight * share * step * step
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return type(self)(weight, mean, squares, low, high, self.n_missing + other.n_missing)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler:
+    """Maps x to (x - center) / scale, after putting `fill` in place of a missing x."""
+
+    center: np.ndarray
+    scale: np.ndarray
+    fill: np.ndarray
+
+    @classmethod
+    def identity(cls, n_inputs: int) -> Self:
+        return cls(np.zeros(n_inputs), np.ones(n_inputs), np.zeros(n_inputs))
+
+    @classmethod
+    def of(cls, stats: ColumnStats, scaling: str | None) -> Self:
+        if not (finite := np.isfinite(stats.squares)).all():
+            column = int(np.argmin(finite))
+            raise InputError(
+                f"Column {column} of X runs from {stats.low[column]:.3g} to "
+                f"{stats.high[column]:.3g}, which is too large to square. If such a value "
+                "stands for a missing one, replace it with NaN."
+            )
+        if scaling is None:
+            return cls(np.zeros_like(stats.mean), np.ones_like(stats.mean), stats.mean)
+        seen = stats.weight > 0
+        if scaling == "standard":
+            center, scale = stats.mean, np.sqrt(stats.squares / np.where(seen, stats.weight, 1))
+        else:
+            low, high = np.where(seen, stats.low, 0), np.where(seen, stats.high, 0)
+            center, scale = (high + low) / 2, (high - low) / 2
+        constant = scale <= 8 * np.finfo(float).eps * np.abs(center)
+        return cls(center, np.where(constant, 1, scale), stats.mean)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scaler) and all(
+            np.array_equal(mine, getattr(other, name)) for name, mine in vars(self).items()
+        )
+
+    def __repr__(self) -> str:
+        return f"Scaler(<{len(self.center)} columns>)"
+
+    def apply(self, X: np.ndarray, out: np.ndarray) -> None:
+        """Write the scaled X into the first columns of `out`.
+
+        The arithmetic is float64 whatever `out` is, so that a column with a large offset, such
+        as a time stamp, keeps its digits.
+        """
+        X = as_floats(X)
+        if _scale(X, self.center, 1 / self.scale, self.fill, out):
+            distance = np.where(np.isfinite(X), np.abs(X - self.center), 0)
+            row, column = np.argwhere(distance * (1 / self.scale) > LARGEST_INPUT)[0]
+            raise InputError(
+                f"Column {column} of X holds {X[row, column]:.3g}, which is beyond "
+                f"{LARGEST_INPUT:.0e} after scaling. Use scaling='standard' or, if the value "
+                "stands for a missing one, replace it with NaN."
+            )
+
+
+@kernel
+def _column_stats(
+    X: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    n, d = X.shape
+    total, mean, squares, drift = np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
+    low, high = np.full(d, np.inf), np.full(d, -np.inf)
+    n_missing = 0
+    for i in range(n):
+        row, w = X[i], weight[i]
+        for j in range(d):
+            finite = abs(row[j]) < np.inf
+            total[j] += w if finite else 0.0
+            mean[j] += w * row[j] if finite else 0.0
+            n_missing += not finite
+        for j in range(d):
+            finite = abs(row[j]) < np.inf
+            low[j] = min(low[j], row[j] if finite else np.inf)
+            high[j] = max(high[j], row[j] if finite else -np.inf)
+    for j in range(d):
+        mean[j] /= total[j] if total[j] > 0 else 1.0
+    for i in range(n):
+        row, w = X[i], weight[i]
+        for j in range(d):
+            distance = row[j] - mean[j] if abs(row[j]) < np.inf else 0.0
+            drift[j] += w * distance
+            squares[j] += w * distance * distance
+    for j in range(d):  # take the rounding of the first sum out again
+        if low[j] == high[j]:
+            mean[j], squares[j] = low[j], 0.0
+        elif total[j] > 0:
+            mean[j] += drift[j] / total[j]
+            squares[j] -= min(drift[j] * drift[j] / total[j], squares[j])
+    return total, mean, squares, low, high, n_missing
+
+
+@kernel
+def _scale(
+    X: np.ndarray, center: np.ndarray, factor: np.ndarray, fill: np.ndarray, out: np.ndarray
+) -> int:
+    """Returns how many scaled values are too large."""
+    too_large = 0
+    for i in range(len(X)):
+        row, scaled = X[i], out[i]
+        for j in range(len(center)):
+            x, spare = row[j], fill[j]
+            value = ((x if abs(x) < np.inf else spare) - center[j]) * factor[j]
+            too_large += abs(value) > LARGEST_INPUT
+            scaled[j] = value
+    return too_large

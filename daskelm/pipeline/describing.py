@@ -1,0 +1,43 @@
+"""What a model file or a store holds."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from daskelm.data.dataset import describe_store
+from daskelm.data.files import PathLike, existing
+from daskelm.estimators.loading import load
+
+
+def info(path: PathLike) -> dict[str, Any]:
+    """Describe a model file or a store. "kind" says which it is."""
+    found = existing(path)
+    return (
+        describe_store(found) if found.is_dir() else describe_model(load(path, compact=True), found)
+    )
+
+
+def describe_model(model: Any, file: Path) -> dict[str, Any]:
+    facts = {
+        "kind": "model",
+        "class": type(model).__name__,
+        "bytes": file.stat().st_size,
+        "inputs": model.n_features_in_,
+        "hidden": model._layer.shape.n_hidden,
+        "sigma": model.sigma_,
+    }
+    if hasattr(model, "coef_"):
+        facts |= {
+            "alpha": model.alpha,
+            "solver": model.solver_,
+            "precision": model.precision_,
+            "rows": model.n_samples_seen_,
+            "dropped_rows": model.n_dropped_,
+            "imputed_cells": model.n_imputed_,
+        }
+        if hasattr(model, "classes_"):
+            facts["classes"] = model.classes_.tolist()
+        else:
+            facts["targets"] = int(np.size(model.intercept_))
+    return {**facts, "parameters": model.get_params()}

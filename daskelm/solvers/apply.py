@@ -1,0 +1,101 @@
+"""A trained model as functions of a tile: hidden features, scores and predictions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskelm.engine.mapping import RowMap
+from daskelm.engine.plan import Cost
+from daskelm.engine.rows import Tile
+from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.targets import Targets
+from daskelm.solvers.screen import refuse_missing
+
+_ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
+_CACHED_BYTES = 2**21  # H is made in strips of this size, so that it is used while in the cache
+_THINNEST_STRIP = 256
+
+
+def layer_cost(shape: LayerShape, precision: str) -> Cost:
+    """The cost of making H."""
+    item, d, h = np.dtype(precision).itemsize, shape.n_inputs, shape.n_hidden
+    return Cost(
+        flops=(2 * d + _ACTIVATION_FLOPS) * max(h, 1) * item / 4,
+        row_bytes=item * (shape.width + d) + 10 * d,
+        shared_bytes=(4 if item == 4 else 12) * d * h,
+    )
+
+
+@dataclass(frozen=True)
+class Features:
+    layer: HiddenLayer
+    precision: str
+    missing: str  # with "error" a missing input is refused; otherwise it is imputed
+
+    def __call__(self, tile: Tile) -> np.ndarray:
+        if self.missing == "error":
+            refuse_missing(tile)
+        return self.layer.features(tile.X, self.precision)
+
+    def row_map(self) -> RowMap:
+        cost = replace(layer_cost(self.layer.shape, self.precision), tile_rows=2048)
+        return RowMap(
+            "transforming", self, (self.layer.shape.width,), np.dtype(self.precision), cost
+        )
+
+
+@dataclass(frozen=True)
+class Predictor:
+    features: Features
+    coef: np.ndarray  # (width, n_scores)
+    intercept: np.ndarray  # (n_scores,)
+    targets: Targets
+
+    def raw_scores(self, X: np.ndarray) -> np.ndarray:
+        """H @ coef + intercept. The result is float64, so a large intercept costs no digits."""
+        layer, dtype = self.features.layer, self.features.precision
+        coef = self.coef.astype(dtype, copy=False)
+        strip = np.empty((min(self._strip_rows, len(X)), len(coef)), dtype)
+        scores = np.empty((len(X), coef.shape[1]))
+        for first in range(0, len(X), self._strip_rows):
+            part = X[first : first + len(strip)]
+            layer.write(part, strip[: len(part)])
+            scores[first : first + len(part)] = strip[: len(part)] @ coef
+        return scores + self.intercept
+
+    def scores(self, tile: Tile) -> np.ndarray:
+        if self.features.missing == "error":
+            refuse_missing(tile)
+        return self.raw_scores(tile.X)
+
+    def decisions(self, tile: Tile) -> np.ndarray:
+        scores = self.scores(tile)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predictions(self, tile: Tile) -> np.ndarray:
+        return self.targets.decode(self.scores(tile))
+
+    def decision_map(self) -> RowMap:
+        k = len(self.intercept)
+        return RowMap("scoring", self.decisions, (k,) * (k > 1), np.dtype(float), self.cost)
+
+    def prediction_map(self) -> RowMap:
+        example = self.targets.decode(np.empty((0, len(self.intercept))))
+        return RowMap("predicting", self.predictions, example.shape[1:], example.dtype, self.cost)
+
+    @property
+    def cost(self) -> Cost:
+        shape, k = self.features.layer.shape, len(self.intercept)
+        layer = layer_cost(shape, self.features.precision)
+        return Cost(
+            flops=layer.flops + 2 * shape.width * k,
+            row_bytes=2 * shape.n_inputs + 40 * k,
+            task_bytes=self._strip_rows * layer.row_bytes + self.coef.nbytes,
+            shared_bytes=layer.shared_bytes,
+            tile_rows=2 ** min(13, (2**21 // k).bit_length()),
+        )
+
+    @property
+    def _strip_rows(self) -> int:
+        row_bytes = len(self.coef) * np.dtype(self.features.precision).itemsize
+        return min(max(_CACHED_BYTES // row_bytes, _THINNEST_STRIP), 4096)

@@ -1,0 +1,121 @@
+"""The training pass: rows go through the hidden layer into a summary that ridge can solve."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Self
+
+import numpy as np
+
+from daskelm.engine.plan import Cost
+from daskelm.engine.reduce import Pass, Tiles, run
+from daskelm.engine.rows import Rows
+from daskelm.maths.factor import Factor
+from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.moments import Batch, Moments
+from daskelm.maths.scaling import Scaler
+from daskelm.maths.targets import Targets
+from daskelm.solvers.apply import layer_cost
+from daskelm.solvers.screen import Tally, screen
+
+Sums = Moments | Factor
+
+
+@dataclass(frozen=True)
+class Method:
+    """A solver, and the precision of its products."""
+
+    solver: str
+    precision: str = "float64"
+
+    def cost(self, shape: LayerShape, n_targets: int, n_rows: int) -> Cost:
+        layer = layer_cost(shape, self.precision)
+        item, size = np.dtype(self.precision).itemsize, shape.width + n_targets
+        if self.solver == "gram":
+            summary = 8 * size**2
+            flops, row, task, finish = size**2 * item / 4, 0, item * size**2, summary
+        else:
+            rank = min(n_rows, size)
+            summary = 8 * size * rank
+            # NumPy's QR makes two copies of the stacked rows, and runs at a third of HᵀH's speed.
+            flops, row, task = 12.0 * size * rank * (n_rows > size), 24 * size, 3 * summary
+            finish = 8 * rank**2 if self.solver == "dual" else 2 * summary + 40 * rank**2
+        return Cost(
+            flops=layer.flops + flops,
+            row_bytes=layer.row_bytes + row + (24 + item) * n_targets,
+            task_bytes=task,
+            summary_bytes=summary,
+            shared_bytes=layer.shared_bytes,
+            finish_bytes=finish + 32 * size * n_targets,
+            advice="use fewer hidden units" if shape.width > n_targets else "use fewer targets",
+        )
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What turns rows of X and y into rows of H and Y."""
+
+    layer: HiddenLayer
+    targets: Targets
+    missing: str
+
+    def cost(self, method: Method, n_rows: int) -> Cost:
+        return method.cost(self.layer.shape, self.targets.n_columns, n_rows)
+
+
+@dataclass(frozen=True)
+class Gathered:
+    sums: Sums
+    tally: Tally
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(combined(self.sums, other.sums), self.tally.merge(other.tally))
+
+    def __sizeof__(self) -> int:
+        return self.sums.__sizeof__()
+
+
+def gather(rows: Rows, problem: Problem, method: Method, name: str = "training") -> Gathered:
+    job = Pass(name, partial(_summarise, problem, method), problem.cost(method, len(rows)))
+    return run(job, rows)
+
+
+@cache
+def load_kernels(activation: str, precision: str) -> None:
+    """Train on one made-up row, so that a memory plan finds the compiler's share already held."""
+    layer = HiddenLayer(
+        activation, 1.0, np.ones((1, 1), np.float32), np.ones(1), False, Scaler.identity(1)
+    )
+    row = np.ones((1, 1), precision)
+    Moments.of([Batch(row, np.ones((1, 1)), np.ones(1))], layer, 1, precision, most=1)
+
+
+def combined(first: Sums, second: Sums) -> Sums:
+    if isinstance(first, Factor) and isinstance(second, Factor):
+        return first.merge(second)
+    return as_moments(first).merge(as_moments(second))
+
+
+def as_moments(sums: Sums) -> Moments:
+    return sums.squared() if isinstance(sums, Factor) else sums
+
+
+def _summarise(problem: Problem, method: Method, tiles: Tiles) -> Gathered:
+    total = Tally()
+
+    def batches() -> Iterator[Batch]:
+        nonlocal total
+        for tile in tiles:
+            usable, tally = screen(tile, problem.missing)
+            total = total.merge(tally)
+            if tally.rows:
+                batch = Batch(usable.X, *problem.targets.encode(usable.y, usable.weight))
+                if batch.weight.any():  # a class may have weight 0
+                    yield batch
+
+    layer, n_targets = problem.layer, problem.targets.n_columns
+    if method.solver == "gram":
+        sums: Sums = Moments.of(batches(), layer, n_targets, method.precision, tiles.most)
+    else:
+        sums = Factor.of(batches(), layer, n_targets)
+    return Gathered(sums, total)

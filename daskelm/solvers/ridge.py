@@ -1,0 +1,152 @@
+"""Trains ridge by the fastest method whose rounding does not matter.
+
+The methods form a ladder: HᵀH in float32, HᵀH in float64 (or the dual, with few rows), and last a
+streaming QR with an SVD, which does not square the condition number. Each solve estimates its own
+error, and the next method is tried if that is too large.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskelm.engine.mapping import first_rows
+from daskelm.engine.plan import make_plan
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, warn
+from daskelm.maths import ridge
+from daskelm.maths.factor import Factor
+from daskelm.maths.hidden import LayerShape
+from daskelm.maths.ridge import Solution
+from daskelm.solvers.gather import Method, Problem, Sums, gather
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import require_rows
+
+SOLVERS = ("auto", "gram", "dual", "svd")
+PRECISIONS = ("auto", "float32", "float64")
+
+# RMS error of a prediction over the target's spread. The largest error is several times that.
+TOLERANCE, _STRICT_TOLERANCE = 2e-4, 1e-9
+
+_SMALL_JOB = 5e10  # operations; about a second in float64
+_PILOT_ROWS_PER_UNIT, _PILOT_SHARE = 16, 1 / 50
+_CHECKED_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Ladder:
+    methods: list[Method]
+    tolerance: float  # the error at which the next method is tried
+
+    @classmethod
+    def of(
+        cls, shape: LayerShape, n_rows: int, alpha: float, solver: str, precision: str
+    ) -> "Ladder":
+        few = n_rows < shape.width
+        large = n_rows * (2 * shape.n_inputs * shape.n_hidden + shape.width**2) > _SMALL_JOB
+        fast = precision == "float32" or (precision == "auto" and large)
+        if solver == "svd" or (solver == "auto" and few and not alpha):
+            methods = [Method("svd")]
+        elif solver == "dual" or (solver == "auto" and few):
+            methods = [Method("dual")]
+        elif precision == "float32":
+            methods = [Method("gram", "float32")]
+        else:
+            methods = [Method("gram", "float32")] * fast + [Method("gram")]
+        if solver == "auto" and methods[-1] in (Method("gram"), Method("dual")):
+            methods.append(Method("svd"))
+        return cls(methods, TOLERANCE if fast else _STRICT_TOLERANCE)
+
+
+@dataclass(frozen=True)
+class Trained:
+    solution: Solution
+    sums: Sums
+    method: Method
+    tally: Tally
+
+
+def train(rows: Rows, problem: Problem, alpha: float, ladder: Ladder) -> Trained:
+    width = problem.layer.shape.width
+    method, *fallbacks = _worth_trying(rows, problem, alpha, ladder)
+    gathered = gather(rows, problem, method)
+    require_rows(gathered.tally if gathered.sums.weight else Tally())
+    solution = _solve_checked(rows, problem, method, gathered.sums, alpha)
+
+    remedy = "use precision='auto' and solver='auto'"
+    if fallbacks and not (solution and solution.error <= ladder.tolerance):
+        if _fits(rows, problem, fallbacks[0], freed=gathered.__sizeof__()):
+            del gathered
+            return train(rows, problem, alpha, replace(ladder, methods=fallbacks))
+        remedy = "raise the memory limit so that a more exact method fits"
+    solution = accept(solution, gathered.sums, width, alpha, remedy)
+    return Trained(solution, gathered.sums, method, gathered.tally)
+
+
+def solve(sums: Sums, solver: str, width: int, alpha: float) -> Solution | None:
+    """None if the solver cannot resolve these sums at this alpha."""
+    if not np.isfinite(sums.mean).all():
+        return None
+    if not isinstance(sums, Factor):
+        return ridge.cholesky(sums, width, alpha)
+    return (ridge.dual if solver == "dual" else ridge.svd)(sums, width, alpha)
+
+
+def accept(
+    solution: Solution | None, sums: Sums, width: int, alpha: float, remedy: str
+) -> Solution:
+    """The best that can be had from these sums, with a warning if it is not good enough."""
+    if not np.isfinite(sums.root if isinstance(sums, Factor) else sums.scatter.diagonal()).all():
+        raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
+    if solution and solution.error <= TOLERANCE:
+        return solution
+    if isinstance(sums, Factor):
+        return ridge.svd(sums, width, alpha)
+    if solution:
+        effect = f"may move predictions by about {solution.error:.1g} of the target's spread"
+    else:
+        solution = ridge.truncated(sums, width, alpha)
+        effect = "hides some directions of HᵀH, which were left out of the solution"
+    warn(f"At alpha={alpha:g}, rounding {effect}. Raise alpha, or {remedy}.", PrecisionWarning)
+    return solution
+
+
+def _worth_trying(rows: Rows, problem: Problem, alpha: float, ladder: Ladder) -> list[Method]:
+    """Skip the methods that fail on a small sample, so that a long pass is not wasted."""
+    methods = ladder.methods
+    pilot = rows.head(_PILOT_ROWS_PER_UNIT * max(problem.layer.shape.width, 1024))
+    share = len(pilot) / len(rows)
+    while share <= _PILOT_SHARE and len(methods) > 1:
+        sums = gather(pilot, problem, methods[0], "sampling").sums
+        # The sample's HᵀH is `share` of the whole, so this alpha gives the same conditioning.
+        solution = solve(sums, methods[0].solver, problem.layer.shape.width, alpha * share)
+        if not sums.weight or (solution and solution.error <= 4 * ladder.tolerance):
+            break
+        if not _fits(rows, problem, methods[1], freed=sums.__sizeof__()):
+            break
+        methods = methods[1:]
+    return methods
+
+
+def _solve_checked(
+    rows: Rows, problem: Problem, method: Method, sums: Sums, alpha: float
+) -> Solution | None:
+    """Solve and, in float32, add the error of H itself, measured on the first rows."""
+    layer = problem.layer
+    solution = solve(sums, method.solver, layer.shape.width, alpha)
+    if solution is None or isinstance(sums, Factor) or method.precision == "float64":
+        return solution
+    X = first_rows(rows["X"], _CHECKED_ROWS)
+    single = layer.features(X, np.float32) @ solution.coef.astype(np.float32)
+    error = np.sqrt(np.mean((single - layer.features(X, np.float64) @ solution.coef) ** 2, axis=0))
+    spread = np.sqrt(sums.scatter.diagonal()[layer.shape.width :] / sums.weight)
+    relative = np.divide(error, spread, out=np.zeros_like(error), where=spread > 0)
+    return solution._replace(error=float(np.hypot(solution.error, relative.max())))
+
+
+def _fits(rows: Rows, problem: Problem, method: Method, freed: int) -> bool:
+    cost = problem.cost(method, len(rows))
+    try:
+        make_plan("training", rows, replace(cost, shared_bytes=cost.shared_bytes - freed))
+    except MemoryLimitError:
+        return False
+    return True
