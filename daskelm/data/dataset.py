@@ -15,6 +15,7 @@ from daskelm.data.store_reader import CheckedRows, ZarrRows
 from daskelm.data.store_writer import Chunk, StoreWriter
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError, InputError, listed
 
 
@@ -62,7 +63,7 @@ def write_dataset(
             check(sources[name])
     rows = Rows.of(**sources)
     empty = {name: np.empty((0, *s.shape[1:]), s.dtype) for name, s in sources.items()}
-    inputs = [s.path for s in sources.values() if isinstance(s, ZarrRows) and s.path]
+    inputs = [s.path for s in sources.values() if isinstance(s, Stored) and s.path]
     with written_aside(path, overwrite, inputs) as partial:
         writer = StoreWriter(partial, _named(Tile(0, 0, **empty)), len(rows))
         writer.finish(writer.fill("writing", rows, _named, Cost()))

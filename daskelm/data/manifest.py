@@ -1,8 +1,8 @@
 """The record by which one of our stores is known to be whole.
 
 zarr reads a lost chunk as zeros, and a chunk copied over another still passes its own checksum.
-So the manifest lists the CRC with which each chunk's file ends, and the codec checks the file
-against that CRC. The manifest is written last, and is the completion mark.
+So the manifest lists the CRC-32C with which each chunk's file ends, and a chunk is read only if
+its bytes match. The manifest is written last, and is the completion mark.
 """
 
 import base64

@@ -4,10 +4,12 @@ import socket
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
+import numcodecs
 import numpy as np
 import zarr
 
-from daskelm.data.manifest import CRC_BYTES, Manifest, chunk_file, layout, stored_crc
+from daskelm.data.manifest import CRC_BYTES, Manifest, chunk_file, layout
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError
 from daskelm.maths.scaling import ColumnStats
@@ -17,21 +19,26 @@ class ZarrRows(Stored):
     """Any zarr array."""
 
     def __init__(self, array: zarr.Array, path: Path | None = None) -> None:
-        dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
-        super().__init__(array.shape, dtype, array.chunks[0])
+        super().__init__(array.shape, _dtype(array), array.chunks[0])
         self.array, self.path = array, path
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return np.asarray(self.array[start:stop], self.dtype)
 
 
-class CheckedRows(ZarrRows):
-    """An array of one of our stores, each chunk of which is checked as it is read."""
+class CheckedRows(Stored):
+    """An array of one of our stores.
+
+    Each chunk is checked against the manifest before it is decoded. The codecs are known, so they
+    are called directly, which is also several times quicker than zarr's asynchronous pipeline.
+    """
 
     path: Path
+    copies = 2
 
     def __init__(self, array: zarr.Array, store: Path, name: str, manifest: Manifest) -> None:
-        super().__init__(array, store / name)
+        super().__init__(array.shape, _dtype(array), array.chunks[0])
+        self.path = store / name
         if layout(array) != manifest.layouts[name]:
             raise DamagedFileError(
                 f"{self.path} has changed since it was written: it was {manifest.layouts[name]} "
@@ -41,34 +48,37 @@ class CheckedRows(ZarrRows):
         self.columns = manifest.columns if name == "X" else None
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        chunks = range(start // self.chunk_rows, -(-stop // self.chunk_rows))
-        try:
-            block = super().read(start, stop)
-        except (ValueError, RuntimeError) as error:
-            for index in chunks:
-                self._check(index, decode=True)
-            raise DamagedFileError(f"{self.path} cannot be read: {error}") from error
-        for index in chunks:  # after the read, so that a store replaced meanwhile is caught too
-            self._check(index)
-        return block
+        first, last = start // self.chunk_rows, -(-stop // self.chunk_rows)
+        chunks = np.empty((last - first, self.chunk_rows, *self.shape[1:]), self.dtype)
+        for index, chunk in enumerate(chunks, first):
+            packed = self._verified(index)
+            if self.dtype.hasobject:
+                chunk.flat = numcodecs.VLenUTF8().decode(numcodecs.Blosc().decode(packed))
+            else:
+                numcodecs.Blosc().decode(packed, out=chunk.view(np.uint8))
+        offset = first * self.chunk_rows
+        return chunks.reshape(-1, *self.shape[1:])[start - offset : stop - offset]
 
-    def _check(self, index: int, decode: bool = False) -> None:
-        file, start = chunk_file(self.path, index, self.ndim), index * self.chunk_rows
+    def _verified(self, index: int) -> bytes:
+        """A chunk's compressed bytes."""
+        file = chunk_file(self.path, index, self.ndim)
         try:
-            if stored_crc(file) == self.checksums[CRC_BYTES * index : CRC_BYTES * (index + 1)]:
-                if decode:
-                    super().read(start, start + 1)
-                return
-            fault = "has been altered or cut short"
+            with file.open("rb") as stream:
+                packed = stream.read(max(file.stat().st_size - CRC_BYTES, 0))
+                stated = stream.read()
         except FileNotFoundError:
-            fault = "is missing"
             if not self.path.exists():
                 raise DamagedFileError(
                     f"{self.path} cannot be found on {socket.gethostname()}. It has been removed, "
                     "or this is a worker that does not share the file system."
                 ) from None
-        except (ValueError, RuntimeError):
-            fault = "has been altered"
+            fault = "is missing"
+        else:
+            found = google_crc32c.value(packed).to_bytes(CRC_BYTES, "little")
+            if found == stated == self.checksums[CRC_BYTES * index : CRC_BYTES * (index + 1)]:
+                return packed
+            fault = "has been altered or cut short"
+        start = index * self.chunk_rows
         last = min(start + self.chunk_rows, self.shape[0]) - 1
         raise DamagedFileError(
             f"The chunk {file} (rows {start:,} to {last:,}) {fault}. Restore it, or write the "
@@ -79,3 +89,7 @@ class CheckedRows(ZarrRows):
 def known_statistics(source: Any) -> ColumnStats | None:
     """The statistics of a source's columns, if its store keeps them."""
     return source.columns if isinstance(source, CheckedRows) else None
+
+
+def _dtype(array: zarr.Array) -> np.dtype:
+    return np.dtype(object) if array.dtype.kind == "T" else array.dtype

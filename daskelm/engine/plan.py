@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class Cost:
     summary_bytes: int = 0
     shared_bytes: int = 0  # once in each process
     finish_bytes: int = 0  # after the pass, beside the summary
+    finish_flops: float = 0
     tile_rows: int = 8192  # the best size, memory allowing
     whole_tiles: bool = False  # if so, tiles have exactly that size and no leaf splits one
     advice: str = ""  # how the user can make the pass smaller
@@ -82,7 +83,8 @@ def _candidates(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
     tile_sizes = _tile_sizes(rows, cost)
     roomy = [size for size in tile_sizes if size >= _THIN_TILE] or tile_sizes[:1]
     thread_counts = [machine.threads] if machine.client else range(machine.threads, 0, -1)
-    fan_in = min(max(_MERGE_BYTES // max(cost.summary_bytes, 1), 2), 16)
+    fan_ins = _fan_ins(cost, machine)
+    total = seconds + cost.finish_flops / FLOPS_PER_SECOND
 
     for sizes in (roomy, tile_sizes[len(roomy) :]):
         for threads in thread_counts:
@@ -90,14 +92,18 @@ def _candidates(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
                 _split(rows, count, cost.tile_rows if cost.whole_tiles else 0)
                 for count in _leaf_counts(rows, seconds, threads, machine)
             ]
-            for size in sizes:
-                for leaves in splits:
-                    for merge in [fan_in] if machine.client else [fan_in, 1]:
-                        running = min(threads, len(leaves))
-                        peak = _peak(rows, cost, running, leaves, size, merge, machine.processes)
-                        yield Plan(
-                            machine, running, leaves, size, merge, machine.held + peak, seconds
-                        )
+            for size, leaves, fan_in in product(sizes, splits, fan_ins):
+                running = min(threads, len(leaves))
+                added = _peak(rows, cost, running, leaves, size, fan_in, machine.processes)
+                yield Plan(machine, running, leaves, size, fan_in, machine.held + added, total)
+
+
+def _fan_ins(cost: Cost, machine: Machine) -> list[int]:
+    """In one process a tree saves no time, so large summaries go straight into a running total."""
+    wide = min(max(_MERGE_BYTES // max(cost.summary_bytes, 1), 2), 16)
+    if machine.client:
+        return [wide]
+    return [1] if cost.summary_bytes > _MERGE_BYTES else [wide, 1]
 
 
 def _tile_sizes(rows: Rows, cost: Cost) -> list[int]:
@@ -164,9 +170,8 @@ def _peak(
     summarising = reading + threads * leaf + waiting * cost.summary_bytes
     merging = 0
     if len(leaves) > 1:  # a merge holds its inputs and its result while other leaves go on
-        merging = (waiting + 3) * cost.summary_bytes + (
-            threads - 1 if later else threads - 2
-        ) * leaf
+        others = threads - 1 if later else threads - 2
+        merging = (max(waiting, 1) + 2) * cost.summary_bytes + others * leaf + reading * bool(later)
     finishing = cost.summary_bytes + cost.finish_bytes if processes == 1 else 0
     overhead = _PROCESS_OVERHEAD + threads * _THREAD_OVERHEAD
     return overhead + cost.shared_bytes + max(summarising, merging, finishing)
@@ -176,7 +181,8 @@ def _check_client(name: str, cost: Cost, machine: Machine) -> None:
     """The last summary of a cluster's pass comes back to this process, and is finished here."""
     if machine.client:
         here = Machine.local()
-        needed = here.held + _PROCESS_OVERHEAD + cost.summary_bytes + cost.finish_bytes
+        needed = here.held + _PROCESS_OVERHEAD + cost.shared_bytes
+        needed += cost.summary_bytes + cost.finish_bytes
         if needed > here.limit:
             raise _refusal(name, needed, here, cost.advice)
 

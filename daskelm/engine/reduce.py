@@ -61,7 +61,8 @@ def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
     client = plan.machine.client
     # With fewer leaves than cores, BLAS may have the rest.
     spare = 1 if client else plan.machine.threads // plan.threads
-    leaf = _Leaf(job.summarise, list(rows.sources), plan.tile_rows, spare, progress)
+    trims = len(plan.leaves) > plan.threads and job.cost.summary_bytes > 2**20
+    leaf = _Leaf(job.summarise, list(rows.sources), plan.tile_rows, spare, trims, progress)
 
     # One leaf whose rows are at hand needs no scheduler, which would take longer than it does.
     sources, at_hand = rows.sources.values(), InMemory if client else (InMemory, Stored)
@@ -92,6 +93,7 @@ class _Leaf(Generic[S]):
     names: list[str]
     tile_rows: int
     blas: int
+    trims: bool  # whether earlier leaves and merges leave enough behind to be worth handing back
     progress: Progress
 
     def __call__(self, start: int, stop: int, blocks: list[Iterable[np.ndarray]]) -> S:
@@ -101,6 +103,8 @@ class _Leaf(Generic[S]):
                 yield tile
                 self.progress.report(start, tile.stop, stop)
 
+        if self.trims:
+            release_memory()
         with blas_threads(self.blas):
             return self.summarise(Tiles(min(self.tile_rows, stop - start), reported()))
 

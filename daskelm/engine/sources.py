@@ -6,6 +6,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -66,6 +67,9 @@ class InMemory(Source):
 class Stored(Source):
     """Rows that a leaf reads for itself, block by block, so a long leaf takes no more memory."""
 
+    path: Path | None = None
+    copies = 3  # of a block while it is read: compressed, decoded and assembled
+
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, chunk_rows: int) -> None:
         self.shape, self.dtype, self.chunk_rows = shape, dtype, max(chunk_rows, 1)
         # Never named after the path: a cluster would serve a rewritten store's old blocks.
@@ -88,9 +92,9 @@ class Stored(Source):
         return {self._key: DataNode(self._key, self)}
 
     def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
-        # A block is there compressed, decoded and assembled, and the one before may linger.
         rows = max(self.chunk_rows, min(self.block_rows(tile_rows), leaf_rows))
-        return threads * 4 * min(rows, self.shape[0]) * self.row_bytes
+        lingering = rows < leaf_rows  # the block before is still in use
+        return threads * (self.copies + lingering) * min(rows, self.shape[0]) * self.row_bytes
 
     def to_dask(self) -> da.Array:
         """An ordinary dask array, which `as_source` can trace back to this source."""

@@ -26,7 +26,7 @@ class Factor:
     @classmethod
     def of(cls, batches: Iterable[Batch], layer: HiddenLayer, n_targets: int) -> Self:
         h = layer.shape.width
-        total = cls(0.0, np.zeros(h + n_targets), np.zeros((0, h + n_targets)))
+        parts = [cls(0.0, np.zeros(h + n_targets), np.zeros((0, h + n_targets)))]
         for X, Y, weight in batches:
             tile = np.empty((len(X), h + n_targets))
             layer.write(X, tile)
@@ -34,20 +34,28 @@ class Factor:
             mean = weight @ tile / weight.sum()
             tile -= mean
             tile *= np.sqrt(weight)[:, None]
-            total = total.merge(cls(weight.sum(), mean, tile))
-        return total
+            parts.append(cls(weight.sum(), mean, tile))
+            if sum(len(part.root) for part in parts[1:]) > len(mean):
+                parts = [cls._joined(parts)]
+        return cls._joined(parts)
 
     def merge(self, other: Self) -> Self:
-        if not other.weight:
-            return self
-        weight, step = self.weight + other.weight, other.mean - self.mean
-        share = other.weight / weight
-        root = other.root
-        if self.weight:
-            root = np.vstack([self.root, root, np.sqrt(self.weight * share) * step])
-        if len(root) > len(step):
+        return self._joined([self, other])
+
+    @classmethod
+    def _joined(cls, parts: list[Self]) -> Self:
+        """Stack the roots, with a row for each part's distance from the common mean."""
+        first, *others = [part for part in parts if part.weight] or parts[:1]
+        if not others and len(first.root) <= len(first.mean):
+            return first
+        weights = np.array([part.weight for part in (first, *others)])
+        means = np.array([part.mean for part in (first, *others)])
+        mean = first.mean + weights @ (means - first.mean) / weights.sum()
+        between = np.sqrt(weights)[:, None] * (means - mean)
+        root = np.vstack([first.root, *(part.root for part in others), between])
+        if len(root) > len(mean):
             root = np.asarray(np.linalg.qr(root, mode="r"))
-        return type(self)(weight, self.mean + share * step, root)
+        return cls(weights.sum(), mean, root)
 
     def take(self, columns: np.ndarray, constant: float) -> Self:
         """These columns of z, in order; -1 stands for a new column that is `constant`."""

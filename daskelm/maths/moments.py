@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.hidden import HiddenLayer, tile_buffer
 from daskelm.maths.jit import kernel
 
 _SHIFT_ROWS = 64
@@ -49,7 +49,7 @@ class Moments:
         h = layer.shape.width
         size = h + n_targets
         total = cls.empty(size)
-        buffer, product = np.empty((most, size + 1), dtype), np.empty((size + 1, size + 1), dtype)
+        buffer, product = tile_buffer(most, size + 1, dtype), np.empty((size + 1, size + 1), dtype)
         # An overflow leaves the moments not finite, which the solve reports.
         with np.errstate(over="ignore", invalid="ignore"):
             for X, Y, weight in batches:
@@ -59,8 +59,8 @@ class Moments:
                 shift = layer.features(X[sample], dtype).mean(axis=0)
                 target_shift = weight @ Y / weight.sum()
 
-                tile = buffer[: len(X)]
-                layer.write(X, tile, shift, root)
+                layer.write(X, buffer[: len(X)], shift, root)
+                tile = buffer[: len(X), : size + 1]
                 tile[:, h:size] = (Y - target_shift) * root[:, None]
                 tile[:, size] = root
                 np.matmul(tile.T, tile, out=product)

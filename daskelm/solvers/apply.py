@@ -7,7 +7,7 @@ import numpy as np
 from daskelm.engine.mapping import RowMap
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Tile
-from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.hidden import HiddenLayer, LayerShape, tile_buffer
 from daskelm.maths.targets import Targets
 from daskelm.solvers.screen import refuse_missing
 
@@ -55,12 +55,12 @@ class Predictor:
         """H @ coef + intercept. The result is float64, so a large intercept costs no digits."""
         layer, dtype = self.features.layer, self.features.precision
         coef = self.coef.astype(dtype, copy=False)
-        strip = np.empty((min(self._strip_rows, len(X)), len(coef)), dtype)
+        strip = tile_buffer(min(self._strip_rows, len(X)), len(coef), dtype)
         scores = np.empty((len(X), coef.shape[1]))
         for first in range(0, len(X), self._strip_rows):
             part = X[first : first + len(strip)]
             layer.write(part, strip[: len(part)])
-            scores[first : first + len(part)] = strip[: len(part)] @ coef
+            scores[first : first + len(part)] = strip[: len(part), : len(coef)] @ coef
         return scores + self.intercept
 
     def scores(self, tile: Tile) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The training pass: rows go through the hidden layer into a summary that ridge can solve."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Self
 
@@ -31,23 +31,39 @@ class Method:
     def cost(self, shape: LayerShape, n_targets: int, n_rows: int) -> Cost:
         layer = layer_cost(shape, self.precision)
         item, size = np.dtype(self.precision).itemsize, shape.width + n_targets
-        if self.solver == "gram":
-            summary = 8 * size**2
-            flops, row, task, finish = size**2 * item / 4, 0, item * size**2, summary
-        else:
-            rank = min(n_rows, size)
-            summary = 8 * size * rank
-            # NumPy's QR makes two copies of the stacked rows, and runs at a third of HᵀH's speed.
-            flops, row, task = 12.0 * size * rank * (n_rows > size), 24 * size, 3 * summary
-            finish = 8 * rank**2 if self.solver == "dual" else 2 * summary + 40 * rank**2
-        return Cost(
-            flops=layer.flops + flops,
-            row_bytes=layer.row_bytes + row + (24 + item) * n_targets,
-            task_bytes=task,
-            summary_bytes=summary,
-            shared_bytes=layer.shared_bytes,
-            finish_bytes=finish + 32 * size * n_targets,
+        rank = min(n_rows, size)
+        matrix = 8 * size * rank
+        cost = replace(
+            layer,
+            row_bytes=layer.row_bytes + (24 + item) * n_targets,
             advice="use fewer hidden units" if shape.width > n_targets else "use fewer targets",
+        )
+        if self.solver == "gram":
+            return replace(
+                cost,
+                flops=cost.flops + size**2 * item / 4,
+                task_bytes=item * size**2,
+                summary_bytes=8 * size**2,
+                finish_bytes=8 * size**2 + 32 * size * n_targets,
+                finish_flops=size**3,
+            )
+        if self.solver == "dual":
+            cost = replace(
+                cost, finish_bytes=8 * rank**2, finish_flops=2 * size * rank**2 + rank**3
+            )
+        else:
+            finish, flops = 2 * matrix + 40 * rank**2, 12 * size * rank**2 + 40 * rank**3
+            cost = replace(cost, finish_bytes=finish, finish_flops=flops)
+        if n_rows <= size:  # all of H is kept, and is there twice while its parts are joined
+            shared, finish = cost.shared_bytes + 2 * matrix, max(cost.finish_bytes - matrix, 0)
+            return replace(cost, shared_bytes=shared, finish_bytes=finish, tile_rows=256)
+        # NumPy's QR makes two copies of the stacked rows, and runs at a third of HᵀH's speed.
+        return replace(
+            cost,
+            flops=cost.flops + 12 * size**2,
+            row_bytes=cost.row_bytes + 28 * size,
+            task_bytes=4 * matrix,
+            summary_bytes=matrix,
         )
 
 

@@ -1,0 +1,1 @@
+"""Speed and memory, measured. Run each module with `python -m benchmarks.NAME`."""

@@ -1,0 +1,95 @@
+"""What the benchmarks share: made-up stores, fresh processes, and the machine's limit."""
+
+import json
+import multiprocessing
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+INPUTS = 100
+
+# Runs the command line, and reports the peak memory of that process alone.
+_CLI = """
+import sys
+from benchmarks.harness import peak_bytes
+from daskelm.cli import main
+main(sys.argv[1:], standalone_mode=False)
+print(peak_bytes())
+"""
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function where no other has left memory, threads or caches behind."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def run_command(*words: Any) -> dict[str, Any]:
+    """The JSON result of `daskelm WORDS`, with the whole process's peak memory and time."""
+    command = [sys.executable, "-c", _CLI, *map(str, words), "--json", "--quiet"]
+    start = time.perf_counter()
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, text=True, check=True, cwd=Path(__file__).parents[1]
+    )
+    result, peak = done.stdout.splitlines()
+    return json.loads(result) | {"peak": int(peak), "wall": time.perf_counter() - start}
+
+
+def peak_bytes() -> int:
+    """This process's greatest resident memory."""
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would count the parent's memory at the fork
+        line = next(line for line in status.read_text().splitlines() if line.startswith("VmHWM"))
+        return int(line.split()[1]) * 1024
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def write_store(path: Path, rows: int, inputs: int = INPUTS) -> None:
+    """Gaussian float32 inputs, and a smooth target with noise."""
+    import dask.array as da
+
+    import daskelm as de
+
+    rng, chunk = da.random.default_rng(0), 2**21 // inputs
+    X = rng.standard_normal((rows, inputs), chunks=(chunk, -1), dtype="float32")
+    noise = rng.standard_normal(rows, chunks=chunk, dtype="float32")
+    de.write_dataset(path, X, da.sin(X[:, :5].sum(axis=1) / 3) + X[:, 5] * X[:, 6] / 4 + noise / 10)
+
+
+def product_rate(size: int = 3072) -> float:
+    """The best rate of a float32 matrix product on all cores, in operations a second."""
+    import numpy as np
+
+    a, b, out = np.random.default_rng(0).random((3, size, size), dtype=np.float32)
+    seconds = []
+    for _ in range(5):
+        start = time.perf_counter()
+        np.matmul(a, b, out=out)
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)
+
+
+def describe_machine() -> str:
+    info = Path("/proc/cpuinfo")
+    names = [s for s in info.read_text().splitlines() if "model name" in s] if info.exists() else []
+    processor = names[0].split(":")[1].strip() if names else platform.processor()
+    return f"{os.cpu_count()} cores of {processor}, Python {platform.python_version()}"
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |")
+    print(flush=True)
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f} MB"

@@ -1,0 +1,149 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import zarr
+from click.testing import CliRunner
+
+import daskelm as de
+from daskelm.cli import main
+from daskelm.estimators.parameters import check_parameters
+from tests.helpers import classification, regression, run_python
+
+X, labels = classification()
+
+
+@pytest.fixture(autouse=True)
+def stores(here):
+    de.write_dataset("d.zarr", X, labels)
+    holed, y = regression()
+    holed[77, 2] = np.nan
+    de.write_dataset("holed.zarr", holed, y)
+
+
+def daskelm(line, code=0):
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def test_the_commands_give_what_python_gives():
+    fitted = daskelm(
+        "fit d.zarr m.elm --hidden 30 --alpha 0.5 --seed 4 --scaling none --sigma 0.01"
+    )
+    assert "30 units on 600 rows" in fitted.stdout
+    assert fitted.stderr.startswith("Task: classification")
+    model = de.ELMClassifier(30, alpha=0.5, random_state=4, scaling=None, sigma=0.01).fit(X, labels)
+
+    lines = daskelm("predict m.elm d.zarr -").stdout.split()
+    assert [line.strip('"') for line in lines] == ["prediction", *model.predict(X)]
+    scores = json.loads(daskelm("evaluate m.elm d.zarr --json").stdout)
+    assert (scores["rows"], scores["accuracy"]) == (600, model.score(X, labels))
+    assert "true \\ predicted" in daskelm("evaluate m.elm d.zarr").stdout
+    assert "ant, bee, cat" in daskelm("info m.elm").stdout
+    assert json.loads(daskelm("info d.zarr --json").stdout)["arrays"]["X"]["shape"] == [600, 5]
+    assert "peak memory" in daskelm("plan d.zarr").stdout
+
+
+def test_quiet_keeps_only_warnings():
+    result = daskelm("fit holed.zarr m.elm --hidden 9 --missing drop --quiet --json")
+    assert result.stderr == "Warning: Missing values: dropped 1 row.\n"
+    assert json.loads(result.stdout)["dropped_rows"] == 1
+
+
+def test_every_choice_on_offer_is_accepted():
+    defaults = de.ELMClassifier().get_params()
+    offered = [p for p in main.commands["fit"].params if hasattr(p.type, "choices")]
+    for option in offered:
+        for choice in option.type.choices if option.name in defaults else ():
+            check_parameters(defaults | {option.name: None if choice == "none" else choice})
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit e.zarr m.elm", "e.zarr does not exist. Did you mean d.zarr?"),
+        ("fit d.zarr holed.zarr", "replace it with --overwrite."),
+        ("fit d.zarr d.zarr --overwrite", "is the input"),
+        ("fit d.zarr nowhere/m.elm", "does not exist"),
+        ("fit holed.zarr m.elm", "row 77, column 2 (counting from 0). Correct the data, or train"),
+        ("fit holed.zarr m.elm", "--missing drop"),
+        ("fit d.zarr m.elm --task regression", "Regression needs numbers"),
+        ("fit d.zarr m.elm --target price", "no array 'price'"),
+        ("fit d.zarr m.elm --alpha -1", "alpha must be"),
+        ("fit d.zarr m.elm --memory-limit 50MB", "the memory limit is 50 MB"),
+        ("fit d.zarr m.elm --memory-limit much", "such as '2GB'"),
+        ("plan holed.zarr --class-weight balanced", "--class-weight is not a parameter"),
+        ("predict d.zarr holed.zarr p.csv", "not a daskelm model"),
+        ("predict d.zarr holed.zarr p.xlsx", "End its name in .zarr"),
+    ],
+)
+def test_bad_input_gives_one_message(here, line, message):
+    result = daskelm(f"{line} -q", code=1)
+    assert message in result.stderr
+    assert result.stderr.count("\n") == 1
+    assert not result.stdout
+    assert sorted(entry.name for entry in here.iterdir()) == ["d.zarr", "holed.zarr"]
+
+
+def test_a_model_for_other_columns_gives_one_message():
+    de.ELMClassifier(5).fit(X[:, :2], labels).save("m.elm")
+    assert "X has 5 features" in daskelm("predict m.elm d.zarr p.csv", code=1).stderr
+
+
+def test_labels_cannot_control_the_terminal():
+    de.ELMClassifier(5).fit(X, np.where(labels == "ant", "\x1b]0;x\x07", "b")).save("m.elm")
+    assert "\\x1b]0;x\\x07" in daskelm("info m.elm").stdout
+
+
+def test_a_scheduler_runs_the_job(cluster, client):
+    before = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    daskelm(f"fit d.zarr m.elm --hidden 20 --scheduler {cluster.scheduler_address}")
+    assert client.run(lambda dask_worker: dask_worker.state.executed_count) != before
+
+
+def test_help_loads_no_heavy_library():
+    result = run_python("-X", "importtime", "-m", "daskelm", "fit", "--help")
+    assert "Example:" in result.stdout
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "daskelm.cli" in imported
+    assert not imported & {"numpy", "dask", "zarr", "sklearn", "numba"}
+
+
+def test_the_demo_shows_its_commands_and_learns(here):
+    out = daskelm("demo").stdout
+    assert "$ daskelm fit daskelm-demo/train.zarr daskelm-demo/model.elm" in out
+    assert (
+        de.pipeline.evaluate("daskelm-demo/model.elm", "daskelm-demo/test.zarr")["accuracy"] > 0.85
+    )
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_ends_a_job_of_hours_and_leaves_nothing(here, stop):
+    de.ELMClassifier(3000).fit(X, labels).save("m.elm")
+    zarr.create_group("huge.zarr").create_array(
+        "X", shape=(10**10, 5), chunks=(10**4, 5), dtype="f4"
+    )
+    before = set(here.iterdir())
+    command = [sys.executable, "-m", "daskelm", "predict", "m.elm", "huge.zarr", "p.zarr"]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"DASK_DASKELM__PROGRESS": "True"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            shown = b""
+            while shown.count(b"left") < 2 and (more := process.stderr.read1()):
+                shown += more
+            process.send_signal(stop)
+            rest = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert rest.endswith(b"Interrupted.\n")
+    assert set(here.iterdir()) == before

@@ -1,0 +1,159 @@
+import csv
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import zarr
+from sklearn import metrics
+
+import daskelm as de
+from daskelm.data import store_writer
+from daskelm.engine import mapping
+from daskelm.errors import DamagedFileError, DataWarning, InputError
+from tests.helpers import assert_close, classification, regression
+
+X, y = regression()
+labels = classification(labels=list("aabbbc"))[1]
+weights = np.random.default_rng(0).random(600)
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch, here):
+    monkeypatch.setattr(store_writer, "_MOST_CHUNK_ROWS", 128)
+    monkeypatch.setattr(mapping, "_ROUND_BYTES", 1000)
+
+
+def trained(target, weight=None, **options):
+    de.write_dataset("d.zarr", X, target, weight)
+    return de.pipeline.train("d.zarr", "m.elm", n_hidden=20, random_state=0, **options)
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.reader(file))
+
+
+@pytest.mark.parametrize(
+    ("target", "task"),
+    [
+        (y, "regression"),
+        (np.c_[y, y], "regression"),
+        ((y * 100).astype(int), "regression"),
+        (18 + np.arange(600) % 60, "regression"),
+        (np.arange(600) % 60, "classification"),
+        (np.sort(np.arange(600.0) % 3), "classification"),
+        (y > 3, "classification"),
+        (labels, "classification"),
+        (np.c_[y > 3, y > 4].astype(int), "classification"),
+    ],
+)
+def test_the_task_is_inferred_and_stated(target, task, caplog):
+    with caplog.at_level("INFO", "daskelm"):
+        assert hasattr(trained(target), "classes_") == (task == "classification")
+    assert f"Task: {task}" in caplog.text
+
+
+@pytest.mark.parametrize("target", [y, np.c_[y, -y], labels], ids=["one", "two", "labels"])
+def test_every_output_format_reads_back_in_order(anywhere, here, target):
+    expected = trained(target).predict(X).reshape(600, -1)
+    for out in ("p.zarr", "p.parquet", "p.csv"):
+        assert de.pipeline.predict("m.elm", "d.zarr", out) == 600
+    header, *lines = read_csv(here / "p.csv")
+    assert header == (["prediction_0", "prediction_1"] if target.ndim == 2 else ["prediction"])
+    for found in (
+        zarr.open_array("p.zarr/prediction", mode="r")[:].reshape(600, -1),
+        pq.read_table("p.parquet").to_pandas().to_numpy(),
+        np.array(lines),
+    ):
+        if target is labels:
+            assert found.tolist() == expected.tolist()
+        else:
+            assert_close(found.astype(float), expected, 1e-12)
+
+
+def test_labels_cannot_run_as_formulas(here):
+    safe = {"=1+1": "'=1+1", "@x": "'@x", "-a": "'-a", "-1": "-1", 'b,"c"\n': 'b,"c"\n'}
+    de.write_dataset("d.zarr", np.eye(5), list(safe))
+    de.pipeline.predict(de.pipeline.train("d.zarr"), "d.zarr", "p.csv")
+    assert [cell for (cell,) in read_csv(here / "p.csv")[1:]] == list(safe.values())
+
+
+@pytest.mark.parametrize("out", ["p.zarr", "p.parquet", "p.csv"])
+def test_a_failed_prediction_leaves_the_old_output(here, out):
+    trained(y)
+    de.pipeline.predict("m.elm", "d.zarr", out)
+    (here / "d.zarr/X/c.4.0").unlink()
+    before = {file: file.read_bytes() for file in here.rglob("*") if file.is_file()}
+    with pytest.raises(FileExistsError):
+        de.pipeline.predict("m.elm", "d.zarr", out)
+    with pytest.raises(DamagedFileError):
+        de.pipeline.predict("m.elm", "d.zarr", out, overwrite=True)
+    assert {file: file.read_bytes() for file in here.rglob("*") if file.is_file()} == before
+
+
+@pytest.mark.parametrize("out", ["d.zarr", "./d.zarr/", "link.zarr", "d.zarr/X/p.csv", "m.elm"])
+def test_the_output_may_not_be_an_input(here, out):
+    trained(y)
+    (here / "link.zarr").symlink_to("d.zarr")
+    with pytest.raises(InputError, match="the input"):
+        de.pipeline.predict("m.elm", "d.zarr", out, overwrite=True)
+
+
+def test_regression_metrics_match_scikit_learn(anywhere):
+    Y = np.c_[y, X[:, 0] + 1e6]
+    pair = (Y, trained(Y, weights).predict(X))
+    assert de.pipeline.evaluate("m.elm", "d.zarr") == pytest.approx(
+        {
+            "rows": 600,
+            "r2": metrics.r2_score(*pair, sample_weight=weights),
+            "rmse": metrics.root_mean_squared_error(*pair, sample_weight=weights),
+            "mae": metrics.mean_absolute_error(*pair, sample_weight=weights),
+        }
+    )
+
+
+@pytest.mark.parametrize("weight", [None, weights], ids=["plain", "weighted"])
+def test_classification_metrics_match_scikit_learn(many_tasks, weight):
+    truth = np.where(np.arange(600) % 50, labels, "new")
+    pair, options = (truth, trained(labels).predict(X)), {"sample_weight": weight}
+    de.write_dataset("t.zarr", X, truth, weight)
+    with pytest.warns(DataWarning, match="In 12 rows of 600.*'new'"):
+        scores = de.pipeline.evaluate("m.elm", "t.zarr")
+    matrix = metrics.confusion_matrix(*pair, labels=scores.pop("classes"), **options)
+    assert_close(scores.pop("confusion_matrix"), matrix)
+    assert scores == pytest.approx(
+        {
+            "rows": 600,
+            "accuracy": metrics.accuracy_score(*pair, **options),
+            "balanced_accuracy": metrics.balanced_accuracy_score(*pair, **options),
+            "f1": metrics.f1_score(*pair, average="macro", **options),
+        }
+    )
+
+
+def test_multilabel_metrics_match_scikit_learn(many_tasks):
+    Y = np.c_[y > 3, y > 4, y < 2].astype(int)
+    pair, options = (Y, trained(Y, weights).predict(X)), {"sample_weight": weights}
+    scores = de.pipeline.evaluate("m.elm", "d.zarr")
+    assert_close(
+        scores["confusion_matrices"], metrics.multilabel_confusion_matrix(*pair, **options)
+    )
+    assert scores["f1"] == pytest.approx(metrics.f1_score(*pair, average="macro", **options))
+    assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(*pair, **options))
+
+
+def test_labels_spelled_differently_are_an_error_not_a_score_of_zero():
+    trained(labels)
+    de.write_dataset("t.zarr", X, np.char.add(labels, "."))
+    with pytest.raises(InputError, match=r"'a\.', 'b\.', 'c\.'. Its classes are 'a', 'b', 'c'"):
+        de.pipeline.evaluate("m.elm", "t.zarr")
+
+
+def test_plan_reads_no_inputs_and_agrees_with_the_fit(here):
+    model = trained(labels)
+    for chunk in here.glob("d.zarr/X/c.*"):
+        chunk.unlink()
+    plan = de.pipeline.plan("d.zarr", n_hidden=20)
+    assert (plan["solver"], plan["precision"]) == (model.solver_, model.precision_)
+    assert [entry["reads"] for entry in plan["passes"]] == [["y"], ["X", "y"]]
+    assert 0 < plan["peak_bytes"] < plan["memory_limit"]
