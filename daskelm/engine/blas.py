@@ -1,22 +1,18 @@
 """Keeps BLAS from starting threads of its own in tasks that already fill the cores."""
 
+import ctypes
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from itertools import product
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
-_restore = ExitStack()
+_saved: list[int] = []
 _users = 0
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401 (it brings its own BLAS, which must be loaded to be found)
-
-    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
@@ -28,11 +24,10 @@ def blas_threads(count: int) -> Iterator[None]:
     """
     global _users
     with _lock:
-        libraries = _libraries()
-        allowed = min([count, *(library["num_threads"] for library in libraries.info())])
-        limiter = libraries.limit(limits=allowed)
+        current = [get_threads() for get_threads, _ in _controls()]
         if not _users:
-            _restore.callback(limiter.restore_original_limits)
+            _saved[:] = current
+        _set_all([min(count, threads) for threads in current])
         _users += 1
     try:
         yield
@@ -40,4 +35,31 @@ def blas_threads(count: int) -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                _restore.close()
+                _set_all(_saved)
+
+
+def _set_all(counts: list[int]) -> None:
+    for (_, set_threads), count in zip(_controls(), counts, strict=True):
+        set_threads(count)
+
+
+@cache
+def _controls() -> list[tuple[Callable[[], int], Callable[[int], None]]]:
+    import scipy.linalg  # noqa: F401 (it brings its own BLAS, which must be loaded to be found)
+
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [(library.get_num_threads, _setter(library)) for library in libraries]
+
+
+def _setter(library: Any) -> Callable[[int], None]:
+    """OpenBLAS's own function where there is one.
+
+    threadpoolctl 3.8 heeds only the first thread that sets OpenBLAS. Through it, a task's limit
+    would either do nothing, or make the user's own later limits do nothing.
+    """
+    if library.internal_api == "openblas":
+        loaded = ctypes.CDLL(library.filepath)
+        for prefix, suffix in product(("", "scipy_"), ("", "64_", "_64")):
+            if function := getattr(loaded, f"{prefix}openblas_set_num_threads{suffix}", None):
+                return function
+    return library.set_num_threads

@@ -21,6 +21,7 @@ _BYTES_PER_SECOND = 5e8
 
 _SHORTEST_LEAF, _USUAL_LEAF = 0.05, 5.0  # seconds
 _LEAVES_PER_THREAD = 4  # enough to even out fast and slow cores
+_LEAVES_PER_WORKER_THREAD = 1000  # a lost worker costs little, yet the graph stays small
 _TILE_BYTES, _LEAF_BYTES, _MERGE_BYTES = 96 * _MB, 48 * _MB, 16 * _MB
 _THIN_TILE = 512  # below this many rows, the matrix products slow down a lot
 
@@ -121,8 +122,7 @@ def _leaf_counts(rows: Rows, seconds: float, threads: int, machine: Machine) -> 
     slots = threads * machine.processes
     fewest = max(min(slots, int(seconds / _SHORTEST_LEAF)), 1)
     best = max(fewest, int(seconds / _USUAL_LEAF) // slots * slots)
-    if not machine.client:
-        best = min(best, _LEAVES_PER_THREAD * slots)
+    best = min(best, (_LEAVES_PER_WORKER_THREAD if machine.client else _LEAVES_PER_THREAD) * slots)
     best = min(best, max(fewest, -(-len(rows) // rows.widest.chunk_rows)))
 
     held = len(rows) * sum(s.row_bytes for s in rows.sources.values() if isinstance(s, Computed))

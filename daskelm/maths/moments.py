@@ -10,6 +10,7 @@ from daskelm.maths.hidden import HiddenLayer, tile_buffer
 from daskelm.maths.jit import kernel
 
 _SHIFT_ROWS = 64
+_MEASURED_COLUMNS, _BATCHES_PER_MEASUREMENT = 64, 8
 
 
 class Batch(NamedTuple):
@@ -52,7 +53,7 @@ class Moments:
         buffer, product = tile_buffer(most, size + 1, dtype), np.empty((size + 1, size + 1), dtype)
         # An overflow leaves the moments not finite, which the solve reports.
         with np.errstate(over="ignore", invalid="ignore"):
-            for X, Y, weight in batches:
+            for index, (X, Y, weight) in enumerate(batches):
                 unit = weight.mean()  # so that no scale of weights can overflow a float32
                 root = np.sqrt(weight / unit).astype(dtype)
                 sample = slice(None, None, -(-len(X) // _SHIFT_ROWS))
@@ -69,7 +70,9 @@ class Moments:
                 offset = product[size, :size].astype(float) * (unit / mass)
                 mean = np.concatenate([shift, target_shift]) + offset
                 total._absorb(mass, mean, product, unit, offset * np.sqrt(mass))
-                total.rounding += np.finfo(dtype).eps * unit * product.diagonal()[:size]
+                if index % _BATCHES_PER_MEASUREMENT == 0:
+                    error = _relative_error(tile, product)
+                total.rounding += error * unit * product.diagonal()[:size]
         return total
 
     def merge(self, other: Self, sign: int = 1) -> Self:
@@ -99,6 +102,23 @@ class Moments:
 
     def __sizeof__(self) -> int:
         return self.scatter.nbytes
+
+
+def _relative_error(tile: np.ndarray, product: np.ndarray) -> float:
+    """How far off the sums in `product` are, judged by a block of it against float64.
+
+    That is less than one rounding as a rule, but many times more where values repeat, as they do
+    in saturated units and discrete data: the roundings then all fall the same way.
+    """
+    eps = float(np.finfo(tile.dtype).eps)
+    if tile.dtype == np.float64:
+        return eps
+    part = np.s_[: min(_MEASURED_COLUMNS, len(product) - 1)]
+    columns = tile[:, part].astype(float)
+    exact = columns.T @ columns
+    sizes = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
+    errors = (product[part, part] - exact) / np.where(sizes > 0, sizes, 1)
+    return max(eps / 4, float(np.sqrt(np.mean(errors**2))))
 
 
 @kernel

@@ -22,7 +22,7 @@ _LINEAR_RANGE = 0.05
 class Solution(NamedTuple):
     coef: np.ndarray  # (width, n_targets)
     intercept: np.ndarray  # (n_targets,)
-    error: float  # estimated RMS change in a prediction from rounding, over the target's spread
+    error: float  # about the most that rounding moved a prediction, over the target's spread
 
 
 def cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
@@ -43,11 +43,16 @@ def cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
     moves = scipy.linalg.cho_solve(factor, draws, check_finite=False)
     if not noise @ np.mean(moves**2, axis=1) < _LINEAR_RANGE**2:
         return None
-    effect = abs(np.sum(moves * (gram @ moves))) / _PROBES
+    overlaps = moves.T @ (gram @ moves)
+    effect = abs(overlaps.trace()) / _PROBES
+    # The fewer directions the error lies in, the more the probes overlap, and the more of the
+    # error falls on a few outlying rows. The factors are from trials on hard cases.
+    overlap = np.sqrt(np.mean(overlaps[np.triu_indices(_PROBES, 1)] ** 2))
+    worst_row = 5 + 100 * overlap / effect if effect else 0
     drive = noise @ coef**2 + target_noise
     spread = moments.scatter.diagonal()[width:]
     ratio = np.divide(drive, spread, out=np.zeros_like(drive), where=spread > 0)
-    return _solution(moments.mean, coef, float(np.sqrt(effect * ratio.max())))
+    return _solution(moments.mean, coef, float(worst_row * np.sqrt(effect * ratio.max())))
 
 
 def truncated(moments: Moments, width: int, alpha: float) -> Solution:

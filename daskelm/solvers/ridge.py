@@ -24,8 +24,7 @@ from daskelm.solvers.survey import require_rows
 SOLVERS = ("auto", "gram", "dual", "svd")
 PRECISIONS = ("auto", "float32", "float64")
 
-# RMS error of a prediction over the target's spread. The largest error is several times that.
-TOLERANCE, _STRICT_TOLERANCE = 2e-4, 1e-9
+TOLERANCE, STRICT_TOLERANCE = 5e-4, 1e-8  # for `Solution.error`
 
 _SMALL_JOB = 5e10  # operations; about a second in float64
 _PILOT_ROWS_PER_UNIT, _PILOT_SHARE = 16, 1 / 50
@@ -54,7 +53,7 @@ class Ladder:
             methods = [Method("gram", "float32")] * fast + [Method("gram")]
         if solver == "auto" and methods[-1] in (Method("gram"), Method("dual")):
             methods.append(Method("svd"))
-        return cls(methods, TOLERANCE if fast else _STRICT_TOLERANCE)
+        return cls(methods, TOLERANCE if fast else STRICT_TOLERANCE)
 
 
 @dataclass(frozen=True)
@@ -137,10 +136,10 @@ def _solve_checked(
         return solution
     X = first_rows(rows["X"], _CHECKED_ROWS)
     single = layer.features(X, np.float32) @ solution.coef.astype(np.float32)
-    error = np.sqrt(np.mean((single - layer.features(X, np.float64) @ solution.coef) ** 2, axis=0))
+    error = 2 * np.abs(single - layer.features(X, np.float64) @ solution.coef).max(axis=0)
     spread = np.sqrt(sums.scatter.diagonal()[layer.shape.width :] / sums.weight)
     relative = np.divide(error, spread, out=np.zeros_like(error), where=spread > 0)
-    return solution._replace(error=float(np.hypot(solution.error, relative.max())))
+    return solution._replace(error=solution.error + float(relative.max()))
 
 
 def _fits(rows: Rows, problem: Problem, method: Method, freed: int) -> bool:

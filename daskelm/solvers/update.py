@@ -7,7 +7,7 @@ from daskelm.maths.factor import Factor
 from daskelm.maths.moments import Moments
 from daskelm.maths.ridge import Solution
 from daskelm.solvers.gather import Method, Sums, as_moments
-from daskelm.solvers.ridge import accept, solve
+from daskelm.solvers.ridge import STRICT_TOLERANCE, accept, solve
 
 _REMEDY = "fit again on all the rows, with precision='float64' or solver='svd'"
 
@@ -29,7 +29,7 @@ def solve_again(sums: Sums, width: int, alpha: float, solver: str) -> tuple[Solu
     if isinstance(sums, Factor):
         if solver != "svd" and len(sums.root) < len(sums.mean):
             solution = solve(sums, "dual", width, alpha)
-            if solution and solution.error <= 1e-9:
+            if solution and solution.error <= STRICT_TOLERANCE:
                 return solution, "dual"
         return accept(None, sums, width, alpha, _REMEDY), "svd"
     return accept(solve(sums, "gram", width, alpha), sums, width, alpha, _REMEDY), "gram"

@@ -124,9 +124,9 @@ def test_the_demo_shows_its_commands_and_learns(here):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_a_job_of_hours_and_leaves_nothing(here, stop):
-    de.ELMClassifier(3000).fit(X, labels).save("m.elm")
+    de.ELMClassifier(20_000).fit(X, labels).save("m.elm")
     zarr.create_group("huge.zarr").create_array(
-        "X", shape=(10**10, 5), chunks=(10**4, 5), dtype="f4"
+        "X", shape=(10**9, 5), chunks=(10**4, 5), dtype="f4"
     )
     before = set(here.iterdir())
     command = [sys.executable, "-m", "daskelm", "predict", "m.elm", "huge.zarr", "p.zarr"]

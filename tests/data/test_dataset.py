@@ -152,7 +152,7 @@ def test_a_folder_of_other_things_is_never_replaced(tmp_path):
 def test_mistakes_are_explained_and_create_nothing(store):
     with pytest.raises(FileNotFoundError, match=r"Did you mean .*d\.zarr"):
         de.open_dataset(store.with_name("d.zar"))
-    with pytest.raises(InputError, match="no array 'price'. It holds 'X', 'y'"):
+    with pytest.raises(InputError, match=r"no array 'price'\. It holds 'X', 'y'"):
         de.open_dataset(store, y="price")
     with pytest.raises(InputError, match="not a zarr store"):
         de.open_dataset(store.parent)

@@ -33,7 +33,6 @@ ones = np.ones(2000)
         ((X, y, 0 * ones), "All sample weights are zero"),
         ((X, labels), "Regression needs numbers in y"),
         ((X, y.reshape(-1, 1, 1)), "y must be a vector or a matrix"),
-        ((X, y * 1e200), "overflowed"),
     ],
 )
 @pytest.mark.parametrize("scaling", ["standard", None])
@@ -75,6 +74,14 @@ def test_unusable_inputs(inputs, message):
 def test_unusable_labels(target, message):
     with pytest.raises(InputError, match=message):
         de.ELMClassifier(10).fit(X, target)
+
+
+def test_targets_too_large_to_square_are_solved_or_refused():
+    model = de.ELMRegressor(10, random_state=0)
+    expected = model.fit(X, y).predict(X)
+    np.testing.assert_allclose(model.fit(X, y * 1e200).predict(X) / 1e200, expected)
+    with pytest.raises(InputError, match="overflowed"):
+        model.set_params(solver="gram").fit(X, y * 1e200)
 
 
 def test_an_identifier_is_refused_as_classes():

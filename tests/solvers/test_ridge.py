@@ -118,6 +118,7 @@ def test_auto_is_never_silently_wrong(large, activation, d, alpha, sigma, scalin
     order = {"random": np.arange(6000), "sorted": np.argsort(y), "repeated": np.arange(6000) % 150}
     X, y = X[order[layout]], y[order[layout]] + 1e6
     settings = {"activation": activation, "alpha": alpha, "sigma": sigma, "scaling": scaling}
+    large.clear()
     with tiny_tasks(10**6):
         auto = de.ELMRegressor(100, random_state=0, **settings).fit(X, y)
     exact = de.ELMRegressor(100, random_state=0, solver="svd", **settings).fit(X, y)

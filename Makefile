@@ -1,0 +1,37 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/installed
+	.venv/bin/daskelm demo
+
+test: .venv/installed-test
+	.venv/bin/pytest
+
+lint: .venv/installed-lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# The peers have an environment of their own, so that they never reach the tests.
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks.memory
+
+clean:
+	rm -rf .venv .venv-bench
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	.venv/bin/pip install --quiet --editable '.[$*]'
+	touch $@
+
+.venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable '.[bench]'
+	touch $@

@@ -1,0 +1,56 @@
+"""The pipelines and benchmarks run, at small sizes, and the wheel works on its own."""
+
+import gzip
+import importlib
+import zipfile
+
+import numpy as np
+import pytest
+from hatchling.build import build_wheel
+
+import daskelm as de
+from benchmarks import harness
+from tests.helpers import ROOT, run_python
+
+LAPTOP = ROOT / "pipelines" / "laptop_out_of_core.py"
+
+
+def write_idx(path, array):
+    header = bytes([0, 0, 8, array.ndim]) + b"".join(n.to_bytes(4) for n in array.shape)
+    path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes()))
+
+
+def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
+    rng = np.random.default_rng(0)
+    for split in ("train", "t10k"):
+        labels = rng.integers(0, 3, 300)
+        write_idx(here / f"{split}-labels-idx1-ubyte.gz", labels)
+        images = rng.integers(0, 60, (300, 4, 4)) + 80 * labels[:, None, None]
+        write_idx(here / f"{split}-images-idx3-ubyte.gz", images)
+    assert "Test accuracy: 1.0000" in run_python(LAPTOP, "--data", ".", "--hidden", 40).stdout
+    assert de.load("fashion/model.elm").n_features_in_ == 16
+
+    (here / "train-labels-idx1-ubyte.gz").write_bytes(gzip.compress(b"\0\0\x08\x01\0\0\1\0abc"))
+    assert "not a whole IDX file" in run_python(LAPTOP, "--data", ".").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "expected"),
+    [
+        ("speed", "--rows 4000 --hidden 32 --rounds 1 --only dask", "| daskelm |"),
+        ("memory", "--rows 2000 --hidden 32 --quick", "Ten times the rows"),
+        ("larger_than_memory", "--share 1e-4 --hidden 32", "| 1GB |"),
+    ],
+)
+def test_the_benchmarks_run(name, arguments, expected, monkeypatch, capsys):
+    monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
+    importlib.import_module(f"benchmarks.{name}").main(arguments.split())
+    assert expected in capsys.readouterr().out
+
+
+def test_the_wheel_holds_the_whole_package(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    with zipfile.ZipFile(tmp_path / build_wheel(str(tmp_path))) as wheel:
+        packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    sources = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("daskelm/**/*.py")}
+    assert packed == sources | {"daskelm/py.typed"}
