@@ -41,7 +41,7 @@ def write_rows(out: PathLike, function: RowMap, rows: Rows, overwrite: bool) -> 
     with nullcontext() if out == STANDARD_OUTPUT else written_aside(out, overwrite) as path:
         if path and suffix == ".zarr":  # each worker writes its own chunks
             example = {"prediction": np.empty((0, *function.row_shape), function.dtype)}
-            writer = StoreWriter(path, example, len(rows))
+            writer = StoreWriter(path, example, len(rows), most_rows=4 * function.cost.tile_rows)
             writer.finish(writer.fill(function.name, rows, make, function.cost))
             return
         size = function.row_bytes + 8 * function.dtype.hasobject

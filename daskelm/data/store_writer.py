@@ -40,7 +40,7 @@ class Written:
 class StoreWriter:
     """A store in the making. Each chunk is written whole, by one task."""
 
-    def __init__(self, path: Path, examples: Chunk, n_rows: int) -> None:
+    def __init__(self, path: Path, examples: Chunk, n_rows: int, most_rows: int = _MOST_CHUNK_ROWS) -> None:
         """`examples` gives each array's dtype and the shape of its rows."""
         self.path = path
         self.row_bytes = max(
@@ -49,7 +49,7 @@ class StoreWriter:
         )
         # A power of two, as tiles are, so that training never has to join two chunks' rows.
         fitting = 2 ** (max(_CHUNK_BYTES // self.row_bytes, 1).bit_length() - 1)
-        self.chunk_rows = min(fitting, _MOST_CHUNK_ROWS, 2 ** (n_rows - 1).bit_length())
+        self.chunk_rows = min(fitting, most_rows, _MOST_CHUNK_ROWS, 2 ** (n_rows - 1).bit_length())
         group = zarr.create_group(path, attributes=UNFINISHED)
         self.arrays = {
             name: group.create_array(

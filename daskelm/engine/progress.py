@@ -95,6 +95,7 @@ def _open_bar(name: str, total: int) -> Any:
         bar_format=_FORMAT,
         dynamic_ncols=True,
         smoothing=0.1,
+        miniters=1,
         leave=False,
         delay=0.5 if automatic else 0,  # quick jobs show nothing
     )
