@@ -64,17 +64,20 @@ def write_store(path: Path, rows: int, inputs: int = INPUTS) -> None:
     de.write_dataset(path, X, da.sin(X[:, :5].sum(axis=1) / 3) + X[:, 5] * X[:, 6] / 4 + noise / 10)
 
 
-def product_rate(size: int = 3072) -> float:
-    """The best rate of a float32 matrix product on all cores, in operations a second."""
+def product_rates(operations: float, size: int = 3072) -> tuple[float, float]:
+    """Float32 matrix products on all cores: the best one's rate, and the mean rate of all.
+
+    They go on for as many operations as a job has. On a shared machine the two differ a lot.
+    """
     import numpy as np
 
     a, b, out = np.random.default_rng(0).random((3, size, size), dtype=np.float32)
     seconds = []
-    for _ in range(5):
+    for _ in range(2 + int(operations / (2 * size**3))):
         start = time.perf_counter()
         np.matmul(a, b, out=out)
         seconds.append(time.perf_counter() - start)
-    return 2 * size**3 / min(seconds)
+    return 2 * size**3 / min(seconds), 2 * size**3 / float(np.mean(seconds[1:]))
 
 
 def describe_machine() -> str:

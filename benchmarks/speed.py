@@ -41,22 +41,27 @@ def main(arguments: list[str] | None = None) -> None:
 
     absent = [peer for peer, module in _PEERS.items() if not find_spec(module)]
     names = [n for n in CONTENDERS if options.only in n and not n.startswith(tuple(absent))]
+    operations = options.rows * (2 * harness.INPUTS * options.hidden + options.hidden**2)
     rates, runs = [], {name: [] for name in names}
     with tempfile.TemporaryDirectory() as folder:
         store, small = Path(folder, "train.zarr"), Path(folder, "small.zarr")
         harness.in_new_process(harness.write_store, store, options.rows)
         harness.in_new_process(harness.write_store, small, options.rows // 8)
         for _ in range(options.rounds):
-            rates.append(harness.in_new_process(harness.product_rate))
+            rates.append(harness.in_new_process(harness.product_rates, operations))
             for name in names:
                 runs[name].append(
                     harness.in_new_process(measure, name, store, small, options.hidden)
                 )
 
-    limit = options.rows * (2 * harness.INPUTS * options.hidden + options.hidden**2) / max(rates)
+    best_rates, sustained = zip(*rates, strict=True)
+    limit = operations / max(best_rates)
     print(f"{options.rows:,} x {harness.INPUTS} rows, {options.hidden:,} units")
     print(harness.describe_machine())
-    print(f"Limit: {limit:.2f} s at {max(rates) / 1e9:.0f} GFLOP/s")
+    print(f"Limit: {limit:.2f} s at {max(best_rates) / 1e9:.0f} GFLOP/s")
+    print(f"Sustained in each round: {', '.join(f'{r / 1e9:.0f}' for r in sustained)} GFLOP/s")
+    shares = [operations / r / run[0] for r, run in zip(sustained, runs[names[0]], strict=True)]
+    print(f"{names[0]} against that: {', '.join(f'{share:.0%}' for share in shares)}")
     if absent:
         print(f"Not installed: {', '.join(absent)}")
     fastest_of_first, table = min(runs[names[0]])[0], []

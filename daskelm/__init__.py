@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from daskelm import errors, pipeline
     from daskelm.data.dataset import Dataset, open_dataset, write_dataset
+    from daskelm.data.tables.importing import import_table
     from daskelm.engine.settings import config
     from daskelm.estimators.classifier import ELMClassifier
     from daskelm.estimators.loading import load
@@ -24,6 +25,7 @@ __all__ = [
     "RandomHiddenLayer",
     "config",
     "errors",
+    "import_table",
     "load",
     "open_dataset",
     "pipeline",
@@ -36,6 +38,7 @@ _HOMES = {
     "ELMRegressor": "estimators.regressor",
     "RandomHiddenLayer": "estimators.transformer",
     "config": "engine.settings",
+    "import_table": "data.tables.importing",
     "load": "estimators.loading",
     "open_dataset": "data.dataset",
     "write_dataset": "data.dataset",

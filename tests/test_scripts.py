@@ -3,6 +3,7 @@
 import gzip
 import importlib
 import zipfile
+from functools import cache
 
 import numpy as np
 import pytest
@@ -39,11 +40,13 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
     [
         ("speed", "--rows 4000 --hidden 32 --rounds 1 --only dask", "| daskelm |"),
         ("memory", "--rows 2000 --hidden 32 --quick", "Ten times the rows"),
+        ("importing", "--megabytes 0.1 --rounds 1", "import_table"),
         ("larger_than_memory", "--share 1e-4 --hidden 32", "| 1GB |"),
     ],
 )
 def test_the_benchmarks_run(name, arguments, expected, monkeypatch, capsys):
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
+    monkeypatch.setattr(harness, "run_command", cache(harness.run_command))
     importlib.import_module(f"benchmarks.{name}").main(arguments.split())
     assert expected in capsys.readouterr().out
 

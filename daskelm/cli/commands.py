@@ -24,6 +24,33 @@ def main() -> None:
     """
 
 
+@main.command("import")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("store")
+@options.target
+@options.drop
+@click.option("--like", metavar="STORE", help="Use the schema of this store, as a test set must.")
+@options.labels
+@options.types
+@options.tables
+@options.overwrite
+@options.running
+@command
+def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: Any) -> None:
+    """Stream tables into a store, to train on them again and again.
+
+    A SOURCE is a CSV, TSV or whitespace table (plain or compressed), a Parquet, .npy or svmlight
+    file, or a folder of them.
+
+    \b
+    Example:
+      daskelm import sales-*.csv.gz sales.zarr --target price --drop note
+    """
+    dataset = daskelm.import_table(sources, store, **options.given(arguments))
+    rows, inputs = dataset.X.shape
+    _show({"store": store, "rows": rows, "inputs": inputs}, as_json, text.of_import)
+
+
 @main.command()
 @click.argument("data")
 @click.argument("model")
@@ -35,8 +62,11 @@ def main() -> None:
 def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
     """Train on DATA, and save the model as MODEL.
 
+    DATA is a zarr store, or anything that `daskelm import` takes.
+
     \b
-    Example:
+    Examples:
+      daskelm fit houses.csv model.elm --target price
       daskelm fit train.zarr model.elm --hidden 2000 --memory-limit 1GB
     """
     from daskelm.pipeline.describing import describe_model
@@ -51,6 +81,7 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
 @click.argument("model")
 @click.argument("data")
 @click.argument("out")
+@options.keep
 @options.inputs
 @options.overwrite
 @options.running
@@ -62,7 +93,7 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
 
     \b
     Example:
-      daskelm predict model.elm new.zarr predictions.csv
+      daskelm predict model.elm new.csv predictions.csv --keep id
     """
     if out == "-" and as_json:
         raise InputError("--json needs standard output, so write the predictions to a file.")
@@ -75,6 +106,7 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
 @click.argument("model")
 @click.argument("data")
 @options.target
+@options.labels
 @options.inputs
 @options.running
 @command

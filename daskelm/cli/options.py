@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import csv
 from collections.abc import Callable
 from typing import Any
 
@@ -47,17 +48,75 @@ overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace the output, once the new one is whole."
 )
 
-inputs = click.option(
-    "--x", default="X", metavar="NAME", help="The store's array of inputs.  [default: X]"
-)
+
+def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    pairs = [item.rpartition("=") for value in values for item in value.split(",")]
+    if not all(column for column, _, _ in pairs):
+        raise click.BadParameter("write it as COL=TYPE, such as zip=category.")
+    return {column: kind for column, _, kind in pairs} or None
+
+
+def _items(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    """Lists with commas, in which an item that holds a comma is quoted as in CSV."""
+    return [item for value in values for item in next(csv.reader([value or '""']))] or None
+
+
+def _columns(flag: str, help: str) -> Decorator:
+    return click.option(flag, multiple=True, callback=_items, metavar="COL,...", help=help)
+
 
 target = click.option(
-    "--target", metavar="NAME", help="The store's array of targets.  [default: y]"
+    "--target",
+    metavar="COL",
+    help="What to predict: a table's column, by name or by number from 0 (-1 is the last), or a "
+    "store's array.",
+)
+drop = _columns("--drop", "Columns to leave out.")
+keep = _columns("--keep", "Columns to copy to the output, such as an id.")
+labels = click.option("--labels", metavar="FILE", help="Take the targets from a file of their own.")
+types = click.option(
+    "--types",
+    multiple=True,
+    callback=_pairs,
+    metavar="COL=TYPE,...",
+    help="Set columns to number, category, date or time.",
+)
+
+tables = _together(
+    _choice("--format", "csv", "parquet", "npy", "svmlight", help="[default: detected]"),
+    click.option("--encoding", metavar="NAME", help="Such as cp1250.  [default: detected]"),
+    click.option("--separator", metavar="CHAR", help="Or tab, or whitespace.  [default: detected]"),
+    click.option("--header/--no-header", default=None, help="[default: detected]"),
+    click.option("--quoting/--no-quoting", default=None, help="[default: detected]"),
+    click.option(
+        "--skip-rows", type=int, metavar="N", help="Lines of titles.  [default: detected]"
+    ),
+    _choice("--decimal", ".", ",", help="The decimal mark.  [default: detected]"),
+    _choice("--date-order", "dmy", "mdy", "ymd", help="[default: detected]"),
+    click.option(
+        "--missing-values",
+        multiple=True,
+        callback=_items,
+        metavar="TEXT,...",
+        help="Cells that count as empty.  [default: NA, ?, null and the like]",
+    ),
+)
+
+inputs = _together(
+    tables,
+    click.option("--x", metavar="NAME", help="A store's array of inputs.  [default: X]"),
+    _choice(
+        "--absent-chunks",
+        "warn",
+        "error",
+        "ignore",
+        help="In other tools' stores.  [default: warn]",
+    ),
 )
 
 model = _together(
     target,
-    inputs,
+    drop,
     _choice("--task", "regression", "classification", help="[default: inferred from the target]"),
     click.option(
         "--hidden", "n_hidden", type=int, metavar="N", help="Hidden units.  [default: 1000]"
@@ -85,7 +144,13 @@ model = _together(
     ),
     _choice("--scaling", "standard", "minmax", "none", help="Of the inputs.  [default: standard]"),
     _choice("--class-weight", "balanced", help="Give every class the same total weight."),
-    _choice("--missing", "error", "impute", "drop", help="For NaN and inf.  [default: error]"),
+    _choice(
+        "--missing",
+        "error",
+        "impute",
+        "drop",
+        help="For empty cells, NaN and inf.  [default: impute for tables, error for stores]",
+    ),
     _choice("--solver", "auto", "gram", "dual", "svd", help="[default: auto]"),
     _choice("--precision", "auto", "float32", "float64", help="[default: auto]"),
     click.option(
@@ -96,6 +161,9 @@ model = _together(
         metavar="N",
         help="For the hidden layer.  [default: 0]",
     ),
+    labels,
+    types,
+    inputs,
 )
 
 

@@ -17,7 +17,7 @@ from daskelm.cli.text import printable
 from daskelm.errors import DaskelmWarning, InputError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
-_ARGUMENT = re.compile(r"\b([a-z_]+)=(?:True\b|'([\w.-]+)'|([\w+-]+(?:\.\d+)?))?")
+_ARGUMENT = re.compile(r"\b([a-z_]+)=(?:True\b|'([\w.,-]+)'|([\w+-]+(?:\.\d+)?))?")
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -63,6 +63,8 @@ def _for_shell(message: str) -> str:
 
     def spell(match: re.Match[str]) -> str:
         name, value = match[1], match[2] or match[3]
+        if value == "False" and name in flags:
+            return f"--no-{name}"
         return match[0] if name not in flags else f"{flags[name]} {value}" if value else flags[name]
 
     return printable(_ARGUMENT.sub(spell, message), lines=True)

@@ -54,6 +54,11 @@ def of_fit(result: dict[str, Any]) -> str:
     )
 
 
+def of_import(result: dict[str, Any]) -> str:
+    shape = f"{counted(result['rows'], 'row')} of {counted(result['inputs'], 'input')}"
+    return f"Wrote {shape} to {printable(result['store'])}."
+
+
 def of_prediction(result: dict[str, Any]) -> str:
     return f"Wrote {counted(result['rows'], 'prediction')} to {printable(result['out'])}."
 
@@ -95,6 +100,9 @@ def of_plan(plan: dict[str, Any]) -> str:
 
 def of_info(info: dict[str, Any]) -> str:
     entries = {name: value for name, value in info.items() if not isinstance(value, dict)}
+    if "columns" in info:
+        kinds = [f"{name} ({kind})" for name, kind in info["columns"].items()]
+        entries["columns"] = ", ".join(kinds[:30]) + ", ..." * (len(kinds) > 30)
     if info["kind"] == "model":
         entries["size"] = size(entries.pop("bytes"))
         if "classes" in entries:

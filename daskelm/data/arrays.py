@@ -1,36 +1,73 @@
-"""Turns the arrays that users pass into sources of rows, and checks their shapes."""
+"""Turns the arrays that users pass into sources of rows, and checks their shapes.
 
+Optional libraries are recognised without being imported.
+"""
+
+import sys
+from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
+import scipy.sparse
 import zarr
 
-from daskelm.data.store_reader import ZarrRows
+from daskelm.data.foreign import ZarrRows, check_chunks
+from daskelm.data.raw import Hdf5Rows, RawFile
 from daskelm.engine.sources import Source, Stored, as_source, dense
-from daskelm.errors import InputError
+from daskelm.errors import InputError, listed
+
+
+def is_a(value: Any, module: str, *kinds: str) -> bool:
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, kind) for kind in kinds))
+
+
+def is_frame(value: Any) -> bool:
+    return is_a(value, "pandas", "DataFrame") or is_a(value, "dask.dataframe", "DataFrame")
 
 
 def is_lazy(array: Any) -> bool:
-    """Whether the array may be larger than memory."""
-    return isinstance(array, da.Array | zarr.Array | zarr.Group | Source)
+    """Whether the array may be larger than memory, so that results for it should be lazy too."""
+    stored = isinstance(array, zarr.Array | zarr.Group | Source) or is_a(array, "h5py", "Dataset")
+    return stored or dask.is_dask_collection(array)
+
+
+def is_sliceable(array: Any) -> bool:
+    """Whether the array is in this process, and is better made plain a tile at a time."""
+    return (
+        isinstance(array, np.memmap)
+        or scipy.sparse.issparse(array)
+        or is_a(array, "xarray", "DataArray")
+    )
 
 
 def to_dask(array: Any, name: str) -> da.Array:
     """A lazy array as a dask array. Nothing is computed."""
-    if isinstance(array, zarr.Group):
+    if isinstance(array, zarr.Group) or is_a(array, "xarray", "Dataset"):
+        kind = "a zarr group" if isinstance(array, zarr.Group) else "an xarray Dataset"
         raise InputError(
-            f"{name} is a zarr group, which holds {sorted(array)}. Pass one of its arrays, or use "
-            "open_dataset."
+            f"{name} is {kind}, which holds {listed(sorted(array))}. Pass one of its arrays."
         )
+    if is_a(array, "xarray", "DataArray"):
+        return array.data
+    if is_a(array, "dask.dataframe", "Series", "DataFrame"):
+        return _from_partitions(array)
     if isinstance(array, zarr.Array) and array.ndim:
-        array = ZarrRows(array)
+        local = isinstance(array.store, zarr.storage.LocalStore)
+        check_chunks(array, name)
+        array = _local_zarr(array) if local else ZarrRows(array)
+    elif is_a(array, "h5py", "Dataset") and array.ndim:
+        array = Hdf5Rows(array)
     return array.to_dask() if isinstance(array, Stored) else array
 
 
 def to_source(array: Any, name: str) -> Source:
     if not isinstance(array, Source):
-        array = to_dask(array, name) if is_lazy(array) else _in_memory(array)
+        array = (
+            to_dask(array, name) if is_lazy(array) else RawFile.under(array) or _in_memory(array)
+        )
     if array.ndim == 0:
         raise InputError(f"{name} must have one row for each sample, but it is a single value.")
     return as_source(array)
@@ -65,7 +102,28 @@ def require_numbers(array: Any, name: str) -> None:
         raise InputError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
 
 
-def _in_memory(array: Any) -> np.ndarray:
+def _local_zarr(array: Any) -> ZarrRows:
+    """Opened again by its absolute path, which workers in other directories can follow."""
+    root = Path(array.store.root).resolve()
+    return ZarrRows(zarr.open_array(root, path=array.path, mode="r"), root / array.path)
+
+
+def _from_partitions(lazy: Any) -> da.Array:
+    kinds = list(lazy.dtypes) if lazy.ndim == 2 else [lazy.dtype]
+    plain = all(isinstance(kind, np.dtype) for kind in kinds)
+    numeric = all(kind.kind in "biuf" for kind in kinds)
+    dtype = np.result_type(*kinds) if plain else np.dtype(float if numeric else object)
+    shape = (np.nan, len(kinds))[: lazy.ndim]
+    options = {} if plain else {"na_value": np.nan}
+    parts = [da.from_delayed(p.to_numpy(dtype, **options), shape, dtype) for p in lazy.to_delayed()]
+    return da.concatenate(parts, allow_unknown_chunksizes=True)
+
+
+def _in_memory(array: Any) -> Any:
+    if scipy.sparse.issparse(array):
+        return array.tocsr()
+    if is_sliceable(array) or hasattr(array, "coded"):
+        return array
     values = dense(array)
     if values.dtype.kind == "U" and not isinstance(array, np.ndarray):
         # NumPy would spell a NaN among words as the label "nan".

@@ -9,10 +9,12 @@ import numpy as np
 import zarr
 
 from daskelm.data.arrays import check_inputs, check_targets, check_weights, to_source
-from daskelm.data.files import ZARR_MARKERS, PathLike, existing, written_aside
+from daskelm.data.files import PathLike, existing, written_aside
+from daskelm.data.foreign import ABSENT_CHUNKS, Flattened, Hierarchy
 from daskelm.data.manifest import Manifest, layout
-from daskelm.data.store_reader import CheckedRows, ZarrRows
+from daskelm.data.store_reader import CheckedRows
 from daskelm.data.store_writer import Chunk, StoreWriter
+from daskelm.data.tables.schema import Schema
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.sources import Stored
@@ -44,7 +46,7 @@ def write_dataset(
     path : str or path
         The folder to create. It appears only once it is whole.
     X : array of shape (n_samples, n_features)
-        A NumPy, dask or zarr array of numbers. Its dtype is kept.
+        An array of numbers, of any kind that the estimators take. Its dtype is kept.
     y : array of shape (n_samples,) or (n_samples, n_targets), optional
         Numbers or text labels.
     sample_weight : array of shape (n_samples,), optional
@@ -66,7 +68,8 @@ def write_dataset(
     inputs = [s.path for s in sources.values() if isinstance(s, Stored) and s.path]
     with written_aside(path, overwrite, inputs) as partial:
         writer = StoreWriter(partial, _named(Tile(0, 0, **empty)), len(rows))
-        writer.finish(writer.fill("writing", rows, _named, Cost()))
+        schema = getattr(sources["X"], "schema", None)
+        writer.finish(writer.fill("writing", rows, _named, Cost()), schema and schema.to_json())
     return open_dataset(path)
 
 
@@ -76,55 +79,69 @@ def open_dataset(
     x: str = "X",
     y: str | None = "y",
     sample_weight: str | None = "sample_weight",
+    flatten: bool = True,
+    absent_chunks: str = "warn",
 ) -> Dataset:
-    """Open a zarr store, read-only. No rows are read until they are needed.
+    """Open a zarr store, ours or another tool's, read-only. No rows are read until needed.
 
     Parameters
     ----------
     path : str or path
+        A folder or a zip. A store that is one array is taken as X.
     x, y, sample_weight : str
-        The names of the arrays within the store. None leaves y or the weights out, and so does a
+        The paths of the arrays within the store. None leaves y or the weights out, and so does a
         store that has no array of the default name.
+    flatten : bool
+        Whether an X of images, or of more than two dimensions otherwise, gets flat rows.
+    absent_chunks : {"warn", "error", "ignore"}
+        For other tools' stores, where a lost chunk looks like one that is all fill values.
     """
-    folder = existing(path)
-    group = _open_group(folder)
-    manifest = Manifest.read(group, folder)
+    if absent_chunks not in ABSENT_CHUNKS:
+        raise InputError(f"absent_chunks= takes {listed(ABSENT_CHUNKS)}; got {absent_chunks!r}.")
+    store = Hierarchy(existing(path))
+    manifest = _manifest(store)
 
-    def array(name: str | None, optional: str | None = None) -> da.Array | None:
+    def source(name: str) -> Stored:
+        if not manifest or name not in manifest.checksums:
+            return store.source(name, absent_chunks)
+        if store.path.is_file():  # zipped: zarr checks each chunk's CRC, and none may be absent
+            unpacked = store.source(name, "error")
+            unpacked.schema = (
+                manifest.schema and name == "X" and Schema.from_json(manifest.schema)
+            ) or None
+            return unpacked
+        return CheckedRows(_own_array(store, name), store.path, name, manifest)
+
+    def optional(name: str | None, default: str) -> da.Array | None:
         ours = manifest is not None and name in manifest.checksums
-        if name is None or (name == optional and not ours and name not in group):
+        if name is None or (name == default and not ours and store.node(name) is None):
             return None
-        node = _member(group, folder, name, ours)
-        if manifest and ours:
-            return CheckedRows(node, folder, name, manifest).to_dask()
-        return ZarrRows(node, folder / name).to_dask()
+        return source(name).to_dask()
 
-    inputs = array(x)
-    assert inputs is not None
-    return Dataset(folder, inputs, array(y, "y"), array(sample_weight, "sample_weight"))
+    inputs = source("" if x == "X" and isinstance(store.node(""), zarr.Array) else x)
+    X = (Flattened(inputs) if flatten and inputs.ndim > 2 else inputs).to_dask()
+    return Dataset(store.path, X, optional(y, "y"), optional(sample_weight, "sample_weight"))
 
 
 def describe_store(path: Path) -> dict[str, Any]:
     """The arrays of any store, and whether it is one of ours."""
-    group = _open_group(path)
-    manifest = Manifest.read(group, path)
+    store = Hierarchy(path)
+    manifest = _manifest(store)
     arrays = (
-        {name: _member(group, path, name, True) for name in manifest.checksums}
+        {name: _own_array(store, name) for name in manifest.checksums}
         if manifest
-        else {
-            name: node
-            for name, node in sorted(group.members(max_depth=None))
-            if isinstance(node, zarr.Array)
-        }
+        else store.arrays()
     )
-    return {
+    facts = {
         "kind": "store",
-        "zarr_format": group.metadata.zarr_format,
         "checksums": manifest is not None,
-        "arrays": {
-            name: {**layout(array), "bytes": array.nbytes} for name, array in arrays.items()
-        },
+        "arrays": {name or "/": {**layout(a), "bytes": a.nbytes} for name, a in arrays.items()},
     }
+    return (
+        facts | Schema.from_json(manifest.schema).describe()
+        if manifest and manifest.schema
+        else facts
+    )
 
 
 def _named(tile: Tile) -> Chunk:
@@ -132,28 +149,14 @@ def _named(tile: Tile) -> Chunk:
     return {name: values for name, values in arrays.items() if values is not None}
 
 
-def _open_group(path: Path) -> zarr.Group:
-    if not any((path / marker).is_file() for marker in ZARR_MARKERS):
-        raise InputError(f"{path} is not a zarr store: it has no zarr.json or .zgroup.")
-    try:
-        node = zarr.open(path, mode="r")
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedFileError(f"The metadata of {path} cannot be read: {error}") from error
-    if isinstance(node, zarr.Array):
-        raise InputError(f"{path} is a single array, not a group with the arrays X and y.")
-    return node
+def _manifest(store: Hierarchy) -> Manifest | None:
+    root = store.node("")
+    if root is None and (store.path / "X" / "c.0.0").exists():
+        raise DamagedFileError(f"{store.path} has lost its zarr.json. Write the store again.")
+    return Manifest.read(root, store.path) if isinstance(root, zarr.Group) else None
 
 
-def _member(group: zarr.Group, path: Path, name: str, ours: bool) -> zarr.Array:
-    try:
-        node = group.get(name)
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedFileError(f"The metadata of {path / name} cannot be read: {error}") from error
-    if isinstance(node, zarr.Array):
-        return node
-    if ours:
-        raise DamagedFileError(f"{path} has lost its array {name!r}. Write the store again.")
-    raise InputError(
-        f"{path} has no array {name!r}. It holds {listed(sorted(group), 20)}: name the ones to "
-        "use with x= and y=."
-    )
+def _own_array(store: Hierarchy, name: str) -> zarr.Array:
+    if not isinstance(array := store.node(name), zarr.Array):
+        raise DamagedFileError(f"{store.path} has lost its array {name!r}. Write the store again.")
+    return array

@@ -8,7 +8,7 @@ its bytes match. The manifest is written last, and is the completion mark.
 import base64
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,7 +31,7 @@ class Manifest:
     layouts: dict[str, Any]  # of each array, from `layout`
     checksums: dict[str, bytes]  # of each array: its chunks' CRCs, in order
     columns: ColumnStats | None = None  # of X
-    extra: dict[str, Any] = field(default_factory=dict)
+    schema: str | None = None  # as JSON, if X was made from a table
 
     def attributes(self) -> dict[str, Any]:
         record: dict[str, Any] = {
@@ -41,7 +41,7 @@ class Manifest:
                 name: {**self.layouts[name], "checksums": _text(crcs)}
                 for name, crcs in self.checksums.items()
             },
-            **self.extra,
+            "schema": self.schema,
         }
         if self.columns:
             table = np.array([getattr(self.columns, name) for name in _STATISTICS], "<f8")
@@ -68,7 +68,6 @@ class Manifest:
         if record.pop("sha256", None) != _digest(record):
             raise DamagedFileError(f"{path} is damaged: its zarr.json has been altered.")
 
-        del record["version"], record["complete"]
         layouts, columns = record.pop("arrays"), record.pop("columns", None)
         layouts = {name: dict(entry) for name, entry in layouts.items()}
         checksums = {name: base64.b64decode(e.pop("checksums")) for name, e in layouts.items()}
@@ -76,7 +75,7 @@ class Manifest:
             table = np.frombuffer(base64.b64decode(columns["table"]), "<f8").astype(float)
             fields = dict(zip(_STATISTICS, table.reshape(len(_STATISTICS), -1), strict=True))
             columns = ColumnStats(**fields, n_missing=columns["missing"])
-        return cls(layouts, checksums, columns, record)
+        return cls(layouts, checksums, columns, record.get("schema"))
 
 
 def layout(array: zarr.Array) -> dict[str, Any]:

@@ -1,16 +1,22 @@
 """Writes a result for each row, in order, as zarr, Parquet or CSV."""
 
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
 
 from daskelm.data.files import PathLike, check_output, written_aside
 from daskelm.data.store_writer import Chunk, StoreWriter
+from daskelm.data.tables.spool import Carried
 from daskelm.engine.mapping import RowMap, stream
 from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError
@@ -21,7 +27,7 @@ _ROW_GROUP_BYTES = 8 * 2**20
 
 # Text that a spreadsheet would take for a formula, unless it is only a signed number.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_NUMBER = r"^ *[+-](\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]) -> None:
@@ -34,18 +40,25 @@ def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]
             )
 
 
-def write_rows(out: PathLike, function: RowMap, rows: Rows, overwrite: bool) -> None:
-    """Write `function` of all the rows under the name "prediction"."""
-    make = partial(_chunk, function.apply)
+def write_rows(
+    out: PathLike, function: RowMap, rows: Rows, overwrite: bool, carried: Carried | None = None
+) -> None:
+    """Write `function` of all the rows under the name "prediction", after any carried columns."""
+    if carried and any(re.fullmatch(r"prediction(_\d+)?", name) for name in carried.names):
+        raise InputError("A column to keep may not be called 'prediction', as the output's is.")
     suffix = Path(out).suffix.lower()
     with nullcontext() if out == STANDARD_OUTPUT else written_aside(out, overwrite) as path:
         if path and suffix == ".zarr":  # each worker writes its own chunks
-            example = {"prediction": np.empty((0, *function.row_shape), function.dtype)}
+            example = {
+                **_as_arrays(carried, 0, 1),
+                "prediction": np.empty((0, *function.row_shape), function.dtype),
+            }
             writer = StoreWriter(path, example, len(rows), most_rows=4 * function.cost.tile_rows)
+            make = partial(_chunk, function.apply, carried)
             writer.finish(writer.fill(function.name, rows, make, function.cost))
             return
         size = function.row_bytes + 8 * function.dtype.hasobject
-        tables = map(_table, stream(function.name, make, rows, function.cost, size))
+        tables = _tables(stream(function.name, function.apply, rows, function.cost, size), carried)
         if path is None:
             sys.stdout.flush()
             _write_csv(sys.stdout.buffer, tables)
@@ -54,26 +67,35 @@ def write_rows(out: PathLike, function: RowMap, rows: Rows, overwrite: bool) -> 
                 (_write_parquet if suffix == ".parquet" else _write_csv)(file, tables)
 
 
-def _chunk(apply: Callable[[Tile], np.ndarray], tile: Tile) -> Chunk:
-    return {"prediction": apply(tile)}
+def _chunk(apply: Callable[[Tile], np.ndarray], carried: Carried | None, tile: Tile) -> Chunk:
+    return {**_as_arrays(carried, tile.start, tile.stop), "prediction": apply(tile)}
 
 
-def _table(chunk: Chunk) -> Any:
-    import pyarrow as pa
+def _as_arrays(carried: Carried | None, start: int, stop: int) -> Chunk:
+    """Carried columns as text, under names that can only be those of arrays."""
+    if carried is None:
+        return {}
+    columns = zip(carried.names, carried.read(start, stop).columns, strict=True)
+    return {
+        re.sub(r"[^\w -]|^X$|^_", "-", name): column.cast(pa.string()).fill_null("").to_numpy()
+        for name, column in columns
+    }
 
-    columns = {}
-    for name, values in chunk.items():
+
+def _tables(results: Iterable[np.ndarray], carried: Carried | None) -> Iterator[Any]:
+    start = 0
+    for values in results:
+        kept = carried.read(start, start + len(values)) if carried else pa.table({})
+        columns = dict(zip(kept.column_names, kept.columns, strict=True))
         if values.ndim == 1:
-            columns[name] = values
+            columns["prediction"] = values
         else:
-            columns.update({f"{name}_{j}": values[:, j] for j in range(values.shape[1])})
-    return pa.table(columns)
+            columns.update({f"prediction_{j}": values[:, j] for j in range(values.shape[1])})
+        yield pa.table(columns)
+        start += len(values)
 
 
 def _write_csv(file: IO[bytes], tables: Iterable[Any]) -> None:
-    import pyarrow as pa
-    import pyarrow.csv
-
     for index, table in enumerate(tables):
         names = _inert(pa.array(table.column_names)).to_pylist()
         safe = pa.table([_inert(column) for column in table.columns], names=names)
@@ -83,10 +105,13 @@ def _write_csv(file: IO[bytes], tables: Iterable[Any]) -> None:
 
 def _inert(column: Any) -> Any:
     """A column in which a leading ' keeps any text from running as a formula."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if pa.types.is_binary(column.type):
+    textual = (
+        pa.types.is_binary,
+        pa.types.is_large_binary,
+        pa.types.is_large_string,
+        pa.types.is_string_view,
+    )
+    if any(test(column.type) for test in textual):
         column = column.cast(pa.string())
     if not pa.types.is_string(column.type):
         return column
@@ -97,9 +122,6 @@ def _inert(column: Any) -> Any:
 
 
 def _write_parquet(file: IO[bytes], tables: Iterable[Any]) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     tables = iter(tables)
     group = [next(tables)]
     with pq.ParquetWriter(file, group[0].schema) as writer:

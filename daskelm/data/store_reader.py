@@ -1,6 +1,5 @@
-"""Zarr arrays as sources of rows."""
+"""The arrays of our own stores, as sources of rows."""
 
-import socket
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +8,12 @@ import numcodecs
 import numpy as np
 import zarr
 
+from daskelm.data.foreign import not_found
 from daskelm.data.manifest import CRC_BYTES, Manifest, chunk_file, layout
+from daskelm.data.tables.schema import Schema
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError
 from daskelm.maths.scaling import ColumnStats
-
-
-class ZarrRows(Stored):
-    """Any zarr array."""
-
-    def __init__(self, array: zarr.Array, path: Path | None = None) -> None:
-        super().__init__(array.shape, _dtype(array), array.chunks[0])
-        self.array, self.path = array, path
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return np.asarray(self.array[start:stop], self.dtype)
 
 
 class CheckedRows(Stored):
@@ -46,6 +36,8 @@ class CheckedRows(Stored):
             )
         self.checksums = manifest.checksums[name]
         self.columns = manifest.columns if name == "X" else None
+        if name == "X" and manifest.schema:
+            self.schema = Schema.from_json(manifest.schema)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         first, last = start // self.chunk_rows, -(-stop // self.chunk_rows)
@@ -68,10 +60,7 @@ class CheckedRows(Stored):
                 stated = stream.read()
         except FileNotFoundError:
             if not self.path.exists():
-                raise DamagedFileError(
-                    f"{self.path} cannot be found on {socket.gethostname()}. It has been removed, "
-                    "or this is a worker that does not share the file system."
-                ) from None
+                raise not_found(self.path) from None
             fault = "is missing"
         else:
             found = google_crc32c.value(packed).to_bytes(CRC_BYTES, "little")

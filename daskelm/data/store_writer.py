@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import zarr
@@ -40,7 +40,9 @@ class Written:
 class StoreWriter:
     """A store in the making. Each chunk is written whole, by one task."""
 
-    def __init__(self, path: Path, examples: Chunk, n_rows: int, most_rows: int = _MOST_CHUNK_ROWS) -> None:
+    def __init__(
+        self, path: Path, examples: Chunk, n_rows: int, most_rows: int = _MOST_CHUNK_ROWS
+    ) -> None:
         """`examples` gives each array's dtype and the shape of its rows."""
         self.path = path
         self.row_bytes = max(
@@ -80,9 +82,9 @@ class StoreWriter:
             checksums[name] = stored_crc(file)
         return Written(checksums, ColumnStats.of(chunk["X"]) if "X" in chunk else None)
 
-    def finish(self, written: Written, **extra: Any) -> None:
+    def finish(self, written: Written, schema: str | None = None) -> None:
         layouts = {name: layout(array) for name, array in self.arrays.items()}
-        manifest = Manifest(layouts, written.checksums, written.columns, extra)
+        manifest = Manifest(layouts, written.checksums, written.columns, schema)
         zarr.open_group(self.path, mode="r+").attrs.update(manifest.attributes())
 
     def _write_tiles(self, make: Callable[[Tile], Chunk], tiles: Tiles) -> Written:

@@ -19,7 +19,7 @@ from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, make_plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Pass, Tiles, execute, run
 from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.sources import Source, Stored, dense, edges
+from daskelm.engine.sources import Source, Stored, dense, edges, sliceable
 
 T = TypeVar("T")
 
@@ -57,12 +57,12 @@ class RowMap:
         return math.prod(self.row_shape) * self.dtype.itemsize
 
 
-def compute(function: RowMap, X: np.ndarray) -> np.ndarray:
+def compute(function: RowMap, X: Any) -> np.ndarray:
     """The results for rows that are in this process's memory."""
-    if len(X) * function.cost.flops < _INSTANT * FLOPS_PER_SECOND:
-        return _apply_in_tiles(function, Tile(0, len(X), X))
+    if X.shape[0] * function.cost.flops < _INSTANT * FLOPS_PER_SECOND:
+        return _apply_in_tiles(function, Tile(0, X.shape[0], X))
 
-    out = np.empty((len(X), *function.row_shape), function.dtype)
+    out = np.empty((X.shape[0], *function.row_shape), function.dtype)
 
     def fill(tile: Tile) -> None:
         out[tile.start : tile.stop] = function.apply(tile)
@@ -122,13 +122,13 @@ def _apply_to_chunk(
     function, starts = shared
     start = int(np.nan_to_num(starts[block_id[0]]))  # from the chunk's start, if sizes are unknown
     with blas_threads(1 if len(starts) > 2 else Machine.local().threads):
-        return _apply_in_tiles(function, Tile(start, start + X.shape[0], dense(X)))
+        return _apply_in_tiles(function, Tile(start, start + X.shape[0], sliceable(X)))
 
 
 def _apply_in_tiles(function: RowMap, block: Tile) -> np.ndarray:
     out = np.empty((len(block), *function.row_shape), function.dtype)
     for first in range(0, len(block), function.cost.tile_rows):
-        X = block.X[first : first + function.cost.tile_rows]
+        X = dense(block.X[first : first + function.cost.tile_rows])
         start = block.start + first
         out[first : first + len(X)] = function.apply(Tile(start, start + len(X), X))
     return out

@@ -125,7 +125,9 @@ def _leaf_counts(rows: Rows, seconds: float, threads: int, machine: Machine) -> 
     best = min(best, (_LEAVES_PER_WORKER_THREAD if machine.client else _LEAVES_PER_THREAD) * slots)
     best = min(best, max(fewest, -(-len(rows) // rows.widest.chunk_rows)))
 
-    held = len(rows) * sum(s.row_bytes for s in rows.sources.values() if isinstance(s, Computed))
+    held = len(rows) * sum(
+        s.packed_row_bytes for s in rows.sources.values() if isinstance(s, Computed)
+    )
     if held:  # a leaf holds all its rows, so more leaves are smaller ones
         counts = [max(best, -(-held // (_LEAF_BYTES >> halvings))) for halvings in (0, 2, 4)]
         counts = [-(-count // fewest) * fewest for count in counts]

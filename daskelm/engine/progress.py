@@ -18,15 +18,15 @@ from daskelm.engine import settings
 if TYPE_CHECKING:
     from distributed import Client
 
-_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} rows, {rate_fmt}, {remaining} left"
+_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{unit}, {rate_fmt}, {remaining} left"
 _INTERVAL = 0.2  # seconds between reports from a worker
 
 
 class Progress:
     """Counts the rows that a job has done. A task on a worker gets a `_Reporter` in its place."""
 
-    def __init__(self, name: str, total: int, client: "Client | None") -> None:
-        self._bar = _open_bar(name, total)
+    def __init__(self, name: str, total: int, client: "Client | None", unit: str = " rows") -> None:
+        self._bar = _open_bar(name, total, unit)
         self._client = client if self._bar is not None else None
         self._topic = f"daskelm-progress-{uuid.uuid4().hex}"
         self._done: dict[int, int] = {}  # by leaf, so that a leaf that is run again counts once
@@ -78,7 +78,7 @@ class _Reporter:
             get_worker().log_event(self._topic, (start, reached))
 
 
-def _open_bar(name: str, total: int) -> Any:
+def _open_bar(name: str, total: int, unit: str) -> Any:
     wanted, notebook = settings.progress(), _in_notebook()
     automatic = wanted == "auto"
     if not (notebook or (sys.stderr and sys.stderr.isatty()) if automatic else wanted):
@@ -90,7 +90,7 @@ def _open_bar(name: str, total: int) -> Any:
     return tqdm(
         desc=name,
         total=total,
-        unit=" rows",
+        unit=unit,
         unit_scale=True,
         bar_format=_FORMAT,
         dynamic_ncols=True,

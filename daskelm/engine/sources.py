@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
@@ -51,23 +52,33 @@ class Source(ABC):
 
 
 class InMemory(Source):
-    def __init__(self, array: np.ndarray) -> None:
+    """A NumPy array, or anything else at hand whose rows can be sliced, such as a CSR matrix."""
+
+    def __init__(self, array: Any) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
     def task(self, start: int, stop: int, tile_rows: int) -> Task:
-        return List(DataNode(None, self.array[start:stop]))
+        whole = stop - start == self.shape[0]  # slicing a sparse matrix copies it
+        rows = DataNode(None, self.array if whole else self.array[start:stop])
+        return Task(
+            None, _trimmed, List(List(rows)), DataNode(None, [start, stop]), start, stop, tile_rows
+        )
 
     def graph(self) -> Mapping[Any, Any]:
         return {}
 
     def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
-        return 0
+        if isinstance(self.array, np.ndarray):
+            return 0
+        copied = _sparse_bytes(self.array) * (leaf_rows < self.shape[0])
+        return copied + 2 * threads * tile_rows * self.row_bytes
 
 
 class Stored(Source):
     """Rows that a leaf reads for itself, block by block, so a long leaf takes no more memory."""
 
     path: Path | None = None
+    schema: Any = None  # of the table that the rows were made from
     copies = 3  # of a block while it is read: compressed, decoded and assembled
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, chunk_rows: int) -> None:
@@ -134,6 +145,12 @@ class Computed(Source):
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
         self.bounds = np.cumsum([0, *array.chunks[0]])
         self.chunk_rows = max(*array.chunks[0], 1)
+        self.packed_row_bytes = self.row_bytes
+        if hasattr(da.utils.meta_from_array(array), "nnz"):  # sparse: judge by the first chunks
+            first = dask.compute(*array.to_delayed()[:1].ravel())
+            self.packed_row_bytes = 1 + 2 * sum(map(_sparse_bytes, first)) // max(
+                first[0].shape[0], 1
+            )
 
     def task(self, start: int, stop: int, tile_rows: int) -> Task:
         first = int(np.searchsorted(self.bounds, start, side="right")) - 1
@@ -143,7 +160,7 @@ class Computed(Source):
             List(*(TaskRef((self.array.name, i, *j)) for j in across)) for i in range(first, last)
         ]
         bounds = DataNode(None, self.bounds[first : last + 1])
-        return Task(None, _trimmed, List(*chunks), bounds, start, stop)
+        return Task(None, _trimmed, List(*chunks), bounds, start, stop, tile_rows)
 
     def graph(self) -> Mapping[Any, Any]:
         return self.array.__dask_graph__()
@@ -153,7 +170,8 @@ class Computed(Source):
         # about two more.
         loaded = min((threads + 1) * (leaf_rows + self.chunk_rows), self.shape[0])
         making = 2 * min(threads * self.chunk_rows, self.shape[0])
-        return (loaded + making) * self.row_bytes
+        tiles = 2 * threads * tile_rows * self.row_bytes * (self.packed_row_bytes != self.row_bytes)
+        return (loaded + making) * self.packed_row_bytes + tiles
 
 
 def as_source(array: Source | da.Array | np.ndarray) -> Source:
@@ -170,7 +188,7 @@ def edges(start: int, stop: int, step: int) -> list[int]:
 
 
 def _trimmed(
-    chunks: list[list[Any]], bounds: np.ndarray, start: int, stop: int
+    chunks: list[list[Any]], bounds: Any, start: int, stop: int, tile_rows: int
 ) -> Iterator[np.ndarray]:
     for across, (first, last) in zip(chunks, pairwise(bounds), strict=True):
         if across[0].shape[0] != last - first:
@@ -178,12 +196,30 @@ def _trimmed(
                 f"The dask chunk at row {first:,} should have {last - first:,} rows but has "
                 f"{across[0].shape[0]:,}. Call compute_chunk_sizes() on the array."
             )
-        parts = [dense(chunk[max(start - first, 0) : stop - first]) for chunk in across]
-        yield parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        across = [sliceable(chunk) for chunk in across]
+        for a, b in pairwise(edges(max(start, first), min(stop, last), tile_rows)):
+            parts = [dense(chunk[a - first : b - first]) for chunk in across]
+            yield parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+
+def schema_of(array: Any) -> Any:
+    """The schema that a dask array's rows were made by, if it is known."""
+    stored = Stored.behind(array)
+    return stored and stored.schema
+
+
+def sliceable(block: Any) -> Any:
+    return block.tocsr() if hasattr(block, "tocsr") else block
+
+
+def _sparse_bytes(block: Any) -> int:
+    return getattr(block, "nnz", 0) * (block.dtype.itemsize + 8)
 
 
 def dense(block: Any) -> np.ndarray:
     """A block as a plain NumPy array, in which a masked cell is a missing value."""
+    if hasattr(block, "todense"):
+        return np.asarray(block.todense())
     if np.ma.is_masked(block):
         return block.astype(float if block.dtype.kind in "biuf" else object).filled(np.nan)
     return np.asarray(block)

@@ -6,15 +6,16 @@ import dask.array as da
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from daskelm.data.files import PathLike
 from daskelm.data.store_reader import known_statistics
+from daskelm.data.tables.schema import Schema
 from daskelm.engine import mapping
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, warn
 from daskelm.estimators import model_file
-from daskelm.estimators.inputs import as_inputs
+from daskelm.estimators.inputs import first_inputs, later_inputs
 from daskelm.estimators.parameters import seed_from
 from daskelm.maths.hidden import HiddenLayer, LayerShape
 from daskelm.maths.scaling import ColumnStats, Scaler
@@ -35,6 +36,7 @@ class LayerEstimator(BaseEstimator):
     random_state: Any
 
     _layer: HiddenLayer
+    _schema: Schema | None
 
     @property
     def scaler_(self) -> Scaler:
@@ -64,7 +66,8 @@ class LayerEstimator(BaseEstimator):
         state = {
             name: value
             for name, value in vars(self).items()
-            if name in ("_layer", "_targets", "_class_rows", "_sums") or name.endswith("_")
+            if name in ("_layer", "_schema", "_targets", "_class_rows", "_sums")
+            or name.endswith("_")
         }
         if compact and "_sums" in state:
             state["_sums"] = None
@@ -76,6 +79,7 @@ class LayerEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
@@ -92,16 +96,13 @@ class LayerEstimator(BaseEstimator):
         """X as an array, checked against the columns of the first X."""
         if not first:
             check_is_fitted(self)
-        array = as_inputs(X)
-        if first or hasattr(self, "feature_names_in_") or array is not X:
-            validate_data(
-                self, X if hasattr(X, "columns") else array, reset=first, skip_check_array=True
-            )
-        if array.shape[1] != self.n_features_in_:
-            raise InputError(
-                f"X has {array.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
+            return later_inputs(X, self._schema, self._layer.shape.n_inputs, type(self).__name__)
+        array, self._schema = first_inputs(X, self.missing)
+        self.n_features_in_ = array.shape[1]
+        if self._schema:
+            self.n_features_in_ = len(self._schema.table_columns)
+            if self._schema.named:
+                self.feature_names_in_ = np.array(self._schema.table_columns, dtype=object)
         return array
 
     def _shape(self, n_inputs: int) -> LayerShape:
@@ -116,8 +117,8 @@ class LayerEstimator(BaseEstimator):
         columns, known = first and self._needs_statistics, known_statistics(rows["X"])
         return survey(rows, self.missing, classes=classes, columns=columns, known=known)
 
-    def _draw_layer(self, columns: ColumnStats | None) -> None:
-        d = self.n_features_in_
+    def _draw_layer(self, rows: Rows, columns: ColumnStats | None) -> None:
+        d = rows["X"].shape[1]
         if isinstance(self.scaling, Scaler):
             scaler = self.scaling
             if len(scaler.center) != d:
@@ -139,11 +140,7 @@ class LayerEstimator(BaseEstimator):
 
 def mapped(function: mapping.RowMap, X: Any) -> Any:
     """Lazy for a dask array, and at once for a NumPy array."""
-    return (
-        mapping.lazy(function, X)
-        if isinstance(X, da.Array)
-        else mapping.compute(function, np.asarray(X))
-    )
+    return mapping.lazy(function, X) if isinstance(X, da.Array) else mapping.compute(function, X)
 
 
 def report_missing(tally: Tally) -> None:

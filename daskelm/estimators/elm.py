@@ -40,7 +40,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         Parameters
         ----------
         X : array of shape (n_samples, n_features)
-            A NumPy, dask or zarr array.
+            NumPy, dask, zarr, xarray, h5py or sparse, or a pandas or dask data frame.
         y : array of shape (n_samples,) or (n_samples, n_targets)
             It need not be chunked as X is.
         sample_weight : array of shape (n_samples,), optional
@@ -94,6 +94,8 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
                 "The models have different hidden layers. Train both on the same columns with "
                 "the same parameters and the same integer random_state."
             )
+        if (self._schema and self._schema.inputs) != (other._schema and other._schema.inputs):
+            raise InputError("The models were trained on tables with different columns or levels.")
         if self.scaler_ != other.scaler_:
             raise InputError(
                 "The models scale their inputs differently. Train the second with "
@@ -145,7 +147,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         """The memory plan of the first method. Raises if that does not fit."""
         method = ladder.methods[0]
         load_kernels(self.activation, method.precision)
-        cost = method.cost(self._shape(self.n_features_in_), n_targets, len(rows))
+        cost = method.cost(self._shape(rows["X"].shape[1]), n_targets, len(rows))
         return make_plan("training", rows, cost)
 
     def _begin(self, rows: Rows, ladder: Ladder, *, whole: bool) -> None:
@@ -154,7 +156,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         self._plan(rows, ladder, (*rows["y"].shape, 1)[1])
         found = self._survey(rows, classes=self._classifies)
         self._define_targets(rows, found, whole)
-        self._draw_layer(found.columns)
+        self._draw_layer(rows, found.columns)
         self.n_samples_seen_ = self.n_dropped_ = self.n_imputed_ = 0
 
     def _with_rows(self, X: Any, y: Any, sample_weight: Any) -> Self:
@@ -164,7 +166,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         rows = draft._rows(X, y, sample_weight, first=first)
         before = None if first else draft._training_sums
         n_rows = len(rows) + (0 if first else draft.n_samples_seen_)
-        width = (draft._shape(draft.n_features_in_) if first else draft._layer.shape).width
+        width = (draft._shape(rows["X"].shape[1]) if first else draft._layer.shape).width
         method = update.method_for_new_rows(
             before, n_rows, width, self.alpha, self.solver, self.precision
         )

@@ -4,27 +4,52 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils import check_array
 
 from daskelm.data import arrays
+from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
-from daskelm.engine.sources import Source, dense
-from daskelm.errors import InputError
+from daskelm.engine.sources import Source, dense, schema_of
+from daskelm.errors import InputError, listed
 
 
-def as_inputs(X: Any) -> Any:
-    """X as a checked dask array if it is lazy, and otherwise as a NumPy array."""
-    if arrays.is_lazy(X):
-        X = arrays.to_dask(X, "X")
-    elif not (type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size):
-        X = dense(X) if np.ma.isMaskedArray(X) else X
-        X = check_array(X, ensure_all_finite=False, input_name="X")  # `screen` names the row
-    arrays.check_inputs(X)
-    return X
+def first_inputs(X: Any, missing: str) -> tuple[Any, Schema | None]:
+    """The X of a fit as an array, and its schema if it is a table or was imported from one."""
+    if arrays.is_frame(X):
+        from daskelm.data.tables import frames
+
+        schema, array = frames.learn(X, missing)
+        return array, schema
+    array = _as_array(X)
+    return array, schema_of(array)
+
+
+def later_inputs(X: Any, schema: Schema | None, width: int, owner: str) -> Any:
+    """Any later X as an array that has the same columns."""
+    if arrays.is_frame(X) and schema:
+        from daskelm.data.tables import frames
+
+        return frames.encode(X, schema)
+    array = _as_array(X)
+    if schema and (other := schema_of(array)) and other.inputs != schema.inputs:
+        differing = sorted(set(schema.inputs) ^ set(other.inputs))
+        raise InputError(
+            f"The data was imported with another schema than the model's: they differ in "
+            f"{listed(differing, 4) or 'order'}. Give the table itself, or import it again with "
+            "like= and the training store."
+        )
+    if array.shape[1] != width:
+        advice = " It was trained on a table, so give it one." if schema else ""
+        raise InputError(
+            f"X has {array.shape[1]} features, but {owner} is expecting {width} features as "
+            f"input.{advice}"
+        )
+    return array
 
 
 def as_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
-    """The aligned rows of an X that `as_inputs` has checked."""
+    """The aligned rows of an X that has been checked."""
     inputs = arrays.to_source(X, "X")
     arrays.check_inputs(inputs)  # its length may not have been known before
     targets = weight = None
@@ -43,3 +68,19 @@ def require_quantities(y: Source) -> None:
             f"Regression needs numbers in y, but its dtype is {y.dtype}. If it holds labels, use "
             "classification."
         )
+
+
+def _as_array(X: Any) -> Any:
+    """A dask array if X is lazy, and otherwise something whose rows can be sliced."""
+    if arrays.is_lazy(X):
+        X = arrays.to_dask(X, "X")
+    elif scipy.sparse.issparse(X):
+        X = X.tocsr()
+    elif not (
+        arrays.is_sliceable(X)
+        or (type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size)
+    ):
+        X = dense(X) if np.ma.isMaskedArray(X) else X
+        X = check_array(X, ensure_all_finite=False, input_name="X")  # `screen` names the row
+    arrays.check_inputs(X)
+    return X

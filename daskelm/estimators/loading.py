@@ -56,7 +56,7 @@ def _check_sizes(model: Any) -> None:
                 expected.append((values, (*rows, size)))
     if (
         layer.activation not in ACTIVATIONS
-        or model.n_features_in_ != shape.n_inputs
+        or (len(model._schema.inputs) if model._schema else model.n_features_in_) != shape.n_inputs
         or any(values.shape != wanted or values.dtype.kind != "f" for values, wanted in expected)
     ):
         raise ValueError("its arrays do not fit together")

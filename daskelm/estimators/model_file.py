@@ -17,6 +17,7 @@ import numpy as np
 
 import daskelm
 from daskelm.data.files import PathLike, existing, written_aside
+from daskelm.data.tables.schema import Schema
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.maths.factor import Factor
 from daskelm.maths.hidden import HiddenLayer
@@ -117,6 +118,8 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         with _new_array(archive, value.dtype, value.shape) as member:
             member.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         return {"array": archive.namelist()[-1]}
+    if isinstance(value, Schema):
+        return {"schema": value.to_json()}
     if type(value) not in _PART_NAMES:
         raise InputError(
             f"Cannot save {value!r}: a model file holds only numbers and text, so that loading it "
@@ -156,6 +159,8 @@ def _decode(value: Any, archive: zipfile.ZipFile, sums: bool) -> Any:
         case {"array": name}:
             _array_header(archive, name)
             return np.lib.format.read_array(_member(archive, name), allow_pickle=False)
+        case {"schema": text}:
+            return Schema.from_json(text)
         case {"triangle": name}:
             return _decode_triangle(archive, name)
         case {"part": "moments" | "factor"} if not sums:

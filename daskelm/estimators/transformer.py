@@ -49,9 +49,9 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Layer
         check_parameters(self.get_params(deep=False))
         draft = self._draft()
         rows = as_rows(draft._inputs(X, first=True), None, sample_weight)
-        make_plan("transforming", rows, layer_cost(draft._shape(draft.n_features_in_), "float32"))
+        make_plan("transforming", rows, layer_cost(draft._shape(rows["X"].shape[1]), "float32"))
         found = draft._survey(rows)
-        draft._draw_layer(found.columns)
+        draft._draw_layer(rows, found.columns)
         report_missing(found.tally)
         return self._become(draft)
 

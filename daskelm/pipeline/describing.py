@@ -7,15 +7,16 @@ import numpy as np
 
 from daskelm.data.dataset import describe_store
 from daskelm.data.files import PathLike, existing
+from daskelm.data.foreign import is_store
 from daskelm.estimators.loading import load
 
 
 def info(path: PathLike) -> dict[str, Any]:
     """Describe a model file or a store. "kind" says which it is."""
     found = existing(path)
-    return (
-        describe_store(found) if found.is_dir() else describe_model(load(path, compact=True), found)
-    )
+    if found.is_dir() or is_store(found):
+        return describe_store(found)
+    return describe_model(load(path, compact=True), found)
 
 
 def describe_model(model: Any, file: Path) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
         "kind": "model",
         "class": type(model).__name__,
         "bytes": file.stat().st_size,
-        "inputs": model.n_features_in_,
+        "inputs": model._layer.shape.n_inputs,
         "hidden": model._layer.shape.n_hidden,
         "sigma": model.sigma_,
     }
@@ -40,4 +41,6 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
             facts["classes"] = model.classes_.tolist()
         else:
             facts["targets"] = int(np.size(model.intercept_))
+    if model._schema:
+        facts |= model._schema.describe()
     return {**facts, "parameters": model.get_params()}

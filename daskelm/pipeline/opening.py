@@ -1,26 +1,92 @@
-"""Opens what the commands are given."""
+"""Opens what the commands are given: a store or tables, and a model."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from daskelm.data.dataset import Dataset, open_dataset
+from daskelm.data.dataset import open_dataset
 from daskelm.data.files import PathLike
+from daskelm.data.foreign import is_store
+from daskelm.data.tables import names
+from daskelm.data.tables.formats import Paths, table_files
+from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.schema import Column, Schema
+from daskelm.data.tables.table import Request, Table, open_table
+from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
 from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.loading import load
 
 
-def labelled(data: PathLike, x: str, target: str | None) -> Dataset:
-    """A dataset that has targets."""
-    dataset = open_dataset(data, x=x, y=target or "y")
-    if dataset.y is None:
-        raise InputError(f"{data} has no array 'y'. Name the array of targets with target=.")
-    return dataset
+@dataclass(frozen=True)
+class Data:
+    """Where the rows are, and how to read them."""
+
+    paths: list[Path]
+    is_store: bool
+    x: str
+    absent_chunks: str
+    options: ReadOptions
+
+    @classmethod
+    def take(cls, data: Paths, arguments: dict[str, Any]) -> Self:
+        """Remove the options for reading from `arguments`."""
+        single = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+        stored = single is not None and is_store(single)
+        paths = [single] if single and stored else table_files(data)
+        x, absent = arguments.pop("x", "X"), arguments.pop("absent_chunks", "warn")
+        return cls(paths, stored, x, absent, ReadOptions.take(arguments))
+
+    @property
+    def inputs(self) -> list[PathLike]:
+        return [*self.paths, *filter(None, [self.options.labels])]
+
+    @contextmanager
+    def open(self, request: Request, output: PathLike | None = None) -> Iterator[Table]:
+        """A table's scratch file goes beside the output, where there is known to be a disk."""
+        if self.is_store:
+            yield self._open_store(request)
+            return
+        near = None if output in (None, "-") else Path(str(output)).expanduser().resolve().parent
+        with open_table(self.paths, replace(request, options=self.options), near) as table:
+            yield table
+
+    def _open_store(self, request: Request) -> Table:
+        path, target = self.paths[0], request.target
+        if request.drop or request.keep or self.options != ReadOptions():
+            raise InputError(
+                f"{path} is a store, so the options for tables' columns and cells do not apply."
+            )
+        inputs = open_dataset(path, x=self.x, y=None, sample_weight=None, absent_chunks="ignore")
+        if (schema := schema_of(inputs.X)) and target is not None:  # its column became the array y
+            target = (
+                None
+                if schema.header[names.find(target, schema.header, str(path))] == schema.target
+                else target
+            )
+        others: dict[str, Any] = (
+            {"y": str(target or "y")} if request.labelled else {"y": None, "sample_weight": None}
+        )
+        dataset = open_dataset(path, x=self.x, absent_chunks=self.absent_chunks, **others)
+        if request.labelled and dataset.y is None:
+            raise InputError(f"{path} has no array 'y'. Name the array of targets with target=.")
+        return Table(dataset)
 
 
 def trained(model: PathLike | BaseELM) -> Any:
     """A model that can predict."""
-    found = load(model, compact=True) if isinstance(model, str | Path) else model
+    found = load(model, compact=True) if isinstance(model, str | os.PathLike) else model
     if not isinstance(found, BaseELM):
         raise InputError(f"A {type(found).__name__} makes no predictions.")
     return found
+
+
+def schema_for(model: Any) -> Schema:
+    """How a table becomes this model's inputs. One trained on arrays takes numbers by position."""
+    if model._schema:
+        return model._schema
+    header = tuple(names.positional(model.n_features_in_))
+    return Schema(tuple(Column(name, "number") for name in header), header, False, missing="drop")

@@ -1,51 +1,66 @@
-"""Using a trained model on a store."""
+"""Using a trained model on a store or on tables."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from daskelm.data.dataset import open_dataset
 from daskelm.data.files import PathLike
 from daskelm.data.outputs import check_destination, write_rows
-from daskelm.errors import InputError, warn
+from daskelm.data.tables.formats import Paths
+from daskelm.data.tables.names import ColumnName, as_list
+from daskelm.data.tables.table import Request
+from daskelm.errors import InputError, listed, warn
 from daskelm.estimators.classifier import unknown_labels
 from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.inputs import as_rows
-from daskelm.pipeline.opening import labelled, trained
+from daskelm.maths.targets import is_text
+from daskelm.pipeline.opening import Data, schema_for, trained
 
 
 def predict(
     model: PathLike | BaseELM,
-    data: PathLike,
+    data: Paths,
     out: PathLike,
     *,
-    x: str = "X",
+    keep: ColumnName | Iterable[ColumnName] | None = None,
     overwrite: bool = False,
+    **options: Any,
 ) -> int:
-    """Write a prediction for each row of a store, in order, and return the number of rows.
+    """Write a prediction for each row, in order, and return the number of rows.
 
     Parameters
     ----------
     model : str, path or fitted estimator
-    data : str or path
+    data : path, or list of paths
+        A store, or tables, whose columns are matched by name.
     out : str or path
         A name that ends in .zarr, .parquet or .csv, or "-" for CSV on standard output. The array
         or column is called "prediction". The output appears only once it is whole.
-    x : str
-        The name of the store's array of inputs.
+    keep : column, or list of columns
+        A table's columns, such as an identifier, to copy to the output.
     overwrite : bool
         Whether to replace an output that is there already.
+    **options
+        Those of `import_table` for reading tables, and `x` and `absent_chunks` for stores.
     """
-    check_destination(out, overwrite, [data] if isinstance(model, BaseELM) else [data, model])
+    source = _data(data, options)
+    check_destination(
+        out, overwrite, source.inputs + ([] if isinstance(model, BaseELM) else [model])
+    )
     estimator = trained(model)
-    X = open_dataset(data, x=x, y=None, sample_weight=None).X
-    rows = as_rows(estimator._inputs(X), None, None)
-    write_rows(out, estimator._predictor.prediction_map(), rows, overwrite)
+    request = Request(schema=schema_for(estimator), labelled=False, keep=as_list(keep))
+    with source.open(request, out) as table:
+        rows = as_rows(estimator._inputs(table.dataset.X), None, None)
+        write_rows(out, estimator._predictor.prediction_map(), rows, overwrite, table.carried)
     return len(rows)
 
 
 def evaluate(
-    model: PathLike | BaseELM, data: PathLike, *, target: str | None = None, x: str = "X"
+    model: PathLike | BaseELM, data: Paths, *, target: ColumnName | None = None, **options: Any
 ) -> dict[str, Any]:
-    """Score a model on a store in one pass, with the store's sample weights if it has any.
+    """Score a model in one pass, with the store's sample weights if it has any.
+
+    A table's target is by default the column that the model was trained for. The options are
+    those of `predict`.
 
     Returns
     -------
@@ -54,10 +69,24 @@ def evaluate(
         "balanced_accuracy", "f1" (the mean over classes), "classes" and "confusion_matrix"
         (true class by row). Multilabel has "confusion_matrices" in place of the last two.
     """
-    estimator, dataset = trained(model), labelled(data, x, target)
-    comparison = estimator._compare(dataset.X, dataset.y, dataset.sample_weight)
+    source, estimator = _data(data, options), trained(model)
+    classes = getattr(estimator, "classes_", None)
+    words = classes is not None and (is_text(classes) or classes.dtype == bool)
+    request = Request(
+        schema=schema_for(estimator), target=target, target_kind="category" if words else "number"
+    )
+    with source.open(request) as table:
+        dataset = table.dataset
+        comparison = estimator._compare(dataset.X, dataset.y, dataset.sample_weight)
     if message := unknown_labels(comparison):
         if comparison.sums.unknown.rows.sum() == comparison.tally.rows:
             raise InputError(f"{message} Spell them as in the training data.")
         warn(f"{message} They count as errors.")
     return {"rows": comparison.tally.rows, **comparison.sums.scores()}
+
+
+def _data(data: Paths, options: dict[str, Any]) -> Data:
+    source = Data.take(data, options)
+    if options:
+        raise TypeError(f"Unexpected argument {listed(options)}.")
+    return source

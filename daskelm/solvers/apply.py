@@ -38,7 +38,8 @@ class Features:
         return self.layer.features(tile.X, self.precision)
 
     def row_map(self) -> RowMap:
-        cost = replace(layer_cost(self.layer.shape, self.precision), tile_rows=2048)
+        tile_rows = 2 ** min(11, (2**21 // self.layer.shape.n_inputs).bit_length())
+        cost = replace(layer_cost(self.layer.shape, self.precision), tile_rows=tile_rows)
         return RowMap(
             "transforming", self, (self.layer.shape.width,), np.dtype(self.precision), cost
         )
@@ -87,12 +88,13 @@ class Predictor:
     def cost(self) -> Cost:
         shape, k = self.features.layer.shape, len(self.intercept)
         layer = layer_cost(shape, self.features.precision)
+        tile_rows = 2 ** min(13, (2**21 // max(k, shape.n_inputs)).bit_length())
         return Cost(
             flops=layer.flops + 2 * shape.width * k,
             row_bytes=2 * shape.n_inputs + 40 * k,
-            task_bytes=self._strip_rows * layer.row_bytes + self.coef.nbytes,
+            task_bytes=min(self._strip_rows, tile_rows) * layer.row_bytes + self.coef.nbytes,
             shared_bytes=layer.shared_bytes,
-            tile_rows=2 ** min(13, (2**21 // k).bit_length()),
+            tile_rows=tile_rows,
         )
 
     @property

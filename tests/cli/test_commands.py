@@ -124,7 +124,7 @@ def test_the_demo_shows_its_commands_and_learns(here):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_a_job_of_hours_and_leaves_nothing(here, stop):
-    de.ELMClassifier(20_000).fit(X, labels).save("m.elm")
+    de.ELMClassifier(3000).fit(X, labels).save("m.elm")
     zarr.create_group("huge.zarr").create_array(
         "X", shape=(10**9, 5), chunks=(10**4, 5), dtype="f4"
     )

@@ -154,7 +154,7 @@ def test_mistakes_are_explained_and_create_nothing(store):
         de.open_dataset(store.with_name("d.zar"))
     with pytest.raises(InputError, match=r"no array 'price'\. It holds 'X', 'y'"):
         de.open_dataset(store, y="price")
-    with pytest.raises(InputError, match="not a zarr store"):
+    with pytest.raises(InputError, match=r"holds 'd\.zarr/X'"):
         de.open_dataset(store.parent)
     assert list(store.parent.iterdir()) == [store]
 

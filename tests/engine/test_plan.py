@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 import daskelm as de
-from daskelm.data.store_reader import ZarrRows
+from daskelm.data.foreign import ZarrRows
 from daskelm.engine import machine
 from daskelm.engine.machine import Machine
 from daskelm.engine.plan import Cost, make_plan

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import daskelm as de
-from daskelm.data.store_reader import ZarrRows
+from daskelm.data.foreign import ZarrRows
 from daskelm.engine import mapping
 from daskelm.engine.mapping import Collected
 from daskelm.engine.plan import Cost, make_plan

@@ -1,0 +1,1 @@
+"""Tables, in files and in data frames: from cells to the numbers that a model takes."""

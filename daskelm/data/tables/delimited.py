@@ -1,0 +1,201 @@
+"""Streams a text table through pyarrow's CSV reader."""
+
+import codecs
+import io
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from daskelm.data.tables import dialect, streams
+from daskelm.data.tables.cells import Marks
+from daskelm.data.tables.options import MAX_ROW_BYTES, WHITESPACE, ReadOptions
+from daskelm.errors import InputError, counted
+
+
+class _NotPlain(Exception):
+    """The quick way of reading has met something that needs the careful way."""
+
+
+class DelimitedFile:
+    """A text table. Its columns come as text until the caller names some in `plain`.
+
+    Those are then converted by pyarrow as it parses, which is several times quicker. If that
+    fails on a cell, or a row outgrows the blocks, the read starts again in the careful way and
+    goes on from the same row.
+    """
+
+    def __init__(self, path: Path, options: ReadOptions, known: Collection[str] = ()) -> None:
+        self.path, self.options, self.bytes_read = path, options, 0
+        self.plain: dict[int, str] = {}  # the decimal mark of each such column
+        self._block_bytes, self._ascii, self._careful = streams.BLOCK_BYTES, True, False
+        with streams.unpacked(path) as (content, _):
+            start = next(streams.blocks(content, path), b"")
+        given = options.encoding and codecs.lookup(options.encoding).name
+        self.encoding = streams.detect_encoding(start)
+        if given and (given, self.encoding) != ("utf-8", "utf-8-sig"):
+            self.encoding = given
+
+        sample, whole = b"", True
+        for block in self._lines():
+            sample += block
+            enough = sample.count(b"\n") + sample.count(b"\r") > 40 + 2 * (options.skip_rows or 0)
+            if len(sample) > streams.BLOCK_BYTES // 2 and (
+                enough or len(sample) > 3 * MAX_ROW_BYTES
+            ):
+                whole = False
+                break
+        self.dialect = dialect.detect(sample.decode(), whole, path, options, known)
+        self.names, self.named = self.dialect.names, self.dialect.named
+
+    def __str__(self) -> str:
+        return f"{self.encoding} text, {self.dialect}"
+
+    def batches(self) -> Iterator[Any]:
+        done = 0
+        while True:
+            try:
+                skip = done
+                for batch in self._read():
+                    if len(fresh := batch.slice(min(skip, len(batch)))):
+                        yield fresh
+                    skip, done = max(skip - len(batch), 0), done + len(fresh)
+                    if self._wants_restart:
+                        break
+                else:
+                    return
+            except _NotPlain:
+                self._careful = True
+            except streams.NotThisEncoding:
+                if self.options.encoding or self.encoding != "utf-8" or not self._ascii:
+                    raise
+                self.encoding = "cp1252"  # all before was ASCII, so it reads the same
+            except pa.ArrowInvalid as error:
+                if "straddl" not in str(error):
+                    raise InputError(f"{self.path.name} cannot be read: {error}") from error
+                if self._block_bytes >= MAX_ROW_BYTES:
+                    raise streams.row_too_long(self.path) from error
+                self._block_bytes *= 2
+
+    @property
+    def _wants_restart(self) -> bool:
+        return bool(self.plain) and not self._converting and not self._careful
+
+    def _read(self) -> Iterator[Any]:
+        layout, ragged = self.dialect, []
+        decimal = next(iter(self.plain.values()), ".")
+        plain = {} if self._careful else {i for i, mark in self.plain.items() if mark == decimal}
+        self._converting = bool(plain)
+
+        def on_ragged(row: Any) -> str:
+            if not row.text.replace(layout.separator, "").strip('" \t\xa0'):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        fields = [str(i) for i in range(layout.n_fields)]
+        settings = {
+            "read_options": pa.csv.ReadOptions(
+                column_names=fields, block_size=self._block_bytes, use_threads=False
+            ),
+            "parse_options": pa.csv.ParseOptions(
+                delimiter="\t" if layout.separator == WHITESPACE else layout.separator,
+                quote_char='"' if layout.quoting else False,
+                newlines_in_values=layout.quoting,
+                invalid_row_handler=on_ragged,
+            ),
+            "convert_options": pa.csv.ConvertOptions(
+                column_types={
+                    f: pa.float64() if i in plain else pa.string() for i, f in enumerate(fields)
+                },
+                null_values=sorted(Marks.of(self.options.missing_values).in_values),
+                decimal_point=decimal,
+                check_utf8=False,
+            ),
+        }
+        try:
+            with streams.Joined(self._body()) as file, pa.csv.open_csv(file, **settings) as reader:
+                for batch in reader:
+                    yield self._tidy(batch)
+        except pa.ArrowInvalid as error:
+            if ragged:
+                raise self._ragged_error(ragged[0]) from None
+            if plain and "conversion error" in str(error):
+                raise _NotPlain from None
+            raise
+
+    def _tidy(self, batch: Any) -> Any:
+        """Without its empty rows, and the empty columns that a trailing separator makes."""
+        empty = None
+        for column in batch.columns:
+            blank = (
+                pc.equal(pc.utf8_trim_whitespace(column), "")
+                if column.type == pa.string()
+                else column.is_null()
+            )
+            if not (empty := blank if empty is None else pc.and_(empty, blank)).true_count:
+                break
+        else:
+            if self._converting:
+                raise _NotPlain  # a null may have been "NA", which is a row to keep
+            batch = batch.filter(pc.invert(empty))
+        used = len(self.names)
+        for column in batch.columns[used:]:
+            if (
+                filled := column.filter(pc.not_equal(pc.utf8_trim_whitespace(column), ""))
+            ).to_pylist():
+                raise InputError(
+                    f"{self.path.name} has {filled[0].as_py()!r} beyond its last column. Quote "
+                    "the fields that hold the separator."
+                )
+        last = batch.column(used - 1)
+        if self.dialect.quoting and last.type == pa.string() and used > 1:
+            self._check_quotes(last)
+        return batch.select(range(used))
+
+    def _check_quotes(self, last: Any) -> None:
+        """In the last column, an unclosed quote swallows whole rows and leaves no ragged one."""
+        for cell in last.filter(pc.match_substring_regex(last, "[\r\n]")).to_pylist():
+            if dialect.has_swallowed_rows(cell, self.dialect.separator, self.dialect.n_fields):
+                raise InputError(
+                    f"In {self.path.name}, the quotation mark before {cell[:40]!r} seems never to "
+                    "be closed. Close it or, if such marks are plain text, say quoting=False."
+                )
+
+    def _lines(self) -> Iterator[bytes]:
+        with streams.unpacked(self.path) as (content, file):
+            text = streams.as_utf8(streams.blocks(content, self.path), self.encoding, self.path)
+            for block in streams.whole_lines(text, self.path):
+                self.bytes_read, self._ascii = file.tell(), self._ascii and block.isascii()
+                yield block
+
+    def _body(self) -> Iterator[bytes]:
+        blocks = _after_lines(self._lines(), self.dialect.data_line)
+        if self.dialect.separator != WHITESPACE:
+            return blocks
+        return (dialect.tabs_for_spaces(b.decode(), self.dialect.quoting).encode() for b in blocks)
+
+    def _ragged_error(self, row: Any) -> InputError:
+        text = next(io.StringIO(row.text.strip(), newline="")).strip()
+        line, wanted = self.dialect.data_line, text.encode()
+        for block in self._body():  # pyarrow's count leaves out empty lines
+            lines = [line.strip() for line in block.splitlines()]
+            line += lines.index(wanted) + 1 if wanted in lines else len(lines)
+            if wanted in lines:
+                break
+        return InputError(
+            f"Line {line:,} of {self.path.name} has {counted(row.actual_columns, 'field')} where "
+            f"the others have {row.expected_columns:,}: {text[:80]!r}. Correct or remove it. The "
+            f"file was read as {self}; if that is wrong, set separator=."
+        )
+
+
+def _after_lines(blocks: Iterable[bytes], count: int) -> Iterator[bytes]:
+    for block in blocks:
+        if count:
+            lines = block.splitlines(keepends=True)
+            block, count = b"".join(lines[count:]), max(count - len(lines), 0)
+        yield block

@@ -1,0 +1,75 @@
+"""From table files to a store."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from daskelm.data.dataset import Dataset, open_dataset, write_dataset
+from daskelm.data.files import PathLike, check_output
+from daskelm.data.tables.formats import Paths, table_files
+from daskelm.data.tables.names import ColumnName, as_list
+from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.table import Request, open_table
+from daskelm.engine.sources import schema_of
+from daskelm.errors import InputError
+
+
+def import_table(
+    source: Paths,
+    store: PathLike,
+    target: ColumnName | None = None,
+    *,
+    drop: ColumnName | Iterable[ColumnName] | None = None,
+    like: PathLike | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Dataset:
+    """Stream tables of any size into a store, with the schema that turns them into numbers.
+
+    What was detected is logged to the logger "daskelm", and what was left out, filled in or
+    dropped is given as a `DataWarning`.
+
+    Parameters
+    ----------
+    source : path, or list of paths
+        CSV, TSV or whitespace tables, plain or compressed; Parquet, .npy or svmlight files. A
+        folder or a pattern such as "part-*.csv" stands for many.
+    store : str or path
+    target : str or int, optional
+        The column to predict: its name, or its number from 0, negative from the end.
+    drop : column, or list of columns
+    like : str or path, optional
+        An imported store whose schema to use, as a test set must use the training set's.
+    overwrite : bool
+    format : {"csv", "parquet", "npy", "svmlight"}, optional
+        This and the following are detected unless given.
+    encoding, separator : str, optional
+        The separator is one character, "tab" or "whitespace".
+    header, quoting : bool, optional
+    skip_rows : int, optional
+        Lines above the header.
+    decimal : {".", ","}, optional
+    date_order : {"dmy", "mdy", "ymd"}, optional
+    missing_values : list of str, optional
+        The cells that mean "missing", in place of the usual ones. An empty cell always does.
+    types : dict, optional
+        From columns to "number", "category", "date" or "time".
+    labels : str or path, optional
+        A file that holds the targets, one for each row.
+
+    Returns
+    -------
+    Dataset
+        The new store, opened.
+    """
+    reading, paths, schema, kind = ReadOptions.only(options), table_files(source), None, None
+    others = [path for path in (reading.labels, like) if path]
+    near = check_output(store, overwrite, [*paths, *others]).parent
+    if like:
+        model = open_dataset(like)
+        if (schema := schema_of(model.X)) is None:
+            raise InputError(f"{like} was not imported from a table, so it has no schema.")
+        kind = "category" if model.y is not None and model.y.dtype.kind in "Ob" else None
+    labelled = target is not None or bool(reading.labels or (schema and schema.target))
+    request = Request(reading, schema, labelled, target, kind, as_list(drop))
+    with open_table(paths, request, near) as table:
+        return write_dataset(store, table.dataset.X, table.dataset.y, overwrite=overwrite)

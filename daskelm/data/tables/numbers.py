@@ -1,0 +1,59 @@
+"""Numbers as people write them: 1.5, 1,5, 1 234,5, $1,234.50, (12), 3%."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_CURRENCY = "[$€£¥₹]"
+_SPACES = "[ \u00a0\u202f\u2009]"
+
+
+@cache
+def _pattern(decimal: str) -> str:
+    """Valid in both Python's and Arrow's regular expressions."""
+    point, other = (r"\.", ",") if decimal == "." else (",", r"\.")
+    group = f"(?:{other}|['’]|{_SPACES})"
+    lakhs = f"[1-9][0-9]?(?:{other}[0-9]{{2}})+{other}[0-9]{{3}}"
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|{lakhs})"
+    digits = f"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
+    amount = f"(?:{_CURRENCY}{_SPACES}?)?{digits}(?:{_SPACES}?(?:{_CURRENCY}|%))?"
+    signed = f"[+−-]?{amount}|{_CURRENCY}{_SPACES}?[−-]{digits}|\\({amount}\\)"
+    return f"^(?:{signed}|[+-]?(?i:inf|infinity))$"
+
+
+def is_number(cell: str, decimal: str | None = None) -> bool:
+    return any(re.match(_pattern(mark), cell) for mark in decimal or ".,")
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The marks that some cell can only be read with."""
+    readings = ({mark for mark in ".," if is_number(cell, mark)} for cell in set(cells))
+    return {mark for marks in readings if len(marks) == 1 for mark in marks}
+
+
+def ambiguous(cells: Iterable[str]) -> str | None:
+    """A cell such as 1,234, whose value depends on the decimal mark."""
+    marked = (cell for cell in cells if "," in cell or "." in cell)
+    return next((cell for cell in marked if is_number(cell, ".") and is_number(cell, ",")), None)
+
+
+def parse(cells: Any, decimal: str) -> tuple[np.ndarray, int | None]:
+    """The values of trimmed cells, NaN for nulls, and the first row that is not a number."""
+    if decimal == ".":
+        try:
+            return cells.cast(pa.float64()).to_numpy(zero_copy_only=False), None
+        except pa.ArrowInvalid:
+            pass
+    stray = pc.index(pc.match_substring_regex(cells, _pattern(decimal)), False).as_py()
+    if stray >= 0:
+        return np.empty(0), stray
+    bare = pc.replace_substring_regex(cells, "[(−]", "-")
+    bare = pc.replace_substring_regex(bare, f"[^0-9A-Za-z+{decimal}-]", "")
+    values = pc.replace_substring(bare, decimal, ".").cast(pa.float64())
+    percent = pc.match_substring(cells, "%")
+    return pc.if_else(percent, pc.divide(values, 100), values).to_numpy(zero_copy_only=False), None

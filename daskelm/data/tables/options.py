@@ -1,0 +1,79 @@
+"""What a user can say about a table, in place of each guess."""
+
+import codecs
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from daskelm.data.files import PathLike
+from daskelm.errors import InputError, listed
+
+MAX_COLUMNS = 100_000
+MAX_ROW_BYTES = 4 * 2**20
+
+WHITESPACE = "whitespace"
+KINDS = ("number", "category", "date", "time")
+
+_CHOICES = {
+    "format": ("csv", "parquet", "npy", "svmlight"),
+    "decimal": (".", ","),
+    "date_order": ("dmy", "mdy", "ymd"),
+    "header": (True, False),
+    "quoting": (True, False),
+}
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": WHITESPACE}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`import_table` describes these. None leaves a matter to be detected."""
+
+    format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    quoting: bool | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    missing_values: Collection[str] | None = None
+    types: Mapping[str | int, str] = field(default_factory=dict)
+    labels: PathLike | None = None
+
+    @classmethod
+    def take(cls, arguments: dict[str, Any]) -> Self:
+        """Remove these options from `arguments`."""
+        given = {f.name: arguments.pop(f.name) for f in fields(cls) if f.name in arguments}
+        given = {name: value for name, value in given.items() if value is not None}
+        if "separator" in given:
+            given["separator"] = _SEPARATORS.get(given["separator"], given["separator"])
+        if isinstance(given.get("missing_values"), str):
+            given["missing_values"] = [given["missing_values"]]
+        return cls(**given)
+
+    @classmethod
+    def only(cls, arguments: dict[str, Any]) -> Self:
+        options = cls.take(arguments)
+        if arguments:
+            raise TypeError(f"Unexpected argument {listed(arguments)}.")
+        return options
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise InputError(f"{name}= takes {listed(choices)}; got {getattr(self, name)!r}.")
+        if wrong := [kind for kind in self.types.values() if kind not in KINDS]:
+            raise InputError(f"A column's type is one of {listed(KINDS)}; got {wrong[0]!r}.")
+        mark = self.separator
+        if mark not in (None, WHITESPACE) and (
+            len(str(mark).encode()) != 1 or mark in ('"', "\n", "\r")
+        ):
+            raise InputError(
+                f"separator= takes one character, 'tab' or 'whitespace'; got {mark!r}."
+            )
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise InputError(f"skip_rows= cannot be negative; got {self.skip_rows}.")
+        try:
+            b"ab".decode(codecs.lookup(self.encoding or "ascii").name, "replace")
+        except LookupError:
+            raise InputError(f"There is no text encoding called {self.encoding!r}.") from None

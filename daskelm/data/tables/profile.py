@@ -1,0 +1,181 @@
+"""What the whole of a table holds, and the schema that follows from it."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from daskelm.data.tables.coding import BOOLEANS, MAX_LEVELS, ColumnCoder
+from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
+from daskelm.errors import InputError, counted, listed, warn
+from daskelm.maths.scaling import ColumnStats
+
+log = logging.getLogger("daskelm")
+
+MAX_INPUTS = 1_000_000
+KEPT_LEVELS = 200
+
+_RARE_ROWS, _SMALL_TABLE = 5, 500
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid)|index|row ?(number|no\.?)?|unnamed: 0)|.*[a-z](Id|ID)"
+)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A summary of coded rows."""
+
+    rows: int
+    stats: ColumnStats
+    fractional: np.ndarray  # for each column: whether a number is not whole, or a date has a time
+    repeats: np.ndarray  # whether a column that is named as an identifier has a value twice
+    unknown: np.ndarray  # how many cells have the code OTHER
+    levels: dict[int, Counter[str]]
+
+    @classmethod
+    def of(cls, coded: np.ndarray, coders: Sequence[ColumnCoder]) -> Self:
+        fractional, repeats = np.zeros((2, len(coders)), bool)
+        unknown, levels = np.zeros(len(coders), int), {}
+        for j, coder in enumerate(coders):
+            numbered = coder.kind == "number" and (
+                j == len(coders) - 1 or _ID_NAME.fullmatch(coder.name)
+            )
+            if not (numbered or coder.kind in ("category", "date")):
+                continue
+            values = coded[np.isfinite(coded[:, j]), j]
+            if coder.kind == "category":
+                unknown[j], names = np.sum(values == OTHER), list(coder.codes)
+                if not coder.fixed:
+                    codes, counts = np.unique(
+                        values[values != OTHER].astype(int), return_counts=True
+                    )
+                    levels[j] = Counter(
+                        {names[c]: int(n) for c, n in zip(codes, counts, strict=True)}
+                    )
+            else:
+                fractional[j] = np.any(values % (DAY if coder.kind == "date" else 1))
+                repeats[j] = len(np.unique(values)) < len(values)
+        return cls(len(coded), ColumnStats.of(coded), fractional, repeats, unknown, levels)
+
+    def merge(self, other: Self) -> Self:
+        levels = dict(self.levels)
+        for j, counts in other.levels.items():
+            if len(levels.get(j, ())) <= MAX_LEVELS:
+                levels[j] = levels.get(j, Counter()) + counts
+        return type(self)(
+            self.rows + other.rows,
+            self.stats.merge(other.stats),
+            self.fractional | other.fractional,
+            self.repeats | other.repeats,
+            self.unknown + other.unknown,
+            levels,
+        )
+
+    def empty_cells(self, j: int) -> int:
+        return self.rows - round(self.stats.weight[j])
+
+
+def learn_columns(
+    profile: Profile, coders: Sequence[ColumnCoder], missing: str, insisted: Collection[str]
+) -> dict[int, Column]:
+    """The columns to use, by position. `insisted` names those whose type the user has set."""
+    used, left_out = {}, defaultdict(list)
+    for j, coder in enumerate(coders):
+        if reason := _unusable(profile, j, coder, coder.name in insisted):
+            left_out[reason].append(coder.name)
+        else:
+            used[j] = _column(profile, j, coder, missing)
+    reasons = "; ".join(f"{listed(names)} ({reason})" for reason, names in left_out.items())
+    if not used:
+        raise InputError(
+            f"No column is left to learn from. {reasons and f'Left out: {reasons}.'}".strip()
+        )
+    if (width := sum(len(column.inputs) for column in used.values())) > MAX_INPUTS:
+        raise InputError(f"The columns make {width:,} inputs; the limit is {MAX_INPUTS:,}.")
+
+    for kind in dict.fromkeys(column.kind for column in used.values()):
+        alike = [column for column in used.values() if column.kind == kind]
+        shown = [c.name + _levels_note(c) for c in alike[:12]] + ["..."] * (len(alike) > 12)
+        log.info("  %s (%s): %s", kind, f"{len(alike):,}", ", ".join(shown))
+    if reasons:
+        warn(f"Columns left out: {reasons}.")
+    return used
+
+
+def report_cells(
+    profile: Profile, coders: Sequence[ColumnCoder], used: dict[int, Column], schema: Schema
+) -> None:
+    """Count what was empty or new, and refuse it where the schema does."""
+    empty = {c.name: n for j, c in used.items() if (n := profile.empty_cells(j))}
+    kinds = {column.name: column.kind for column in used.values()}
+    holes = {name: n for name, n in empty.items() if kinds[name] not in ("category", "boolean")}
+    if holes and schema.missing == "error":
+        raise InputError(
+            f"The table has {counted(sum(holes.values()), 'cell')} with NaN, inf or nothing, in "
+            f"{listed(holes)}. Correct the data, or train with missing='impute' or missing='drop'."
+        )
+    if empty and schema.missing == "impute":
+        warn(f"Filled in {counted(sum(empty.values()), 'empty cell')}, in {listed(empty)}.")
+    for j, column in used.items():
+        if coders[j].fixed and profile.unknown[j]:
+            what = "rare or new" if column.pooled else "new"
+            warn(
+                f"Column {column.name!r} has {what} levels in "
+                f"{counted(profile.unknown[j], 'row')}, such as {listed(coders[j].new_levels)}. "
+                "They count as none of the known ones."
+            )
+
+
+def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> str | None:
+    filled = profile.rows - profile.empty_cells(j)
+    if coder.kind == "other":
+        return "of a type that cannot be used"
+    if not filled:
+        return "empty"
+    if coder.kind == "number" and not insisted:
+        counter = _ID_NAME.fullmatch(coder.name) and not (
+            profile.fractional[j] or profile.repeats[j]
+        )
+        return "identifier" if counter and filled > 2 else None
+    if coder.kind != "category":
+        return None
+    levels = profile.levels[j]
+    overflowed = coder.overflowed or profile.unknown[j] or len(levels) > MAX_LEVELS
+    if insisted and overflowed:
+        raise InputError(
+            f"Column {coder.name!r} has more than the limit of {MAX_LEVELS:,} categories, or of "
+            "8 MB of text in their names."
+        )
+    varied = len(levels) >= max(0.9 * filled, 10) or len(levels) > max(filled / 2, 50)
+    if insisted or not (overflowed or varied):
+        return None
+    return (
+        "free text" if sum(level.count(" ") for level in levels) > 2 * len(levels) else "identifier"
+    )
+
+
+def _column(profile: Profile, j: int, coder: ColumnCoder, missing: str) -> Column:
+    indicator = profile.empty_cells(j) > 0
+    if coder.kind != "category":
+        kind = "datetime" if coder.kind == "date" and profile.fractional[j] else str(coder.kind)
+        fill = float(profile.stats.mean[j])
+        return Column(coder.name, kind, indicator=indicator and missing == "impute", fill=fill)
+    counts = profile.levels[j]
+    words = {level.lower() for level in counts}
+    if words <= BOOLEANS.keys() and len({BOOLEANS[word] for word in words}) == len(words):
+        share = sum(n for level, n in counts.items() if BOOLEANS[level.lower()]) / counts.total()
+        return Column(coder.name, "boolean", indicator=indicator, fill=share)
+    least = _RARE_ROWS if profile.rows >= _SMALL_TABLE else 1
+    frequent = sorted(counts, key=lambda level: (-counts[level], level))[:KEPT_LEVELS]
+    levels = tuple(sorted(level for level in frequent if counts[level] >= least))
+    return Column(coder.name, "category", levels, len(levels) < len(counts), indicator)
+
+
+def _levels_note(column: Column) -> str:
+    if column.kind != "category":
+        return ""
+    return f" [{counted(len(column.levels), 'level')}{', rare ones pooled' * column.pooled}]"

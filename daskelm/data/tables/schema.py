@@ -1,0 +1,108 @@
+"""The schema: which columns a model takes, and how each becomes numbers.
+
+A table's rows are first *coded*, as one float64 for each column: a number itself, the seconds of a
+date, the position of a level, or NaN. `Schema.expand` turns coded rows into the model's inputs.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+DAY = 86_400.0  # seconds
+OTHER = -1  # the code of a level that is rare or new
+
+_CYCLES = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
+_CYCLES_OF = {"date": ("year", "week"), "datetime": ("year", "week", "day"), "time": ("day",)}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str  # number, boolean, category, date, datetime or time
+    levels: tuple[str, ...] = ()
+    pooled: bool = False  # whether rare and new levels have an input of their own
+    indicator: bool = False  # whether an input marks the empty cells
+    fill: float = 0.0
+
+    @property
+    def inputs(self) -> list[str]:
+        if self.kind == "category":
+            found = [f"{self.name}={level}" for level in self.levels]
+            found += [f"{self.name} (other)"] * self.pooled
+        else:
+            cycles = _CYCLES_OF.get(self.kind, ())
+            found = [self.name] + [
+                f"{self.name} ({f} of {c})" for c in cycles for f in ("sin", "cos")
+            ]
+        return found + [f"{self.name} (empty)"] * self.indicator
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    header: tuple[str, ...]  # all the columns of the training table, for files with no names
+    named: bool = True
+    target: str | None = None
+    missing: str = "impute"  # under any other policy, empty numbers and dates stay NaN
+    decimal: str | None = None  # as the training table had them, for files too short to tell
+    date_order: str | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        record: dict[str, Any] = json.loads(text)
+        columns = [Column(**c | {"levels": tuple(c["levels"])}) for c in record["columns"]]
+        record.update(columns=tuple(columns), header=tuple(record["header"]))
+        return cls(**record)
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [name for column in self.columns for name in column.inputs]
+
+    @property
+    def table_columns(self) -> list[str]:
+        """The columns that were offered as inputs, used or not."""
+        return [name for name in self.header if name != self.target]
+
+    def describe(self) -> dict[str, Any]:
+        return {"target": self.target, "columns": {c.name: c.kind for c in self.columns}}
+
+    def expand(self, coded: np.ndarray) -> np.ndarray:
+        """The model's inputs, from coded rows that have this schema's columns in its order."""
+        starts, fills, plain, marked = self._layout
+        absent = ~np.isfinite(coded)
+        values = np.where(absent, fills, coded) if absent.any() else coded
+        if len(plain) == len(self.inputs):
+            return values
+        out = np.zeros((len(coded), len(self.inputs)))
+        out[:, starts[plain]] = values[:, plain]
+        out[:, starts[marked + 1] - 1] = absent[:, marked]
+        for j in np.setdiff1d(np.arange(len(self.columns)), plain):
+            column, start = self.columns[j], starts[j]
+            if column.kind == "category":
+                codes = np.where(absent[:, j], -2, coded[:, j]).astype(np.intp)
+                if column.pooled:
+                    codes[codes == OTHER] = len(column.levels)
+                out[codes >= 0, start + codes[codes >= 0]] = 1
+                continue
+            out[:, start] = values[:, j] / DAY
+            for k, cycle in enumerate(_CYCLES_OF[column.kind]):
+                angle = 2 * np.pi * (values[:, j] / _CYCLES[cycle] % 1)
+                pair = np.column_stack([np.sin(angle), np.cos(angle)])
+                out[:, start + 1 + 2 * k : start + 3 + 2 * k] = pair * ~absent[:, j, None]
+        return out
+
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        columns = self.columns
+        starts = np.cumsum([0, *(len(column.inputs) for column in columns)])
+        fills = [
+            c.fill if self.missing == "impute" or c.kind == "boolean" else np.nan for c in columns
+        ]
+        plain = np.flatnonzero([c.kind in ("number", "boolean") for c in columns])
+        return starts, np.array(fills), plain, np.flatnonzero([c.indicator for c in columns])

@@ -1,0 +1,155 @@
+"""A text file's bytes: unpacked, and in UTF-8."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from daskelm.data.tables.options import MAX_ROW_BYTES
+from daskelm.errors import InputError, listed
+
+BLOCK_BYTES = 2**20
+
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_UNPACKING_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_NOT_A_TABLE = "If it is a spreadsheet, save it as CSV."
+
+
+class NotThisEncoding(InputError):
+    pass
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """The file's content, and the file itself, whose position tells how much has been read."""
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        magic, content = file.read(10), file
+        file.seek(0)
+        opened: Any = None
+        if magic.startswith(b"\x1f\x8b"):
+            opened = gzip.open(file)  # noqa: SIM115
+        elif re.match(rb"BZh\d1AY&SY", magic):
+            opened = bz2.open(file)  # noqa: SIM115
+        elif magic.startswith(b"\xfd7zXZ"):
+            opened = lzma.open(file)  # noqa: SIM115
+        elif magic.startswith(b"\x28\xb5\x2f\xfd"):
+            opened = pa.CompressedInputStream(file, "zstd")
+        elif magic.startswith(b"PK\x03\x04"):
+            opened = _only_member(file, path)
+        yield content if opened is None else stack.enter_context(opened), file
+
+
+def blocks(content: IO[bytes], path: Path) -> Iterator[bytes]:
+    try:
+        while block := content.read(BLOCK_BYTES):
+            yield block
+    except _UNPACKING_ERRORS as error:
+        raise InputError(f"{path.name} is damaged or cut short: {error}") from error
+
+
+def detect_encoding(start: bytes) -> str:
+    """By the byte order mark, then UTF-16 by its zeros, then UTF-8 if it is valid, else cp1252."""
+    for mark, encoding in _BOMS.items():
+        if start.startswith(mark):
+            return encoding
+    even, odd = start[:2000:2], start[1:2000:2]
+    if max(even.count(0), odd.count(0)) > len(even) / 2 > 8 * min(even.count(0), odd.count(0)):
+        return "utf-16-be" if even.count(0) > odd.count(0) else "utf-16-le"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8"
+
+
+def as_utf8(source: Iterable[bytes], encoding: str, path: Path) -> Iterator[bytes]:
+    decoder, plain = codecs.getincrementaldecoder(encoding)(), encoding == "utf-8"
+    try:
+        for block in source:
+            if not (plain and block.isascii() and not decoder.getstate()[0]):
+                block = decoder.decode(block).encode()
+            if b"\0" in block:
+                raise InputError(f"{path.name} is not text: it holds zero bytes. {_NOT_A_TABLE}")
+            yield block
+        decoder.decode(b"", final=True)
+    except UnicodeError as error:
+        near = (
+            error.object[max(error.start - 20, 0) : error.end]
+            if isinstance(error, UnicodeDecodeError)
+            else b""
+        )
+        raise NotThisEncoding(
+            f"{path.name} is not {encoding} text near {near!r}. Name its encoding with encoding=. "
+            + _NOT_A_TABLE
+        ) from None
+
+
+def whole_lines(source: Iterable[bytes], path: Path) -> Iterator[bytes]:
+    """The same bytes, in blocks that end where lines do."""
+    rest = b""
+    for block in source:
+        rest += block
+        if end := rest.rfind(b"\n") + 1 or rest.rfind(b"\r", 0, -1) + 1:
+            yield rest[:end]
+            rest = rest[end:]
+        if len(rest) > MAX_ROW_BYTES:
+            raise row_too_long(path)
+    if rest := rest.removesuffix(b"\x1a"):  # the end-of-file mark of DOS
+        yield rest + b"\n"
+
+
+def row_too_long(path: Path) -> InputError:
+    return InputError(
+        f"{path.name} has a row longer than the limit of {MAX_ROW_BYTES >> 20} MiB, or a quotation "
+        "mark that is never closed. If quotation marks are plain text in it, say quoting=False."
+    )
+
+
+class Joined(io.RawIOBase):
+    """Blocks of bytes as a file."""
+
+    def __init__(self, source: Iterable[bytes]) -> None:
+        self._source, self._rest = iter(source), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        filled = 0
+        while filled < len(buffer):
+            if not self._rest:
+                if (block := next(self._source, None)) is None:
+                    break
+                self._rest = memoryview(block)
+            count = min(len(self._rest), len(buffer) - filled)
+            buffer[filled : filled + count] = self._rest[:count]
+            self._rest, filled = self._rest[count:], filled + count
+        return filled
+
+
+def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
+    try:
+        archive = zipfile.ZipFile(file)
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+        if len(names) == 1:
+            return archive.open(names[0])
+    except (zipfile.BadZipFile, RuntimeError, NotImplementedError) as error:
+        raise InputError(f"{path.name} cannot be unpacked: {error}") from error
+    raise InputError(f"{path.name} holds {listed(names, 4)}, not one table. {_NOT_A_TABLE}")
