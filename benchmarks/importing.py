@@ -26,9 +26,9 @@ def write_csv(path: Path, size: float) -> None:
 def with_pyarrow(path: Path, small: Path) -> tuple[float, int, int]:
     import pyarrow.csv
 
-    pyarrow.csv.read_csv(small)
+    typed = pyarrow.csv.ConvertOptions(column_types=pyarrow.csv.read_csv(small).schema)
     start = time.perf_counter()
-    rows = sum(len(batch) for batch in pyarrow.csv.open_csv(path))
+    rows = sum(len(batch) for batch in pyarrow.csv.open_csv(path, convert_options=typed))
     return time.perf_counter() - start, harness.peak_bytes(), rows
 
 

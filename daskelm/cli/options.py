@@ -91,6 +91,11 @@ tables = _together(
     click.option(
         "--skip-rows", type=int, metavar="N", help="Lines of titles.  [default: detected]"
     ),
+    click.option(
+        "--skip-footer/--no-skip-footer",
+        default=None,
+        help="A last row of totals.  [default: detected]",
+    ),
     _choice("--decimal", ".", ",", help="The decimal mark.  [default: detected]"),
     _choice("--date-order", "dmy", "mdy", "ymd", help="[default: detected]"),
     click.option(

@@ -64,7 +64,7 @@ def _for_shell(message: str) -> str:
     def spell(match: re.Match[str]) -> str:
         name, value = match[1], match[2] or match[3]
         if value == "False" and name in flags:
-            return f"--no-{name}"
+            return flags[name].replace("--", "--no-")
         return match[0] if name not in flags else f"{flags[name]} {value}" if value else flags[name]
 
     return printable(_ARGUMENT.sub(spell, message), lines=True)

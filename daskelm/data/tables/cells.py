@@ -57,6 +57,8 @@ def kind_of(cells: Sequence[str]) -> str | None:
     """
     if not cells:
         return None
+    if all(map(numbers.is_number, cells)):
+        return "number"
     rows: Counter[str] = Counter()
     distinct: Counter[str] = Counter()
     for cell, count in Counter(cells).items():

@@ -18,7 +18,7 @@ from daskelm.errors import InputError
 MAX_LEVELS, _MAX_LEVEL_TEXT = 100_000, 2**23
 BOOLEANS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
 
-_SAMPLE_CELLS, _FEWEST_CELLS, _MOST_CELLS = 200_000, 50, 2000
+_SAMPLE_CELLS, _FEWEST_CELLS, _MOST_CELLS = 100_000, 50, 1000
 
 
 @dataclass
@@ -134,10 +134,7 @@ class Coder:
                 column.kind = "category"
             column.kind = column.kind or cells.kind_of(sample)
             if sample and column.kind == "number":
-                marks = numbers.decimal_marks(sample)
-                column.style = self.options.decimal or (
-                    min(marks, key=".,".index) if marks else None
-                )
+                column.style = self.options.decimal or numbers.decimal_mark(sample)
                 open_styles += [(column, present)] * (column.style is None)
             elif sample and column.kind == "date":
                 orders, doubtful = dates.possible_orders(sample)
@@ -152,10 +149,11 @@ class Coder:
         """For a column that does not show its style: its neighbours', or the training table's."""
         number = column.kind == "number"
         if number:
-            marked = evidence.filter(pc.match_substring_regex(evidence, "[.,]")).unique()
+            has_mark = pc.or_(pc.match_substring(evidence, "."), pc.match_substring(evidence, ","))
+            marked = evidence.filter(has_mark).unique()
             sample = marked[:_MOST_CELLS].to_pylist()
-            if marks := numbers.decimal_marks(sample):
-                return min(marks, key=".,".index)
+            if mark := numbers.decimal_mark(sample):
+                return mark
             evidence = numbers.ambiguous(sample)
         if len(others := self.styles(column.kind or "")) == 1:
             return next(iter(others))

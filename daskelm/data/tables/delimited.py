@@ -13,7 +13,9 @@ import pyarrow.csv
 from daskelm.data.tables import dialect, streams
 from daskelm.data.tables.cells import Marks
 from daskelm.data.tables.options import MAX_ROW_BYTES, WHITESPACE, ReadOptions
-from daskelm.errors import InputError, counted
+from daskelm.errors import InputError, counted, warn
+
+_TOTAL = r"^\s*((grand |sub)?totals?|sum|summe|gesamt|average|mean):?\s*$"
 
 
 class _NotPlain(Exception):
@@ -55,6 +57,29 @@ class DelimitedFile:
         return f"{self.encoding} text, {self.dialect}"
 
     def batches(self) -> Iterator[Any]:
+        """Each batch is held back until the next has come, since the last may end in a total."""
+        batches = self._all_rows()
+        held = next(batches, None)
+        for following in batches:
+            yield held
+            held = following
+        if held is not None and len(held := self._without_footer(held)):
+            yield held
+
+    def _without_footer(self, batch: Any) -> Any:
+        skip = self.options.skip_footer
+        if skip is None:
+            column = next((c for c in batch.columns if str(c[-1].as_py() or "").strip()), None)
+            if column is not None and column.type == pa.string():
+                totals = pc.match_substring_regex(column, _TOTAL, ignore_case=True)
+                if skip := totals[-1].as_py() and totals.true_count == 1:
+                    warn(
+                        f"Left out the last row of {self.path.name}, {column[-1].as_py()!r}, as a "
+                        "total. skip_footer=False keeps it."
+                    )
+        return batch.slice(0, len(batch) - 1) if skip else batch
+
+    def _all_rows(self) -> Iterator[Any]:
         done = 0
         while True:
             try:

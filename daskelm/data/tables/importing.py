@@ -47,6 +47,8 @@ def import_table(
     header, quoting : bool, optional
     skip_rows : int, optional
         Lines above the header.
+    skip_footer : bool, optional
+        Whether the last row is a total, and not data.
     decimal : {".", ","}, optional
     date_order : {"dmy", "mdy", "ymd"}, optional
     missing_values : list of str, optional

@@ -1,7 +1,7 @@
 """Numbers as people write them: 1.5, 1,5, 1 234,5, $1,234.50, (12), 3%."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any
 
@@ -26,20 +26,24 @@ def _pattern(decimal: str) -> str:
     return f"^(?:{signed}|[+-]?(?i:inf|infinity))$"
 
 
-def is_number(cell: str, decimal: str | None = None) -> bool:
-    return any(re.match(_pattern(mark), cell) for mark in decimal or ".,")
+_WITH_POINT, _WITH_COMMA = (re.compile(_pattern(mark)).match for mark in ".,")
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that some cell can only be read with."""
-    readings = ({mark for mark in ".," if is_number(cell, mark)} for cell in set(cells))
-    return {mark for marks in readings if len(marks) == 1 for mark in marks}
+def is_number(cell: str) -> bool:
+    return bool(_WITH_POINT(cell) or _WITH_COMMA(cell))
+
+
+def decimal_mark(cells: Collection[str]) -> str | None:
+    """The mark that more cells can only be read with, if any can."""
+    marked = [cell for cell in cells if "." in cell or "," in cell]
+    lead = sum(map(bool, map(_WITH_POINT, marked))) - sum(map(bool, map(_WITH_COMMA, marked)))
+    return "." if lead > 0 else "," if lead < 0 else None
 
 
 def ambiguous(cells: Iterable[str]) -> str | None:
     """A cell such as 1,234, whose value depends on the decimal mark."""
     marked = (cell for cell in cells if "," in cell or "." in cell)
-    return next((cell for cell in marked if is_number(cell, ".") and is_number(cell, ",")), None)
+    return next((cell for cell in marked if _WITH_POINT(cell) and _WITH_COMMA(cell)), None)
 
 
 def parse(cells: Any, decimal: str) -> tuple[np.ndarray, int | None]:

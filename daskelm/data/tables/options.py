@@ -20,6 +20,7 @@ _CHOICES = {
     "date_order": ("dmy", "mdy", "ymd"),
     "header": (True, False),
     "quoting": (True, False),
+    "skip_footer": (True, False),
 }
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": WHITESPACE}
 
@@ -34,6 +35,7 @@ class ReadOptions:
     quoting: bool | None = None
     header: bool | None = None
     skip_rows: int | None = None
+    skip_footer: bool | None = None
     decimal: str | None = None
     date_order: str | None = None
     missing_values: Collection[str] | None = None

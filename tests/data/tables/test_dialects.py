@@ -105,13 +105,17 @@ def dialects(draw):
     }
 
 
+CLEAN = {}
+
+
 @settings(max_examples=120)
 @given(dialects(), st.integers(0, 3))
 def test_any_dialect_reads_as_the_clean_file(tmp_path, dialect, seed):
     rows = houses(seed)
     X, y, _ = read(tmp_path, saved(rows, **dialect), "price" if dialect["header"] else -1)
-    clean = read(tmp_path, saved(rows), "price")[0]
-    assert_close(X, clean)
+    if seed not in CLEAN:
+        CLEAN[seed] = read(tmp_path, saved(rows), "price")[0]
+    assert_close(X, CLEAN[seed])
     assert y.tolist() == [row[-1] for row in rows]
 
 
@@ -163,8 +167,9 @@ def test_compressed_files_and_their_truncation(tmp_path, pack):
         ('"a" "b" "y"\n"1" 5 2 3\n"2" 4 5 6\n"3" 1 1 1\n', [[5, 2], [4, 5], [1, 1]]),
         ("0,1,2\n.5,2,3\n4,5,6\n", [[0.5, 2], [4, 5]]),
         ("a;b;y\n1.234;2,5;1\n5.678;3,5;0\n", [[1234, 2.5], [5678, 3.5]]),
+        ("a,b,y\n1,2,3\n4,5,6\n7,8,9\nTotal,15,18\n", [[1, 2], [4, 5], [7, 8]]),
     ],
-    ids=["spaces", "excel", "commas", "money", "R", "pandas", "neighbour"],
+    ids=["spaces", "excel", "commas", "money", "R", "pandas", "neighbour", "total"],
 )
 def test_other_ways_of_writing(tmp_path, content, expected):
     assert_close(read(tmp_path, content)[0], np.array(expected, float))
