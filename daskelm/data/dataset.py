@@ -106,9 +106,8 @@ def open_dataset(
             return store.source(name, absent_chunks)
         if store.path.is_file():  # zipped: zarr checks each chunk's CRC, and none may be absent
             unpacked = store.source(name, "error")
-            unpacked.schema = (
-                manifest.schema and name == "X" and Schema.from_json(manifest.schema)
-            ) or None
+            if name == "X" and manifest.schema:
+                unpacked.schema = Schema.from_json(manifest.schema)
             return unpacked
         return CheckedRows(_own_array(store, name), store.path, name, manifest)
 

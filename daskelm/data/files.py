@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import socket
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from daskelm.errors import InputError
+from daskelm.errors import DamagedFileError, InputError
 
 PathLike = str | os.PathLike[str]
 
@@ -25,6 +26,14 @@ def existing(path: PathLike) -> Path:
         hint = f" Did you mean {found.with_name(close[0])}?" if close else ""
         raise FileNotFoundError(f"{path} does not exist.{hint}")
     return found.resolve()
+
+
+def not_found(path: Path) -> DamagedFileError:
+    """For a path that was there when the job began."""
+    return DamagedFileError(
+        f"{path} cannot be found on {socket.gethostname()}. It has been removed, or this is a "
+        "worker that does not share the file system."
+    )
 
 
 def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> Path:

@@ -1,7 +1,7 @@
 """The zarr stores of other tools, with the conventions of xarray and AnnData."""
 
 import base64
-import socket
+import re
 import zipfile
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from daskelm.data.files import ZARR_MARKERS
+from daskelm.data.files import ZARR_MARKERS, not_found
 from daskelm.data.raw import SparseRows
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError, InputError, listed, warn
@@ -151,7 +151,7 @@ class Hierarchy:
 def is_store(path: Path) -> bool:
     if any((path / marker).is_file() for marker in ZARR_MARKERS):
         return True
-    return (path.is_dir() or zipfile.is_zipfile(path)) and bool(_node_names(path))
+    return (path.is_dir() or path.is_file()) and bool(_node_names(path))
 
 
 def check_chunks(array: zarr.Array, name: Any, absent_chunks: str = "warn") -> None:
@@ -164,13 +164,6 @@ def check_chunks(array: zarr.Array, name: Any, absent_chunks: str = "warn") -> N
     warn(
         f"{found}. They are read as {array.fill_value or 0}, which is right unless they have been "
         "lost. absent_chunks='error' refuses such a store."
-    )
-
-
-def not_found(path: Path) -> DamagedFileError:
-    return DamagedFileError(
-        f"{path} cannot be found on {socket.gethostname()}. It has been removed, or this is a "
-        "worker that does not share the file system."
     )
 
 
@@ -191,12 +184,9 @@ def _node_names(path: Path) -> list[str]:
 
 
 def _is_array(folder: Path) -> bool:
-    metadata = folder / "zarr.json"
-    return (folder / ".zarray").exists() or (
-        metadata.is_file()
-        and b'"chunk_grid"' in metadata.read_bytes()
-        and b'"group"' not in metadata.read_bytes()
-    )
+    file = folder / "zarr.json"
+    is_version_3 = file.is_file() and not re.search(rb'"node_type":\s*"group"', file.read_bytes())
+    return is_version_3 or (folder / ".zarray").exists()
 
 
 def _blank_values(array: zarr.Array, attributes: dict[str, Any]) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
+from daskelm.data.files import not_found
 from daskelm.engine.sources import Stored, edges
 from daskelm.errors import DamagedFileError
 
@@ -38,6 +39,8 @@ class RawFile(Stored):
         return None
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        if not self.path.exists():
+            raise not_found(self.path)
         count = (stop - start) * math.prod(self.shape[1:])
         values = np.fromfile(
             self.path, self.dtype, count, offset=self.offset + start * self.row_bytes

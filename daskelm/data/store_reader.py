@@ -8,7 +8,7 @@ import numcodecs
 import numpy as np
 import zarr
 
-from daskelm.data.foreign import not_found
+from daskelm.data.files import not_found
 from daskelm.data.manifest import CRC_BYTES, Manifest, chunk_file, layout
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.sources import Stored

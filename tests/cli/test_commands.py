@@ -108,7 +108,7 @@ def test_a_scheduler_runs_the_job(cluster, client):
 
 def test_help_loads_no_heavy_library():
     result = run_python("-X", "importtime", "-m", "daskelm", "fit", "--help")
-    assert "Example:" in result.stdout
+    assert "Examples:" in result.stdout
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "daskelm.cli" in imported
     assert not imported & {"numpy", "dask", "zarr", "sklearn", "numba"}

@@ -93,6 +93,11 @@ class Coder:
     def styles(self, kind: str) -> Counter[str]:
         return Counter(c.style for c in self.columns if c.kind == kind and c.style)
 
+    @property
+    def conventions(self) -> tuple[str | None, str | None]:
+        """The decimal mark and the order of dates, where the table has shown them."""
+        return next(iter(self.styles("number")), None), next(iter(self.styles("date")), None)
+
     def _typed(self, column: ColumnCoder, array: Any) -> Any:
         """The array as trimmed text, unless it is already of the column's kind."""
         if array.type == pa.float64() and column.kind == "number":
@@ -126,12 +131,8 @@ class Coder:
             present = cells.without(array, self.marks.in_values)[0].drop_null()
             spread = np.linspace(0, len(present) - 1, min(most, len(present))).astype(int)
             sample = present.take(spread).to_pylist()
-            if (
-                not sample
-                and len(cells.without(array, self.marks.in_text)[0].drop_null())
-                and not column.kind
-            ):
-                column.kind = "category"
+            if not sample and len(cells.without(array, self.marks.in_text)[0].drop_null()):
+                column.kind = column.kind or "category"  # only words such as "None" so far
             column.kind = column.kind or cells.kind_of(sample)
             if sample and column.kind == "number":
                 column.style = self.options.decimal or numbers.decimal_mark(sample)
@@ -188,10 +189,10 @@ class Coder:
             return codes.take(coded.indices).to_numpy(zero_copy_only=False)
         if column.kind == "number":
             values, stray = numbers.parse(array, column.style or ".")
+        elif column.kind == "date":
+            values, stray = dates.parse_dates(array, column.style)
         else:
-            values, stray = dates.parse(
-                array, column.style or "dmy" if column.kind == "date" else None
-            )
+            values, stray = dates.parse_times(array)
         if stray is not None:
             raise self._stray_error(column, array[stray].as_py(), self.row + stray + 1)
         return values
@@ -200,7 +201,7 @@ class Coder:
         remedy = "If it stands for a missing value, list it with missing_values=."
         if cells.kind_of_cell(cell) == column.kind:
             setting = "decimal=" if column.kind == "number" else "date_order="
-            remedy = f"The others are written with {column.style!r}: correct it, or set {setting}."
+            remedy = f"The others are written in another way: correct it, or set {setting}."
         elif not column.fixed:
             remedy += " If the column holds categories, say so with types=."
         return InputError(

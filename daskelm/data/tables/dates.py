@@ -1,7 +1,7 @@
 """Dates and times as people write them, read as seconds on the clock that they were written by."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
 from typing import Any
 
@@ -78,16 +78,26 @@ def possible_orders(cells: Iterable[str]) -> tuple[list[str], str | None]:
     return orders, next((cell for cell, one, other in pairs if one != other), None)
 
 
-def parse(cells: Any, order: str | None) -> tuple[np.ndarray, int | None]:
-    """Seconds, NaN for nulls, and the first unreadable row. With no order, cells are times."""
-    if order:
-        try:
-            return from_arrow(cells.cast(pa.timestamp("us"))), None  # ISO 8601
-        except pa.ArrowInvalid:
-            pass
+def parse_dates(cells: Any, order: str | None) -> tuple[np.ndarray, int | None]:
+    """Seconds, NaN for nulls, and the first row that is unreadable or, with no order, ambiguous."""
+
+    def read(cell: str) -> float | None:
+        value = read_date(cell, order or "dmy")
+        return value if order or value == read_date(cell, "mdy") else None
+
+    try:
+        return from_arrow(cells.cast(pa.timestamp("us"))), None  # ISO 8601
+    except pa.ArrowInvalid:
+        return _parse(cells, read)
+
+
+def parse_times(cells: Any) -> tuple[np.ndarray, int | None]:
+    return _parse(cells, read_time)
+
+
+def _parse(cells: Any, read: Callable[[str], float | None]) -> tuple[np.ndarray, int | None]:
     coded = cells.dictionary_encode()
-    read = [read_date(c, order) if order else read_time(c) for c in coded.dictionary.to_pylist()]
-    values = pa.array(read, pa.float64()).take(coded.indices)
+    values = pa.array(map(read, coded.dictionary.to_pylist()), pa.float64()).take(coded.indices)
     stray = pc.index(pc.and_(values.is_null(), cells.is_valid()), True).as_py()
     return values.to_numpy(zero_copy_only=False), stray if stray >= 0 else None
 

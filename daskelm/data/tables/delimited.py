@@ -154,14 +154,9 @@ class DelimitedFile:
 
     def _tidy(self, batch: Any) -> Any:
         """Without its empty rows, and the empty columns that a trailing separator makes."""
-        empty = None
+        empty = pa.repeat(True, len(batch))
         for column in batch.columns:
-            blank = (
-                pc.equal(pc.utf8_trim_whitespace(column), "")
-                if column.type == pa.string()
-                else column.is_null()
-            )
-            if not (empty := blank if empty is None else pc.and_(empty, blank)).true_count:
+            if not (empty := pc.and_(empty, _blank(column))).true_count:
                 break
         else:
             if self._converting:
@@ -169,9 +164,7 @@ class DelimitedFile:
             batch = batch.filter(pc.invert(empty))
         used = len(self.names)
         for column in batch.columns[used:]:
-            if (
-                filled := column.filter(pc.not_equal(pc.utf8_trim_whitespace(column), ""))
-            ).to_pylist():
+            if len(filled := column.filter(pc.invert(_blank(column)))):
                 raise InputError(
                     f"{self.path.name} has {filled[0].as_py()!r} beyond its last column. Quote "
                     "the fields that hold the separator."
@@ -216,6 +209,12 @@ class DelimitedFile:
             f"the others have {row.expected_columns:,}: {text[:80]!r}. Correct or remove it. The "
             f"file was read as {self}; if that is wrong, set separator=."
         )
+
+
+def _blank(column: Any) -> Any:
+    if column.type == pa.string():
+        return pc.equal(pc.utf8_trim_whitespace(column), "")
+    return column.is_null()
 
 
 def _after_lines(blocks: Iterable[bytes], count: int) -> Iterator[bytes]:

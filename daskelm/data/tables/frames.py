@@ -1,5 +1,6 @@
 """pandas and dask data frames, through the same schema as table files."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,7 +18,8 @@ from daskelm.data.tables.schema import Schema
 from daskelm.engine.reduce import merged
 from daskelm.errors import InputError, listed
 
-_FAN_IN = 8
+_FAN_IN, _PART_CELLS = 8, 2**21
+_KINDS_OF_DTYPES = {"M": "date", "O": "category", "b": "category"}
 
 
 @dataclass(frozen=True)
@@ -48,30 +50,15 @@ def learn(frame: Any, missing: str) -> tuple[Schema, Any]:
     coder = Coder([ColumnCoder(name) for name in header], ReadOptions())
     lengths = None
     if dask.is_dask_collection(frame):
-        coder.code(_arrays(frame.head(2000, npartitions=1)))  # settles the kinds for all partitions
-        for column, dtype in zip(coder.columns, frame.dtypes, strict=True):
-            column.kind = column.kind or {"M": "date", "O": "category", "b": "category"}.get(
-                dtype.kind, "number"
-            )
-        parts = [
-            dask.delayed(_profile)(part, dask.delayed(coder, traverse=False), i)
-            for i, part in enumerate(frame.to_delayed())
-        ]
-        counts = [part.rows for part in parts]
-        while len(parts) > 1:
-            parts = [
-                dask.delayed(merged)(parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)
-            ]
-        profile, lengths = dask.compute(parts[0], counts)
+        profile, lengths = _profile_partitions(frame, coder)
     else:
-        profile = Profile.of(coder.code(_arrays(frame)), coder.columns)
+        profile = _profile(frame, coder)
     if not profile.rows:
         raise InputError("X is empty: it has no rows.")
 
     used = learn_columns(profile, coder.columns, missing, ())
-    decimal, order = (next(iter(coder.styles(kind)), None) for kind in ("number", "date"))
     named = all(isinstance(name, str) for name in frame.columns)
-    schema = Schema(tuple(used.values()), tuple(header), named, None, missing, decimal, order)
+    schema = Schema(tuple(used.values()), tuple(header), named, None, missing, *coder.conventions)
     report_cells(profile, coder.columns, used, schema)
     return schema, encode(frame, schema, report=False, lengths=lengths)
 
@@ -103,11 +90,12 @@ def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = No
 
 def _encode(frame: Any, places: list[Any], schema: Schema, report: bool) -> CodedRows:
     coder = Coder([ColumnCoder.of(column) for column in schema.columns], ReadOptions(), schema)
-    coded = coder.code(_arrays(frame.iloc[:, places]))
-    if report:
-        report_cells(
-            Profile.of(coded, coder.columns), coder.columns, dict(enumerate(schema.columns)), schema
-        )
+    coded, start = np.empty((len(frame), len(places))), 0
+    for part in _coded_parts(frame.iloc[:, places], coder):
+        coded[start : start + len(part)], start = part, start + len(part)
+    if report and (not np.isfinite(coded).all() or any(c.new_levels for c in coder.columns)):
+        profile = Profile.of(coded, coder.columns)
+        report_cells(profile, coder.columns, dict(enumerate(schema.columns)), schema)
     return CodedRows(coded, schema)
 
 
@@ -115,14 +103,35 @@ def _encode_partition(frame: Any, places: list[Any], schema: Schema, report: boo
     return np.asarray(_encode(frame, places, schema, report))
 
 
-def _profile(frame: Any, settled: Coder, index: int) -> Profile:
+def _profile_partitions(frame: Any, coder: Coder) -> tuple[Profile, list[int]]:
+    """The profile of a dask frame, and its partitions' lengths. The first settles the kinds."""
+    next(_coded_parts(frame.get_partition(0).compute(), coder))
+    for column, dtype in zip(coder.columns, frame.dtypes, strict=True):
+        column.kind = column.kind or _KINDS_OF_DTYPES.get(dtype.kind, "number")
+    settled = dask.delayed(coder, traverse=False)
+    profile_of = dask.delayed(_profile_partition)
+    parts = [profile_of(part, settled, i) for i, part in enumerate(frame.to_delayed())]
+    lengths = [part.rows for part in parts]
+    while len(parts) > 1:
+        groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
+        parts = [dask.delayed(merged)(group) for group in groups]
+    return dask.compute(parts[0], lengths)
+
+
+def _profile_partition(frame: Any, settled: Coder, index: int) -> Profile:
     coder = deepcopy(settled)
     coder.source, coder.row = f"partition {index}", 0
-    return Profile.of(coder.code(_arrays(frame)), coder.columns)
+    return _profile(frame, coder)
 
 
-def _arrays(frame: Any) -> list[Any]:
-    return [_array(series) for _, series in frame.items()]
+def _profile(frame: Any, coder: Coder) -> Profile:
+    return merged(Profile.of(part, coder.columns) for part in _coded_parts(frame, coder))
+
+
+def _coded_parts(frame: Any, coder: Coder) -> Iterator[np.ndarray]:
+    step = max(_PART_CELLS // frame.shape[1], 1024)
+    for start in range(0, max(len(frame), 1), step):
+        yield coder.code([_array(series) for _, series in frame.iloc[start : start + step].items()])
 
 
 def _array(series: Any) -> Any:

@@ -74,8 +74,9 @@ class Schema:
 
     def expand(self, coded: np.ndarray) -> np.ndarray:
         """The model's inputs, from coded rows that have this schema's columns in its order."""
-        starts, fills, plain, marked = self._layout
+        starts, fills, plain, booleans, marked = self._layout
         absent = ~np.isfinite(coded)
+        absent[:, booleans] |= coded[:, booleans] == OTHER  # a word that is neither yes nor no
         values = np.where(absent, fills, coded) if absent.any() else coded
         if len(plain) == len(self.inputs):
             return values
@@ -98,11 +99,13 @@ class Schema:
         return out
 
     @cached_property
-    def _layout(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _layout(self) -> tuple[np.ndarray, ...]:
         columns = self.columns
         starts = np.cumsum([0, *(len(column.inputs) for column in columns)])
         fills = [
             c.fill if self.missing == "impute" or c.kind == "boolean" else np.nan for c in columns
         ]
         plain = np.flatnonzero([c.kind in ("number", "boolean") for c in columns])
-        return starts, np.array(fills), plain, np.flatnonzero([c.indicator for c in columns])
+        booleans = np.flatnonzero([c.kind == "boolean" for c in columns])
+        marked = np.flatnonzero([c.indicator for c in columns])
+        return starts, np.array(fills), plain, booleans, marked

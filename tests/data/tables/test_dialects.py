@@ -225,6 +225,11 @@ def test_a_late_surprise_that_can_be_read_loses_no_row(tmp_path, small_blocks, l
     assert y.tolist() == [*(i % 7 for i in range(3000)), 1]
 
 
+def test_a_late_ambiguous_date_is_not_guessed(tmp_path, small_blocks):
+    with pytest.raises(InputError, match=r"'01/02/2024'.* date_order="):
+        read(tmp_path, "a,y\n" + "2024-03-04,1\n" * 2000 + "01/02/2024,2\n")
+
+
 def test_a_column_that_starts_empty_is_typed_by_its_first_values(tmp_path, small_blocks):
     schema = read(tmp_path, "a,b,c,y\n" + "1,,,2\n" * 2000 + "1,2.5,u,2\n1,3,v,1\n")[2]
     assert [column.kind for column in schema.columns] == ["number", "number", "category"]

@@ -116,6 +116,13 @@ def test_prediction_matches_names_keeps_every_row_and_carries_columns(frame, mon
     assert_close(predicted(model, "one.csv"), model.predict(frame[:1]))
 
 
+def test_a_word_that_is_neither_yes_nor_no_counts_as_empty(frame):
+    model = de.pipeline.train("sales.csv", target="price", **SMALL)
+    with pytest.warns(DataWarning, match="'new' has new levels in 600 rows, such as 'maybe'"):
+        found = model.predict(frame.assign(new="maybe"))
+    assert_close(found, model.predict(frame.assign(new=None)))
+
+
 def test_a_missing_column_is_named(frame):
     model = de.pipeline.train("sales.csv", target="price", **SMALL)
     (lacking := frame.drop(columns="shop")).to_csv("new.csv", index=False)
