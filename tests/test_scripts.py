@@ -3,7 +3,6 @@
 import gzip
 import importlib
 import zipfile
-from functools import cache
 
 import numpy as np
 import pytest
@@ -46,7 +45,6 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
 )
 def test_the_benchmarks_run(name, arguments, expected, monkeypatch, capsys):
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
-    monkeypatch.setattr(harness, "run_command", cache(harness.run_command))
     importlib.import_module(f"benchmarks.{name}").main(arguments.split())
     assert expected in capsys.readouterr().out
 

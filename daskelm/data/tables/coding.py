@@ -143,10 +143,13 @@ class Coder:
                 open_styles += [(column, doubtful)] * (
                     column.style is None and doubtful is not None
                 )
+        shown = {kind: self.styles(kind) for kind in ("number", "date")} if open_styles else {}
         for column, evidence in open_styles:
-            column.style = self._borrowed_style(column, evidence)
+            others = shown[column.kind or ""]
+            column.style = self._borrowed_style(column, evidence, others)
+            others.update(filter(None, [column.style]))
 
-    def _borrowed_style(self, column: ColumnCoder, evidence: Any) -> str | None:
+    def _borrowed_style(self, column: ColumnCoder, evidence: Any, others: Counter) -> str | None:
         """For a column that does not show its style: its neighbours', or the training table's."""
         number = column.kind == "number"
         if number:
@@ -156,7 +159,7 @@ class Coder:
             if mark := numbers.decimal_mark(sample):
                 return mark
             evidence = numbers.ambiguous(sample)
-        if len(others := self.styles(column.kind or "")) == 1:
+        if len(others) == 1:
             return next(iter(others))
         if evidence is None:
             return None
