@@ -7,13 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from daskelm import errors, pipeline
+    from daskelm import errors, pipeline, report
     from daskelm.data.dataset import Dataset, open_dataset, write_dataset
     from daskelm.data.tables.importing import import_table
     from daskelm.engine.settings import config
     from daskelm.estimators.classifier import ELMClassifier
     from daskelm.estimators.loading import load
     from daskelm.estimators.regressor import ELMRegressor
+    from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
     from daskelm.estimators.transformer import RandomHiddenLayer
 
 __version__ = "0.1.0"
@@ -21,7 +22,9 @@ __version__ = "0.1.0"
 __all__ = [
     "Dataset",
     "ELMClassifier",
+    "ELMClassifierCV",
     "ELMRegressor",
+    "ELMRegressorCV",
     "RandomHiddenLayer",
     "config",
     "errors",
@@ -29,13 +32,16 @@ __all__ = [
     "load",
     "open_dataset",
     "pipeline",
+    "report",
     "write_dataset",
 ]
 
 _HOMES = {
     "Dataset": "data.dataset",
     "ELMClassifier": "estimators.classifier",
+    "ELMClassifierCV": "estimators.searches",
     "ELMRegressor": "estimators.regressor",
+    "ELMRegressorCV": "estimators.searches",
     "RandomHiddenLayer": "estimators.transformer",
     "config": "engine.settings",
     "import_table": "data.tables.importing",

@@ -13,6 +13,7 @@ __all__ = [
     "InputError",
     "MemoryLimitError",
     "PrecisionWarning",
+    "SelectionWarning",
 ]
 
 
@@ -40,6 +41,10 @@ class PrecisionWarning(DaskelmWarning):
     """Rounding may have changed the predictions noticeably."""
 
 
+class SelectionWarning(DaskelmWarning):
+    """A search may have missed the best model, or could not score some candidates well."""
+
+
 def warn(message: str, category: type[DaskelmWarning] = DataWarning) -> None:
     """Warn, pointing at the nearest caller outside this package."""
     package = str(Path(__file__).parent / "_")[:-1]
@@ -59,3 +64,10 @@ def listed(values: Collection[Any], most: int = 8) -> str:
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(value: Any, lines: bool = False) -> str:
+    """Text in which a user's labels and names cannot control a terminal, or break a figure."""
+    return "".join(
+        c if c.isprintable() or (lines and c == "\n") else repr(c)[1:-1] for c in str(value)
+    )

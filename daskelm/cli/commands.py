@@ -12,7 +12,7 @@ import click
 import daskelm
 from daskelm.cli import options, text
 from daskelm.cli.session import command, session
-from daskelm.errors import InputError
+from daskelm.errors import InputError, printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -29,6 +29,7 @@ def main() -> None:
 @click.argument("store")
 @options.target
 @options.drop
+@options.groups
 @click.option("--like", metavar="STORE", help="Use the schema of this store, as a test set must.")
 @options.labels
 @options.types
@@ -55,6 +56,7 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
 @click.argument("data")
 @click.argument("model")
 @options.model
+@click.option("--report", metavar="FILE", help="Write an HTML page on the choice, with plots.")
 @click.option("--compact", is_flag=True, help="Save a smaller model that cannot be updated.")
 @options.overwrite
 @options.running
@@ -62,19 +64,25 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
 def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
     """Train on DATA, and save the model as MODEL.
 
-    DATA is a zarr store, or anything that `daskelm import` takes.
+    DATA is a zarr store, or anything that `daskelm import` takes. Of --hidden, --sigma and
+    --alpha, those that are not given as one value are chosen by validation.
 
     \b
     Examples:
-      daskelm fit houses.csv model.elm --target price
-      daskelm fit train.zarr model.elm --hidden 2000 --memory-limit 1GB
+      daskelm fit houses.csv model.elm --target price --report report.html
+      daskelm fit train.zarr model.elm --hidden 500,2000 --alpha 1 --memory-limit 1GB
     """
     from daskelm.pipeline.describing import describe_model
 
     start = time.perf_counter()
     estimator = daskelm.pipeline.train(data, model, **options.given(arguments))
     result = describe_model(estimator, Path(model).expanduser())
-    _show(result | {"model": model, "seconds": time.perf_counter() - start}, as_json, text.of_fit)
+    result |= {
+        "model": model,
+        "report": arguments["report"],
+        "seconds": time.perf_counter() - start,
+    }
+    _show(result, as_json, text.of_fit)
 
 
 @main.command()
@@ -82,6 +90,7 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
 @click.argument("data")
 @click.argument("out")
 @options.keep
+@options.probabilities
 @options.inputs
 @options.overwrite
 @options.running
@@ -113,7 +122,8 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
 def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
     """Score MODEL on DATA.
 
-    Gives accuracy, balanced accuracy, F1 and the confusion matrix, or R², RMSE and MAE.
+    Gives R², RMSE and MAE; or accuracy, balanced accuracy, F1, ROC AUC, log loss and the
+    confusion matrix.
 
     \b
     Example:
@@ -162,15 +172,15 @@ def demo(folder: str | None, overwrite: bool) -> None:
     train, test, model, out = (
         str(where / name) for name in ("train.zarr", "test.zarr", "model.elm", "predictions.csv")
     )
-    replace = ["--overwrite"] * overwrite
+    replace, widths = ["--overwrite"] * overwrite, ["--hidden", "250,500"]
     for words in (
         ["info", train],
-        ["plan", train],
-        ["fit", train, model, *replace],
+        ["plan", train, *widths],
+        ["fit", train, model, *widths, *replace],
         ["evaluate", model, test],
         ["predict", model, test, out, *replace],
     ):
-        click.secho(f"\n$ daskelm {text.printable(shlex.join(words))}", bold=True)
+        click.secho(f"\n$ daskelm {printable(shlex.join(words))}", bold=True)
         main(words, standalone_mode=False)
 
 

@@ -22,6 +22,27 @@ def _choice(flag: str, *choices: str, help: str) -> Decorator:
     return click.option(flag, type=click.Choice(choices), help=help)
 
 
+def _flag(flag: str, help: str) -> Decorator:
+    return click.option(flag, is_flag=True, default=None, help=help)
+
+
+def _numbers(flag: str, name: str, kind: click.ParamType, letter: str, help: str) -> Decorator:
+    """One value, which pins a parameter, or several to choose among."""
+
+    def parse(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+        if text is None:
+            return None
+        values = [kind(item, option, context) for item in text.split(",")]
+        return values if len(values) > 1 else values[0]
+
+    help += "  [default: selected]"
+    return click.option(flag, name, callback=parse, metavar=f"{letter},...", help=help)
+
+
+def _count_or_share(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    return text and (click.INT if text.isdigit() else click.FLOAT)(text, option, context)
+
+
 output = _together(
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     click.option("--quiet", "-q", is_flag=True, help="Show no progress or notes, only warnings."),
@@ -73,6 +94,12 @@ target = click.option(
 )
 drop = _columns("--drop", "Columns to leave out.")
 keep = _columns("--keep", "Columns to copy to the output, such as an id.")
+groups = click.option(
+    "--groups",
+    metavar="COL",
+    help="A column, or a store's array, whose equal values keep rows together in validation.",
+)
+probabilities = _flag("--probabilities", "Add each class's probability.")
 labels = click.option("--labels", metavar="FILE", help="Take the targets from a file of their own.")
 types = click.option(
     "--types",
@@ -119,20 +146,43 @@ inputs = _together(
     ),
 )
 
+selection = _together(
+    _choice(
+        "--select",
+        *("kfold", "holdout", "bootstrap", "loo", "none"),
+        help="How to choose what is not pinned to one value.  [default: kfold; loo for few rows]",
+    ),
+    click.option(
+        "--cv",
+        callback=_count_or_share,
+        metavar="K",
+        help="Folds or bootstrap samples, or the share to hold out.  [default: 5]",
+    ),
+    _choice(
+        "--folds",
+        *("random", "stratified", "group", "time"),
+        help="[default: by group if there are groups, else stratified for classes]",
+    ),
+    groups,
+    click.option(
+        "--scoring",
+        metavar="NAME",
+        help="r2, neg_mean_squared_error or neg_mean_absolute_error; accuracy, "
+        "balanced_accuracy, f1 or f1_macro.  [default: r2 or accuracy]",
+    ),
+    _flag("--one-standard-error", "Take the simplest model that is as good as the best."),
+    _flag("--alpha-per-target", "Choose an alpha for each column of y."),
+    _flag("--prune", "Keep only the units that validation shows to be needed."),
+)
+
 model = _together(
     target,
     drop,
     _choice("--task", "regression", "classification", help="[default: inferred from the target]"),
-    click.option(
-        "--hidden", "n_hidden", type=int, metavar="N", help="Hidden units.  [default: 1000]"
-    ),
-    click.option(
-        "--sigma",
-        type=float,
-        metavar="S",
-        help="Standard deviation of the hidden weights.  [default: 1/sqrt(inputs)]",
-    ),
-    click.option("--alpha", type=float, metavar="A", help="The ridge penalty.  [default: 1]"),
+    _numbers("--hidden", "n_hidden", click.INT, "N", "Hidden units."),
+    _numbers("--sigma", "sigma", click.FLOAT, "S", "Standard deviation of the hidden weights."),
+    _numbers("--alpha", "alpha", click.FLOAT, "A", "The ridge penalty."),
+    selection,
     _choice("--activation", "erf", "tanh", "sigmoid", "relu", "cos", "rbf", help="[default: erf]"),
     _choice("--weights", "normal", "uniform", help="Of the hidden layer.  [default: normal]"),
     click.option(
@@ -141,12 +191,7 @@ model = _together(
         metavar="B",
         help="Standard deviation of the biases, over sigma.  [default: sqrt(inputs)]",
     ),
-    click.option(
-        "--direct-links",
-        is_flag=True,
-        default=None,
-        help="Feed the inputs to the output layer too.",
-    ),
+    _flag("--direct-links", "Feed the inputs to the output layer too."),
     _choice("--scaling", "standard", "minmax", "none", help="Of the inputs.  [default: standard]"),
     _choice("--class-weight", "balanced", help="Give every class the same total weight."),
     _choice(
@@ -164,7 +209,7 @@ model = _together(
         type=int,
         default=0,
         metavar="N",
-        help="For the hidden layer.  [default: 0]",
+        help="For the hidden layer and the folds.  [default: 0]",
     ),
     labels,
     types,

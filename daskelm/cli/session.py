@@ -13,10 +13,16 @@ from typing import Any
 
 import click
 
-from daskelm.cli.text import printable
-from daskelm.errors import DaskelmWarning, InputError
+from daskelm.errors import DaskelmWarning, InputError, printable
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
+_ALIASES = {
+    "y": "target",
+    "widths": "n_hidden",
+    "sigmas": "sigma",
+    "alphas": "alpha",
+    "method": "select",
+}
 _ARGUMENT = re.compile(r"\b([a-z_]+)=(?:True\b|'([\w.,-]+)'|([\w+-]+(?:\.\d+)?))?")
 
 
@@ -59,7 +65,7 @@ def _for_shell(message: str) -> str:
     flags: dict[str | None, str] = {}
     for known in click.get_current_context().find_root().command.commands.values():  # type: ignore[attr-defined]
         flags |= {p.name: p.opts[0] for p in known.params if isinstance(p, click.Option)}
-    flags["y"] = flags["target"]
+    flags |= {alias: flags[name] for alias, name in _ALIASES.items()}
 
     def spell(match: re.Match[str]) -> str:
         name, value = match[1], match[2] or match[3]

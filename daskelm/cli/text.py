@@ -3,17 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from daskelm.errors import counted
+from daskelm.errors import counted, printable
 
 _WIDEST_MATRIX = 12
-_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "F1"}
-
-
-def printable(value: Any, lines: bool = False) -> str:
-    """Text in which a user's labels and names cannot control the terminal."""
-    return "".join(
-        c if c.isprintable() or (lines and c == "\n") else repr(c)[1:-1] for c in str(value)
-    )
+_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "F1", "roc_auc": "ROC AUC"}
 
 
 def table(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
@@ -30,7 +23,7 @@ def table(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
 
 
 def facts(entries: dict[str, Any]) -> str:
-    return table([(_NAMES.get(k, k.replace("_", " ")), v) for k, v in entries.items()], left=2)
+    return table([(_name(key), value) for key, value in entries.items()], left=2)
 
 
 def duration(seconds: float) -> str:
@@ -46,11 +39,26 @@ def size(n_bytes: float) -> str:
 
 
 def of_fit(result: dict[str, Any]) -> str:
-    return (
+    lines = [
         f"Trained {result['class']} with {counted(result['hidden'], 'unit')} on "
         f"{counted(result['rows'], 'row')} in {duration(result['seconds'])} "
-        f"({result['solver']}, {result['precision']}).\n"
-        f"Saved {printable(result['model'])} ({size(result['bytes'])})."
+        f"({result['solver']}, {result['precision']})."
+    ]
+    if "selection" in result:
+        chosen = f"sigma {_cell(result['sigma'])} and alpha {_cell(result['alpha'])}"
+        lines.append(f"Chose {chosen}: {_selection(result['selection'])}.")
+    saved = f"Saved {printable(result['model'])} ({size(result['bytes'])})"
+    return "\n".join(
+        [*lines, saved + (f" and {printable(r)}." if (r := result["report"]) else ".")]
+    )
+
+
+def _selection(found: dict[str, Any]) -> str:
+    splits = f" in {found['splits']} splits" * (found["splits"] > 1)
+    pruned = f", pruned from {found['pruned_from']:,} units" if found["pruned_from"] else ""
+    return (
+        f"{_name(found['scoring'])} {_cell(found['score'])} by {found['method']}{splits} "
+        f"({found['folds']}), among {counted(found['candidates'], 'candidate')}{pruned}"
     )
 
 
@@ -75,11 +83,21 @@ def of_scores(scores: dict[str, Any]) -> str:
 
 
 def of_plan(plan: dict[str, Any]) -> str:
-    header = ("pass", "reads", "tasks", "rows a task", "rows a tile", "threads", "memory", "time")
+    header = (
+        "pass",
+        "reads",
+        "tasks",
+        "rows a task",
+        "rows a tile",
+        "threads",
+        "times",
+        "memory",
+        "time",
+    )
     passes = [
         (
             *(entry["name"], ", ".join(entry["reads"])),
-            *(entry[key] for key in ("tasks", "task_rows", "tile_rows", "threads")),
+            *(entry[key] for key in ("tasks", "task_rows", "tile_rows", "threads", "repeats")),
             *(size(entry["peak_bytes"]), duration(entry["seconds"])),
         )
         for entry in plan["passes"]
@@ -91,11 +109,19 @@ def of_plan(plan: dict[str, Any]) -> str:
     summary = {
         "job": f"{plan['task']}: {counted(plan['rows'], 'row')}, "
         f"{counted(plan['inputs'], 'input')}, {counted(plan['hidden'], 'hidden unit')}",
+        **({"search": _search(plan["search"])} if plan["search"] else {}),
         "solver": solver,
         "peak memory": f"{size(plan['peak_bytes'])}{where} (limit {size(plan['memory_limit'])})",
         "time": f"about {duration(plan['seconds'])}",
     }
     return f"{table([header, *passes], left=2)}\n\n{facts(summary)}"
+
+
+def _search(search: dict[str, Any]) -> str:
+    axes = (counted(search[f"{noun}s"], noun) for noun in ("sigma", "width", "alpha"))
+    return (
+        f"up to {' x '.join(axes)}, by {search['method']} in {counted(search['splits'], 'split')}"
+    )
 
 
 def of_info(info: dict[str, Any]) -> str:
@@ -108,6 +134,8 @@ def of_info(info: dict[str, Any]) -> str:
         if "classes" in entries:
             shown = ", ".join(map(str, entries["classes"][:30]))
             entries["classes"] = shown + ", ..." * (len(entries["classes"]) > 30)
+        if "selection" in info:
+            entries["chosen"] = _selection(info["selection"])
         others = {k: v for k, v in info["parameters"].items() if k not in {*entries, "n_hidden"}}
         return facts(entries | others)
     arrays = [
@@ -118,11 +146,17 @@ def of_info(info: dict[str, Any]) -> str:
     return f"{facts(entries)}\n\n{table([header, *arrays], left=4)}"
 
 
+def _name(key: str) -> str:
+    return _NAMES.get(key, key.replace("_", " "))
+
+
 def _dimensions(shape: Sequence[int]) -> str:
     return " x ".join(f"{length:,}" for length in shape)
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value[:30])) + ", ..." * (len(value) > 30)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):

@@ -97,6 +97,11 @@ def check_weights(weight: Source) -> None:
     require_numbers(weight, "sample_weight")
 
 
+def check_groups(groups: Source) -> None:
+    if groups.ndim != 1:
+        raise InputError(f"groups must be a vector, but its shape is {groups.shape}.")
+
+
 def require_numbers(array: Any, name: str) -> None:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")

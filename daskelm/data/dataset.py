@@ -1,4 +1,4 @@
-"""Datasets on disk: a zarr group with the arrays X, y and sample_weight."""
+"""Datasets on disk: a zarr group with the arrays X, y, sample_weight and groups."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from daskelm.data.arrays import check_inputs, check_targets, check_weights, to_source
+from daskelm.data.arrays import check_groups, check_inputs, check_targets, check_weights, to_source
 from daskelm.data.files import PathLike, existing, written_aside
 from daskelm.data.foreign import ABSENT_CHUNKS, Flattened, Hierarchy
 from daskelm.data.manifest import Manifest, layout
@@ -29,6 +29,7 @@ class Dataset:
     X: da.Array
     y: da.Array | None
     sample_weight: da.Array | None
+    groups: da.Array | None = None
 
     def __repr__(self) -> str:
         arrays = {name: a for name, a in vars(self).items() if isinstance(a, da.Array)}
@@ -37,7 +38,13 @@ class Dataset:
 
 
 def write_dataset(
-    path: PathLike, X: Any, y: Any = None, sample_weight: Any = None, *, overwrite: bool = False
+    path: PathLike,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    groups: Any = None,
+    overwrite: bool = False,
 ) -> Dataset:
     """Write arrays of any size and chunking to a compressed, checksummed zarr store.
 
@@ -50,6 +57,8 @@ def write_dataset(
     y : array of shape (n_samples,) or (n_samples, n_targets), optional
         Numbers or text labels.
     sample_weight : array of shape (n_samples,), optional
+    groups : array of shape (n_samples,), optional
+        Numbers or text, by which validation keeps rows together.
     overwrite : bool
         Whether to replace a store that is there already.
 
@@ -58,11 +67,16 @@ def write_dataset(
     Dataset
         The new store, opened.
     """
-    given = {"X": X, "y": y, "weight": sample_weight}
+    given = {"X": X, "y": y, "weight": sample_weight, "groups": groups}
     sources = {name: to_source(a, name) for name, a in given.items() if a is not None}
-    for name, check in {"X": check_inputs, "y": check_targets, "weight": check_weights}.items():
-        if name in sources:
-            check(sources[name])
+    checks = {
+        "X": check_inputs,
+        "y": check_targets,
+        "weight": check_weights,
+        "groups": check_groups,
+    }
+    for name, source in sources.items():
+        checks[name](source)
     rows = Rows.of(**sources)
     empty = {name: np.empty((0, *s.shape[1:]), s.dtype) for name, s in sources.items()}
     inputs = [s.path for s in sources.values() if isinstance(s, Stored) and s.path]
@@ -79,6 +93,7 @@ def open_dataset(
     x: str = "X",
     y: str | None = "y",
     sample_weight: str | None = "sample_weight",
+    groups: str | None = "groups",
     flatten: bool = True,
     absent_chunks: str = "warn",
 ) -> Dataset:
@@ -88,9 +103,9 @@ def open_dataset(
     ----------
     path : str or path
         A folder or a zip. A store that is one array is taken as X.
-    x, y, sample_weight : str
-        The paths of the arrays within the store. None leaves y or the weights out, and so does a
-        store that has no array of the default name.
+    x, y, sample_weight, groups : str
+        The paths of the arrays within the store. None leaves any but X out, and so does a store
+        that has no array of the default name.
     flatten : bool
         Whether an X of images, or of more than two dimensions otherwise, gets flat rows.
     absent_chunks : {"warn", "error", "ignore"}
@@ -119,7 +134,8 @@ def open_dataset(
 
     inputs = source("" if x == "X" and isinstance(store.node(""), zarr.Array) else x)
     X = (Flattened(inputs) if flatten and inputs.ndim > 2 else inputs).to_dask()
-    return Dataset(store.path, X, optional(y, "y"), optional(sample_weight, "sample_weight"))
+    names = {"y": y, "sample_weight": sample_weight, "groups": groups}
+    return Dataset(store.path, X, *(optional(name, default) for default, name in names.items()))
 
 
 def describe_store(path: Path) -> dict[str, Any]:
@@ -144,7 +160,7 @@ def describe_store(path: Path) -> dict[str, Any]:
 
 
 def _named(tile: Tile) -> Chunk:
-    arrays = {"X": tile.X, "y": tile.y, "sample_weight": tile.weight}
+    arrays = {"X": tile.X, "y": tile.y, "sample_weight": tile.weight, "groups": tile.groups}
     return {name: values for name, values in arrays.items() if values is not None}
 
 

@@ -2,8 +2,9 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -17,9 +18,10 @@ import pyarrow.parquet as pq
 from daskelm.data.files import PathLike, check_output, written_aside
 from daskelm.data.store_writer import Chunk, StoreWriter
 from daskelm.data.tables.spool import Carried
-from daskelm.engine.mapping import RowMap, stream
+from daskelm.engine.mapping import stream
+from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
-from daskelm.errors import InputError
+from daskelm.errors import InputError, listed
 
 STANDARD_OUTPUT = "-"
 _SUFFIXES = (".zarr", ".parquet", ".csv")
@@ -40,25 +42,44 @@ def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]
             )
 
 
+@dataclass(frozen=True)
+class Results:
+    """Named arrays with a row for each row of a tile."""
+
+    make: Callable[[Tile], Chunk]
+    example: Chunk  # of no rows
+    cost: Cost
+    titles: Sequence[Any] = ()  # of a matrix's columns, which are otherwise numbered
+
+    def columns(self, chunk: Chunk) -> dict[str, np.ndarray]:
+        columns = {}
+        for name, values in chunk.items():
+            if values.ndim == 1:
+                columns[name] = values
+            else:
+                titles = self.titles if len(self.titles) else range(values.shape[1])
+                columns |= {f"{name}_{t}": v for t, v in zip(titles, values.T, strict=True)}
+        return columns
+
+
 def write_rows(
-    out: PathLike, function: RowMap, rows: Rows, overwrite: bool, carried: Carried | None = None
+    out: PathLike, results: Results, rows: Rows, overwrite: bool, carried: Carried | None = None
 ) -> None:
-    """Write `function` of all the rows under the name "prediction", after any carried columns."""
-    if carried and any(re.fullmatch(r"prediction(_\d+)?", name) for name in carried.names):
-        raise InputError("A column to keep may not be called 'prediction', as the output's is.")
-    suffix = Path(out).suffix.lower()
+    """Write the results for all the rows, after any carried columns."""
+    ours = {*results.example, *results.columns(results.example)}
+    if carried and (taken := ours.intersection(carried.names)):
+        raise InputError(f"A column to keep may not be called {listed(taken)}, as the output's is.")
+    suffix, cost = Path(out).suffix.lower(), results.cost
     with nullcontext() if out == STANDARD_OUTPUT else written_aside(out, overwrite) as path:
         if path and suffix == ".zarr":  # each worker writes its own chunks
-            example = {
-                **_as_arrays(carried, 0, 1),
-                "prediction": np.empty((0, *function.row_shape), function.dtype),
-            }
-            writer = StoreWriter(path, example, len(rows), most_rows=4 * function.cost.tile_rows)
-            make = partial(_chunk, function.apply, carried)
-            writer.finish(writer.fill(function.name, rows, make, function.cost))
+            example = _as_arrays(carried, 0, 1) | results.example
+            writer = StoreWriter(path, example, len(rows), most_rows=4 * cost.tile_rows)
+            writer.finish(writer.fill("predicting", rows, partial(_chunk, results, carried), cost))
             return
-        size = function.row_bytes + 8 * function.dtype.hasobject
-        tables = _tables(stream(function.name, function.apply, rows, function.cost, size), carried)
+        columns = results.columns(results.example).values()
+        size = sum(column.itemsize + 8 * column.dtype.hasobject for column in columns)
+        chunks = stream("predicting", results.make, rows, cost, size)
+        tables = _tables(map(results.columns, chunks), carried)
         if path is None:
             sys.stdout.flush()
             _write_csv(sys.stdout.buffer, tables)
@@ -67,8 +88,8 @@ def write_rows(
                 (_write_parquet if suffix == ".parquet" else _write_csv)(file, tables)
 
 
-def _chunk(apply: Callable[[Tile], np.ndarray], carried: Carried | None, tile: Tile) -> Chunk:
-    return {**_as_arrays(carried, tile.start, tile.stop), "prediction": apply(tile)}
+def _chunk(results: Results, carried: Carried | None, tile: Tile) -> Chunk:
+    return _as_arrays(carried, tile.start, tile.stop) | results.make(tile)
 
 
 def _as_arrays(carried: Carried | None, start: int, stop: int) -> Chunk:
@@ -82,17 +103,13 @@ def _as_arrays(carried: Carried | None, start: int, stop: int) -> Chunk:
     }
 
 
-def _tables(results: Iterable[np.ndarray], carried: Carried | None) -> Iterator[Any]:
+def _tables(chunks: Iterable[Chunk], carried: Carried | None) -> Iterator[Any]:
     start = 0
-    for values in results:
-        kept = carried.read(start, start + len(values)) if carried else pa.table({})
-        columns = dict(zip(kept.column_names, kept.columns, strict=True))
-        if values.ndim == 1:
-            columns["prediction"] = values
-        else:
-            columns.update({f"prediction_{j}": values[:, j] for j in range(values.shape[1])})
-        yield pa.table(columns)
-        start += len(values)
+    for columns in chunks:
+        stop = start + len(next(iter(columns.values())))
+        kept = carried.read(start, stop) if carried else pa.table({})
+        yield pa.table(dict(zip(kept.column_names, kept.columns, strict=True)) | columns)
+        start = stop
 
 
 def _write_csv(file: IO[bytes], tables: Iterable[Any]) -> None:

@@ -38,10 +38,12 @@ class Cost:
     task_bytes: int = 0  # for each running leaf, beside its summary
     summary_bytes: int = 0
     shared_bytes: int = 0  # once in each process
+    later_bytes: int = 0  # that this process will hold by the time of a pass planned ahead
     finish_bytes: int = 0  # after the pass, beside the summary
     finish_flops: float = 0
     tile_rows: int = 8192  # the best size, memory allowing
     whole_tiles: bool = False  # if so, tiles have exactly that size and no leaf splits one
+    leaf_step: int = 0  # if given, leaves begin at its multiples
     advice: str = ""  # how the user can make the pass smaller
 
 
@@ -90,7 +92,7 @@ def _candidates(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
     for sizes in (roomy, tile_sizes[len(roomy) :]):
         for threads in thread_counts:
             splits = [
-                _split(rows, count, cost.tile_rows if cost.whole_tiles else 0)
+                _split(rows, count, cost.tile_rows if cost.whole_tiles else cost.leaf_step)
                 for count in _leaf_counts(rows, seconds, threads, machine)
             ]
             for size, leaves, fan_in in product(sizes, splits, fan_ins):
@@ -176,14 +178,15 @@ def _peak(
         merging = (max(waiting, 1) + 2) * cost.summary_bytes + others * leaf + reading * bool(later)
     finishing = cost.summary_bytes + cost.finish_bytes if processes == 1 else 0
     overhead = _PROCESS_OVERHEAD + threads * _THREAD_OVERHEAD
-    return overhead + cost.shared_bytes + max(summarising, merging, finishing)
+    held = cost.shared_bytes + cost.later_bytes * (processes == 1)
+    return overhead + held + max(summarising, merging, finishing)
 
 
 def _check_client(name: str, cost: Cost, machine: Machine) -> None:
     """The last summary of a cluster's pass comes back to this process, and is finished here."""
     if machine.client:
         here = Machine.local()
-        needed = here.held + _PROCESS_OVERHEAD + cost.shared_bytes
+        needed = here.held + _PROCESS_OVERHEAD + cost.shared_bytes + cost.later_bytes
         needed += cost.summary_bytes + cost.finish_bytes
         if needed > here.limit:
             raise _refusal(name, needed, here, cost.advice)

@@ -20,9 +20,24 @@ class Tile:
     X: Any = None
     y: Any = None
     weight: Any = None
+    groups: Any = None
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    def select(self, rows: Any) -> Self:
+        """Some of the rows, by a mask or a slice. They are numbered from the same start."""
+        arrays = {name: a[rows] for name, a in self._arrays().items()}
+        return replace(self, stop=self.start + len(next(iter(arrays.values()))), **arrays)
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        names = parts[0]._arrays()
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return cls(0, sum(map(len, parts)), **arrays)
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
 
 
 @dataclass(frozen=True)
@@ -60,8 +75,8 @@ class Rows:
     def head(self, count: int) -> Self:
         return self.between(self.start, self.start + count)
 
-    def without(self, name: str) -> Self:
-        return replace(self, sources={k: v for k, v in self.sources.items() if k != name})
+    def without(self, *names: str) -> Self:
+        return replace(self, sources={k: v for k, v in self.sources.items() if k not in names})
 
     @property
     def widest(self) -> Source:

@@ -22,6 +22,8 @@ from daskelm.maths.scaling import ColumnStats, Scaler
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, survey
 
+_SAVED = ("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration")
+
 
 class LayerEstimator(BaseEstimator):
     n_hidden: int
@@ -62,17 +64,14 @@ class LayerEstimator(BaseEstimator):
             Leave out the training sums, about 4 · n_hidden² bytes. The model then predicts as
             before, but cannot `partial_fit`, `forget` or `merge`.
         """
+        model_file.write(path, self._record(compact), overwrite)
+
+    def _record(self, compact: bool) -> dict[str, Any]:
         check_is_fitted(self)
-        state = {
-            name: value
-            for name, value in vars(self).items()
-            if name in ("_layer", "_schema", "_targets", "_class_rows", "_sums")
-            or name.endswith("_")
-        }
+        state = {k: v for k, v in vars(self).items() if k in _SAVED or k.endswith("_")}
         if compact and "_sums" in state:
             state["_sums"] = None
-        record = {"class": type(self).__name__, "parameters": self.get_params(), "state": state}
-        model_file.write(path, record, overwrite)
+        return {"class": type(self).__name__, "parameters": self.get_params(), "state": state}
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_layer")
@@ -88,7 +87,8 @@ class LayerEstimator(BaseEstimator):
         return type(self)(**self.get_params(deep=False))
 
     def _become(self, draft: Self) -> Self:
-        self.__dict__.pop("feature_names_in_", None)
+        for name in ("feature_names_in_", "_selection", "_calibration", "_unseen"):
+            self.__dict__.pop(name, None)
         self.__dict__.update(vars(draft))
         return self
 
@@ -119,20 +119,26 @@ class LayerEstimator(BaseEstimator):
 
     def _draw_layer(self, rows: Rows, columns: ColumnStats | None) -> None:
         d = rows["X"].shape[1]
+        sigma = d**-0.5 if self.sigma == "auto" else float(self.sigma)
+        self._layer = self._drawn(self._scaler(d, columns), int(self.n_hidden), sigma)
+
+    def _scaler(self, n_inputs: int, columns: ColumnStats | None) -> Scaler:
         if isinstance(self.scaling, Scaler):
-            scaler = self.scaling
-            if len(scaler.center) != d:
-                raise InputError(f"The scaler has {len(scaler.center)} columns, but X has {d}.")
-        elif columns and self._needs_statistics:
-            scaler = Scaler.of(columns, self.scaling)
-        else:
-            scaler = Scaler.identity(d)
-        self._layer = HiddenLayer.draw(
-            self._shape(d),
+            if (given := len(self.scaling.center)) != n_inputs:
+                raise InputError(f"The scaler has {given} columns, but X has {n_inputs}.")
+            return self.scaling
+        if columns and self._needs_statistics:
+            return Scaler.of(columns, self.scaling)
+        return Scaler.identity(n_inputs)
+
+    def _drawn(self, scaler: Scaler, n_hidden: int, sigma: float) -> HiddenLayer:
+        d = len(scaler.center)
+        return HiddenLayer.draw(
+            LayerShape(d, n_hidden, bool(self.direct_links)),
             scaler,
             activation=self.activation,
             distribution=self.weights,
-            sigma=d**-0.5 if self.sigma == "auto" else float(self.sigma),
+            sigma=sigma,
             bias_scale=d**0.5 if self.bias_scale == "auto" else float(self.bias_scale),
             seed=seed_from(self.random_state),
         )

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags as EstimatorTags
+from sklearn.utils.metaestimators import available_if
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, listed, warn
@@ -17,6 +18,17 @@ from daskelm.maths.scaling import Scaler
 from daskelm.maths.targets import Classes, LabelCounts, Tags, positions
 from daskelm.solvers.score import Comparison
 from daskelm.solvers.survey import Survey
+
+UNCALIBRATED = (
+    "This model has no probabilities, since they are calibrated on rows that a search holds out. "
+    "Train it with ELMClassifierCV, or with select='kfold'; one value for each parameter will do."
+)
+
+
+def _is_calibrated(model: "ELMClassifier") -> bool:
+    if model._calibration is None:
+        raise AttributeError(UNCALIBRATED)
+    return True
 
 
 class ELMClassifier(ClassifierMixin, BaseELM):
@@ -104,6 +116,12 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         X = self._inputs(X)
         return mapped(self._predictor.decision_map(), X)
 
+    @available_if(_is_calibrated)
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's probability. Only a model that `ELMClassifierCV` chose has them."""
+        X = self._inputs(X)
+        return mapped(self._predictor.probability_map(), X)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, in one streaming pass."""
         comparison = self._compare(X, y, sample_weight)
@@ -176,6 +194,7 @@ class ELMClassifier(ClassifierMixin, BaseELM):
             width, before = self._layer.shape.width, positions(labels, self.classes_)
             columns = np.concatenate([np.arange(width), np.where(before < 0, -1, width + before)])
             self._sums = self._sums.take(columns, constant=-1)  # no earlier row is of a new class
+            self._calibration = self._unseen = None  # they were of other classes
         self._targets, self._class_rows, self.classes_ = Classes(labels, factors), counts, labels
 
     def _add_targets(self, found: Survey) -> None:

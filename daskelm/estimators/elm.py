@@ -2,6 +2,7 @@
 
 from abc import ABCMeta, abstractmethod
 from copy import copy
+from dataclasses import astuple
 from typing import Any, Self
 
 import numpy as np
@@ -13,25 +14,31 @@ from daskelm.errors import InputError, counted
 from daskelm.estimators.base import LayerEstimator, mapped, report_missing
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.parameters import check_parameters
-from daskelm.maths.ridge import Solution
+from daskelm.maths.calibration import Calibration
+from daskelm.maths.factor import Sums
+from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.targets import Targets
+from daskelm.selection.record import Selection
 from daskelm.solvers import update
 from daskelm.solvers.apply import Features, Predictor
-from daskelm.solvers.gather import Gathered, Method, Problem, Sums, combined, gather, load_kernels
+from daskelm.solvers.gather import Gathered, Method, Problem, combined, gather, load_kernels
 from daskelm.solvers.ridge import Ladder, train
-from daskelm.solvers.score import Comparison, compare
+from daskelm.solvers.score import Comparison, Scored, compare
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, require_rows
 
 
 class BaseELM(LayerEstimator, metaclass=ABCMeta):
-    alpha: float
+    alpha: Alpha
     solver: str
 
     coef_: np.ndarray
     intercept_: Any
     _targets: Targets
     _sums: Sums | None  # None if the model was saved compact
+    _selection: Selection | None = None  # if a search made the model
+    _calibration: Calibration | None = None
+    _unseen: Scored | None = None  # from that search; not saved
     _classifies = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -48,13 +55,8 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         """
         draft = self._draft()
         rows = draft._rows(X, y, sample_weight, first=True)
-        ladder = draft._ladder(rows)
-        draft._begin(rows, ladder, whole=True)
-        trained = train(rows, draft._problem, draft.alpha, ladder)
-        draft._sums, draft.precision_ = trained.sums, trained.method.precision
-        draft._adopt(trained.solution, trained.method.solver)
-        draft._count(trained.tally)
-        report_missing(trained.tally)
+        draft._begin(rows, draft._ladder(rows), whole=True)
+        draft._train(rows)
         return self._become(draft)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -117,9 +119,9 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         X = self._inputs(X)
         return mapped(self._predictor.features.row_map(), X)
 
-    def _compare(self, X: Any, y: Any, sample_weight: Any) -> Comparison:
+    def _compare(self, X: Any, y: Any, sample_weight: Any, ranks: bool = False) -> Comparison:
         rows = self._rows(X, y, sample_weight)
-        comparison = compare(self._predictor, rows)
+        comparison = compare(self._predictor, rows, ranks)
         report_missing(comparison.tally)
         return comparison
 
@@ -131,6 +133,13 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
             )
         rows = as_rows(self._inputs(X, first=first), y, sample_weight)
         self._check_y(rows, first)
+        n_targets = 1 if self._classifies else (*rows["y"].shape, 1)[1]
+        if np.ndim(self.alpha) and (self._classifies or np.size(self.alpha) != n_targets):
+            raise InputError(
+                f"alpha has {counted(np.size(self.alpha), 'value')}, but it must be one number or, "
+                "in regression, one for each column of y. To choose among several, use "
+                f"{type(self).__name__}CV."
+            )
         if not first:
             found, wanted = (*rows["y"].shape, 1)[1], self._y_columns
             if found != wanted:
@@ -141,7 +150,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
 
     def _ladder(self, rows: Rows) -> Ladder:
         shape = self._shape(rows["X"].shape[1])
-        return Ladder.of(shape, len(rows), self.alpha, self.solver, self.precision)
+        return Ladder.of(shape, len(rows), self._alpha, self.solver, self.precision)
 
     def _plan(self, rows: Rows, ladder: Ladder, n_targets: int) -> Plan:
         """The memory plan of the first method. Raises if that does not fit."""
@@ -159,6 +168,13 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         self._draw_layer(rows, found.columns)
         self.n_samples_seen_ = self.n_dropped_ = self.n_imputed_ = 0
 
+    def _train(self, rows: Rows, at_hand: Gathered | None = None) -> None:
+        trained = train(rows, self._problem, self._alpha, self._ladder(rows), at_hand)
+        self._sums, self.precision_ = trained.sums, trained.method.precision
+        self._adopt(trained.solution, trained.method.solver)
+        self.n_samples_seen_, self.n_dropped_, self.n_imputed_ = astuple(trained.tally)
+        report_missing(trained.tally)
+
     def _with_rows(self, X: Any, y: Any, sample_weight: Any) -> Self:
         first = not self.__sklearn_is_fitted__()
         draft = self._draft() if first else self._editable()
@@ -168,7 +184,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         n_rows = len(rows) + (0 if first else draft.n_samples_seen_)
         width = (draft._shape(rows["X"].shape[1]) if first else draft._layer.shape).width
         method = update.method_for_new_rows(
-            before, n_rows, width, self.alpha, self.solver, self.precision
+            before, n_rows, width, self._alpha, self.solver, self.precision
         )
         if first:
             draft._begin(rows, Ladder([method], 0), whole=False)
@@ -195,12 +211,16 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
 
     def _solve(self) -> None:
         width = self._layer.shape.width
-        self._adopt(*update.solve_again(self._training_sums, width, self.alpha, self.solver))
+        self._adopt(*update.solve_again(self._training_sums, width, self._alpha, self.solver))
 
     def _count(self, tally: Tally) -> None:
         self.n_samples_seen_ += tally.rows
         self.n_dropped_ += tally.dropped
         self.n_imputed_ += tally.imputed
+
+    @property
+    def _alpha(self) -> Alpha:
+        return np.array(self.alpha, float) if np.ndim(self.alpha) else self.alpha
 
     @property
     def _update_precision(self) -> str:
@@ -222,7 +242,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
     def _predictor(self) -> Predictor:
         features = Features(self._layer, self.precision_, self.missing)
         coef, intercept = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
-        return Predictor(features, coef, intercept, self._targets)
+        return Predictor(features, coef, intercept, self._targets, self._calibration)
 
     # What follows depends on the kind of target.
 

@@ -62,6 +62,13 @@ def as_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
     return Rows.of(X=inputs, y=targets, weight=weight)
 
 
+def with_groups(rows: Rows, groups: Any) -> Rows:
+    if groups is None:
+        return rows
+    arrays.check_groups(source := arrays.to_source(groups, "groups"))
+    return Rows.of(**rows.sources, groups=source)
+
+
 def require_quantities(y: Source) -> None:
     if y.dtype.kind not in "biuf":
         raise InputError(

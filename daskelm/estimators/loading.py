@@ -9,10 +9,15 @@ from daskelm.errors import DamagedFileError, InputError
 from daskelm.estimators import model_file
 from daskelm.estimators.classifier import ELMClassifier
 from daskelm.estimators.regressor import ELMRegressor
+from daskelm.estimators.search import BaseSearch
+from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.transformer import RandomHiddenLayer
 from daskelm.maths.activations import ACTIVATIONS
 
-_CLASSES = {kind.__name__: kind for kind in (ELMRegressor, ELMClassifier, RandomHiddenLayer)}
+_CLASSES = {
+    kind.__name__: kind
+    for kind in (ELMRegressor, ELMClassifier, ELMRegressorCV, ELMClassifierCV, RandomHiddenLayer)
+}
 
 
 def load(path: PathLike, *, compact: bool = False) -> Any:
@@ -31,13 +36,18 @@ def load(path: PathLike, *, compact: bool = False) -> Any:
             "Upgrade daskelm."
         )
     try:
-        model = _CLASSES[record["class"]](**record["parameters"])
-        model.__dict__.update(
-            {k: v for k, v in record["state"].items() if not hasattr(type(model), k)}
-        )
-        _check_sizes(model)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        return _restored(record)
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise DamagedFileError(f"{path} is not a valid model file: {error}") from error
+
+
+def _restored(record: dict[str, Any]) -> Any:
+    model = _CLASSES[record["class"]](**record["parameters"])
+    if isinstance(model, BaseSearch):
+        return model._adopt(_restored(record["best"]))
+    state = record["state"].items()
+    model.__dict__.update({k: v for k, v in state if getattr(type(model), k, None) is None})
+    _check_sizes(model)
     return model
 
 

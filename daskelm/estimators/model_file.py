@@ -19,11 +19,13 @@ import daskelm
 from daskelm.data.files import PathLike, existing, written_aside
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import DamagedFileError, InputError
+from daskelm.maths.calibration import Calibration
 from daskelm.maths.factor import Factor
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.moments import Moments
 from daskelm.maths.scaling import Scaler
 from daskelm.maths.targets import Classes, LabelCounts, Numbers, Tags
+from daskelm.selection.record import Selection, Table
 
 FORMAT_VERSION = 1
 
@@ -40,6 +42,9 @@ _PARTS: dict[str, Any] = {
     "label_counts": LabelCounts,
     "moments": Moments,
     "factor": Factor,
+    "calibration": Calibration,
+    "selection": Selection,
+    "table": Table,
 }
 _PART_NAMES = {kind: name for name, kind in _PARTS.items()}
 
@@ -108,7 +113,7 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         return None  # the units that it drew are in the file
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list | range):
         return [_encode(item, archive) for item in value]
     if isinstance(value, Mapping):
         return {"items": [_encode(item, archive) for item in value.items()]}

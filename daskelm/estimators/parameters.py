@@ -1,7 +1,7 @@
 """Checks the estimators' parameters."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,6 +12,7 @@ from daskelm.errors import InputError, listed
 from daskelm.maths.activations import ACTIVATIONS
 from daskelm.maths.hidden import DISTRIBUTIONS
 from daskelm.maths.scaling import SCALINGS, Scaler
+from daskelm.selection.folds import FOLDS, MAX_SPLITS, METHODS
 from daskelm.solvers.ridge import PRECISIONS, SOLVERS
 from daskelm.solvers.screen import MISSING
 
@@ -31,23 +32,40 @@ def _at_least_zero(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
 
 
+def _several(rule: Rule, plural: str) -> Rule:
+    def holds(values: Any) -> bool:
+        values = values.tolist() if isinstance(values, np.ndarray) else values
+        listing = isinstance(values, list | tuple | range) and len(values) > 0
+        return all(map(rule[1], values)) if listing else rule[1](values)
+
+    return f"{rule[0]}, or a list of {plural}", holds
+
+
+def _splits(cv: Any) -> bool:
+    if isinstance(cv, Integral):
+        return 2 <= int(cv) <= MAX_SPLITS
+    if isinstance(cv, Real):
+        return 1e-5 <= float(cv) <= 0.99
+    return not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
+
+
 _WHOLE: Rule = ("a whole number from 0", lambda v: isinstance(v, Integral) and _at_least_zero(v))
 _NUMBER: Rule = ("a finite number from 0", _at_least_zero)
 _SCALE: Rule = ("a number up to 1e9", lambda v: _at_least_zero(v) and v <= 1e9)
+_SIGMA: Rule = ("a number above 0, up to 1e9", lambda v: _SCALE[1](v) and v > 0)
+_FLAG: Rule = ("True or False", lambda v: isinstance(v, bool | np.bool_))
 
 _RULES: dict[str, Rule] = {
     "n_hidden": _WHOLE,
     "activation": _one_of(*ACTIVATIONS),
-    "sigma": _either(
-        _one_of("auto"), ("a number above 0, up to 1e9", lambda v: _SCALE[1](v) and v > 0)
-    ),
+    "sigma": _either(_one_of("auto"), _SIGMA),
     "bias_scale": _either(_one_of("auto"), ("a number from 0 to 1e9", _SCALE[1])),
     "weights": _one_of(*DISTRIBUTIONS),
-    "direct_links": ("True or False", lambda v: isinstance(v, bool | np.bool_)),
+    "direct_links": _FLAG,
     "scaling": _either(
         _one_of(*SCALINGS), ("another model's scaler_", lambda v: isinstance(v, Scaler))
     ),
-    "alpha": _NUMBER,
+    "alpha": _several(_NUMBER, "one for each target"),
     "loss": _one_of("squared"),
     "l1_ratio": ("0, which is the L2 penalty", lambda v: _at_least_zero(v) and v == 0),
     "solver": _one_of(*SOLVERS),
@@ -60,6 +78,19 @@ _RULES: dict[str, Rule] = {
             lambda v: isinstance(v, Mapping) and all(map(_at_least_zero, v.values())),
         ),
     ),
+    "widths": _either(_one_of("auto"), _several(_WHOLE, "them")),
+    "sigmas": _either(_one_of("auto"), _several(_SIGMA, "them")),
+    "alphas": _either(_one_of("auto"), _several(_NUMBER, "them")),
+    "method": _one_of(*METHODS),
+    "cv": (
+        f"a number of splits from 2 to {MAX_SPLITS:,}, a share to hold out, a splitter, or pairs "
+        "of training and test rows",
+        _splits,
+    ),
+    "folds": _one_of(*FOLDS),
+    "alpha_per_target": _FLAG,
+    "one_standard_error": _FLAG,
+    "prune": _either(_FLAG, ("the widths to try", _several(_WHOLE, "")[1])),
     "random_state": _either(
         _WHOLE,
         (
@@ -75,7 +106,10 @@ def check_parameters(parameters: dict[str, Any]) -> None:
         wanted, holds = _RULES[name]
         if not holds(parameters[name]):
             raise InputError(f"{name} must be {wanted}; got {parameters[name]!r}.")
-    if not (parameters["n_hidden"] or parameters["direct_links"]):
+    widths = [parameters.get(name) for name in ("n_hidden", "widths", "prune")]
+    if not parameters["direct_links"] and any(
+        not isinstance(w, str | bool | np.bool_ | None) and not np.all(w) for w in widths
+    ):
         raise InputError("With n_hidden=0 there are no features. Set direct_links=True.")
 
 

@@ -6,7 +6,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
 from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.inputs import require_quantities
-from daskelm.maths.ridge import Solution
+from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.scaling import Scaler
 from daskelm.maths.targets import Numbers
 from daskelm.solvers.survey import Survey
@@ -37,7 +37,7 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, BaseELM):
         Append the scaled inputs to H. With n_hidden=0 the model is plain ridge regression.
     scaling : {"standard", "minmax", None} or a fitted model's `scaler_`
         "minmax" maps each input to [-1, 1].
-    alpha : float
+    alpha : float, or one for each target
         The penalty. 0 gives the Moore-Penrose solution of the original ELM.
     loss : {"squared"}
     l1_ratio : {0}
@@ -75,7 +75,7 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, BaseELM):
         weights: str = "normal",
         direct_links: bool = False,
         scaling: str | Scaler | None = "standard",
-        alpha: float = 1.0,
+        alpha: Alpha = 1.0,
         loss: str = "squared",
         l1_ratio: float = 0.0,
         solver: str = "auto",

@@ -1,6 +1,6 @@
 """A square root of the moments, for few rows and for ill-conditioned features."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,9 +24,13 @@ class Factor:
     root: np.ndarray
 
     @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls(0.0, np.zeros(size), np.zeros((0, size)))
+
+    @classmethod
     def of(cls, batches: Iterable[Batch], layer: HiddenLayer, n_targets: int) -> Self:
         h = layer.shape.width
-        parts = [cls(0.0, np.zeros(h + n_targets), np.zeros((0, h + n_targets)))]
+        parts = [cls.empty(h + n_targets)]
         for X, Y, weight in batches:
             tile = np.empty((len(X), h + n_targets))
             layer.write(X, tile)
@@ -38,6 +42,21 @@ class Factor:
             if sum(len(part.root) for part in parts[1:]) > len(mean):
                 parts = [cls._joined(parts)]
         return cls._joined(parts)
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
+        """The factor of the parts' rows, with each part taken as often as its count says."""
+        repeated = [
+            part if count == 1 else cls(count * part.weight, part.mean, count**0.5 * part.root)
+            for part, count in zip(parts, map(int, counts), strict=True)
+            if count
+        ]
+        return cls._joined(repeated)
+
+    @property
+    def squares(self) -> np.ndarray:
+        """Of each column's distances from its mean."""
+        return np.einsum("ij,ij->j", self.root, self.root)
 
     def merge(self, other: Self) -> Self:
         return self._joined([self, other])
@@ -69,3 +88,10 @@ class Factor:
 
     def __sizeof__(self) -> int:
         return self.root.nbytes
+
+
+Sums = Moments | Factor
+
+
+def as_moments(sums: Sums) -> Moments:
+    return sums.squared() if isinstance(sums, Factor) else sums

@@ -1,6 +1,7 @@
 """The random hidden layer."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -86,42 +87,68 @@ class HiddenLayer:
         self.write(X, out)
         return out
 
-    def write(
+    def write(self, X: np.ndarray, out: np.ndarray) -> None:
+        """Write H into the first columns of `out`."""
+        self.activate(self.project(X, out), out)
+
+    def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Write XW, which is the same for every sigma, into `out`. Returns the scaled inputs."""
+        (h, d), weights = self.weights.shape, self._weights_in(out.dtype)
+        inputs = np.empty((len(X), weights.shape[1]), out.dtype)
+        self.scaler.apply(X, inputs)
+        if self.activation == "rbf":
+            inputs[:, d] = np.einsum("ij,ij->i", inputs[:, :d], inputs[:, :d])
+        np.matmul(inputs, weights.T, out=out[:, :h])
+        return inputs[:, :d]
+
+    def activate(
         self,
-        X: np.ndarray,
+        inputs: np.ndarray,
         out: np.ndarray,
         shift: np.ndarray | None = None,
         root_weight: np.ndarray | None = None,
     ) -> None:
-        """Write (H - shift) * root_weight[:, None] into the first columns of `out`."""
-        (h, d), width, dtype = self.weights.shape, self.shape.width, out.dtype
+        """Turn the XW in `out` into (H - shift) * root_weight[:, None]."""
+        h, width, dtype = len(self.bias), self.shape.width, out.dtype
         shift = np.zeros(width, dtype) if shift is None else shift
-        root_weight = np.ones(len(X), dtype) if root_weight is None else root_weight
-        weights, bias = self._arrays_in(dtype)
-
-        inputs = np.empty((len(X), weights.shape[1]), dtype)
-        self.scaler.apply(X, inputs)
-        scaled, gain = inputs[:, :d], self.sigma
-        if self.activation == "rbf":
-            inputs[:, d], gain = np.einsum("ij,ij->i", scaled, scaled), self.sigma**2
-        np.matmul(inputs, weights.T, out=out[:, :h])
-        activate(self.activation, out, gain, bias, shift[:h], root_weight)
+        root_weight = np.ones(len(out), dtype) if root_weight is None else root_weight
+        gain = self.sigma**2 if self.activation == "rbf" else self.sigma
+        activate(self.activation, out, gain, self.bias.astype(dtype), shift[:h], root_weight)
         if self.direct_links:
-            scaled -= shift[h:width]
-            np.multiply(scaled, root_weight[:, None], out=out[:, h:width])
+            links = np.subtract(inputs, shift[h:width], out=out[:, h:width])
+            links *= root_weight[:, None]
 
-    def _arrays_in(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        """The weights and bias in one precision, converted once in each process."""
+    def take(self, units: np.ndarray) -> Self:
+        return replace(self, weights=self.weights[units], bias=self.bias[units])
+
+    def _weights_in(self, dtype: np.dtype) -> np.ndarray:
+        """The weights in one precision, converted once in each process."""
         converted = vars(self).setdefault("_converted", {})
         if dtype not in converted:
             weights = self.weights.astype(dtype, copy=False)
             if self.activation == "rbf":  # one more input, ‖x‖², completes the squared distance
                 weights = np.column_stack([weights, np.full(len(weights), -0.5, dtype)])
-            converted[dtype] = weights, self.bias.astype(dtype)
+            converted[dtype] = weights
         return converted[dtype]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_converted"}
+
+
+class Projector:
+    """Buffers in which layers that differ only in sigma share one product XW."""
+
+    def __init__(self, layers: Sequence[HiddenLayer], rows: int, columns: int, dtype: str) -> None:
+        self._layers, self._tile = layers, tile_buffer(rows, columns, dtype)
+        self._kept = np.empty((rows * (len(layers) > 1), layers[0].shape.n_hidden), dtype)
+
+    def __call__(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each layer in turn, the inputs and the tile that its `activate` takes."""
+        tile, kept = self._tile[: len(X)], self._kept[: len(X)]
+        inputs = self._layers[0].project(X, kept if len(self._layers) > 1 else tile)
+        for _ in self._layers:
+            tile[: len(kept), : kept.shape[1]] = kept
+            yield inputs, tile
 
 
 def tile_buffer(rows: int, columns: int, dtype: DTypeLike) -> np.ndarray:

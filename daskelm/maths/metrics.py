@@ -27,10 +27,8 @@ class Residuals:
         return type(self)(truth, self.squared + other.squared, self.absolute + other.absolute)
 
     def scores(self) -> dict[str, Any]:
-        spread = self.truth.squares
-        unexplained = np.where(spread > 0, _ratio(self.squared, spread), self.squared > 0)
         return {
-            "r2": float(np.mean(1 - unexplained)),
+            "r2": float(np.mean(explained(self.squared, self.truth.squares))),
             "rmse": float(np.mean(np.sqrt(self.squared / self.truth.weight))),
             "mae": float(np.mean(self.absolute / self.truth.weight)),
         }
@@ -62,9 +60,7 @@ class Confusion:
         claimed = np.concatenate([self.matrix.sum(axis=0), zeros])
         whole = bool((known == known.round()).all())
         return {
-            "accuracy": float(right.sum() / actual.sum()),
-            "balanced_accuracy": float(_ratio(right, actual)[actual > 0].mean()),
-            "f1": float(_ratio(2 * right, actual + claimed)[actual + claimed > 0].mean()),
+            **{name: float(v) for name, v in class_scores(right, actual, claimed).items()},
             "classes": self.labels.tolist(),
             "confusion_matrix": known.astype(int if whole else float).tolist(),
         }
@@ -87,15 +83,49 @@ class TagConfusion:
         return type(self)(self.matrices + other.matrices, self.all_right + other.all_right)
 
     def scores(self) -> dict[str, Any]:
-        actual, claimed = self.matrices.sum(axis=2), self.matrices.sum(axis=1)
-        right = self.matrices.diagonal(axis1=1, axis2=2)
-        recall = _ratio(right, actual).sum(axis=1) / (actual > 0).sum(axis=1)
+        present, total = self.matrices[:, 1], self.matrices[0].sum()
+        actual, claimed = present.sum(axis=1), self.matrices[:, :, 1].sum(axis=1)
+        found = tag_scores(present[:, 1], actual, claimed, total[None], np.array(self.all_right))
         return {
-            "accuracy": float(self.all_right / actual[0].sum()),
-            "balanced_accuracy": float(recall.mean()),
-            "f1": float(_ratio(2 * right, actual + claimed)[:, 1].mean()),
+            **{name: float(value) for name, value in found.items()},
             "confusion_matrices": self.matrices.tolist(),
         }
+
+
+# The formulas take weights with the classes, or the labels, along the last axis: `right` is what
+# was claimed for a class and has it.
+
+
+def explained(squared: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return 1 - np.where(spread > 0, _ratio(squared, spread), squared > 0)
+
+
+def f1(right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> np.ndarray:
+    return _ratio(2 * right, actual + claimed)
+
+
+def class_scores(right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> dict[str, Any]:
+    return {
+        "accuracy": right.sum(axis=-1) / actual.sum(axis=-1),
+        "balanced_accuracy": _ratio(right, actual).mean(axis=-1, where=actual > 0),
+        "f1": f1(right, actual, claimed).mean(axis=-1, where=actual + claimed > 0),
+    }
+
+
+def tag_scores(
+    right: np.ndarray,
+    actual: np.ndarray,
+    claimed: np.ndarray,
+    total: np.ndarray,
+    all_right: np.ndarray,
+) -> dict[str, Any]:
+    without = np.where(total - actual > 1e-12 * total, total - actual, 0)
+    recalls = _ratio(right, actual) + _ratio(without - claimed + right, without) * (without > 0)
+    return {
+        "accuracy": all_right / total[..., 0],
+        "balanced_accuracy": np.mean(recalls / (1 + (actual * without > 0)), axis=-1),
+        "f1": f1(right, actual, claimed).mean(axis=-1),
+    }
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

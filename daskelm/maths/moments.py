@@ -1,12 +1,12 @@
 """The weighted mean and scatter of the rows [H | Y], which are all that ridge needs of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskelm.maths.hidden import HiddenLayer, tile_buffer
+from daskelm.maths.hidden import HiddenLayer, Projector
 from daskelm.maths.jit import kernel
 
 _SHIFT_ROWS = 64
@@ -42,38 +42,27 @@ class Moments:
     def of(
         cls, batches: Iterable[Batch], layer: HiddenLayer, n_targets: int, dtype: str, most: int
     ) -> Self:
-        """Sum over batches of at most `most` rows: products in `dtype`, totals in float64.
-
-        A batch becomes the tile √w [H - shift | Y - shift | 1], and one symmetric product of the
-        tile gives every sum. The shift is a rough mean, which keeps that product's rounding small.
-        """
-        h = layer.shape.width
-        size = h + n_targets
-        total = cls.empty(size)
-        buffer, product = tile_buffer(most, size + 1, dtype), np.empty((size + 1, size + 1), dtype)
-        # An overflow leaves the moments not finite, which the solve reports.
-        with np.errstate(over="ignore", invalid="ignore"):
-            for index, (X, Y, weight) in enumerate(batches):
-                unit = weight.mean()  # so that no scale of weights can overflow a float32
-                root = np.sqrt(weight / unit).astype(dtype)
-                sample = slice(None, None, -(-len(X) // _SHIFT_ROWS))
-                shift = layer.features(X[sample], dtype).mean(axis=0)
-                target_shift = weight @ Y / weight.sum()
-
-                layer.write(X, buffer[: len(X)], shift, root)
-                tile = buffer[: len(X), : size + 1]
-                tile[:, h:size] = (Y - target_shift) * root[:, None]
-                tile[:, size] = root
-                np.matmul(tile.T, tile, out=product)
-
-                mass = weight.sum()
-                offset = product[size, :size].astype(float) * (unit / mass)
-                mean = np.concatenate([shift, target_shift]) + offset
-                total._absorb(mass, mean, product, unit, offset * np.sqrt(mass))
-                if index % _BATCHES_PER_MEASUREMENT == 0:
-                    error = _relative_error(tile, product)
-                total.rounding += error * unit * product.diagonal()[:size]
+        """Sum over batches of at most `most` rows."""
+        total = cls.empty(layer.shape.width + n_targets)
+        adder = Adder([layer], n_targets, dtype, most)
+        for batch in batches:
+            adder.add(batch, [total])
         return total
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
+        """The moments of the parts' rows, with each part taken as often as its count says."""
+        total = cls.empty(len(parts[0].mean))
+        for part, count in zip(parts, map(int, counts), strict=True):
+            if count and part.weight:
+                total._absorb(count * part.weight, part.mean, part.scatter, count, 0 * part.mean)
+                total.rounding += count * part.rounding
+        return total
+
+    @property
+    def squares(self) -> np.ndarray:
+        """Of each column's distances from its mean."""
+        return self.scatter.diagonal()
 
     def merge(self, other: Self, sign: int = 1) -> Self:
         """The moments of both sets of rows or, with sign -1, of these rows without the others."""
@@ -102,6 +91,48 @@ class Moments:
 
     def __sizeof__(self) -> int:
         return self.scatter.nbytes
+
+
+class Adder:
+    """Adds batches to moments, with products in `dtype` and totals in float64.
+
+    A batch becomes the tile √w [H - shift | Y - shift | 1], and one symmetric product of the
+    tile gives every sum. The shift is a rough mean, which keeps that product's rounding small.
+    """
+
+    def __init__(self, layers: Sequence[HiddenLayer], n_targets: int, dtype: str, most: int):
+        columns = layers[0].shape.width + n_targets + 1
+        self._layers, self._project = layers, Projector(layers, most, columns, dtype)
+        self._product = np.empty((columns, columns), dtype)
+        self._errors, self._batches = [0.0] * len(layers), 0
+
+    # An overflow leaves the moments not finite, which the solve reports.
+    @np.errstate(over="ignore", invalid="ignore")
+    def add(self, batch: Batch, totals: Sequence[Moments]) -> None:
+        """Add the batch, through each layer, to that layer's total."""
+        (X, Y, weight), product = batch, self._product
+        h, size = self._layers[0].shape.width, len(product) - 1
+        mass, unit = weight.sum(), weight.mean()  # so that no scale of weights overflows a float32
+        root = np.sqrt(weight / unit).astype(product.dtype)
+        sample, target_shift = np.s_[:: -(-len(X) // _SHIFT_ROWS)], weight @ Y / mass
+
+        for i, (inputs, buffer) in enumerate(self._project(X)):
+            layer, total, rough = self._layers[i], totals[i], buffer[sample].copy()
+            layer.activate(inputs[sample], rough)
+            shift = rough[:, :h].mean(axis=0)
+            layer.activate(inputs, buffer, shift, root)
+            tile = buffer[:, : size + 1]
+            tile[:, h:size] = (Y - target_shift) * root[:, None]
+            tile[:, size] = root
+            np.matmul(tile.T, tile, out=product)
+
+            offset = product[size, :size].astype(float) * (unit / mass)
+            mean = np.concatenate([shift, target_shift]) + offset
+            total._absorb(mass, mean, product, unit, offset * np.sqrt(mass))
+            if self._batches % _BATCHES_PER_MEASUREMENT == 0:
+                self._errors[i] = _relative_error(tile, product)
+            total.rounding += self._errors[i] * unit * product.diagonal()[:size]
+        self._batches += 1
 
 
 def _relative_error(tile: np.ndarray, product: np.ndarray) -> float:

@@ -4,7 +4,9 @@ Each solve minimises Σ w ‖y - hβ - b‖² + alpha ‖β‖², and says how f
 In each, `width` is the number of columns of H; the summary's other columns are the targets.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -12,11 +14,13 @@ import scipy.linalg
 from daskelm.maths.factor import Factor
 from daskelm.maths.moments import Moments
 
+Alpha = float | np.ndarray  # one for all the targets, or one for each
+
 _EPS = np.finfo(float).eps
 _PROBES = 8
 
 # Past this relative change in the coefficients, a first-order estimate of the error says nothing.
-_LINEAR_RANGE = 0.05
+LINEAR_RANGE = 0.05
 
 
 class Solution(NamedTuple):
@@ -25,80 +29,131 @@ class Solution(NamedTuple):
     error: float  # about the most that rounding moved a prediction, over the target's spread
 
 
+class Errors(NamedTuple):
+    """How far rounding moved the predictions, over the target's spread."""
+
+    typical: float
+    worst: float
+
+
+def _for_each_alpha(solve: Callable[[Any, int, float], Any]) -> Callable[[Any, int, Alpha], Any]:
+    """Let a solve for one alpha take one for each target."""
+
+    @wraps(solve)
+    def solve_all(sums: Any, width: int, alpha: Alpha) -> Solution | None:
+        first, *others = np.unique(alpha).tolist()
+        joined = solve(sums, width, first)
+        for value in others:
+            if joined is None or (part := solve(sums, width, value)) is None:
+                return None
+            coef, intercept = (np.where(alpha == value, part[i], joined[i]) for i in (0, 1))
+            joined = Solution(coef, intercept, max(part.error, joined.error))
+        return joined
+
+    return solve_all
+
+
+@_for_each_alpha
 def cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
     """β = (HᵀH + alpha I)⁻¹ HᵀY, or None if that matrix is singular to within rounding.
 
-    An error E in HᵀH moves β by (HᵀH + alpha I)⁻¹ E β. The entries of E are modelled as
-    independent, of the sizes that the moments record, and a few random draws are solved for.
     Holds one copy of HᵀH.
     """
-    gram = moments.scatter[:width, :width]
-    factor = _factorise(gram.copy(), alpha)
+    factor = factorise(moments.scatter[:width, :width].copy(), alpha)
     if factor is None or not np.isfinite(moments.scatter[width:]).all():
         return None
-    coef = scipy.linalg.cho_solve(factor, moments.scatter[:width, width:], check_finite=False)
-
-    noise, target_noise = np.split(moments.rounding, [width])
-    draws = np.random.default_rng(0).standard_normal((width, _PROBES)) * np.sqrt(noise)[:, None]
-    moves = scipy.linalg.cho_solve(factor, draws, check_finite=False)
-    if not noise @ np.mean(moves**2, axis=1) < _LINEAR_RANGE**2:
-        return None
-    overlaps = moves.T @ (gram @ moves)
-    effect = abs(overlaps.trace()) / _PROBES
-    # The fewer directions the error lies in, the more the probes overlap, and the more of the
-    # error falls on a few outlying rows. The factors are from trials on hard cases.
-    overlap = np.sqrt(np.mean(overlaps[np.triu_indices(_PROBES, 1)] ** 2))
-    worst_row = 5 + 100 * overlap / effect if effect else 0
-    drive = noise @ coef**2 + target_noise
-    spread = moments.scatter.diagonal()[width:]
-    ratio = np.divide(drive, spread, out=np.zeros_like(drive), where=spread > 0)
-    return _solution(moments.mean, coef, float(worst_row * np.sqrt(effect * ratio.max())))
+    coef = _solved(factor, moments.scatter[:width, width:])
+    error = rounding_errors(moments, width, factor, coef).worst
+    return _solution(moments.mean, coef, error) if error < np.inf else None
 
 
+@_for_each_alpha
 def truncated(moments: Moments, width: int, alpha: float) -> Solution:
     """The ridge solution within the eigenvectors of HᵀH that stand clear of its rounding."""
-    gram = moments.scatter[:width, :width].copy()
-    values, vectors = scipy.linalg.eigh(gram.T, overwrite_a=True, check_finite=False)
+    values, vectors = eigen(moments, width, driver="evr")  # slower, in less memory
     floor = max(4 * np.sqrt(width) * moments.rounding[:width].max(), 8 * _EPS * values[-1])
     gain = np.divide(1, values + alpha, out=np.zeros(width), where=values > floor)
     coef = vectors @ (gain[:, None] * (vectors.T @ moments.scatter[:width, width:]))
     return _solution(moments.mean, coef, np.inf)
 
 
+@_for_each_alpha
 def dual(factor: Factor, width: int, alpha: float) -> Solution | None:
     """β = Hᵀ (HHᵀ + alpha I)⁻¹ Y, or None if alpha is too small. Holds n × n numbers."""
     H, Y = factor.root[:, :width], factor.root[:, width:]
     kernel = H @ H.T
     error = _EPS * np.linalg.norm(kernel) / alpha if alpha else np.inf  # centred, it is singular
-    if not error < _LINEAR_RANGE or (decomposed := _factorise(kernel, alpha)) is None:
+    if not error < LINEAR_RANGE or (decomposed := factorise(kernel, alpha)) is None:
         return None
-    coef = H.T @ scipy.linalg.cho_solve(decomposed, Y, check_finite=False)
-    return _solution(factor.mean, coef, float(error))
+    return _solution(factor.mean, H.T @ _solved(decomposed, Y), float(error))
 
 
+@_for_each_alpha
 def svd(factor: Factor, width: int, alpha: float) -> Solution:
     """β = V s / (s² + alpha) Uᵀ Y, which at alpha = 0 is the Moore-Penrose solution.
 
-    Singular values within the rounding of H itself count as zero. No method could do better from
-    these features, so the error is given as 0.
+    No method could do better from these features, so the error is given as 0.
     """
-    H, Y = factor.root[:, :width], factor.root[:, width:]
-    U, s, Vt = scipy.linalg.svd(H, full_matrices=False, check_finite=False)
-    uncentred = np.hypot(s[0], np.sqrt(factor.weight) * np.linalg.norm(factor.mean[:width]))
-    kept = s > _EPS * max(width, 100) * uncentred
-    gain = np.divide(s, s**2 + alpha, out=np.zeros_like(s), where=kept)
-    return _solution(factor.mean, Vt.T @ (gain[:, None] * (U.T @ Y)), 0.0)
+    U, s, Vt = singular(factor, width)
+    gain = s / (s**2 + alpha)
+    return _solution(factor.mean, Vt.T @ (gain[:, None] * (U.T @ factor.root[:, width:])), 0.0)
 
 
-def _factorise(matrix: np.ndarray, alpha: float) -> tuple[np.ndarray, bool] | None:
-    """Cholesky of matrix + alpha I, in place: the transpose is in the order that LAPACK takes."""
+def rounding_errors(moments: Moments, width: int, factor: np.ndarray, coef: np.ndarray) -> Errors:
+    """For a solution on the first columns of H, and the Cholesky factor that gave it.
+
+    An error E in HᵀH moves β by (HᵀH + alpha I)⁻¹ E β. The entries of E are modelled as
+    independent, of the sizes that the moments record, and a few random draws are solved for.
+    """
+    size = len(coef)
+    noise = moments.rounding[:size]
+    draws = np.random.default_rng(0).standard_normal((size, _PROBES)) * np.sqrt(noise)[:, None]
+    moves = _solved(factor, draws)
+    if not noise @ np.mean(moves**2, axis=1) < LINEAR_RANGE**2:
+        return Errors(np.inf, np.inf)
+    overlaps = moves.T @ (moments.scatter[:size, :size] @ moves)
+    effect = abs(overlaps.trace()) / _PROBES
+    # The fewer directions the error lies in, the more the probes overlap, and the more of the
+    # error falls on a few outlying rows. The factors are from trials on hard cases.
+    overlap = np.sqrt(np.mean(overlaps[np.triu_indices(_PROBES, 1)] ** 2))
+    typical = float(np.sqrt(effect * drive(moments, width, coef)))
+    return Errors(typical, float(typical * (5 + 100 * overlap / effect)) if effect else 0.0)
+
+
+def drive(moments: Moments, width: int, coef: np.ndarray) -> float:
+    """The square of the rounding in HᵀH β - HᵀY, relative to the target that it hurts most."""
+    noise = moments.rounding[: len(coef)] @ coef**2 + moments.rounding[width:]
+    spread = moments.scatter.diagonal()[width:]
+    return np.divide(noise, spread, out=np.zeros_like(noise), where=spread > 0).max()
+
+
+def factorise(matrix: np.ndarray, alpha: float) -> np.ndarray | None:
+    """Cholesky of matrix + alpha I, in place. The factor is the lower triangle of the result."""
     np.fill_diagonal(matrix, matrix.diagonal() + alpha)
     if not np.isfinite(matrix.diagonal()).all():
         return None
-    try:
-        return scipy.linalg.cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    try:  # the transpose is in the order that LAPACK takes
+        return scipy.linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)[0]
     except np.linalg.LinAlgError:
         return None
+
+
+def eigen(moments: Moments, size: int, driver: str = "evd") -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of HᵀH for the first columns of H."""
+    gram = moments.scatter[:size, :size].copy()
+    return scipy.linalg.eigh(gram.T, overwrite_a=True, check_finite=False, driver=driver)
+
+
+def singular(factor: Factor, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """U, s and Vᵀ for the first columns of H, without values within the rounding of H itself."""
+    U, s, Vt = scipy.linalg.svd(factor.root[:, :size], full_matrices=False, check_finite=False)
+    uncentred = np.hypot(s[0], np.sqrt(factor.weight) * np.linalg.norm(factor.mean[:size]))
+    rank = np.count_nonzero(s > _EPS * max(size, 100) * uncentred)
+    return U[:, :rank], s[:rank], Vt[:rank]
+
+
+def _solved(factor: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    return scipy.linalg.cho_solve((factor, True), sides, check_finite=False)
 
 
 def _solution(mean: np.ndarray, coef: np.ndarray, error: float) -> Solution:

@@ -20,9 +20,10 @@ def info(path: PathLike) -> dict[str, Any]:
 
 
 def describe_model(model: Any, file: Path) -> dict[str, Any]:
+    name, model = type(model).__name__, getattr(model, "best_estimator_", model)
     facts = {
         "kind": "model",
-        "class": type(model).__name__,
+        "class": name,
         "bytes": file.stat().st_size,
         "inputs": model._layer.shape.n_inputs,
         "hidden": model._layer.shape.n_hidden,
@@ -30,7 +31,7 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
     }
     if hasattr(model, "coef_"):
         facts |= {
-            "alpha": model.alpha,
+            "alpha": np.asarray(model.alpha).tolist(),
             "solver": model.solver_,
             "precision": model.precision_,
             "rows": model.n_samples_seen_,
@@ -41,6 +42,10 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
             facts["classes"] = model.classes_.tolist()
         else:
             facts["targets"] = int(np.size(model.intercept_))
+        if model._selection:
+            facts["selection"] = model._selection.describe()
     if model._schema:
         facts |= model._schema.describe()
-    return {**facts, "parameters": model.get_params()}
+    parameters = model.get_params().items()
+    plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in parameters}
+    return {**facts, "parameters": plain}

@@ -19,6 +19,11 @@ from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
 from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.loading import load
+from daskelm.estimators.search import BaseSearch
+
+Model = BaseELM | BaseSearch
+
+_INPUTS_ALONE: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
 
 
 @dataclass(frozen=True)
@@ -60,25 +65,25 @@ class Data:
             raise InputError(
                 f"{path} is a store, so the options for tables' columns and cells do not apply."
             )
-        inputs = open_dataset(path, x=self.x, y=None, sample_weight=None, absent_chunks="ignore")
+        inputs = open_dataset(path, x=self.x, absent_chunks="ignore", **_INPUTS_ALONE)
         if (schema := schema_of(inputs.X)) and target is not None:  # its column became the array y
-            target = (
-                None
-                if schema.header[names.find(target, schema.header, str(path))] == schema.target
-                else target
-            )
-        others: dict[str, Any] = (
-            {"y": str(target or "y")} if request.labelled else {"y": None, "sample_weight": None}
-        )
+            column = schema.header[names.find(target, schema.header, str(path))]
+            target = None if column == schema.target else target
+        named = {"y": str(target or "y"), "groups": str(request.groups or "groups")}
+        others: dict[str, Any] = named if request.labelled else _INPUTS_ALONE
         dataset = open_dataset(path, x=self.x, absent_chunks=self.absent_chunks, **others)
         if request.labelled and dataset.y is None:
             raise InputError(f"{path} has no array 'y'. Name the array of targets with target=.")
+        if request.groups is not None and dataset.groups is None:
+            raise InputError(f"{path} has no array 'groups'.")
         return Table(dataset)
 
 
-def trained(model: PathLike | BaseELM) -> Any:
+def trained(model: PathLike | Model) -> Any:
     """A model that can predict."""
     found = load(model, compact=True) if isinstance(model, str | os.PathLike) else model
+    if isinstance(found, BaseSearch):
+        return found._best
     if not isinstance(found, BaseELM):
         raise InputError(f"A {type(found).__name__} makes no predictions.")
     return found

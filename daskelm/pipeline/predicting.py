@@ -1,27 +1,32 @@
 """Using a trained model on a store or on tables."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from daskelm.data.files import PathLike
-from daskelm.data.outputs import check_destination, write_rows
+from daskelm.data.outputs import Results, check_destination, write_rows
 from daskelm.data.tables.formats import Paths
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.table import Request
+from daskelm.engine.rows import Tile
 from daskelm.errors import InputError, listed, warn
-from daskelm.estimators.classifier import unknown_labels
-from daskelm.estimators.elm import BaseELM
+from daskelm.estimators.classifier import UNCALIBRATED, unknown_labels
 from daskelm.estimators.inputs import as_rows
 from daskelm.maths.targets import is_text
-from daskelm.pipeline.opening import Data, schema_for, trained
+from daskelm.pipeline.opening import Data, Model, schema_for, trained
+from daskelm.solvers.apply import Predictor
 
 
 def predict(
-    model: PathLike | BaseELM,
+    model: PathLike | Model,
     data: Paths,
     out: PathLike,
     *,
     keep: ColumnName | Iterable[ColumnName] | None = None,
+    probabilities: bool = False,
     overwrite: bool = False,
     **options: Any,
 ) -> int:
@@ -37,25 +42,31 @@ def predict(
         or column is called "prediction". The output appears only once it is whole.
     keep : column, or list of columns
         A table's columns, such as an identifier, to copy to the output.
+    probabilities : bool
+        Add a classifier's probabilities, as "probability_" and each class.
     overwrite : bool
         Whether to replace an output that is there already.
     **options
         Those of `import_table` for reading tables, and `x` and `absent_chunks` for stores.
     """
     source = _data(data, options)
-    check_destination(
-        out, overwrite, source.inputs + ([] if isinstance(model, BaseELM) else [model])
-    )
+    check_destination(out, overwrite, source.inputs + ([] if isinstance(model, Model) else [model]))
     estimator = trained(model)
+    if probabilities and not estimator._calibration:
+        raise InputError(UNCALIBRATED if estimator._classifies else "A regressor has no classes.")
+    predictor = estimator._predictor
+    make = partial(_predictions, predictor, probabilities)
+    example = make(Tile(0, 0, np.empty((0, estimator._layer.shape.n_inputs))))
+    results = Results(make, example, predictor.cost, getattr(estimator, "classes_", ()))
     request = Request(schema=schema_for(estimator), labelled=False, keep=as_list(keep))
     with source.open(request, out) as table:
         rows = as_rows(estimator._inputs(table.dataset.X), None, None)
-        write_rows(out, estimator._predictor.prediction_map(), rows, overwrite, table.carried)
+        write_rows(out, results, rows, overwrite, table.carried)
     return len(rows)
 
 
 def evaluate(
-    model: PathLike | BaseELM, data: Paths, *, target: ColumnName | None = None, **options: Any
+    model: PathLike | Model, data: Paths, *, target: ColumnName | None = None, **options: Any
 ) -> dict[str, Any]:
     """Score a model in one pass, with the store's sample weights if it has any.
 
@@ -66,8 +77,9 @@ def evaluate(
     -------
     dict
         "rows", and for regression "r2", "rmse" and "mae". For classification: "accuracy",
-        "balanced_accuracy", "f1" (the mean over classes), "classes" and "confusion_matrix"
-        (true class by row). Multilabel has "confusion_matrices" in place of the last two.
+        "balanced_accuracy", "f1" and "roc_auc" (means over the classes), "log_loss" if the model
+        has probabilities, "classes" and "confusion_matrix" (true class by row). Multilabel has
+        "confusion_matrices" in place of the last two.
     """
     source, estimator = _data(data, options), trained(model)
     classes = getattr(estimator, "classes_", None)
@@ -77,12 +89,20 @@ def evaluate(
     )
     with source.open(request) as table:
         dataset = table.dataset
-        comparison = estimator._compare(dataset.X, dataset.y, dataset.sample_weight)
+        comparison = estimator._compare(dataset.X, dataset.y, dataset.sample_weight, ranks=True)
     if message := unknown_labels(comparison):
         if comparison.sums.unknown.rows.sum() == comparison.tally.rows:
             raise InputError(f"{message} Spell them as in the training data.")
         warn(f"{message} They count as errors.")
-    return {"rows": comparison.tally.rows, **comparison.sums.scores()}
+    return {"rows": comparison.tally.rows, **comparison.scores()}
+
+
+def _predictions(predictor: Predictor, probabilities: bool, tile: Tile) -> dict[str, np.ndarray]:
+    scores = predictor.scores(tile)
+    arrays = {"prediction": predictor.targets.decode(scores)}
+    if probabilities and (calibration := predictor.calibration):
+        arrays["probability"] = calibration.probabilities(scores, predictor.targets.n_columns)
+    return arrays
 
 
 def _data(data: Paths, options: dict[str, Any]) -> Data:

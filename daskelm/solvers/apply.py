@@ -7,6 +7,7 @@ import numpy as np
 from daskelm.engine.mapping import RowMap
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Tile
+from daskelm.maths.calibration import Calibration
 from daskelm.maths.hidden import HiddenLayer, LayerShape, tile_buffer
 from daskelm.maths.targets import Targets
 from daskelm.solvers.screen import refuse_missing
@@ -51,6 +52,7 @@ class Predictor:
     coef: np.ndarray  # (width, n_scores)
     intercept: np.ndarray  # (n_scores,)
     targets: Targets
+    calibration: Calibration | None = None
 
     def raw_scores(self, X: np.ndarray) -> np.ndarray:
         """H @ coef + intercept. The result is float64, so a large intercept costs no digits."""
@@ -75,6 +77,14 @@ class Predictor:
 
     def predictions(self, tile: Tile) -> np.ndarray:
         return self.targets.decode(self.scores(tile))
+
+    def probabilities(self, tile: Tile) -> np.ndarray:
+        assert self.calibration is not None
+        return self.calibration.probabilities(self.scores(tile), self.targets.n_columns)
+
+    def probability_map(self) -> RowMap:
+        shape = (self.targets.n_columns,)
+        return RowMap("predicting", self.probabilities, shape, np.dtype(float), self.cost)
 
     def decision_map(self) -> RowMap:
         k = len(self.intercept)

@@ -10,15 +10,13 @@ import numpy as np
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Pass, Tiles, run
 from daskelm.engine.rows import Rows
-from daskelm.maths.factor import Factor
+from daskelm.maths.factor import Factor, Sums, as_moments
 from daskelm.maths.hidden import HiddenLayer, LayerShape
 from daskelm.maths.moments import Batch, Moments
 from daskelm.maths.scaling import Scaler
 from daskelm.maths.targets import Targets
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.screen import Tally, screen
-
-Sums = Moments | Factor
 
 
 @dataclass(frozen=True)
@@ -83,9 +81,11 @@ class Problem:
 class Gathered:
     sums: Sums
     tally: Tally
+    method: Method
 
     def merge(self, other: Self) -> Self:
-        return type(self)(combined(self.sums, other.sums), self.tally.merge(other.tally))
+        sums, tally = combined(self.sums, other.sums), self.tally.merge(other.tally)
+        return type(self)(sums, tally, self.method)
 
     def __sizeof__(self) -> int:
         return self.sums.__sizeof__()
@@ -112,10 +112,6 @@ def combined(first: Sums, second: Sums) -> Sums:
     return as_moments(first).merge(as_moments(second))
 
 
-def as_moments(sums: Sums) -> Moments:
-    return sums.squared() if isinstance(sums, Factor) else sums
-
-
 def _summarise(problem: Problem, method: Method, tiles: Tiles) -> Gathered:
     total = Tally()
 
@@ -134,4 +130,4 @@ def _summarise(problem: Problem, method: Method, tiles: Tiles) -> Gathered:
         sums: Sums = Moments.of(batches(), layer, n_targets, method.precision, tiles.most)
     else:
         sums = Factor.of(batches(), layer, n_targets)
-    return Gathered(sums, total)
+    return Gathered(sums, total, method)

@@ -14,10 +14,10 @@ from daskelm.engine.plan import make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, warn
 from daskelm.maths import ridge
-from daskelm.maths.factor import Factor
+from daskelm.maths.factor import Factor, Sums
 from daskelm.maths.hidden import LayerShape
-from daskelm.maths.ridge import Solution
-from daskelm.solvers.gather import Method, Problem, Sums, gather
+from daskelm.maths.ridge import Alpha, Solution
+from daskelm.solvers.gather import Gathered, Method, Problem, gather
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import require_rows
 
@@ -26,7 +26,7 @@ PRECISIONS = ("auto", "float32", "float64")
 
 TOLERANCE, STRICT_TOLERANCE = 5e-4, 1e-8  # for `Solution.error`
 
-_SMALL_JOB = 5e10  # operations; about a second in float64
+SMALL_JOB = 5e10  # operations; about a second in float64
 _PILOT_ROWS_PER_UNIT, _PILOT_SHARE = 16, 1 / 50
 _CHECKED_ROWS = 256
 
@@ -38,12 +38,12 @@ class Ladder:
 
     @classmethod
     def of(
-        cls, shape: LayerShape, n_rows: int, alpha: float, solver: str, precision: str
+        cls, shape: LayerShape, n_rows: int, alpha: Alpha, solver: str, precision: str
     ) -> "Ladder":
         few = n_rows < shape.width
-        large = n_rows * (2 * shape.n_inputs * shape.n_hidden + shape.width**2) > _SMALL_JOB
+        large = n_rows * (2 * shape.n_inputs * shape.n_hidden + shape.width**2) > SMALL_JOB
         fast = precision == "float32" or (precision == "auto" and large)
-        if solver == "svd" or (solver == "auto" and few and not alpha):
+        if solver == "svd" or (solver == "auto" and few and not np.all(alpha)):
             methods = [Method("svd")]
         elif solver == "dual" or (solver == "auto" and few):
             methods = [Method("dual")]
@@ -64,16 +64,22 @@ class Trained:
     tally: Tally
 
 
-def train(rows: Rows, problem: Problem, alpha: float, ladder: Ladder) -> Trained:
-    width = problem.layer.shape.width
-    method, *fallbacks = _worth_trying(rows, problem, alpha, ladder)
-    gathered = gather(rows, problem, method)
+def train(
+    rows: Rows, problem: Problem, alpha: Alpha, ladder: Ladder, at_hand: Gathered | None = None
+) -> Trained:
+    """With the sums of all the rows `at_hand`, there is a pass only if they will not do."""
+    width, methods = problem.layer.shape.width, ladder.methods
+    if at_hand is None:
+        methods = worth_trying(rows, problem, alpha, ladder)
+    gathered = at_hand or gather(rows, problem, methods[0])
+    method = gathered.method
+    fallbacks = methods[methods.index(method) + 1 :] if method in methods else methods
     require_rows(gathered.tally if gathered.sums.weight else Tally())
     solution = _solve_checked(rows, problem, method, gathered.sums, alpha)
 
     remedy = "use precision='auto' and solver='auto'"
     if fallbacks and not (solution and solution.error <= ladder.tolerance):
-        if _fits(rows, problem, fallbacks[0], freed=gathered.__sizeof__()):
+        if _fits(rows, problem, fallbacks[0], freed=0 if at_hand else gathered.__sizeof__()):
             del gathered
             return train(rows, problem, alpha, replace(ladder, methods=fallbacks))
         remedy = "raise the memory limit so that a more exact method fits"
@@ -81,7 +87,7 @@ def train(rows: Rows, problem: Problem, alpha: float, ladder: Ladder) -> Trained
     return Trained(solution, gathered.sums, method, gathered.tally)
 
 
-def solve(sums: Sums, solver: str, width: int, alpha: float) -> Solution | None:
+def solve(sums: Sums, solver: str, width: int, alpha: Alpha) -> Solution | None:
     """None if the solver cannot resolve these sums at this alpha."""
     if not np.isfinite(sums.mean).all():
         return None
@@ -91,11 +97,10 @@ def solve(sums: Sums, solver: str, width: int, alpha: float) -> Solution | None:
 
 
 def accept(
-    solution: Solution | None, sums: Sums, width: int, alpha: float, remedy: str
+    solution: Solution | None, sums: Sums, width: int, alpha: Alpha, remedy: str
 ) -> Solution:
     """The best that can be had from these sums, with a warning if it is not good enough."""
-    if not np.isfinite(sums.root if isinstance(sums, Factor) else sums.scatter.diagonal()).all():
-        raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
+    require_finite(sums)
     if solution and solution.error <= TOLERANCE:
         return solution
     if isinstance(sums, Factor):
@@ -105,16 +110,27 @@ def accept(
     else:
         solution = ridge.truncated(sums, width, alpha)
         effect = "hides some directions of HᵀH, which were left out of the solution"
-    warn(f"At alpha={alpha:g}, rounding {effect}. Raise alpha, or {remedy}.", PrecisionWarning)
+    message = f"At alpha={np.min(alpha):g}, rounding {effect}. Raise alpha, or {remedy}."
+    warn(message, PrecisionWarning)
     return solution
 
 
-def _worth_trying(rows: Rows, problem: Problem, alpha: float, ladder: Ladder) -> list[Method]:
-    """Skip the methods that fail on a small sample, so that a long pass is not wasted."""
-    methods = ladder.methods
-    pilot = rows.head(_PILOT_ROWS_PER_UNIT * max(problem.layer.shape.width, 1024))
+def require_finite(sums: Sums) -> None:
+    if not np.isfinite(sums.root if isinstance(sums, Factor) else sums.squares).all():
+        raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
+
+
+def worth_trying(
+    rows: Rows, problem: Problem, alpha: Alpha, ladder: Ladder, always: bool = False
+) -> list[Method]:
+    """Skip the methods that fail on a small sample, so that a long pass is not wasted.
+
+    A job too short for that to pay is not sampled, unless `always`.
+    """
+    methods, wanted = ladder.methods, _PILOT_ROWS_PER_UNIT * max(problem.layer.shape.width, 1024)
+    pilot = rows.head(min(wanted, -(-len(rows) // 4)) if always else wanted)
     share = len(pilot) / len(rows)
-    while share <= _PILOT_SHARE and len(methods) > 1:
+    while (always or share <= _PILOT_SHARE) and len(methods) > 1:
         sums = gather(pilot, problem, methods[0], "sampling").sums
         # The sample's HᵀH is `share` of the whole, so this alpha gives the same conditioning.
         solution = solve(sums, methods[0].solver, problem.layer.shape.width, alpha * share)
@@ -127,7 +143,7 @@ def _worth_trying(rows: Rows, problem: Problem, alpha: float, ladder: Ladder) ->
 
 
 def _solve_checked(
-    rows: Rows, problem: Problem, method: Method, sums: Sums, alpha: float
+    rows: Rows, problem: Problem, method: Method, sums: Sums, alpha: Alpha
 ) -> Solution | None:
     """Solve and, in float32, add the error of H itself, measured on the first rows."""
     layer = problem.layer

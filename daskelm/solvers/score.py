@@ -4,10 +4,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
 from daskelm.engine.reduce import Pass, Tiles, merged, run
 from daskelm.engine.rows import Rows, Tile
+from daskelm.errors import InputError
 from daskelm.maths.metrics import Confusion, Residuals, TagConfusion
-from daskelm.maths.targets import Classes, Numbers
+from daskelm.maths.ranking import RANKING_BYTES, Ranking
+from daskelm.maths.shuffle import uniform
+from daskelm.maths.targets import Classes, Numbers, positions
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.screen import Tally, screen
 from daskelm.solvers.survey import indicators, require_rows
@@ -17,33 +22,113 @@ from daskelm.solvers.survey import indicators, require_rows
 class Comparison:
     sums: Any  # Residuals, Confusion or TagConfusion, by the kind of target
     tally: Tally
+    ranking: Ranking | None = None
+    log_loss: float | None = None  # times the weight of the ranked rows
 
     def merge(self, other: Self) -> Self:
-        return type(self)(self.sums.merge(other.sums), self.tally.merge(other.tally))
+        return type(self)(
+            self.sums.merge(other.sums),
+            self.tally.merge(other.tally),
+            self.ranking and other.ranking and self.ranking.merge(other.ranking),
+            None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
+        )
+
+    def scores(self) -> dict[str, Any]:
+        scores = self.sums.scores()
+        if self.ranking and (area := self.ranking.area()) is not None:
+            scores["roc_auc"] = area
+        if self.ranking and self.ranking.weight and self.log_loss is not None:
+            scores["log_loss"] = self.log_loss / self.ranking.weight
+        return scores
 
 
-def compare(predictor: Predictor, rows: Rows) -> Comparison:
+@dataclass(frozen=True)
+class Scored:
+    """A model's scores for a sample of rows."""
+
+    scores: np.ndarray  # (rows, columns)
+    Y: np.ndarray  # as the targets encode y
+    weight: np.ndarray  # of training
+    sample_weight: np.ndarray
+
+    @property
+    def truth(self) -> np.ndarray:
+        """For a classifier, which scores should be high."""
+        return self.Y[:, -self.scores.shape[1] :] > 0
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(*(np.r_[a, getattr(other, name)] for name, a in vars(self).items()))
+
+
+def compare(predictor: Predictor, rows: Rows, ranks: bool = False) -> Comparison:
+    """With `ranks`, a classifier is also scored on how it orders the rows."""
     targets, cost = predictor.targets, predictor.cost
-    if isinstance(targets, Classes):
-        size = 8 * targets.n_columns**2
-        cost = replace(cost, summary_bytes=size, task_bytes=cost.task_bytes + 2 * size)
-    comparison = run(Pass("evaluating", partial(_summarise, predictor), cost), rows)
+    ranks &= not isinstance(targets, Numbers)
+    size = 8 * targets.n_columns**2 * isinstance(targets, Classes) + ranks * RANKING_BYTES
+    cost = replace(
+        cost,
+        row_bytes=cost.row_bytes + ranks * 80 * targets.n_columns,
+        summary_bytes=size,
+        task_bytes=cost.task_bytes + 3 * size,
+    )
+    comparison = run(Pass("evaluating", partial(_summarise, predictor, ranks), cost), rows)
     require_rows(comparison.tally)
     return comparison
 
 
-def _summarise(predictor: Predictor, tiles: Tiles) -> Comparison:
-    return merged(_compare_tile(predictor, tile) for tile in tiles)
+def sample_scores(predictor: Predictor, rows: Rows, most: int) -> Scored:
+    """For about `most` random rows, of those whose labels the model knows."""
+    job = Pass("sampling", partial(_sample, predictor, most / len(rows)), predictor.cost)
+    found = run(job, rows)
+    if not len(found.scores):
+        raise InputError("No row has both a weight and a label that the model knows.")
+    return found
 
 
-def _compare_tile(predictor: Predictor, tile: Tile) -> Comparison:
-    # Every row gets a prediction, so every row that has a target is scored.
-    tile, tally = screen(tile, "error" if predictor.features.missing == "error" else "impute")
-    targets, scores = predictor.targets, predictor.raw_scores(tile.X)
+def _sample(predictor: Predictor, share: float, tiles: Tiles) -> Scored:
+    def scored(tile: Tile) -> Scored:
+        tile = _usable(predictor, replace(tile, groups=np.arange(tile.start, tile.stop)))[0]
+        tile = _known(predictor, tile.select(uniform(tile.groups, 0) < share))
+        return _scored(predictor, tile, predictor.raw_scores(tile.X))
+
+    return merged(map(scored, tiles))
+
+
+def _summarise(predictor: Predictor, ranks: bool, tiles: Tiles) -> Comparison:
+    return merged(_compare_tile(predictor, ranks, tile) for tile in tiles)
+
+
+def _compare_tile(predictor: Predictor, ranks: bool, tile: Tile) -> Comparison:
+    tile, tally = _usable(predictor, tile)
+    targets, scores, weight = predictor.targets, predictor.raw_scores(tile.X), tile.weight
     if isinstance(targets, Numbers):
-        Y, weight = targets.encode(tile.y, tile.weight)
-        return Comparison(Residuals.of(Y, scores, weight), tally)
+        return Comparison(Residuals.of(targets.encode(tile.y, weight)[0], scores, weight), tally)
     if isinstance(targets, Classes):
-        chosen = targets.choose(scores)
-        return Comparison(Confusion.of(targets.labels, tile.y.ravel(), chosen, tile.weight), tally)
-    return Comparison(TagConfusion.of(indicators(tile.y), scores > 0, tile.weight), tally)
+        sums: Any = Confusion.of(targets.labels, tile.y.ravel(), targets.choose(scores), weight)
+    else:
+        sums = TagConfusion.of(indicators(tile.y), scores > 0, weight)
+    if not ranks:
+        return Comparison(sums, tally)
+
+    known = _known(predictor, replace(tile, X=scores))
+    found, loss = _scored(predictor, known, known.X), None
+    scores = found.scores
+    if calibration := predictor.calibration:
+        scores, losses = calibration.odds_and_losses(scores, found.truth)
+        loss = float(known.weight @ losses)
+    return Comparison(sums, tally, Ranking.of(scores, found.truth, known.weight), loss)
+
+
+def _usable(predictor: Predictor, tile: Tile) -> tuple[Tile, Tally]:
+    """Every row gets a prediction, so every row that has a target is scored."""
+    return screen(tile, "error" if predictor.features.missing == "error" else "impute")
+
+
+def _known(predictor: Predictor, tile: Tile) -> Tile:
+    if isinstance(targets := predictor.targets, Classes):
+        return tile.select(positions(tile.y.ravel(), targets.labels) >= 0)
+    return tile
+
+
+def _scored(predictor: Predictor, tile: Tile, scores: np.ndarray) -> Scored:
+    return Scored(scores, *predictor.targets.encode(tile.y, tile.weight), tile.weight)

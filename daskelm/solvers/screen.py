@@ -49,10 +49,8 @@ def screen(tile: Tile, missing: str) -> tuple[Tile, Tally]:
 
     n_kept = int(keep.sum())
     tally = Tally(n_kept, n_weighted - n_kept, 0 if holes is None else int(holes.sum()))
-    if n_kept == len(tile):
-        return replace(tile, weight=weight), tally
-    X, y = (None if values is None else values[keep] for values in (tile.X, tile.y))
-    return Tile(tile.start, tile.start + n_kept, X, y, weight[keep]), tally
+    tile = replace(tile, weight=weight)
+    return tile if n_kept == len(tile) else tile.select(keep), tally
 
 
 def refuse_missing(tile: Tile) -> None:

@@ -3,28 +3,28 @@
 import numpy as np
 
 from daskelm.errors import InputError
-from daskelm.maths.factor import Factor
+from daskelm.maths.factor import Factor, Sums, as_moments
 from daskelm.maths.moments import Moments
-from daskelm.maths.ridge import Solution
-from daskelm.solvers.gather import Method, Sums, as_moments
+from daskelm.maths.ridge import Alpha, Solution
+from daskelm.solvers.gather import Method
 from daskelm.solvers.ridge import STRICT_TOLERANCE, accept, solve
 
 _REMEDY = "fit again on all the rows, with precision='float64' or solver='svd'"
 
 
 def method_for_new_rows(
-    sums: Sums | None, n_rows: int, width: int, alpha: float, solver: str, precision: str
+    sums: Sums | None, n_rows: int, width: int, alpha: Alpha, solver: str, precision: str
 ) -> Method:
     """Rows that are added now cannot be read again, so "auto" takes the safe method at once."""
     if not isinstance(sums, Moments) and solver != "gram":
-        if solver == "svd" or not alpha:
+        if solver == "svd" or not np.all(alpha):
             return Method("svd")
         if solver == "dual" or n_rows < width:
             return Method("dual")
     return Method("gram", "float32" if precision == "float32" else "float64")
 
 
-def solve_again(sums: Sums, width: int, alpha: float, solver: str) -> tuple[Solution, str]:
+def solve_again(sums: Sums, width: int, alpha: Alpha, solver: str) -> tuple[Solution, str]:
     """The solution for updated sums, and the solver that gave it."""
     if isinstance(sums, Factor):
         if solver != "svd" and len(sums.root) < len(sums.mean):

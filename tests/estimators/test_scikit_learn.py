@@ -10,8 +10,17 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import daskelm as de
 from tests.helpers import assert_close, classification, regression
 
+ESTIMATORS = (
+    "ELMRegressor",
+    "ELMClassifier",
+    "ELMRegressorCV",
+    "ELMClassifierCV",
+    "RandomHiddenLayer",
+)
 
-@parametrize_with_checks([de.ELMRegressor(), de.ELMClassifier(), de.RandomHiddenLayer()])
+
+@pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
+@parametrize_with_checks([getattr(de, name)() for name in ESTIMATORS])
 def test_conventions(estimator, check):
     check(estimator)
 

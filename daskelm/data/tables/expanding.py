@@ -1,14 +1,16 @@
-"""A scratch file of coded rows, as the sources X and y."""
+"""A scratch file of coded rows, as the sources X, y and groups."""
 
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskelm.data.raw import RawFile
 from daskelm.data.tables.coding import ColumnCoder
 from daskelm.data.tables.profile import Profile
 from daskelm.data.tables.schema import Column, Schema
+from daskelm.data.tables.spool import Carried
 from daskelm.engine.sources import Stored
 from daskelm.errors import InputError
 
@@ -60,6 +62,18 @@ class TableTarget(Stored):
             if self.labels is None
             else self.labels[values.astype(np.intp)]
         )
+
+
+class TableGroups(Stored):
+    """A carried column, as text."""
+
+    def __init__(self, carried: Carried) -> None:
+        super().__init__((carried.starts[-1],), np.dtype(object), 1)
+        self.carried = carried
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        cells = pc.utf8_trim_whitespace(self.carried.read(start, stop)[0].cast(pa.string()))
+        return pc.if_else(pc.equal(cells, ""), None, cells).to_numpy()
 
 
 def _as_given(levels: list[str], arrow_type: Any) -> np.ndarray:

@@ -19,6 +19,7 @@ def import_table(
     target: ColumnName | None = None,
     *,
     drop: ColumnName | Iterable[ColumnName] | None = None,
+    groups: ColumnName | None = None,
     like: PathLike | None = None,
     overwrite: bool = False,
     **options: Any,
@@ -37,6 +38,8 @@ def import_table(
     target : str or int, optional
         The column to predict: its name, or its number from 0, negative from the end.
     drop : column, or list of columns
+    groups : column, optional
+        Not an input, but what keeps rows together in validation, such as a patient's number.
     like : str or path, optional
         An imported store whose schema to use, as a test set must use the training set's.
     overwrite : bool
@@ -72,6 +75,7 @@ def import_table(
             raise InputError(f"{like} was not imported from a table, so it has no schema.")
         kind = "category" if model.y is not None and model.y.dtype.kind in "Ob" else None
     labelled = target is not None or bool(reading.labels or (schema and schema.target))
-    request = Request(reading, schema, labelled, target, kind, as_list(drop))
+    request = Request(reading, schema, labelled, target, kind, as_list(drop), groups=groups)
     with open_table(paths, request, near) as table:
-        return write_dataset(store, table.dataset.X, table.dataset.y, overwrite=overwrite)
+        found = table.dataset
+        return write_dataset(store, found.X, found.y, groups=found.groups, overwrite=overwrite)

@@ -79,6 +79,7 @@ def spool(
                     text.plain = _plain_columns(coder, wanted, kept)
                 if has_target and not (usable := np.isfinite(coded[:, -1])).all():
                     coded, dropped = coded[usable], dropped + int(np.sum(~usable))
+                    batch = batch.filter(usable) if carried else batch
                 if carried:
                     carried.append([batch.column(i) for i in kept])
                 scratch.write(coded.data)

@@ -15,7 +15,7 @@ from daskelm.data.dataset import Dataset
 from daskelm.data.raw import RawFile
 from daskelm.data.tables import svmlight
 from daskelm.data.tables.coding import Coder, ColumnCoder
-from daskelm.data.tables.expanding import TableInputs, TableTarget
+from daskelm.data.tables.expanding import TableGroups, TableInputs, TableTarget
 from daskelm.data.tables.formats import format_of, open_file
 from daskelm.data.tables.labels import LabelFile
 from daskelm.data.tables.matching import Matched, with_target
@@ -41,6 +41,7 @@ class Request:
     drop: Sequence[ColumnName] = ()
     keep: Sequence[ColumnName] = ()
     missing: str = "impute"
+    groups: ColumnName | None = None  # carried in place of `keep`, and no input
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def open_table(paths: list[Path], request: Request, near: Path | None = None) ->
 
 
 def _read_svmlight(paths: list[Path], request: Request, folder: Path) -> Table:
-    if request.drop or request.keep or request.options.labels:
+    if request.drop or request.keep or request.options.labels or request.groups is not None:
         raise InputError("An svmlight file has no columns to drop or keep, and its own labels.")
     if request.schema and request.schema.named:
         raise InputError("The model was trained on named columns, which an svmlight file lacks.")
@@ -76,19 +77,22 @@ def _read(paths: list[Path], request: Request, folder: Path) -> Table:
         labels = LabelFile(options.labels, request.target, options.encoding)
     in_table = request.labelled and not labels
 
-    picked = [str(c) for c in (request.target, *request.drop, *request.keep) if c is not None]
+    keep, drop = request.keep, request.drop
+    if request.groups is not None:
+        keep, drop = [request.groups], [*drop, request.groups]
+    picked = [str(c) for c in (request.target, *drop, *keep) if c is not None]
     file = open_file(paths[0], options, [*picked, *(schema.header if schema else ())])
     if schema and in_table and request.target is not None:
         schema = with_target(schema, file, request.target)
     first = Matched.of(file, schema)
     target = first.target(request.target, schema) if in_table else None
     types = {first.name_of(column): kind for column, kind in options.types.items()}
-    inputs = _input_coders(first, schema, {target, *map(first.name_of, request.drop)}, types)
+    inputs = _input_coders(first, schema, {target, *map(first.name_of, drop)}, types)
     outcome = ColumnCoder(target or "labels", request.target_kind or types.get(target or ""))
     coder = Coder([*inputs, outcome] if request.labelled else inputs, options, schema)
 
     wanted = [column.name for column in coder.columns[: len(inputs) + in_table]]
-    kept = list(dict.fromkeys(map(first.name_of, request.keep)))
+    kept = list(dict.fromkeys(map(first.name_of, keep)))
     titles = [
         file.names[place] if file.named else first.header[place] for place in first.places(kept)
     ]
@@ -119,6 +123,8 @@ def _read(paths: list[Path], request: Request, folder: Path) -> Table:
     coded = RawFile(folder / "rows", (profile.rows, len(coder.columns)), np.dtype(float))
     X = TableInputs(coded, schema, used, inputs).to_dask()
     y = TableTarget(coded, outcome, profile).to_dask() if request.labelled else None
+    if carried and request.groups is not None:
+        return Table(Dataset(paths[0], X, y, None, TableGroups(carried).to_dask()))
     return Table(Dataset(paths[0], X, y, None), carried)
 
 

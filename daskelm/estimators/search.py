@@ -1,0 +1,177 @@
+"""What the estimators that choose their own parameters have in common."""
+
+import time
+from functools import partial
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from daskelm.data.files import PathLike
+from daskelm.data.store_reader import known_statistics
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, listed
+from daskelm.estimators import model_file
+from daskelm.estimators.elm import BaseELM
+from daskelm.estimators.inputs import with_groups
+from daskelm.estimators.parameters import check_parameters, seed_from
+from daskelm.maths.calibration import Calibration
+from daskelm.maths.targets import Classes
+from daskelm.selection.folds import Scheme
+from daskelm.selection.grid import Family, Request
+from daskelm.selection.search import Search
+from daskelm.solvers.gather import load_kernels
+from daskelm.solvers.score import Scored
+from daskelm.solvers.survey import Survey, survey
+
+
+class BaseSearch(BaseEstimator):
+    widths: Any
+    sigmas: Any
+    alphas: Any
+    method: str
+    cv: Any
+    folds: str
+    scoring: str | None
+    one_standard_error: bool
+    prune: Any
+    missing: str
+    random_state: Any
+
+    best_estimator_: Any
+    _kind: ClassVar[type[BaseELM]]
+    _scorings: ClassVar[tuple[str, ...]]  # the default first
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Score every candidate, and train the best on all the rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `ELMRegressor.fit`. The weights count in training and in the scores.
+        groups : array of shape (n_samples,), optional
+            Rows that share a value, of any type, stay on one side of every split.
+        """
+        return self._fit(X, y, sample_weight, groups, with_unseen=self._kind._classifies)
+
+    def predict(self, X: Any) -> Any:
+        """The predictions of `best_estimator_`."""
+        return self._best.predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² or the accuracy of `best_estimator_`, whatever `scoring` is."""
+        return self._best.score(X, y, sample_weight)
+
+    def hidden_features(self, X: Any) -> Any:
+        """Those of `best_estimator_`."""
+        return self._best.hidden_features(X)
+
+    def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:
+        """As `ELMRegressor.save`, with the results. A splitter is saved by its name alone."""
+        cv = self.cv if isinstance(self.cv, Real) else type(self.cv).__name__
+        parameters = self.get_params(deep=False) | {"cv": cv}
+        best = self._best._record(compact)
+        record = {"class": type(self).__name__, "parameters": parameters, "best": best}
+        model_file.write(path, record, overwrite)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+    @property
+    def _best(self) -> Any:
+        check_is_fitted(self)
+        return self.best_estimator_
+
+    @property
+    def _needs_statistics(self) -> bool:
+        return isinstance(self.sigmas, str) or self._model()._needs_statistics
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, with_unseen: bool) -> Self:
+        start, model = time.perf_counter(), self._model()
+        rows = model._rows(X, y, sample_weight, first=True)
+        grouped = with_groups(rows, groups)
+        columns, known = self._needs_statistics, known_statistics(rows["X"])
+        found = survey(rows, self.missing, classes=model._classifies, columns=columns, known=known)
+        model._define_targets(rows, found, whole=True)
+        search = self._search(model, grouped, found)
+        search.seconds["survey"] = time.perf_counter() - start
+
+        winner = search.run(with_unseen)
+        with search.timed("final model"):
+            layer = model._layer = winner.layer
+            model.set_params(n_hidden=layer.shape.n_hidden, sigma=layer.sigma, alpha=winner.alpha)
+            model._train(rows, winner.gathered)
+            model._selection, model._unseen = winner.selection, winner.unseen
+            if winner.unseen and model._classifies:
+                model._calibration = _calibrated(winner.unseen, model)
+        return self._adopt(model)
+
+    def _model(self) -> BaseELM:
+        """An unfitted model with the parameters that all the candidates share."""
+        parameters = self.get_params(deep=False)
+        check_parameters(parameters)
+        if self.scoring not in (None, *self._scorings):
+            raise InputError(
+                f"scoring must be None or one of {listed(self._scorings)}; got {self.scoring!r}."
+            )
+        model = self._kind()
+        return model.set_params(**{k: v for k, v in parameters.items() if k in model.get_params()})
+
+    def _search(self, model: BaseELM, rows: Rows, found: Survey, outline: bool = False) -> Search:
+        """An outline is for a survey that has seen no labels."""
+        model.random_state = seed_from(self.random_state)  # every sigma must draw the same units
+        folds = "random" if outline and self.folds == "stratified" else self.folds
+        request = Request(
+            _axis(self.widths, int),
+            _axis(self.sigmas, float),
+            _axis(self.alphas, float),
+            Scheme(self.method, self.cv, folds, model.random_state),
+            self.scoring or self._scorings[0],
+            getattr(self, "alpha_per_target", False),
+            self.one_standard_error,
+            bool(self.prune) if isinstance(self.prune, bool | np.bool_) else np.ravel(self.prune),
+            model.solver,
+            model.precision,
+        )
+        d = rows["X"].shape[1]
+        scaler = model._scaler(d, found.columns)
+        # relu scales with sigma, which is the same as another alpha.
+        matters = model.activation != "relu" or model.direct_links
+        draw = partial(model._drawn, scaler)
+        family = Family(draw, model._shape(d), scaler, matters, model._targets, model.missing)
+        load_kernels(model.activation, "float64")
+        return Search(rows, request, family, found)
+
+    def _adopt(self, model: Any) -> Self:
+        selection, self.best_estimator_ = model._selection, model
+        self.cv_results_, self.best_index_ = selection.grid.results(), selection.grid.chosen_index
+        self.best_params_ = selection.grid.choice
+        self.best_score_, self.n_splits_ = selection.score, len(selection.grid.scores)
+        if np.ndim(model.alpha):
+            self.best_params_["alpha"] = model.alpha
+        self.pruning_results_ = selection.pruning and selection.pruning.results()
+        for name in ("n_features_in_", "feature_names_in_", "classes_"):
+            self.__dict__.pop(name, None)
+            if hasattr(model, name):
+                setattr(self, name, getattr(model, name))
+        return self
+
+
+def _axis(values: Any, dtype: type) -> np.ndarray | None:
+    """The distinct values, in the order given."""
+    if isinstance(values, str):
+        return None
+    return np.array(list(dict.fromkeys(np.ravel(values).tolist())), dtype)
+
+
+def _calibrated(unseen: Scored, model: BaseELM) -> Calibration:
+    usable = unseen.weight > 0
+    scores, truth, weight = unseen.scores[usable], unseen.truth[usable], unseen.weight[usable]
+    exclusive = isinstance(model._targets, Classes) and scores.shape[1] > 1
+    return Calibration.fit(scores, truth, weight, exclusive)

@@ -1,0 +1,195 @@
+"""The estimators that choose their own sigma, width and alpha."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
+
+from daskelm.estimators.classifier import ELMClassifier
+from daskelm.estimators.regressor import ELMRegressor
+from daskelm.estimators.search import BaseSearch
+from daskelm.maths.scaling import Scaler
+from daskelm.maths.scoring import FOR_CLASSES, FOR_NUMBERS
+
+
+class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
+    """An `ELMRegressor` whose sigma, width and alpha are chosen by validation, out of core.
+
+    One pass sums HᵀH for each fold. A narrower model's sums are a corner of the widest one's,
+    and alpha enters only in the solve, so the search costs about one fit for each sigma. The
+    scaler is learned once, from all the rows, and shared among the folds.
+
+    Parameters
+    ----------
+    widths, sigmas, alphas : list of numbers, or "auto"
+        The values of n_hidden, sigma and alpha to try. "auto" suits the data and the memory
+        limit, and drops hopeless sigmas after a trial on a sample.
+    method : {"kfold", "holdout", "bootstrap", "loo"}
+        "loo" is exact leave-one-out.
+    cv : int, float, splitter, or iterable of (train, test) indices
+        The number of folds or of bootstrap samples. "holdout" holds out 1 / cv of the rows, or
+        the share that a float gives. A scikit-learn splitter needs y in memory.
+    folds : {"auto", "random", "stratified", "group", "time"}
+        "auto" follows the groups if `fit` is given any, and stratifies classes. "time" tests
+        on later rows than it trains on, as `TimeSeriesSplit` does.
+    scoring : str or None
+        "r2" (the default), "neg_mean_squared_error", "neg_root_mean_squared_error", or
+        "neg_mean_absolute_error", which takes one more pass.
+    alpha_per_target : bool
+        Give each column of y its own best alpha.
+    one_standard_error : bool
+        At the best sigma, take the fewest units, and then the largest alpha, that score within
+        one standard error of the best.
+    prune : bool, or list of widths to try
+        Rank the chosen model's units, and keep the fewest that score within one standard error.
+
+    The other parameters are those of `ELMRegressor`.
+
+    Attributes
+    ----------
+    best_estimator_ : ELMRegressor
+        Trained on all the rows, and pruned if that was asked for.
+    best_params_ : dict
+        "n_hidden", "sigma" and "alpha", before any pruning.
+    best_score_ : float
+        The validation score of `best_estimator_`.
+    cv_results_ : dict of arrays
+        As in `GridSearchCV`, without times and with "sem_test_score", the standard error.
+    pruning_results_ : dict of arrays, or None
+        The same for each number of units kept.
+    best_index_, n_splits_, n_features_in_ : int
+    """
+
+    _kind = ELMRegressor
+    _scorings = FOR_NUMBERS
+
+    def __init__(
+        self,
+        widths: Any = "auto",
+        *,
+        sigmas: Any = "auto",
+        alphas: Any = "auto",
+        method: str = "kfold",
+        cv: Any = 5,
+        folds: str = "auto",
+        scoring: str | None = None,
+        alpha_per_target: bool = False,
+        one_standard_error: bool = False,
+        prune: Any = False,
+        activation: str = "erf",
+        bias_scale: float | str = "auto",
+        weights: str = "normal",
+        direct_links: bool = False,
+        scaling: str | Scaler | None = "standard",
+        loss: str = "squared",
+        l1_ratio: float = 0.0,
+        solver: str = "auto",
+        missing: str = "error",
+        precision: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.widths = widths
+        self.sigmas = sigmas
+        self.alphas = alphas
+        self.method = method
+        self.cv = cv
+        self.folds = folds
+        self.scoring = scoring
+        self.alpha_per_target = alpha_per_target
+        self.one_standard_error = one_standard_error
+        self.prune = prune
+        self.activation = activation
+        self.bias_scale = bias_scale
+        self.weights = weights
+        self.direct_links = direct_links
+        self.scaling = scaling
+        self.loss = loss
+        self.l1_ratio = l1_ratio
+        self.solver = solver
+        self.missing = missing
+        self.precision = precision
+        self.random_state = random_state
+
+    score = BaseSearch.score  # the mixin's would load all the predictions
+
+
+class ELMClassifierCV(ClassifierMixin, BaseSearch):
+    """An `ELMClassifier` whose sigma, width and alpha are chosen by validation, out of core.
+
+    It also gives probabilities, calibrated on the scores of rows that were held out.
+
+    Parameters
+    ----------
+    scoring : str or None
+        "accuracy" (the default), "balanced_accuracy", "f1" (of the second class, if there are
+        two) or "f1_macro", which take one more pass; or "neg_mean_squared_error" on the targets
+        of ±1.
+
+    The other parameters, and the attributes, are those of `ELMRegressorCV` and `ELMClassifier`.
+    """
+
+    _kind = ELMClassifier
+    _scorings = FOR_CLASSES
+
+    def __init__(
+        self,
+        widths: Any = "auto",
+        *,
+        sigmas: Any = "auto",
+        alphas: Any = "auto",
+        method: str = "kfold",
+        cv: Any = 5,
+        folds: str = "auto",
+        scoring: str | None = None,
+        one_standard_error: bool = False,
+        prune: Any = False,
+        activation: str = "erf",
+        bias_scale: float | str = "auto",
+        weights: str = "normal",
+        direct_links: bool = False,
+        scaling: str | Scaler | None = "standard",
+        loss: str = "squared",
+        l1_ratio: float = 0.0,
+        class_weight: Mapping[Any, float] | str | None = None,
+        solver: str = "auto",
+        missing: str = "error",
+        precision: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.widths = widths
+        self.sigmas = sigmas
+        self.alphas = alphas
+        self.method = method
+        self.cv = cv
+        self.folds = folds
+        self.scoring = scoring
+        self.one_standard_error = one_standard_error
+        self.prune = prune
+        self.activation = activation
+        self.bias_scale = bias_scale
+        self.weights = weights
+        self.direct_links = direct_links
+        self.scaling = scaling
+        self.loss = loss
+        self.l1_ratio = l1_ratio
+        self.class_weight = class_weight
+        self.solver = solver
+        self.missing = missing
+        self.precision = precision
+        self.random_state = random_state
+
+    score = BaseSearch.score  # the mixin's would load all the predictions
+
+    def decision_function(self, X: Any) -> Any:
+        """That of `best_estimator_`."""
+        return self._best.decision_function(X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class in `classes_` or, for multilabel, of each label."""
+        return self._best.predict_proba(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

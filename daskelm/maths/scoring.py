@@ -1,0 +1,122 @@
+"""Scores for many candidates at once. They have scikit-learn's names, and larger is better."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskelm.maths import metrics
+from daskelm.maths.jit import kernel
+from daskelm.maths.targets import Classes, Tags, Targets
+
+SQUARED = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
+FOR_NUMBERS = (*SQUARED, "neg_mean_absolute_error")
+FOR_CLASSES = ("accuracy", "balanced_accuracy", "f1", "f1_macro", "neg_mean_squared_error")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Adds up rows into a few sums for each candidate, and makes a score of those."""
+
+    name: str
+    targets: Targets
+
+    @property
+    def columns(self) -> slice:
+        """The targets that need a score: the first of two classes has minus the second's."""
+        return slice(int(isinstance(self.targets, Classes) and self.targets.n_columns == 2), None)
+
+    @property
+    def from_moments(self) -> bool:
+        """Moments hold class weights, and a score counts sample weights alone."""
+        return self.name in SQUARED and getattr(self.targets, "class_weight", None) is None
+
+    def sums(
+        self, scores: np.ndarray, Y: np.ndarray, weight: np.ndarray, centre: np.ndarray
+    ) -> np.ndarray:
+        """From scores of shape (rows, ..., columns), sums of shape (..., a few, columns).
+
+        `centre` is near the mean of Y, and the same for all rows whose sums will be added.
+        """
+        if self.name in FOR_NUMBERS:
+            Y, centre = Y[:, self.columns], centre[self.columns]
+            residual = scores - np.expand_dims(Y, tuple(range(1, scores.ndim - 1)))
+            loss = np.square(residual) if self.name in SQUARED else np.abs(residual)
+            first, second = weight @ (Y - centre), weight @ (Y - centre) ** 2
+            return loss_sums(np.tensordot(weight, loss, 1), weight.sum(), first, second)
+        flat = scores.reshape(len(scores), -1, scores.shape[-1])
+        if isinstance(self.targets, Tags):
+            sums = _count_tags(flat, Y > 0, weight)
+        else:
+            sums = _count_classes(flat, Y.argmax(axis=1), weight, Y.shape[1])
+        return sums.reshape(*scores.shape[1:-1], *sums.shape[1:])
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        """The scores, of shape (..., n_targets) for a loss and (..., 1) for counts."""
+        parts = np.moveaxis(sums, -2, 0)
+        if self.name in FOR_NUMBERS:
+            loss, weight, first, second = parts
+            if self.name == "r2":
+                spread = second - first**2 / weight
+                score = metrics.explained(loss, np.where(spread > 1e-12 * second, spread, 0))
+            else:
+                score = -((loss / weight) ** (0.5 if "root" in self.name else 1))
+            return np.where(np.isfinite(loss), score, np.nan)
+        if isinstance(self.targets, Tags):
+            right, actual, claimed, total, whole = parts
+            found = metrics.tag_scores(right, actual, claimed, total[..., :1], whole[..., 0])
+        else:
+            found = metrics.class_scores(*parts)
+        score = found[self.name.removesuffix("_macro")]
+        if self.name == "f1" and self.columns.start:
+            score = metrics.f1(*parts[..., 1])
+        return np.where(np.isnan(parts[0]).any(axis=-1), np.nan, score)[..., None]
+
+    def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
+        """Of a score on one set of rows, were its errors Gaussian or its mistakes binomial."""
+        if self.name not in FOR_NUMBERS:
+            return np.sqrt(np.abs(score * (1 - score)) / rows)
+        loss = 1 - score if self.name == "r2" else -score
+        variance = {"neg_root_mean_squared_error": 1 / 2, "neg_mean_absolute_error": np.pi / 2 - 1}
+        return loss * np.sqrt(variance.get(self.name, 2) / rows)
+
+
+def loss_sums(loss: np.ndarray, weight: float, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A loss, with the weight of its rows and their sums of y - centre and of its square."""
+    return np.stack(np.broadcast_arrays(loss, weight, first, second), axis=-2)
+
+
+@kernel
+def _count_classes(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray, k: int) -> np.ndarray:
+    """For each candidate and class, the weight that is right, that it has, and that it claims."""
+    n, candidates, columns = scores.shape
+    sums = np.zeros((candidates, 3, k))
+    for i in range(n):
+        for c in range(candidates):
+            row, chosen = scores[i, c], 0
+            if columns < k:
+                chosen = int(row[0] > 0)
+            for j in range(1, columns):
+                chosen = j if row[j] > row[chosen] else chosen
+            sums[c, 0, chosen] += weight[i] * (chosen == truth[i]) + 0 * row[0]  # passes NaN on
+            sums[c, 1, truth[i]] += weight[i]
+            sums[c, 2, chosen] += weight[i]
+    return sums
+
+
+@kernel
+def _count_tags(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """As for classes, then the weight of all the rows, and of those that are wholly right."""
+    n, candidates, k = scores.shape
+    sums = np.zeros((candidates, 5, k))
+    for i in range(n):
+        for c in range(candidates):
+            all_right = True
+            for j in range(k):
+                claimed = scores[i, c, j] > 0
+                sums[c, 0, j] += weight[i] * (claimed and truth[i, j]) + 0 * scores[i, c, j]
+                sums[c, 1, j] += weight[i] * truth[i, j]
+                sums[c, 2, j] += weight[i] * claimed
+                all_right &= claimed == truth[i, j]
+            sums[c, 3, 0] += weight[i]
+            sums[c, 4, 0] += weight[i] * all_right
+    return sums

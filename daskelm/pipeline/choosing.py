@@ -1,0 +1,130 @@
+"""Decides what a fit is to be: its task, and one model or a search."""
+
+import logging
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from daskelm.data.dataset import Dataset
+from daskelm.data.tables.names import as_list
+from daskelm.data.tables.table import Request
+from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
+from daskelm.estimators.inputs import with_groups
+from daskelm.estimators.parameters import check_parameters
+from daskelm.estimators.search import BaseSearch
+from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
+from daskelm.maths.targets import Classes, Numbers, Tags, Targets
+from daskelm.pipeline.opening import Model
+from daskelm.selection.search import Search
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import Survey
+from daskelm.solvers.task import Guess, guess_task
+
+log = logging.getLogger("daskelm")
+
+_SEARCHES: dict[str, Any] = {"regression": ELMRegressorCV, "classification": ELMClassifierCV}
+_FOR_SEARCH = {"n_hidden": "widths", "sigma": "sigmas", "alpha": "alphas", "select": "method"}
+_FEW_ROWS = 1000
+
+
+def request_for(
+    target: Any, drop: Any, groups: Any, task: str | None, parameters: dict[str, Any]
+) -> Request:
+    """What to ask of a table, once the parameters are seen to be sound: it may be long to read."""
+    for name in [task] if task else _SEARCHES:
+        try:
+            _estimator(name, parameters)
+            break
+        except InputError:
+            if task or name == "classification":
+                raise
+    return Request(
+        target=target,
+        target_kind="number" if task == "regression" else None,
+        drop=as_list(drop),
+        missing=parameters.get("missing", "impute"),
+        groups=groups,
+    )
+
+
+class Job:
+    def __init__(self, dataset: Dataset, task: str | None) -> None:
+        self.dataset, self.task = dataset, task or ""
+        if task is None:
+            self.task, reason = self._guess.task, self._guess.reason
+            log.info("Task: %s, since the target %s. Change that with task=.", self.task, reason)
+
+    def estimator(self, parameters: dict[str, Any]) -> Model:
+        """If no method is named, one that suits the rows and the memory."""
+        found = _estimator(self.task, parameters)
+        if not isinstance(found, BaseSearch) or parameters.keys() & {"select", "method", "cv"}:
+            return found
+        widest = 0 if isinstance(found.widths, str) else np.max(found.widths)
+        ordered = self.dataset.groups is not None or found.folds != "auto"
+        few = len(self.dataset.X) < max(_FEW_ROWS, widest / 2) and not ordered
+        optional = _is_plain(self.task, parameters)
+        for method in ("loo",) * few + ("kfold", "holdout"):
+            try:
+                search = self.outline(found.set_params(method=method))
+                if not search.schedule(search.study, 1).cramped:
+                    return found
+            except MemoryLimitError:
+                if method == "holdout" and not optional:
+                    raise
+        plain: Any = _estimator(self.task, parameters | {"select": "none"})
+        rows = plain._rows(self.dataset.X, self.dataset.y, None, first=True)
+        plain._plan(rows, plain._ladder(rows), self.targets.n_columns)
+        warn(
+            "There is no room for a search within the memory limit, so what is not pinned has its "
+            "default value. Raise memory_limit=, or pin n_hidden=, sigma= and alpha=.",
+            SelectionWarning,
+        )
+        return plain
+
+    def outline(self, estimator: BaseSearch) -> Search:
+        """The search as far as it can be known from the shapes and from y."""
+        model, data = estimator._model(), self.dataset
+        rows = with_groups(model._rows(data.X, data.y, data.sample_weight, first=True), data.groups)
+        model._targets, n = self.targets, len(rows)
+        return estimator._search(model, rows, Survey(Tally(n), n, None, None, None), outline=True)
+
+    @property
+    def targets(self) -> Targets:
+        """A stand-in with as many columns."""
+        assert self.dataset.y is not None
+        if self.task == "regression":
+            return Numbers(self.dataset.y.shape[1:])
+        if self._guess.n_columns > 1:
+            return Tags(self._guess.n_columns, "bool")
+        return Classes(np.arange(max(self._guess.n_labels, 2)))
+
+    @cached_property
+    def _guess(self) -> Guess:
+        return guess_task(self.dataset.y)
+
+
+def _estimator(task: str, parameters: dict[str, Any]) -> Model:
+    if task not in _SEARCHES:
+        raise InputError(f"task must be 'regression' or 'classification'; got {task!r}.")
+    search = _SEARCHES[task]()
+    given = {name: value for name, value in parameters.items() if name != "select" or value}
+    if unknown := [k for k in given if _FOR_SEARCH.get(k, k) not in search.get_params()]:
+        raise InputError(f"{unknown[0]}= is not a parameter for {task}.")
+    pinned = all(isinstance(given.get(name), Real) for name in ("n_hidden", "sigma", "alpha"))
+    if given.get("select") == "none":
+        del given["select"]
+        if not _is_plain(task, given):
+            raise InputError("With select='none', give one value for each parameter and no folds.")
+    elif not (pinned and _is_plain(task, given)):
+        search.set_params(**{_FOR_SEARCH.get(k, k): v for k, v in given.items()})._model()
+        return search
+    check_parameters((model := search._kind(**given)).get_params())
+    return model
+
+
+def _is_plain(task: str, parameters: dict[str, Any]) -> bool:
+    """Whether one model could take these parameters."""
+    known = _SEARCHES[task]._kind().get_params()
+    return all(name in known and not np.ndim(value) for name, value in parameters.items())

@@ -1,0 +1,1 @@
+"""Chooses sigma, the width and alpha by validation."""

@@ -1,0 +1,88 @@
+"""Picks a candidate from the scores."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskelm.selection.record import AXES, Table
+from daskelm.selection.study import Study
+from daskelm.selection.validation import Validated
+
+
+class Choice(NamedTuple):
+    """A width and each target's alpha, by position."""
+
+    width: int
+    alpha: np.ndarray  # one entry if the targets share it
+    score: float
+
+    @classmethod
+    def best(cls, scores: np.ndarray) -> Self:
+        """From mean scores by [alpha, width, target]. NaN cannot win, and the first wins a tie."""
+        scores = np.where(np.isnan(scores), -np.inf, scores)
+        alphas, by_width = scores.argmax(axis=0), scores.max(axis=0).mean(axis=1)
+        width = int(np.lexsort((alphas[:, 0], -by_width))[0])
+        return cls(width, alphas[width], float(by_width[width]))
+
+    @classmethod
+    def simplest(
+        cls, scores: np.ndarray, least: float, widths: np.ndarray, alphas: np.ndarray
+    ) -> Self:
+        """The fewest units, and then the largest alphas, that score at least `least`."""
+        scores = np.where(np.isnan(scores), -np.inf, scores)
+        tops = scores.max(axis=0)
+        width = int(np.argmin(np.where(tops.mean(axis=1) >= least, widths, np.inf)))
+        enough = scores[:, width] >= tops[width] - (tops[width].mean() - least)
+        alpha = np.where(enough, alphas[:, None], -np.inf).argmax(axis=0)
+        return cls(width, alpha, float(scores[alpha, width, np.arange(len(alpha))].mean()))
+
+
+class Leaderboard:
+    """Takes each sigma's results as they come, and holds on to the sums of the best alone."""
+
+    def __init__(self, study: Study, sigmas: np.ndarray, alpha_per_target: bool) -> None:
+        self._study, self._per_target = study, alpha_per_target
+        self._axes = dict(zip(AXES, (study.alphas, np.array(study.widths), sigmas), strict=True))
+        self.scores = np.empty((study.feed.folds.n_splits, *map(len, self._axes.values())))
+        self._errors = np.empty(self.scores.shape[1:])
+        self._leader: Validated | None = None
+
+    def enter(self, found: Validated) -> None:
+        scores, rows, place = found.scores.mean(axis=-1), found.test_rows, self._place(found)
+        self.scores[..., place] = scores
+        if len(scores) == 1:
+            self._errors[..., place] = self._study.scorer.standard_error(scores[0], rows[0])
+        else:  # splits that test the same rows again add nothing
+            share = max(rows.mean() / found.gathered.tally.rows, 1 / len(scores))
+            self._errors[..., place] = scores.std(axis=0, ddof=1) * np.sqrt(share)
+        self._leader = min(found, self._leader or found, key=self._rank)
+
+    def decide(self, one_standard_error: bool) -> tuple[Validated, Choice, Table]:
+        found = self._leader
+        assert found is not None
+        choice = Choice.best(means := self._means(found))
+        if one_standard_error and np.isfinite(choice.score):
+            least = choice.score - self._errors[self._entry(found, choice)]
+            choice = Choice.simplest(means, least, self._axes["n_hidden"], self._axes["alpha"])
+        table = Table(self._axes, self.scores, self._errors, self._entry(found, choice))
+        pinned = (self._study.precision, self._study.solver) != ("auto", "auto")
+        table.warn_of_gaps("use precision='auto' and solver='auto'" * pinned)
+        return found, choice, table
+
+    def _place(self, found: Validated) -> int:
+        return self._axes["sigma"].tolist().index(found.layer.sigma)
+
+    def _means(self, found: Validated) -> np.ndarray:
+        scores = found.scores if self._per_target else found.scores.mean(axis=-1, keepdims=True)
+        return scores.mean(axis=0)
+
+    def _rank(self, found: Validated) -> tuple[float, int, int, int]:
+        choice = Choice.best(self._means(found))
+        return -choice.score, choice.alpha[0], choice.width, self._place(found)
+
+    def _entry(self, found: Validated, choice: Choice) -> tuple[int, int, int]:
+        """Where the choice stands in the table, which has one alpha for all the targets."""
+        alpha = choice.alpha
+        if len(alpha) > 1:
+            alpha = Choice.best(found.scores[:, :, [choice.width]].mean((0, -1))[..., None]).alpha
+        return int(alpha[0]), choice.width, self._place(found)

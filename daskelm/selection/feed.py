@@ -1,0 +1,91 @@
+"""Sorts a leaf's rows by cell, into batches that are still large enough to multiply fast."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskelm.engine.plan import Cost
+from daskelm.engine.reduce import Tiles
+from daskelm.engine.rows import Rows, Tile
+from daskelm.maths.moments import Batch
+from daskelm.maths.shuffle import uniform
+from daskelm.maths.targets import LabelCounts, Targets, positions
+from daskelm.selection.folds import Folds
+from daskelm.solvers.screen import Tally, screen
+
+
+@dataclass(frozen=True)
+class Thinning:
+    """A random sample that spares rare classes. Its rows get weights that make up for the rest."""
+
+    labels: np.ndarray | None
+    rates: np.ndarray  # the chance that a row is kept, for each label or for all
+    seed: int
+
+    @classmethod
+    def of(cls, wanted: int, n_rows: int, classes: LabelCounts | None, seed: int) -> Self | None:
+        if wanted >= n_rows:
+            return None
+        if classes is None:
+            return cls(None, np.array([wanted / n_rows]), seed)
+        # Half of the sample is shared out equally among the classes, and half by their sizes.
+        rates = wanted / 2 * (1 / n_rows + 1 / (len(classes.rows) * classes.rows))
+        return cls(classes.labels, np.minimum(rates, 1), seed)
+
+    def apply(self, tile: Tile, numbers: np.ndarray) -> Tile:
+        """`numbers` are the places of the tile's rows in all the data."""
+        rates = self.rates if self.labels is None else self.rates[positions(tile.y, self.labels)]
+        rates = np.broadcast_to(rates.ravel(), len(tile))
+        kept = uniform(numbers, self.seed + 1) < rates
+        return replace(tile, weight=tile.weight / rates).select(kept)
+
+
+class Dealt(NamedTuple):
+    cell: int
+    batch: Batch
+    sample_weight: np.ndarray  # the batch's weights, without those of the classes
+
+
+@dataclass(frozen=True)
+class Feed:
+    targets: Targets
+    missing: str
+    folds: Folds
+    thinning: Thinning | None = None
+
+    def batches(self, tiles: Tiles, tallies: list[Tally], wanted: np.ndarray) -> Iterator[Dealt]:
+        """The rows of the `wanted` cells, in batches of at most `tiles.most`. Fills `tallies`."""
+        waiting: dict[int, list[Tile]] = defaultdict(list)
+        for tile in self.folds.deal(tiles):
+            usable, tally = screen(replace(tile, groups=np.arange(len(tile))), self.missing)
+            tallies[:] = [tallies[0].merge(tally)]
+            if self.thinning:
+                usable = self.thinning.apply(usable, tile.start + usable.groups)
+            cells = tile.groups[usable.groups]
+            for cell in np.flatnonzero(np.bincount(cells, minlength=len(wanted)) * wanted).tolist():
+                waiting[cell].append(usable.select(cells == cell))
+                if sum(map(len, waiting[cell])) >= tiles.most:
+                    full = Tile.joined(waiting.pop(cell))
+                    if len(full) > tiles.most:
+                        waiting[cell].append(full.select(np.arange(tiles.most, len(full))))
+                    yield self._encoded(cell, full.select(slice(tiles.most)))
+        while waiting:
+            cell, parts = waiting.popitem()
+            yield self._encoded(cell, Tile.joined(parts))
+
+    def cost(self, rows: Rows, cost: Cost) -> Cost:
+        """A pass's cost, with that of dealing and of the rows that wait."""
+        row_bytes = sum(source.row_bytes for source in rows.sources.values()) + 24
+        share = float(self.thinning.rates.min()) if self.thinning else 1
+        return replace(
+            cost,
+            flops=share * cost.flops + 5000 + 10 * row_bytes,
+            row_bytes=cost.row_bytes + (self.folds.n_cells + 2) * row_bytes,
+            leaf_step=self.folds.dealer.leaf_step,
+        )
+
+    def _encoded(self, cell: int, tile: Tile) -> Dealt:
+        return Dealt(cell, Batch(tile.X, *self.targets.encode(tile.y, tile.weight)), tile.weight)

@@ -1,0 +1,116 @@
+"""What to search: the user's request, and default grids that follow the data's size and scale."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, MemoryLimitError
+from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.scaling import ColumnStats, Scaler
+from daskelm.maths.scoring import Scorer
+from daskelm.maths.targets import Targets
+from daskelm.selection.feed import Feed
+from daskelm.selection.folds import Scheme
+from daskelm.selection.study import Schedule, Study
+from daskelm.solvers.gather import Method
+from daskelm.solvers.survey import Survey
+
+MAX_CANDIDATES = 100_000
+
+_WIDEST = (128, 2048)  # the least and the most for the widest model
+_N_WIDTHS = 5
+_SIGMA_STEPS = range(-3, 4)  # powers of 2
+_ALPHA_STEPS = range(1, -9, -1)  # powers of 10; a tie goes to the first, which is the safest
+_PRUNING_STEPS = 15  # of √2
+_MODEST_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's choices. An axis that is None gets the default grid."""
+
+    widths: np.ndarray | None
+    sigmas: np.ndarray | None
+    alphas: np.ndarray | None
+    scheme: Scheme
+    scoring: str
+    alpha_per_target: bool
+    one_standard_error: bool
+    prune: bool | np.ndarray
+    solver: str
+    precision: str
+
+    @property
+    def defaults(self) -> set[str]:
+        axes = {"alpha": self.alphas, "n_hidden": self.widths, "sigma": self.sigmas}
+        return {name for name, values in axes.items() if values is None}
+
+
+@dataclass(frozen=True)
+class Family:
+    """The models to choose among."""
+
+    draw: Callable[[int, float], HiddenLayer]  # by width and sigma
+    shape: LayerShape  # of any width
+    scaler: Scaler
+    sigma_matters: bool
+    targets: Targets
+    missing: str
+
+
+def sigmas_for(request: Request, family: Family, columns: ColumnStats | None) -> np.ndarray:
+    """By default, steps about the sigma that gives XW a spread of 1."""
+    if request.sigmas is not None:
+        return request.sigmas
+    scaler, size = family.scaler, float(family.shape.n_inputs)
+    if columns:
+        variance = columns.squares / np.where(columns.weight > 0, columns.weight, 1)
+        size = np.sum((variance + (columns.mean - scaler.center) ** 2) / scaler.scale**2) or size
+    matters = family.sigma_matters and (request.widths is None or request.widths.any())
+    return float(f"{min(size**-0.5, 1e8):.2g}") * 2.0 ** np.array(_SIGMA_STEPS if matters else [0])
+
+
+def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_sigmas: int) -> Study:
+    """The default widths are the widest that the rows can use and that fit in one round."""
+    folds = request.scheme.make(rows, survey.tally.rows, survey.labels)
+    feed = Feed(family.targets, family.missing, folds)
+    alphas = _alphas(survey.weight) if request.alphas is None else request.alphas
+    # A default grid is wide, so that reading the rows again for each sigma costs next to nothing.
+    most_bytes = _MODEST_BYTES if request.sigmas is None else np.inf
+
+    def study(widths: list[int]) -> Study:
+        if (size := len(widths) * len(alphas) * n_sigmas) > MAX_CANDIDATES:
+            raise InputError(f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}.")
+        shape, scorer = (
+            replace(family.shape, n_hidden=max(widths)),
+            Scorer(request.scoring, feed.targets),
+        )
+        kept = request.solver, request.precision
+        return Study(shape, widths, alphas, feed, scorer, *kept, most_bytes=most_bytes)
+
+    if request.widths is not None:
+        return study(request.widths.tolist())
+    least, most = _WIDEST
+    widest = min(2 ** math.ceil(math.log2(max(survey.tally.rows, survey.weight, least))), most)
+    while True:
+        found = study([widest >> halvings for halvings in reversed(range(_N_WIDTHS))])
+        with suppress(MemoryLimitError):  # in float64, which may be needed
+            if widest == least or not Schedule.of(rows, found, 1, Method("gram")).cramped:
+                return found
+        widest //= 2
+
+
+def pruning_study(study: Study, width: int, alpha: float, prune: bool | np.ndarray) -> Study:
+    steps = np.ceil(width * 2.0 ** (-np.arange(_PRUNING_STEPS) / 2)) if prune is True else prune
+    widths = np.unique(np.minimum(steps, width)).astype(int).tolist()
+    shape = replace(study.shape, n_hidden=width)
+    return replace(study, shape=shape, widths=widths, ranking_alpha=alpha, name="pruning")
+
+
+def _alphas(weight: float) -> np.ndarray:
+    """The penalty is on a sum over the rows, so the grid moves with their total weight."""
+    return np.array([float(f"1e{round(math.log10(weight)) + step}") for step in _ALPHA_STEPS])

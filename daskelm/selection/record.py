@@ -1,0 +1,107 @@
+"""The record of a search, and where it may fall short."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from daskelm.errors import InputError, SelectionWarning, counted, listed, warn
+
+AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's ParameterGrid
+
+
+@dataclass(frozen=True)
+class Table:
+    """The scores of a grid, and the entry that was chosen."""
+
+    axes: dict[str, np.ndarray]
+    scores: np.ndarray  # [split, *axes]
+    errors: np.ndarray  # standard errors of the mean over the splits
+    chosen: tuple[int, ...]
+
+    @property
+    def means(self) -> np.ndarray:
+        return self.scores.mean(axis=0)
+
+    @property
+    def chosen_index(self) -> int:
+        return int(np.ravel_multi_index(self.chosen, self.errors.shape))
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        return {
+            name: self.axes[name][i].item() for name, i in zip(self.axes, self.chosen, strict=True)
+        }
+
+    def results(self) -> dict[str, Any]:
+        """As scikit-learn's `cv_results_`."""
+        entries = list(product(*(values.tolist() for values in self.axes.values())))
+        scores, means = self.scores.reshape(len(self.scores), -1), self.means.ravel()
+        columns = zip(self.axes, zip(*entries, strict=True), strict=True)
+        return {
+            **{f"param_{name}": np.array(values) for name, values in columns},
+            "params": [dict(zip(self.axes, entry, strict=True)) for entry in entries],
+            **{f"split{i}_test_score": split for i, split in enumerate(scores)},
+            "mean_test_score": means,
+            "std_test_score": scores.std(axis=0),
+            "sem_test_score": self.errors.ravel(),
+            "rank_test_score": scipy.stats.rankdata(
+                np.where(np.isnan(means), np.inf, -means), "min"
+            ).astype(np.int32),
+        }
+
+    def warn_of_gaps(self, remedy: str) -> None:
+        gaps = np.isnan(self.means)
+        if gaps.any():
+            alphas = self.axes["alpha"][gaps.reshape(len(gaps), -1).any(axis=1)]
+            cause = (
+                f"at alpha {listed(alphas, 4)} the fit is too near singular to be scored. Raise "
+                f"alpha{remedy and f', or {remedy}'}."
+            )
+            if gaps.all():
+                raise InputError(f"Every candidate scored NaN: {cause}")
+            subject = f"{counted(gaps.sum(), 'candidate')} of {gaps.size:,}"
+            warn(f"{subject} scored NaN and cannot win: {cause}", SelectionWarning)
+
+    def warn_of_edges(self, defaults: set[str]) -> None:
+        """On a default axis, only a lead of more than a standard error is worth a warning."""
+        means = np.where(np.isnan(self.means), -np.inf, self.means)
+        best = np.unravel_index(means.argmax(), means.shape)
+        for axis, (name, values) in enumerate(self.axes.items()):
+            value, others = values[best[axis]], np.delete(means, best[axis], axis)
+            lead = means[best] - others.max(initial=-np.inf)
+            if others.size and value and lead > self.errors[best] * (name in defaults):
+                if value == values.max():
+                    _warn_of_edge(name, value, "largest", "larger")
+                elif value == values.min():
+                    _warn_of_edge(name, value, "smallest", "smaller")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a model was chosen. It is saved with the model."""
+
+    method: str
+    folds: str
+    scoring: str
+    score: float  # of the model that was kept
+    grid: Table
+    pruning: Table | None
+    dropped_sigmas: np.ndarray  # after a trial on a sample
+    seconds: dict[str, float]  # of each stage
+
+    def describe(self) -> dict[str, Any]:
+        facts = {name: getattr(self, name) for name in ("method", "folds", "scoring", "score")}
+        facts |= {"splits": len(self.grid.scores), "candidates": self.grid.errors.size}
+        return facts | {"pruned_from": self.pruning and self.grid.choice["n_hidden"]}
+
+
+def _warn_of_edge(name: str, value: float, end: str, way: str) -> None:
+    noun, argument = ("width", "widths") if name == "n_hidden" else (name, f"{name}s")
+    warn(
+        f"The best {noun}, {value:g}, is the {end} that was tried, on the edge of the grid. "
+        f"Extend {argument}= to {way} values.",
+        SelectionWarning,
+    )

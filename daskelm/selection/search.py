@@ -1,0 +1,143 @@
+"""A whole search: a trial of the sigmas, validation of the grid, and pruning."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskelm.engine.rows import Rows
+from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.ridge import Alpha
+from daskelm.maths.scoring import Scorer
+from daskelm.maths.targets import Numbers
+from daskelm.selection import grid
+from daskelm.selection.choice import Choice, Leaderboard
+from daskelm.selection.feed import Thinning
+from daskelm.selection.record import Selection
+from daskelm.selection.study import Schedule, Study
+from daskelm.selection.validation import Validated, validate
+from daskelm.solvers.gather import Gathered
+from daskelm.solvers.score import Scored
+from daskelm.solvers.survey import Survey
+
+_TRIAL_ROWS, _TRIAL_SHARE, _TRIAL_WIDTH = 2**14, 1 / 16, 512
+_HOPELESS = 1.15  # times the best sigma's squared error
+_MANY_ROWS = 250_000  # past these, a third sigma is not worth its time
+_UNSEEN_ROWS, _UNSEEN_SCORES = (256, 2**16), 2**19
+
+
+@dataclass(frozen=True)
+class Winner:
+    layer: HiddenLayer
+    alpha: Alpha
+    gathered: Gathered  # of all the rows, through that layer
+    selection: Selection
+    unseen: Scored | None
+
+
+class Search:
+    def __init__(self, rows: Rows, request: grid.Request, family: grid.Family, survey: Survey):
+        """Makes the folds, which may take a pass over y or the groups."""
+        self.rows, self.request, self.family, self.survey = rows, request, family, survey
+        self.sigmas = grid.sigmas_for(request, family, survey.columns)
+        self.study = grid.study_for(rows, request, family, survey, len(self.sigmas))
+        self.seconds: dict[str, float] = {}
+
+    def run(self, with_unseen: bool) -> Winner:
+        request, study, sigmas = self.request, self.study, self.sigmas
+        self.schedule(study, 1)  # a grid that does not fit is refused before any work
+        if trial := self._trial:
+            with self.timed("trial of the sigmas"):
+                sigmas = self._promising(trial)
+        with self.timed("validation"):
+            found, choice, table = self._compare(study, sigmas).decide(request.one_standard_error)
+        table.warn_of_edges(request.defaults)
+
+        pruning = unseen = None
+        if request.prune is not False:
+            width, alpha = study.widths[choice.width], study.alphas[choice.alpha].min()
+            study, sigma = grid.pruning_study(study, width, alpha, request.prune), found.layer.sigma
+            del found
+            with self.timed("pruning"):
+                found, choice, pruning = self._compare(study, np.array([sigma])).decide(True)
+        if with_unseen:
+            wanted = np.clip(_UNSEEN_SCORES // self.family.targets.n_columns, *_UNSEEN_ROWS)
+            with self.timed("scores of unseen rows"):
+                unseen = found.unseen(self.rows, choice.width, choice.alpha, self._sample(wanted))
+
+        how = request.scheme.method, study.feed.folds.kind, request.scoring
+        dropped = np.setdiff1d(self.sigmas, sigmas)
+        selection = Selection(*how, choice.score, table, pruning, dropped, self.seconds)
+        layer, gathered = found.narrowed(study, choice.width)
+        return Winner(layer, self._alpha(choice), gathered, selection, unseen)
+
+    def stages(self) -> list[tuple[Study, int]]:
+        """The studies that `run` is likely to make, each with its most sigmas."""
+        stages = [(self._trial, len(self.sigmas))] if self._trial else []
+        stages.append((self.study, self.most_sigmas))
+        if self.request.prune is not False:
+            study = self.study
+            stages.append((grid.pruning_study(study, max(study.widths), 1, self.request.prune), 1))
+        return stages
+
+    def schedule(self, study: Study, n_sigmas: int) -> Schedule:
+        return Schedule.of(self.rows, study, n_sigmas, study.methods(self.rows, n_sigmas)[0])
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = time.perf_counter() - start
+
+    @property
+    def _trial(self) -> Study | None:
+        """The default sigmas are first compared by squared error, on a sample and narrow."""
+        if self.request.sigmas is not None or len(self.sigmas) == 1:
+            return None
+        study, width = self.study, min(self.study.shape.n_hidden, _TRIAL_WIDTH)
+        sample = self._sample(max(_TRIAL_ROWS, int(self.survey.tally.rows * _TRIAL_SHARE)))
+        return replace(
+            study,
+            shape=replace(study.shape, n_hidden=width),
+            widths=[width],
+            feed=replace(study.feed, thinning=sample),
+            scorer=Scorer("neg_mean_squared_error", study.feed.targets),
+            name="trying sigmas",
+        )
+
+    @property
+    def most_sigmas(self) -> int:
+        return 3 - (self.survey.tally.rows > _MANY_ROWS) if self._trial else len(self.sigmas)
+
+    def _promising(self, trial: Study) -> np.ndarray:
+        means = self._compare(trial, self.sigmas).scores.mean(axis=0)
+        losses = np.where(np.isnan(means), np.inf, -means).min(axis=(0, 1))
+        best, *others = losses.argsort(kind="stable").tolist()
+        # More rows and more units favour a larger sigma, so the next one up always stays.
+        kept = [best, min(best + 1, len(losses) - 1)]
+        kept += [i for i in others if losses[i] <= _HOPELESS * losses[best]]
+        return self.sigmas[sorted(list(dict.fromkeys(kept))[: self.most_sigmas])]
+
+    def _compare(self, study: Study, sigmas: np.ndarray) -> Leaderboard:
+        board = Leaderboard(study, sigmas, self.request.alpha_per_target)
+        for found in self._validate(study, sigmas):
+            board.enter(found)
+            del found  # before the next pass begins
+        return board
+
+    def _validate(self, study: Study, sigmas: np.ndarray) -> Iterator[Validated]:
+        drawn = (self.family.draw(study.shape.n_hidden, sigma) for sigma in sigmas.tolist())
+        first = next(drawn)
+        layers = [first, *(replace(layer, weights=first.weights) for layer in drawn)]
+        return validate(self.rows, study, layers)
+
+    def _sample(self, wanted: int) -> Thinning | None:
+        survey = self.survey
+        return Thinning.of(wanted, survey.tally.rows, survey.labels, self.request.scheme.seed)
+
+    def _alpha(self, choice: Choice) -> Alpha:
+        alpha = self.study.alphas[choice.alpha]
+        several = self.request.alpha_per_target and self.family.targets != Numbers(())
+        return alpha if several else float(alpha[0])

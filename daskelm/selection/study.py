@@ -1,0 +1,172 @@
+"""What a search compares, what that costs, and how it is cut up to fit in memory."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from daskelm.engine.plan import Cost, Plan, make_plan
+from daskelm.engine.rows import Rows
+from daskelm.errors import MemoryLimitError
+from daskelm.maths import path
+from daskelm.maths.factor import Sums, as_moments
+from daskelm.maths.hidden import LayerShape
+from daskelm.maths.pruning import ranked
+from daskelm.maths.scoring import Scorer
+from daskelm.selection import passes
+from daskelm.selection.feed import Feed
+from daskelm.solvers.gather import Method
+from daskelm.solvers.ridge import SMALL_JOB
+
+KEPT_BYTES = 64 * 2**20  # of each layer's solutions, with which unseen rows are scored later
+
+_MOST_CELLS = 64  # more would leave each too few rows of a tile
+_BRISK_TILE = 2048
+
+
+@dataclass(frozen=True)
+class Study:
+    """The widths and alphas to try on layers of one shape, and the rows to try them on."""
+
+    shape: LayerShape
+    widths: Sequence[int]
+    alphas: np.ndarray
+    feed: Feed
+    scorer: Scorer
+    solver: str
+    precision: str
+    name: str = "validating"
+    ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
+    most_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
+
+    @property
+    def sizes(self) -> list[int]:
+        """The columns of H at each width."""
+        return [width + self.shape.width - self.shape.n_hidden for width in self.widths]
+
+    @property
+    def scores_in_a_pass(self) -> bool:
+        return self.feed.folds.leaves_out or not self.scorer.from_moments
+
+    def on(self, splits: Sequence[int]) -> Self:
+        return replace(self, feed=replace(self.feed, folds=self.feed.folds.take(splits)))
+
+    def order(self, sums: Sums) -> np.ndarray | None:
+        """The columns of H in the order in which widths take them. Direct links come first."""
+        h, width = self.shape.n_hidden, self.shape.width
+        links = np.arange(h, width)
+        if self.ranking_alpha is None:
+            return np.r_[links, :h] if len(links) else None
+        count = max((size for size in self.sizes if size < width), default=0)
+        return ranked(as_moments(sums), width, self.ranking_alpha, links, count)[: max(self.sizes)]
+
+    def methods(self, rows: Rows, n_layers: int) -> list[Method]:
+        """As for one fit, except that with few rows one method serves every alpha."""
+        few = 2 * len(rows) < self.shape.width
+        if self.solver in ("svd", "dual") or (self.solver == "auto" and few):
+            return [Method("svd")]
+        single = Method("gram", "float32")
+        if self.precision == "float32":
+            return [single]
+        large = len(rows) * self.costs(rows, n_layers, single)[self.name].flops > SMALL_JOB
+        methods = [single] * (large and self.precision == "auto") + [Method("gram")]
+        return methods + [Method("svd")] * (self.solver == "auto")
+
+    def costs(self, rows: Rows, n_layers: int, method: Method) -> dict[str, Cost]:
+        """Of the passes that score this many layers together, by name."""
+        folds, n_alphas, k = self.feed.folds, len(self.alphas), self.feed.targets.n_columns
+        numbers, matrix, rank = self._path_numbers(rows, method)
+        solving = path.flops(self.sizes, n_alphas, folds.leaves_out or method.solver != "gram")
+        reordered = self.shape.direct_links or self.ranking_alpha is not None
+        gathering = replace(
+            passes.gathering_cost(rows, self.shape, n_layers, self.feed, method),
+            # The sums of all the rows and of a split, and an eigendecomposition's three matrices.
+            finish_bytes=(5 + reordered) * matrix
+            + 8 * numbers
+            + self._held(rows, n_layers, method),
+            finish_flops=n_layers * folds.n_splits * solving * (rank / self.shape.width) ** 2,
+            advice="search narrower models" + ", or use method='holdout'" * folds.leaves_out,
+        )
+        if not self.scores_in_a_pass:
+            return {self.name: gathering}
+        size = len(self.widths) * n_alphas * k, numbers
+        scoring = passes.scoring_cost(rows, self.shape, n_layers, self.feed, method.precision, size)
+        return {self.name: gathering, "scoring": scoring}
+
+    def plans(self, rows: Rows, n_layers: int, method: Method, kept: bool) -> dict[str, Plan]:
+        """With room for what the passes before leave here: if `kept`, an earlier layer's too."""
+        matrix = self._path_numbers(rows, method)[1]
+        before = kept * (matrix + self._held(rows, 1, method))
+        plans = {}
+        for name, cost in self.costs(rows, n_layers, method).items():
+            plans[name] = make_plan(name, rows, replace(cost, later_bytes=before))
+            before += n_layers * matrix + self._held(rows, n_layers, method)
+        return plans
+
+    def _path_numbers(self, rows: Rows, method: Method) -> tuple[int, int, int]:
+        """The numbers in one split's solutions, the bytes of its sums, and their rank."""
+        width, k = self.shape.width, self.feed.targets.n_columns
+        rank = width if method.solver == "gram" else min(len(rows), width)
+        each = [
+            len(self.alphas) * k + min(rank, s) * self.feed.folds.leaves_out for s in self.sizes
+        ]
+        return int(np.dot(self.sizes, each)), 8 * rank * (width + k), rank
+
+    def _held(self, rows: Rows, n_layers: int, method: Method) -> int:
+        one = np.dtype(method.precision).itemsize * self._path_numbers(rows, method)[0]
+        every = one * self.feed.folds.n_splits
+        return n_layers * (every if self.scores_in_a_pass else min(every, max(one, KEPT_BYTES)))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Each round takes a batch of the layers, and a batch of the splits."""
+
+    layers: int  # in a batch
+    splits: list[range]
+    plans: dict[str, Plan]  # of the first round's passes
+    cramped: bool  # whether it is for want of memory that the splits take turns
+
+    @classmethod
+    def of(cls, rows: Rows, study: Study, n_layers: int, method: Method) -> "Schedule":
+        """The fewest rounds that fit. Raises a MemoryLimitError if even the smallest do not.
+
+        Another round for some layers costs only a read, so it is preferred to thin tiles or idle
+        cores. Another round for some splits costs a whole fit, so it is not.
+        """
+        splits = range(study.feed.folds.n_splits)
+        sizes = _batch_sizes(len(splits))
+        while len(sizes) > 1 and study.on(splits[: sizes[0]]).feed.folds.n_cells > _MOST_CELLS:
+            del sizes[0]
+
+        def attempt(layers: int, size: int) -> Schedule:
+            batches = [splits[first : first + size] for first in splits[::size]]
+            kept = layers < n_layers or len(batches) > 1
+            plans = study.on(batches[0]).plans(rows, layers, method, kept)
+            return cls(layers, batches, plans, size < sizes[0])
+
+        def fitting(layers: int, size: int) -> Schedule | None:
+            with suppress(MemoryLimitError):
+                return attempt(layers, size)
+            return None
+
+        alone = next(filter(None, (fitting(1, size) for size in sizes[:-1])), None) or attempt(1, 1)
+        part = study.on(alone.splits[0])
+        for layers in [] if alone.cramped else _batch_sizes(n_layers)[:-1]:
+            small = part.costs(rows, layers, method)[study.name].summary_bytes <= study.most_bytes
+            if small and (found := fitting(layers, sizes[0])) and found._keeps_up_with(alone):
+                return found
+        return alone
+
+    def _keeps_up_with(self, other: "Schedule") -> bool:
+        return all(
+            mine.threads >= theirs.threads and mine.tile_rows >= min(theirs.tile_rows, _BRISK_TILE)
+            for mine, theirs in zip(self.plans.values(), other.plans.values(), strict=True)
+        )
+
+
+def _batch_sizes(count: int) -> list[int]:
+    """The sizes that cut `count` things into 1, 2, 3 ... even batches."""
+    return list(dict.fromkeys(-(-count // batches) for batches in range(1, count + 1)))

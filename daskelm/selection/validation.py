@@ -1,0 +1,176 @@
+"""Scores every candidate of a study on every split."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daskelm.engine.reduce import run
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, MemoryLimitError
+from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.path import Path
+from daskelm.maths.scoring import loss_sums
+from daskelm.selection import passes
+from daskelm.selection.feed import Feed, Thinning
+from daskelm.selection.study import KEPT_BYTES, Schedule, Study
+from daskelm.solvers.gather import Gathered, Method, Problem
+from daskelm.solvers.ridge import Ladder, require_finite, worth_trying
+from daskelm.solvers.score import Scored
+from daskelm.solvers.survey import require_rows
+
+_PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path gives up
+
+
+@dataclass(frozen=True)
+class Validated:
+    """One layer's results."""
+
+    layer: HiddenLayer
+    scores: np.ndarray  # [split, alpha, width, target]; NaN where rounding left a doubt
+    test_rows: np.ndarray  # of each split
+    gathered: Gathered  # of all the rows
+    paths: dict[int, Path]  # of as many of the first splits as are worth keeping
+    feed: Feed  # whose folds have those splits
+
+    def joined(self, later: "Validated") -> "Validated":
+        scores, rows = np.r_[self.scores, later.scores], np.r_[self.test_rows, later.test_rows]
+        return replace(self, scores=scores, test_rows=rows)
+
+    def narrowed(self, study: Study, width: int) -> tuple[HiddenLayer, Gathered]:
+        """The layer and the sums of one of the study's widths."""
+        sums, size = self.gathered.sums, study.sizes[width]
+        if size == study.shape.width:
+            return self.layer, self.gathered
+        order = study.order(sums)
+        columns = np.arange(size) if order is None else np.sort(order[:size])
+        narrow = sums.take(np.r_[columns, study.shape.width : len(sums.mean)], 0)
+        units = columns[columns < study.shape.n_hidden]
+        return self.layer.take(units), replace(self.gathered, sums=narrow)
+
+    def unseen(
+        self, rows: Rows, width: int, alpha: np.ndarray, thinning: Thinning | None
+    ) -> Scored:
+        """One candidate's scores for a sample of the rows, each from a split that tested it."""
+        columns = self.paths[0].intercepts.shape[-1]
+        paths = {i: path.only(width, np.resize(alpha, columns)) for i, path in self.paths.items()}
+        feed, precision = replace(self.feed, thinning=thinning), self.gathered.method.precision
+        size = columns, paths[0].nbytes // np.dtype(precision).itemsize
+        cost = passes.scoring_cost(rows, self.layer.shape, 1, feed, precision, size)
+        return run(passes.predicting(self.layer, paths, feed, cost), rows)
+
+
+def validate(
+    rows: Rows, study: Study, layers: Sequence[HiddenLayer], methods: list[Method] | None = None
+) -> Iterator[Validated]:
+    """Each layer's results, in any order. Where rounding leaves a doubt, the next method runs."""
+    method, *fallbacks = methods or _worth_trying(rows, study, layers)
+    schedule, doubtful = Schedule.of(rows, study, len(layers), method), []
+    found: list[Validated]
+    for first in range(0, len(layers), schedule.layers):
+        batch, found = layers[first : first + schedule.layers], []
+        for splits in schedule.splits:
+            more = _round(rows, study.on(splits), batch, method, splits.start)
+            found = list(map(Validated.joined, found, more)) if found else more
+            del more
+        while found:  # they are handed over one by one, so that the caller can let go of each
+            if np.isnan(found[0].scores).any() and _can_retry(rows, study, fallbacks):
+                doubtful.append(found.pop(0).layer)
+            else:
+                yield found.pop(0)
+    if doubtful:
+        yield from validate(rows, study, doubtful, fallbacks)
+
+
+def _worth_trying(rows: Rows, study: Study, layers: Sequence[HiddenLayer]) -> list[Method]:
+    """The smallest sigma's units are the most alike, so float32 is tried on a sample of those."""
+    methods = study.methods(rows, len(layers))
+    if methods[0].precision == "float64" or not _can_retry(rows, study, methods[1:]):
+        return methods
+    smoothest = min(layers, key=lambda layer: layer.sigma)
+    problem = Problem(smoothest, study.feed.targets, study.feed.missing)
+    ladder = Ladder(methods[:2], _PILOT_TOLERANCE)
+    return methods[2 - len(worth_trying(rows, problem, study.alphas.min(), ladder, always=True)) :]
+
+
+def _can_retry(rows: Rows, study: Study, fallbacks: list[Method]) -> bool:
+    with suppress(MemoryLimitError):
+        return bool(fallbacks and Schedule.of(rows, study, 1, fallbacks[0]))
+    return False
+
+
+def _round(
+    rows: Rows, study: Study, layers: Sequence[HiddenLayer], method: Method, first_split: int
+) -> list[Validated]:
+    feed, scorer, costs = study.feed, study.scorer, study.costs(rows, len(layers), method)
+    gathered = run(passes.gathering(layers, feed, method, costs[study.name], study.name), rows)
+    require_rows(gathered.tally)
+    splits = _usable_splits(study, gathered, first_split)
+
+    totals, paths, sums = [], [], {}
+    for i in range(len(layers)):
+        cells = gathered.sums.pop(0)
+        totals.append(cells[0].pooled(cells, np.ones(len(cells))))
+        require_finite(totals[i])
+        centre = totals[0].mean[study.shape.width :]
+        kept: dict[int, Path] = {}
+        for split in splits:
+            path = _path(study, cells, split)
+            if not study.scores_in_a_pass:
+                sums[i, split] = _squared_error(study, cells, split, path, centre)
+            if study.scores_in_a_pass or len(kept) * path.nbytes <= KEPT_BYTES:
+                kept[split] = path.for_scoring(scorer.columns, method.precision)
+        paths.append(kept)
+        del cells
+    if study.scores_in_a_pass:
+        sums = run(passes.scoring(layers, paths, feed, scorer, centre, costs["scoring"]), rows).sums
+
+    found, test_rows = [], feed.folds.test @ gathered.rows
+    for i, layer in enumerate(layers):
+        scored = np.array([scorer.finish(sums[i, split]) for split in splits])
+        scores = np.zeros((feed.folds.n_splits, *scored.shape[1:]))
+        scores[splits] = scored
+        whole = Gathered(totals[i], gathered.tally, method)
+        found.append(Validated(layer, scores.swapaxes(1, 2), test_rows, whole, paths[i], feed))
+    return found
+
+
+def _usable_splits(study: Study, gathered: passes.CellSums, first_split: int) -> list[int]:
+    """A sample may miss a split, whose scores are then all 0. All the rows may not."""
+    folds = study.feed.folds
+    trained = folds.train @ np.array([cell.weight for cell in gathered.sums[0]]) > 0
+    tested = folds.test @ gathered.rows
+    usable = trained & (tested > 0)
+    if not (usable.any() if study.feed.thinning else usable.all()):
+        split = int(usable.argmin())
+        raise InputError(
+            f"Split {first_split + split} has no rows to {'test' if trained[split] else 'train on'}"
+            f" among the {gathered.tally.rows:,} that have a weight and are not dropped. Change "
+            "cv=."
+        )
+    if study.scorer.name == "r2" and tested.max() < 2 and not folds.leaves_out:
+        raise InputError(
+            "Each split tests one row, which has no R². Lower cv=, or use method='loo' or "
+            "scoring='neg_mean_squared_error'."
+        )
+    return np.flatnonzero(usable).tolist()
+
+
+def _path(study: Study, cells: list[Any], split: int) -> Path:
+    folds = study.feed.folds
+    training = cells[0].pooled(cells, folds.train[split])
+    order = study.order(training)
+    return Path.of(training, study.shape.width, study.sizes, study.alphas, order, folds.leaves_out)
+
+
+def _squared_error(
+    study: Study, cells: list[Any], split: int, path: Path, centre: np.ndarray
+) -> np.ndarray:
+    """What a scoring pass would sum, from the sums of the split's test rows."""
+    width, test = study.shape.width, cells[0].pooled(cells, study.feed.folds.test[split])
+    first = test.weight * (test.mean[width:] - centre)
+    second = test.squares[width:] + first**2 / test.weight
+    sums = loss_sums(path.squared_errors(test, width), test.weight, first, second)
+    return sums[..., study.scorer.columns]

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from daskelm.engine.rows import Tile
+from daskelm.estimators.inputs import with_groups
+from daskelm.selection.folds import Scheme
+
+ignore_edges = pytest.mark.filterwarnings("ignore:The best .* edge")
+
+
+def splits_of(search, X, y, weight=None, groups=None):
+    """The training and test rows of each split, as the search deals them."""
+    model = search._model()
+    rows = model._rows(X, y, weight, first=True)
+    found = model._survey(rows, classes=model._classifies)
+    scheme = Scheme(search.method, search.cv, search.folds, model.random_state)
+    folds = scheme.make(with_groups(rows, groups), found.tally.rows, found.labels)
+    (tile,) = folds.deal([Tile(0, len(X), X, y, weight, groups)])
+    return [
+        tuple(np.repeat(np.arange(len(X)), times[tile.groups]) for times in pair)
+        for pair in zip(folds.train, folds.test, strict=True)
+    ]
