@@ -1,55 +1,28 @@
-"""Held-out scores on three public tables, trained from their raw files.
-
-FOLDER holds adult-train.csv.gz, adult-test.csv.gz and letter-recognition.data.gz, from the UCI
-Machine Learning Repository, and california-housing.csv.gz, from Aurélien Géron's handson-ml2.
-"""
+"""Held-out scores of `daskelm fit` with no option but the target, from raw files."""
 
 import argparse
-import gzip
-import random
-import tempfile
-import warnings
 from pathlib import Path
 
-import daskelm as de
-from benchmarks import harness
-
-
-def lines(path: Path) -> list[str]:
-    return [line for line in gzip.decompress(path.read_bytes()).decode().splitlines() if line]
+from benchmarks import harness, tables
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=f"{__doc__} {tables.__doc__}")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--hidden", type=int, nargs="+", default=[1000, 2048])
-    options = parser.parse_args(arguments)
+    options, more = parser.parse_known_args(arguments)
 
-    adult = [lines(options.folder / f"adult-{part}.csv.gz") for part in ("train", "test")]
-    letter = lines(options.folder / "letter-recognition.data.gz")
-    header, *houses = lines(options.folder / "california-housing.csv.gz")
-    random.Random(0).shuffle(houses)
-    cut = len(houses) * 4 // 5
-    splits = {
-        "Adult": (adult[0], [line.removesuffix(".") for line in adult[1]], -1),
-        "Letter": (letter[:16_000], letter[16_000:], 0),
-        "California housing": ([header, *houses[:cut]], [header, *houses[cut:]], -2),
-    }
     table = []
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore", de.errors.DataWarning)
-        train, test = Path(folder, "train.csv"), Path(folder, "test.csv")
-        for name, (training, testing, target) in splits.items():
-            train.write_text("\n".join(training))
-            test.write_text("\n".join(testing))
-            models = [
-                de.pipeline.train(train, target=target, n_hidden=h, random_state=0)
-                for h in options.hidden
-            ]
-            scores = [de.pipeline.evaluate(model, test) for model in models]
-            key = "r2" if "r2" in scores[0] else "accuracy"
-            table.append((name, key, *(f"{score[key]:.3f}" for score in scores)))
-    harness.print_table(("table", "score", *(f"{h:,} units" for h in options.hidden)), table)
+    for name, train, test, target in tables.split_tables(options.folder):
+        model = train.with_name("m.elm")
+        fit = harness.run_command("fit", train, model, "--target", target, "--overwrite", *more)
+        scores = harness.run_command("evaluate", model, test)
+        key = "r2" if "r2" in scores else "accuracy"
+        chosen = f"{fit['hidden']:,}", f"{fit['sigma']:.3g}", f"{fit['alpha']:g}"
+        cost = f"{fit['wall']:.0f} s", harness.megabytes(fit["peak"])
+        table.append((name, key, f"{scores[key]:.4f}", *chosen, *cost))
+    print(harness.describe_machine())
+    header = ("table", "score", "held out", "units", "sigma", "alpha", "time", "peak memory")
+    harness.print_table(header, table)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,14 @@ from benchmarks.harness import megabytes
 
 
 def fit(store: Path, hidden: int, limit: str | None, *more: str) -> dict[str, float]:
-    options = ["--hidden", hidden, *more, *(["--memory-limit", limit] if limit else [])]
+    options = [
+        "--hidden",
+        hidden,
+        "--select",
+        "none",
+        *more,
+        *(["--memory-limit", limit] if limit else []),
+    ]
     plan = harness.run_command("plan", store, *options)
     result = harness.run_command("fit", store, store.with_name("m.elm"), "--overwrite", *options)
     return result | {"planned": plan["peak_bytes"], "planned_seconds": plan["seconds"]}

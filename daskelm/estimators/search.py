@@ -133,6 +133,7 @@ class BaseSearch(BaseEstimator):
             _axis(self.alphas, float),
             Scheme(self.method, self.cv, folds, model.random_state),
             self.scoring or self._scorings[0],
+            self.scoring is None,
             getattr(self, "alpha_per_target", False),
             self.one_standard_error,
             bool(self.prune) if isinstance(self.prune, bool | np.bool_) else np.ravel(self.prune),
@@ -174,4 +175,5 @@ def _calibrated(unseen: Scored, model: BaseELM) -> Calibration:
     usable = unseen.weight > 0
     scores, truth, weight = unseen.scores[usable], unseen.truth[usable], unseen.weight[usable]
     exclusive = isinstance(model._targets, Classes) and scores.shape[1] > 1
-    return Calibration.fit(scores, truth, weight, exclusive)
+    n_rows = max(len(scores), unseen.sample_weight.sum())  # a weight of 2 is a repeated row
+    return Calibration.fit(scores, truth, weight, exclusive, n_rows)

@@ -124,7 +124,8 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
     scoring : str or None
         "accuracy" (the default), "balanced_accuracy", "f1" (of the second class, if there are
         two) or "f1_macro", which take one more pass; or "neg_mean_squared_error" on the targets
-        of ±1.
+        of ±1. A score that is named counts sample weights alone, as in scikit-learn. With None
+        the class weights count too, or the search would choose a model that undoes them.
 
     The other parameters, and the attributes, are those of `ELMRegressorCV` and `ELMClassifier`.
     """

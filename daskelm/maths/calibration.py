@@ -7,7 +7,7 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-_QUANTILES = (0.03, 0.2, 0.5, 0.8, 0.97)
+_QUANTILES = (0.0301, 0.2001, 0.5001, 0.8001, 0.9701)  # none falls on the edge between two rows
 _SMOOTHING = 2.0  # what a step of 1 in the log of the slope costs, in rows' log-likelihood
 _LOG_SLOPES = (-7.0, 12.0)
 
@@ -26,17 +26,28 @@ class Calibration:
 
     @classmethod
     def fit(
-        cls, scores: np.ndarray, truth: np.ndarray, weight: np.ndarray, exclusive: bool
+        cls,
+        scores: np.ndarray,
+        truth: np.ndarray,
+        weight: np.ndarray,
+        exclusive: bool,
+        n_rows: float,
     ) -> Self:
         """By maximum likelihood, on scores of rows that their model had not seen.
 
-        `truth` is boolean, of the scores' shape. It is softened by one row's worth, so that
+        `truth` is boolean, of the scores' shape. It is softened by one row in `n_rows`, so that
         classes that are told apart perfectly do not get probabilities of exactly 0 and 1.
         """
-        rivals = np.where(truth, -np.inf, scores).max(axis=1) if exclusive else scores[~truth]
-        marks = [np.quantile(part, _QUANTILES) for part in (scores[truth], rivals) if part.size]
+        weights = np.broadcast_to(weight[:, None], scores.shape)
+        rivals = ~truth
+        if exclusive:  # only a row's strongest
+            rivals &= scores == np.where(truth, -np.inf, scores).max(axis=1, keepdims=True)
+        marks = [
+            np.quantile(scores[part], _QUANTILES, method="inverted_cdf", weights=weights[part])
+            for part in (truth, rivals)
+            if part.any()
+        ]
         knots = np.unique(np.round(np.concatenate([[0], *marks]), 6))
-        n_rows = weight.sum() ** 2 / (weight @ weight)
         share = weight[:, None] / weight.sum()
         outcomes = scores.shape[1] if exclusive else 2
         wanted = (truth * n_rows + 1 / outcomes) / (n_rows + 1)

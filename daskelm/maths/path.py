@@ -18,7 +18,7 @@ from daskelm.maths.moments import Moments
 # A solution counts if rounding moves its predictions by less than this, in root mean square over
 # the target's spread. A score then moves by far less than it does from one fold to the next.
 _TOLERANCE = 1e-3
-_DUAL_TOLERANCE = 1e-5
+_SQUARING_TOLERANCE = 1e-5
 _CHOLESKYS_PER_EIGH = 16
 
 
@@ -186,14 +186,13 @@ def _by_spectrum(
 
 
 def _singular(factor: Factor, size: int, alpha: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """With few rows, HHᵀ gives the SVD several times sooner, if alpha hides its rounding."""
+    """HHᵀ or HᵀH gives the SVD several times sooner, if alpha hides its rounding."""
     H = factor.root[:, :size]
-    if len(H) < size:
-        kernel = H @ H.T
-        if (noise := np.finfo(float).eps * np.linalg.norm(kernel)) < _DUAL_TOLERANCE * alpha:
-            values, U = scipy.linalg.eigh(
-                kernel, overwrite_a=True, check_finite=False, driver="evd"
-            )
-            U, s = U[:, values > noise], np.sqrt(values[values > noise])
-            return U, s, (U / s).T @ H
-    return ridge.singular(factor, size)
+    flat = H if len(H) < size else H.T
+    square = flat @ flat.T
+    if not (noise := np.finfo(float).eps * np.linalg.norm(square)) < _SQUARING_TOLERANCE * alpha:
+        return ridge.singular(factor, size)
+    values, vectors = np.linalg.eigh(square)
+    near, s = vectors[:, values > noise], np.sqrt(values[values > noise])
+    far = (near / s).T @ flat
+    return (near, s, far) if flat is H else (far.T, s, near.T)

@@ -19,6 +19,7 @@ class Scorer:
 
     name: str
     targets: Targets
+    weighs_classes: bool  # or counts sample weights alone
 
     @property
     def columns(self) -> slice:
@@ -27,8 +28,12 @@ class Scorer:
 
     @property
     def from_moments(self) -> bool:
-        """Moments hold class weights, and a score counts sample weights alone."""
-        return self.name in SQUARED and getattr(self.targets, "class_weight", None) is None
+        """Moments hold the class weights."""
+        return self.name in SQUARED and (self.weighs_classes or not self._has_class_weights)
+
+    @property
+    def _has_class_weights(self) -> bool:
+        return getattr(self.targets, "class_weight", None) is not None
 
     def sums(
         self, scores: np.ndarray, Y: np.ndarray, weight: np.ndarray, centre: np.ndarray
@@ -69,6 +74,8 @@ class Scorer:
         score = found[self.name.removesuffix("_macro")]
         if self.name == "f1" and self.columns.start:
             score = metrics.f1(*parts[..., 1])
+        if self.weighs_classes and self._has_class_weights:
+            score = np.round(score, 6)  # a class of next to no weight shall not settle a tie
         return np.where(np.isnan(parts[0]).any(axis=-1), np.nan, score)[..., None]
 
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:

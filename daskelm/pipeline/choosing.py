@@ -112,7 +112,9 @@ def _estimator(task: str, parameters: dict[str, Any]) -> Model:
     given = {name: value for name, value in parameters.items() if name != "select" or value}
     if unknown := [k for k in given if _FOR_SEARCH.get(k, k) not in search.get_params()]:
         raise InputError(f"{unknown[0]}= is not a parameter for {task}.")
-    pinned = all(isinstance(given.get(name), Real) for name in ("n_hidden", "sigma", "alpha"))
+    values = {k: v for k, v in given.items() if k in _FOR_SEARCH and isinstance(v, Real)}
+    check_parameters(values | {"direct_links": given.get("direct_links", False)})
+    pinned = values.keys() == {"n_hidden", "sigma", "alpha"}
     if given.get("select") == "none":
         del given["select"]
         if not _is_plain(task, given):

@@ -33,7 +33,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: white;
        max-width: 68rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.6rem; margin-bottom: 0 }
 h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dae0 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .6rem 0 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .8rem 0 1.2rem }
 th, td { text-align: left; vertical-align: top; padding: .15rem 1.6rem .15rem 0 }
 th { font-weight: 500; color: #57606a; overflow-wrap: normal }
 .plots { display: grid; gap: 1.2rem;
@@ -227,5 +227,5 @@ def _text(value: Any) -> str:
     if isinstance(value, np.ndarray | tuple | list):
         return "; ".join(map(_text, value[:_LISTED]))
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int | np.integer) else printable(value)

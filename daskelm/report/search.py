@@ -114,7 +114,10 @@ def _finish(ax: Any, table: Table, parameter: str, scoring: str, means: np.ndarr
         ax.set_xticks(values, [f"{value:,.5g}" for value in values])
         ax.set_xticks([], minor=True)
     # Hopeless candidates run off the foot of the plot, so that the good ones can be told apart.
-    depth = max(2 * (top - np.nanmedian(means)), 6 * table.errors[table.chosen])
+    depth = max(
+        (2 if parameter == "alpha" else 6) * (top - np.nanmedian(means)),
+        6 * table.errors[table.chosen],
+    )
     if 0 < depth < top - np.nanmin(means):
         ax.set_ylim(top - depth, top + max(depth / 12, 1.5 * table.errors[table.chosen]))
     ax.set(xlabel=parameter.replace("n_hidden", "hidden units"), ylabel=score_name(scoring))

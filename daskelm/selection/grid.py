@@ -12,16 +12,15 @@ from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.hidden import HiddenLayer, LayerShape
 from daskelm.maths.scaling import ColumnStats, Scaler
 from daskelm.maths.scoring import Scorer
-from daskelm.maths.targets import Targets
+from daskelm.maths.targets import Classes, Targets
 from daskelm.selection.feed import Feed
 from daskelm.selection.folds import Scheme
 from daskelm.selection.study import Schedule, Study
-from daskelm.solvers.gather import Method
 from daskelm.solvers.survey import Survey
 
 MAX_CANDIDATES = 100_000
 
-_WIDEST = (128, 2048)  # the least and the most for the widest model
+_WIDEST, _LEAST_WIDEST = 2048, 128
 _N_WIDTHS = 5
 _SIGMA_STEPS = range(-3, 4)  # powers of 2
 _ALPHA_STEPS = range(1, -9, -1)  # powers of 10; a tie goes to the first, which is the safest
@@ -38,6 +37,7 @@ class Request:
     alphas: np.ndarray | None
     scheme: Scheme
     scoring: str
+    weighs_classes: bool
     alpha_per_target: bool
     one_standard_error: bool
     prune: bool | np.ndarray
@@ -75,31 +75,29 @@ def sigmas_for(request: Request, family: Family, columns: ColumnStats | None) ->
 
 
 def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_sigmas: int) -> Study:
-    """The default widths are the widest that the rows can use and that fit in one round."""
+    """The default widths are halved for few rows, and until all the folds fit in one pass."""
     folds = request.scheme.make(rows, survey.tally.rows, survey.labels)
     feed = Feed(family.targets, family.missing, folds)
-    alphas = _alphas(survey.weight) if request.alphas is None else request.alphas
+    scorer = Scorer(request.scoring, feed.targets, request.weighs_classes)
+    alphas = _alphas(survey, family.targets) if request.alphas is None else request.alphas
     # A default grid is wide, so that reading the rows again for each sigma costs next to nothing.
     most_bytes = _MODEST_BYTES if request.sigmas is None else np.inf
 
     def study(widths: list[int]) -> Study:
         if (size := len(widths) * len(alphas) * n_sigmas) > MAX_CANDIDATES:
             raise InputError(f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}.")
-        shape, scorer = (
-            replace(family.shape, n_hidden=max(widths)),
-            Scorer(request.scoring, feed.targets),
-        )
+        shape = replace(family.shape, n_hidden=max(widths))
         kept = request.solver, request.precision
         return Study(shape, widths, alphas, feed, scorer, *kept, most_bytes=most_bytes)
 
     if request.widths is not None:
         return study(request.widths.tolist())
-    least, most = _WIDEST
-    widest = min(2 ** math.ceil(math.log2(max(survey.tally.rows, survey.weight, least))), most)
+    widest = _WIDEST // (1 + (survey.tally.rows < 2 * _WIDEST))
     while True:
         found = study([widest >> halvings for halvings in reversed(range(_N_WIDTHS))])
-        with suppress(MemoryLimitError):  # in float64, which may be needed
-            if widest == least or not Schedule.of(rows, found, 1, Method("gram")).cramped:
+        exact = replace(found.methods(rows, 1)[0], precision="float64")  # which may be needed
+        with suppress(MemoryLimitError):
+            if widest == _LEAST_WIDEST or not Schedule.of(rows, found, 1, exact).cramped:
                 return found
         widest //= 2
 
@@ -111,6 +109,9 @@ def pruning_study(study: Study, width: int, alpha: float, prune: bool | np.ndarr
     return replace(study, shape=shape, widths=widths, ranking_alpha=alpha, name="pruning")
 
 
-def _alphas(weight: float) -> np.ndarray:
+def _alphas(survey: Survey, targets: Targets) -> np.ndarray:
     """The penalty is on a sum over the rows, so the grid moves with their total weight."""
+    weight = survey.weight
+    if survey.labels and isinstance(targets, Classes) and targets.class_weight is not None:
+        weight = survey.labels.weight @ targets.class_weight or weight
     return np.array([float(f"1e{round(math.log10(weight)) + step}") for step in _ALPHA_STEPS])

@@ -140,8 +140,10 @@ def _score(
 ) -> ScoreSums:
     total: dict[tuple[int, int], np.ndarray] = {}
     for key, scores, (cell, batch, weight) in _tested(layers, paths, feed, tiles):
-        times = feed.folds.test[key[1], cell]
-        total[key] = total.get(key, 0) + scorer.sums(scores, batch.Y, times * weight, centre)
+        counted = feed.folds.test[key[1], cell] * (
+            batch.weight if scorer.weighs_classes else weight
+        )
+        total[key] = total.get(key, 0) + scorer.sums(scores, batch.Y, counted, centre)
     return ScoreSums(total)
 
 

@@ -22,7 +22,7 @@ from daskelm.solvers.gather import Gathered
 from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import Survey
 
-_TRIAL_ROWS, _TRIAL_SHARE, _TRIAL_WIDTH = 2**14, 1 / 16, 512
+_TRIAL_ROWS, _TRIAL_SHARE, _TRIAL_WIDTHS = 2**14, 1 / 16, (128, 512)
 _HOPELESS = 1.15  # times the best sigma's squared error
 _MANY_ROWS = 250_000  # past these, a third sigma is not worth its time
 _UNSEEN_ROWS, _UNSEEN_SCORES = (256, 2**16), 2**19
@@ -96,14 +96,15 @@ class Search:
         """The default sigmas are first compared by squared error, on a sample and narrow."""
         if self.request.sigmas is not None or len(self.sigmas) == 1:
             return None
-        study, width = self.study, min(self.study.shape.n_hidden, _TRIAL_WIDTH)
+        study, widest = self.study, self.study.shape.n_hidden
+        width = min(widest, int(np.clip(widest // 4, *_TRIAL_WIDTHS)))
         sample = self._sample(max(_TRIAL_ROWS, int(self.survey.tally.rows * _TRIAL_SHARE)))
         return replace(
             study,
             shape=replace(study.shape, n_hidden=width),
             widths=[width],
             feed=replace(study.feed, thinning=sample),
-            scorer=Scorer("neg_mean_squared_error", study.feed.targets),
+            scorer=Scorer("neg_mean_squared_error", study.feed.targets, weighs_classes=True),
             name="trying sigmas",
         )
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from daskelm.engine.blas import blas_threads
 from daskelm.engine.reduce import run
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
+from daskelm.maths.factor import Factor
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.path import Path
 from daskelm.maths.scoring import loss_sums
@@ -22,6 +24,7 @@ from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import require_rows
 
 _PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path gives up
+_COLUMNS_PER_THREAD = 600  # more threads would only wait for each other
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,10 @@ def _path(study: Study, cells: list[Any], split: int) -> Path:
     folds = study.feed.folds
     training = cells[0].pooled(cells, folds.train[split])
     order = study.order(training)
-    return Path.of(training, study.shape.width, study.sizes, study.alphas, order, folds.leaves_out)
+    width, sizes = study.shape.width, study.sizes
+    rank = len(training.root) if isinstance(training, Factor) else width
+    with blas_threads(rank // _COLUMNS_PER_THREAD + 1):
+        return Path.of(training, width, sizes, study.alphas, order, folds.leaves_out)
 
 
 def _squared_error(

@@ -42,7 +42,7 @@ def test_any_layout_opens_read_only(tmp_path, layout, zipped, anywhere):
         path = shutil.make_archive(tmp_path / "d", "zip", tmp_path, "d.zarr")
     before = listing(tmp_path)
     assert_close(
-        de.pipeline.train(path, n_hidden=20, random_state=0).predict(X),
+        de.pipeline.train(path, n_hidden=20, select="none", random_state=0).predict(X),
         model().fit(X, y).predict(X),
     )
     assert listing(tmp_path) == before

@@ -25,7 +25,9 @@ def small_pieces(monkeypatch, here):
 
 def trained(target, weight=None, **options):
     de.write_dataset("d.zarr", X, target, weight)
-    return de.pipeline.train("d.zarr", "m.elm", n_hidden=20, random_state=0, **options)
+    return de.pipeline.train(
+        "d.zarr", "m.elm", n_hidden=20, random_state=0, **{"select": "none"} | options
+    )
 
 
 def read_csv(path):
@@ -74,7 +76,7 @@ def test_every_output_format_reads_back_in_order(anywhere, here, target):
 def test_labels_cannot_run_as_formulas(here):
     safe = {"=1+1": "'=1+1", "@x": "'@x", "-a": "'-a", "-1": "-1", 'b,"c"\n': 'b,"c"\n'}
     de.write_dataset("d.zarr", np.eye(5), list(safe))
-    de.pipeline.predict(de.pipeline.train("d.zarr"), "d.zarr", "p.csv")
+    de.pipeline.predict(de.pipeline.train("d.zarr", select="none"), "d.zarr", "p.csv")
     assert [cell for (cell,) in read_csv(here / "p.csv")[1:]] == list(safe.values())
 
 
@@ -121,12 +123,19 @@ def test_classification_metrics_match_scikit_learn(many_tasks, weight):
         scores = de.pipeline.evaluate("m.elm", "t.zarr")
     matrix = metrics.confusion_matrix(*pair, labels=scores.pop("classes"), **options)
     assert_close(scores.pop("confusion_matrix"), matrix)
+    known, model = truth != "new", de.load("m.elm")
+    indicators = truth[known, None] == model.classes_
+    ranked = model.decision_function(X[known])
+    area = metrics.roc_auc_score(
+        indicators, ranked, sample_weight=None if weight is None else weight[known]
+    )
     assert scores == pytest.approx(
         {
             "rows": 600,
             "accuracy": metrics.accuracy_score(*pair, **options),
             "balanced_accuracy": metrics.balanced_accuracy_score(*pair, **options),
             "f1": metrics.f1_score(*pair, average="macro", **options),
+            "roc_auc": area,
         }
     )
 
@@ -153,7 +162,7 @@ def test_plan_reads_no_inputs_and_agrees_with_the_fit(here):
     model = trained(labels)
     for chunk in here.glob("d.zarr/X/c.*"):
         chunk.unlink()
-    plan = de.pipeline.plan("d.zarr", n_hidden=20)
+    plan = de.pipeline.plan("d.zarr", n_hidden=20, select="none")
     assert (plan["solver"], plan["precision"]) == (model.solver_, model.precision_)
     assert [entry["reads"] for entry in plan["passes"]] == [["y"], ["X", "y"]]
     assert 0 < plan["peak_bytes"] < plan["memory_limit"]

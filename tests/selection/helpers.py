@@ -13,9 +13,11 @@ def splits_of(search, X, y, weight=None, groups=None):
     model = search._model()
     rows = model._rows(X, y, weight, first=True)
     found = model._survey(rows, classes=model._classifies)
-    scheme = Scheme(search.method, search.cv, search.folds, model.random_state)
-    folds = scheme.make(with_groups(rows, groups), found.tally.rows, found.labels)
-    (tile,) = folds.deal([Tile(0, len(X), X, y, weight, groups)])
+    scheme = Scheme(search.method, search.cv, search.folds, model.random_state or 0)
+    rows = with_groups(rows, groups)
+    folds = scheme.make(rows, found.tally.rows, found.labels)
+    arrays = {name: source.array for name, source in rows.sources.items()}
+    (tile,) = folds.deal([Tile(0, len(X), **arrays)])
     return [
         tuple(np.repeat(np.arange(len(X)), times[tile.groups]) for times in pair)
         for pair in zip(folds.train, folds.test, strict=True)

@@ -104,9 +104,14 @@ def test_every_method_equals_refits(target, parameters):
     assert_equals_refits(search, X, truth, None, splits, 1e-6)
 
 
-def test_class_weights_train_but_do_not_score():
-    search = search_for("classes", class_weight={"a": 3, "b": 0.5, "c": 0}, cv=2).fit(X, labels)
-    assert_equals_refits(search, X, labels, None, splits_of(search, X, labels))
+def test_class_weights_count_only_in_the_default_score():
+    search = search_for("classes", class_weight={"a": 3, "b": 0.5, "c": 0}, scoring="accuracy")
+    splits = splits_of(search.fit(X, labels), X, labels)
+    assert_equals_refits(search, X, labels, None, splits)
+
+    default = search_for("classes", class_weight="balanced", cv=2).fit(X, labels)
+    named = clone(default).set_params(scoring="balanced_accuracy").fit(X, labels)
+    assert_close(default.cv_results_["mean_test_score"], named.cv_results_["mean_test_score"], 1e-6)
 
 
 @pytest.mark.parametrize("widths", [(8, 30), (8, 200)], ids=["gram", "svd"])
@@ -179,13 +184,13 @@ def test_the_whole_grid_takes_one_pass_after_the_survey(scoring, passes):
 
 def test_short_of_memory_it_takes_more_passes_for_the_same_result(monkeypatch):
     rows, truth = regression(3000)
-    grid = {"widths": (100, 900), "sigmas": (0.5, 1, 2), "alphas": (0.1, 10), "random_state": 0}
+    grid = {"widths": (100, 500), "sigmas": (0.5, 1), "alphas": 0.1, "random_state": 0}
     expected = de.ELMRegressorCV(**grid, cv=30).fit(rows, truth).cv_results_
     schedules, make = [], study.Schedule.of
     monkeypatch.setattr(
         study.Schedule, "of", lambda *a: schedules.append(make(*a)) or schedules[-1]
     )
-    with de.config(memory_limit=room_for(200e6)):
+    with de.config(memory_limit=room_for(110e6)):
         found = de.ELMRegressorCV(**grid, cv=30).fit(rows, truth).cv_results_
     assert schedules[-1].layers == 1
     assert len(schedules[-1].splits) > 1

@@ -19,7 +19,7 @@ from tests.helpers import SHARED, assert_close, needs_shared, regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskelm.errors.DataWarning")
 
-SMALL = {"n_hidden": 30, "random_state": 0}
+SMALL = {"n_hidden": 30, "sigma": 0.25, "alpha": 1.0, "random_state": 0}
 
 
 def sales(n=600):
