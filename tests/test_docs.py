@@ -13,6 +13,7 @@ BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 PAGES = [p for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if "```python" in p.read_text()]
 
 
+@pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_examples(page, here):
     names = {}

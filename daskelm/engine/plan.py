@@ -22,6 +22,7 @@ _BYTES_PER_SECOND = 5e8
 _SHORTEST_LEAF, _USUAL_LEAF = 0.05, 5.0  # seconds
 _LEAVES_PER_THREAD = 4  # enough to even out fast and slow cores
 _LEAVES_PER_WORKER_THREAD = 1000  # a lost worker costs little, yet the graph stays small
+_MERGES_PER_LEAF = 60  # a leaf takes at least this many times as long as its summary's merge
 _TILE_BYTES, _LEAF_BYTES, _MERGE_BYTES = 96 * _MB, 48 * _MB, 16 * _MB
 _THIN_TILE = 512  # below this many rows, the matrix products slow down a lot
 
@@ -93,7 +94,7 @@ def _candidates(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
         for threads in thread_counts:
             splits = [
                 _split(rows, count, cost.tile_rows if cost.whole_tiles else cost.leaf_step)
-                for count in _leaf_counts(rows, seconds, threads, machine)
+                for count in _leaf_counts(rows, seconds, cost.summary_bytes, threads, machine)
             ]
             for size, leaves, fan_in in product(sizes, splits, fan_ins):
                 running = min(threads, len(leaves))
@@ -119,12 +120,16 @@ def _tile_sizes(rows: Rows, cost: Cost) -> list[int]:
     return [2**power for power in range(largest, max(min(largest - 4, 5), 0) - 1, -1)]
 
 
-def _leaf_counts(rows: Rows, seconds: float, threads: int, machine: Machine) -> list[int]:
+def _leaf_counts(
+    rows: Rows, seconds: float, summary_bytes: int, threads: int, machine: Machine
+) -> list[int]:
     """How many leaves to cut the rows into, the best number first."""
     slots = threads * machine.processes
     fewest = max(min(slots, int(seconds / _SHORTEST_LEAF)), 1)
     best = max(fewest, int(seconds / _USUAL_LEAF) // slots * slots)
     best = min(best, (_LEAVES_PER_WORKER_THREAD if machine.client else _LEAVES_PER_THREAD) * slots)
+    merging = _MERGES_PER_LEAF * summary_bytes / _BYTES_PER_SECOND
+    best = min(best, max(fewest, int(seconds / max(merging, 1e-12)) // slots * slots))
     best = min(best, max(fewest, -(-len(rows) // rows.widest.chunk_rows)))
 
     held = len(rows) * sum(

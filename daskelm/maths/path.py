@@ -6,6 +6,7 @@ width at its alpha, and one eigendecomposition serves every alpha at its width.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from daskelm.maths.moments import Moments
 _TOLERANCE = 1e-3
 _SQUARING_TOLERANCE = 1e-5
 _CHOLESKYS_PER_EIGH = 16
+_BAND_COLUMNS = 48
 
 
 class Spectrum(NamedTuple):
@@ -87,11 +89,8 @@ class Path:
         weights. Without a row, its residual would have been e / (1 - leverage).
         """
         H = H if self.order is None else H[:, self.order]
-        scores = np.empty((len(H), *self.intercepts.shape))
-        for i, coef in enumerate(self.coefs):
-            product = H[:, : len(coef)] @ coef.reshape(len(coef), -1)
-            scores[:, i] = product.reshape(len(H), *coef.shape[1:])
-        scores += self.intercepts
+        products = np.concatenate([H[:, : len(band)] @ band for band in self._bands], axis=1)
+        scores = products.reshape(len(H), *self.intercepts.shape) + self.intercepts
         if self.spectra:
             centred = H[:, : len(self.mean)] - self.mean.astype(H.dtype)
             least = np.finfo(H.dtype).eps / _TOLERANCE * 100
@@ -119,6 +118,19 @@ class Path:
             bias = sums.mean[width:] - np.tensordot(sums.mean[:size], coef, 1) - self.intercepts[i]
             errors[i] = np.maximum(centred, 0) + sums.weight * bias**2
         return errors
+
+    @cached_property
+    def _bands(self) -> list[np.ndarray]:
+        """The solutions side by side. Sizes share a matrix, since thin products are slow."""
+        flat = [coef.reshape(len(coef), -1) for coef in self.coefs]
+        step = -(-_BAND_COLUMNS // flat[0].shape[1])
+        if step == 1:
+            return flat
+        bands = [flat[first : first + step] for first in range(0, len(flat), step)]
+        return [
+            np.hstack([np.pad(c, ((0, max(map(len, band)) - len(c)), (0, 0))) for c in band])
+            for band in bands
+        ]
 
     @property
     def nbytes(self) -> int:

@@ -51,8 +51,10 @@ class Scorer:
         flat = scores.reshape(len(scores), -1, scores.shape[-1])
         if isinstance(self.targets, Tags):
             sums = _count_tags(flat, Y > 0, weight)
+        elif self.columns.start:
+            sums = _count_two_classes(flat[..., 0], (Y > 0) * weight[:, None])
         else:
-            sums = _count_classes(flat, Y.argmax(axis=1), weight, Y.shape[1])
+            sums = _count_classes(flat, Y.argmax(axis=1), weight)
         return sums.reshape(*scores.shape[1:-1], *sums.shape[1:])
 
     def finish(self, sums: np.ndarray) -> np.ndarray:
@@ -92,17 +94,24 @@ def loss_sums(loss: np.ndarray, weight: float, first: np.ndarray, second: np.nda
     return np.stack(np.broadcast_arrays(loss, weight, first, second), axis=-2)
 
 
+def _count_two_classes(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """As `_count_classes`, from the second class's score and each row's weight in each class."""
+    actual, second = weights.sum(axis=0), (scores > 0).astype(float).T @ weights
+    second[np.isnan(scores.sum(axis=0))] = np.nan
+    first = actual - second
+    right, claimed = np.c_[first[:, 0], second[:, 1]], np.c_[first.sum(axis=1), second.sum(axis=1)]
+    return np.stack(np.broadcast_arrays(right, actual, claimed), axis=1)
+
+
 @kernel
-def _count_classes(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray, k: int) -> np.ndarray:
+def _count_classes(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """For each candidate and class, the weight that is right, that it has, and that it claims."""
-    n, candidates, columns = scores.shape
+    n, candidates, k = scores.shape
     sums = np.zeros((candidates, 3, k))
     for i in range(n):
         for c in range(candidates):
             row, chosen = scores[i, c], 0
-            if columns < k:
-                chosen = int(row[0] > 0)
-            for j in range(1, columns):
+            for j in range(1, k):
                 chosen = j if row[j] > row[chosen] else chosen
             sums[c, 0, chosen] += weight[i] * (chosen == truth[i]) + 0 * row[0]  # passes NaN on
             sums[c, 1, truth[i]] += weight[i]

@@ -21,7 +21,7 @@ from daskelm.solvers.gather import Method
 from daskelm.solvers.score import Scored
 from daskelm.solvers.screen import Tally
 
-_STRIP_ROWS, _STRIP_SCORES = 1024, 2**20
+_STRIP_ROWS, _STRIP_SCORES = 512, 2**20
 
 Paths = Sequence[dict[int, Path]]  # for each layer, by split
 
