@@ -6,7 +6,7 @@ demo: .venv/installed
 	.venv/bin/daskelm demo
 
 test: .venv/installed-test
-	.venv/bin/pytest
+	OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed-lint
 	.venv/bin/ruff check .

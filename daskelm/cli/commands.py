@@ -172,11 +172,11 @@ def demo(folder: str | None, overwrite: bool) -> None:
     train, test, model, out = (
         str(where / name) for name in ("train.zarr", "test.zarr", "model.elm", "predictions.csv")
     )
-    replace, widths = ["--overwrite"] * overwrite, ["--hidden", "250,500"]
+    replace, pinned = ["--overwrite"] * overwrite, ["--hidden", "500", "--sigma", "0.15"]
     for words in (
         ["info", train],
-        ["plan", train, *widths],
-        ["fit", train, model, *widths, *replace],
+        ["plan", train, *pinned],
+        ["fit", train, model, *pinned, *replace],
         ["evaluate", model, test],
         ["predict", model, test, out, *replace],
     ):

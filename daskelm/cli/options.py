@@ -86,8 +86,16 @@ def _columns(flag: str, help: str) -> Decorator:
     return click.option(flag, multiple=True, callback=_items, metavar="COL,...", help=help)
 
 
+def _once(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    if len(values) > 1:
+        raise click.BadParameter("name one. Several targets go in a store, as the columns of y.")
+    return values[0] if values else None
+
+
 target = click.option(
     "--target",
+    multiple=True,
+    callback=_once,
     metavar="COL",
     help="What to predict: a table's column, by name or by number from 0 (-1 is the last), or a "
     "store's array.",

@@ -114,6 +114,8 @@ def of_plan(plan: dict[str, Any]) -> str:
         "peak memory": f"{size(plan['peak_bytes'])}{where} (limit {size(plan['memory_limit'])})",
         "time": f"about {duration(plan['seconds'])}",
     }
+    if plan["precision"] == "float32" and plan["fallbacks"] and plan["seconds_in_float64"]:
+        summary["time"] += f", or {duration(plan['seconds_in_float64'])} in float64"
     return f"{table([header, *passes], left=2)}\n\n{facts(summary)}"
 
 

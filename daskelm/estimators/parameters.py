@@ -106,11 +106,10 @@ def check_parameters(parameters: dict[str, Any]) -> None:
         wanted, holds = _RULES[name]
         if not holds(parameters[name]):
             raise InputError(f"{name} must be {wanted}; got {parameters[name]!r}.")
-    widths = [parameters.get(name) for name in ("n_hidden", "widths", "prune")]
-    if not parameters["direct_links"] and any(
-        not isinstance(w, str | bool | np.bool_ | None) and not np.all(w) for w in widths
-    ):
-        raise InputError("With n_hidden=0 there are no features. Set direct_links=True.")
+    for name in ("n_hidden", "widths", "prune") * (not parameters["direct_links"]):
+        widths = parameters.get(name)
+        if not isinstance(widths, str | bool | np.bool_ | None) and not np.all(widths):
+            raise InputError(f"With {name}=0 there are no features. Set direct_links=True.")
 
 
 def seed_from(random_state: Any) -> int:

@@ -108,7 +108,7 @@ def class_scores(right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> 
     return {
         "accuracy": right.sum(axis=-1) / actual.sum(axis=-1),
         "balanced_accuracy": _ratio(right, actual).mean(axis=-1, where=actual > 0),
-        "f1": f1(right, actual, claimed).mean(axis=-1, where=actual + claimed > 0),
+        "f1": f1(right, actual, claimed).mean(axis=-1, where=actual + claimed != 0),
     }
 
 

@@ -29,10 +29,10 @@ class Scorer:
     @property
     def from_moments(self) -> bool:
         """Moments hold the class weights."""
-        return self.name in SQUARED and (self.weighs_classes or not self._has_class_weights)
+        return self.name in SQUARED and (self.weighs_classes or not self.has_class_weights)
 
     @property
-    def _has_class_weights(self) -> bool:
+    def has_class_weights(self) -> bool:
         return getattr(self.targets, "class_weight", None) is not None
 
     def sums(
@@ -57,6 +57,11 @@ class Scorer:
             sums = _count_classes(flat, Y.argmax(axis=1), weight)
         return sums.reshape(*scores.shape[1:-1], *sums.shape[1:])
 
+    def load_kernel(self) -> None:
+        """Score one made-up row, so that a memory plan finds the compiler's share already held."""
+        Y = np.ones((1, self.targets.n_columns))
+        self.sums(Y[:, None, None, self.columns].copy(), Y, np.ones(1), Y[0])
+
     def finish(self, sums: np.ndarray) -> np.ndarray:
         """The scores, of shape (..., n_targets) for a loss and (..., 1) for counts."""
         parts = np.moveaxis(sums, -2, 0)
@@ -76,7 +81,7 @@ class Scorer:
         score = found[self.name.removesuffix("_macro")]
         if self.name == "f1" and self.columns.start:
             score = metrics.f1(*parts[..., 1])
-        if self.weighs_classes and self._has_class_weights:
+        if self.weighs_classes and self.has_class_weights:
             score = np.round(score, 6)  # a class of next to no weight shall not settle a tie
         return np.where(np.isnan(parts[0]).any(axis=-1), np.nan, score)[..., None]
 

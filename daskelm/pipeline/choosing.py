@@ -33,6 +33,8 @@ def request_for(
     target: Any, drop: Any, groups: Any, task: str | None, parameters: dict[str, Any]
 ) -> Request:
     """What to ask of a table, once the parameters are seen to be sound: it may be long to read."""
+    if groups is not None and parameters.get("select") == "none":
+        warn("Only a search uses groups=, so that column is just left out.", SelectionWarning)
     for name in [task] if task else _SEARCHES:
         try:
             _estimator(name, parameters)
@@ -63,7 +65,8 @@ class Job:
             return found
         widest = 0 if isinstance(found.widths, str) else np.max(found.widths)
         ordered = self.dataset.groups is not None or found.folds != "auto"
-        few = len(self.dataset.X) < max(_FEW_ROWS, widest / 2) and not ordered
+        few = len(self.dataset.X) < max(_FEW_ROWS, widest / 2)
+        few &= not ordered and found.prune is False
         optional = _is_plain(self.task, parameters)
         for method in ("loo",) * few + ("kfold", "holdout"):
             try:
@@ -117,8 +120,10 @@ def _estimator(task: str, parameters: dict[str, Any]) -> Model:
     pinned = values.keys() == {"n_hidden", "sigma", "alpha"}
     if given.get("select") == "none":
         del given["select"]
-        if not _is_plain(task, given):
-            raise InputError("With select='none', give one value for each parameter and no folds.")
+        for name, value in given.items():
+            if not _is_plain(task, {name: value}):
+                asked = f"{name}= has several values, which" if np.ndim(value) else f"{name}="
+                raise InputError(f"{asked} needs a search, so it cannot go with select='none'.")
     elif not (pinned and _is_plain(task, given)):
         search.set_params(**{_FOR_SEARCH.get(k, k): v for k, v in given.items()})._model()
         return search

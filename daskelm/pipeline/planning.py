@@ -1,6 +1,7 @@
 """What a fit would do, without doing it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from daskelm.data.store_reader import known_statistics
@@ -9,6 +10,7 @@ from daskelm.data.tables.names import ColumnName
 from daskelm.engine.plan import Plan, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.engine.timing import predicted_seconds
+from daskelm.errors import MemoryLimitError
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.search import BaseSearch
 from daskelm.pipeline.choosing import Job, request_for
@@ -38,13 +40,15 @@ def plan(
 
 
 def _plan(job: Job, estimator: Any) -> dict[str, Any]:
-    data, search = job.dataset, None
+    data, search, exact = job.dataset, None, []
     rows = as_rows(data.X, data.y, data.sample_weight)
     if isinstance(estimator, BaseSearch):
         outline = job.outline(estimator)
         study, n_sigmas = outline.study, outline.most_sigmas
         hidden, methods = study.shape.n_hidden, study.methods(rows, n_sigmas)
         passes = _of_search(outline)
+        with suppress(MemoryLimitError):
+            exact = _of_search(outline, fallback=True)
         search = {"method": estimator.method, "splits": study.feed.folds.n_splits}
         search |= {"sigmas": n_sigmas, "widths": len(study.widths), "alphas": len(study.alphas)}
     else:
@@ -71,13 +75,15 @@ def _plan(job: Job, estimator: Any) -> dict[str, Any]:
         "peak_bytes": max(entry["peak_bytes"] for entry in passes),
         "memory_limit": surveying.machine.limit,
         "seconds": sum(entry["seconds"] for entry in passes),
+        # Small alphas often need float64, and a search then goes straight to it.
+        "seconds_in_float64": sum(entry["seconds"] for entry in exact) or None,
     }
 
 
-def _of_search(search: Search) -> list[dict[str, Any]]:
+def _of_search(search: Search, fallback: bool = False) -> list[dict[str, Any]]:
     passes = []
     for study, n_sigmas in search.stages():
-        schedule = search.schedule(study, n_sigmas)
+        schedule = search.schedule(study, n_sigmas, fallback)
         rounds = -(-n_sigmas // schedule.layers) * len(schedule.splits)
         passes += [_entry(name, search.rows, p, rounds) for name, p in schedule.plans.items()]
     return passes

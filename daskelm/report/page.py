@@ -18,6 +18,7 @@ from daskelm.report.errors import plot_calibration, plot_confusion, plot_residua
 from daskelm.report.search import plot_map, plot_pruning, plot_validation
 from daskelm.report.style import fitted, require_matplotlib, score_name
 from daskelm.selection.record import Selection
+from daskelm.solvers.score import compare
 
 _LISTED, _BEST, _TARGETS = 200, 10, 4
 
@@ -182,7 +183,7 @@ def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
 
 
 def _scores(model: Any, X: Any, y: Any, sample_weight: Any) -> str:
-    comparison = model._compare(X, y, sample_weight, ranks=True)
+    comparison = compare(model._predictor, model._rows(X, y, sample_weight), ranks=True)
     scores = {k: v for k, v in comparison.scores().items() if isinstance(v, float)}
     return (
         f"On {comparison.tally.rows:,} rows: "

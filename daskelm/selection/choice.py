@@ -8,6 +8,8 @@ from daskelm.selection.record import AXES, Table
 from daskelm.selection.study import Study
 from daskelm.selection.validation import Validated
 
+_NUDGE = 1e-9  # far less than one row in any score
+
 
 class Choice(NamedTuple):
     """A width and each target's alpha, by position."""
@@ -60,7 +62,9 @@ class Leaderboard:
     def decide(self, one_standard_error: bool) -> tuple[Validated, Choice, Table]:
         found = self._leader
         assert found is not None
-        choice = Choice.best(means := self._means(found))
+        means = self._means(found)
+        choice = Choice.best(self._merits(found))
+        choice = choice._replace(score=float(means[choice.alpha, choice.width].diagonal().mean()))
         if one_standard_error and np.isfinite(choice.score):
             least = choice.score - self._errors[self._entry(found, choice)]
             choice = Choice.simplest(means, least, self._axes["n_hidden"], self._axes["alpha"])
@@ -76,8 +80,11 @@ class Leaderboard:
         scores = found.scores if self._per_target else found.scores.mean(axis=-1, keepdims=True)
         return scores.mean(axis=0)
 
+    def _merits(self, found: Validated) -> np.ndarray:
+        return self._means(found) + _NUDGE * found.tiebreak / len(found.scores)
+
     def _rank(self, found: Validated) -> tuple[float, int, int, int]:
-        choice = Choice.best(self._means(found))
+        choice = Choice.best(self._merits(found))
         return -choice.score, choice.alpha[0], choice.width, self._place(found)
 
     def _entry(self, found: Validated, choice: Choice) -> tuple[int, int, int]:

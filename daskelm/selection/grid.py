@@ -11,7 +11,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.hidden import HiddenLayer, LayerShape
 from daskelm.maths.scaling import ColumnStats, Scaler
-from daskelm.maths.scoring import Scorer
+from daskelm.maths.scoring import FOR_NUMBERS, Scorer
 from daskelm.maths.targets import Classes, Targets
 from daskelm.selection.feed import Feed
 from daskelm.selection.folds import Scheme
@@ -23,7 +23,7 @@ MAX_CANDIDATES = 100_000
 _WIDEST, _LEAST_WIDEST = 2048, 128
 _N_WIDTHS = 5
 _SIGMA_STEPS = range(-3, 4)  # powers of 2
-_ALPHA_STEPS = range(1, -9, -1)  # powers of 10; a tie goes to the first, which is the safest
+_ALPHA_STEPS = range(1, -9, -1)  # powers of 10
 _PRUNING_STEPS = 15  # of √2
 _MODEST_BYTES = 2**27
 
@@ -77,18 +77,27 @@ def sigmas_for(request: Request, family: Family, columns: ColumnStats | None) ->
 def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_sigmas: int) -> Study:
     """The default widths are halved for few rows, and until all the folds fit in one pass."""
     folds = request.scheme.make(rows, survey.tally.rows, survey.labels)
+    if folds.leaves_out and request.prune is not False:
+        raise InputError(
+            "Leave-one-out cannot validate pruning, since the units would be ranked on the rows "
+            "that test them. Use method='kfold'."
+        )
     feed = Feed(family.targets, family.missing, folds)
     scorer = Scorer(request.scoring, feed.targets, request.weighs_classes)
+    scorer.load_kernel()
     alphas = _alphas(survey, family.targets) if request.alphas is None else request.alphas
     # A default grid is wide, so that reading the rows again for each sigma costs next to nothing.
     most_bytes = _MODEST_BYTES if request.sigmas is None else np.inf
+    # Counts of mistakes often tie. On a grid that is given, the first wins, as in GridSearchCV.
+    counts = request.alphas is None and request.scoring not in FOR_NUMBERS
+    scorers = [scorer] + [Scorer("neg_mean_squared_error", feed.targets, True)] * counts
 
     def study(widths: list[int]) -> Study:
         if (size := len(widths) * len(alphas) * n_sigmas) > MAX_CANDIDATES:
             raise InputError(f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}.")
         shape = replace(family.shape, n_hidden=max(widths))
         kept = request.solver, request.precision
-        return Study(shape, widths, alphas, feed, scorer, *kept, most_bytes=most_bytes)
+        return Study(shape, widths, alphas, feed, scorers, *kept, most_bytes=most_bytes)
 
     if request.widths is not None:
         return study(request.widths.tolist())
@@ -97,7 +106,7 @@ def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_si
         found = study([widest >> halvings for halvings in reversed(range(_N_WIDTHS))])
         exact = replace(found.methods(rows, 1)[0], precision="float64")  # which may be needed
         with suppress(MemoryLimitError):
-            if widest == _LEAST_WIDEST or not Schedule.of(rows, found, 1, exact).cramped:
+            if widest == _LEAST_WIDEST or not Schedule.of(rows, found.ahead, 1, exact).cramped:
                 return found
         widest //= 2
 

@@ -45,7 +45,9 @@ class CellSums:
 
 @dataclass(frozen=True)
 class ScoreSums:
-    sums: dict[tuple[int, int], np.ndarray]  # by layer and split, as `Scorer.sums` gives them
+    sums: dict[
+        tuple[int, ...], np.ndarray
+    ]  # by layer, split and scorer, as `Scorer.sums` gives them
 
     def merge(self, other: Self) -> Self:
         both = {key: self.sums[key] + other.sums[key] for key in self.sums.keys() & other.sums}
@@ -62,11 +64,11 @@ def scoring(
     layers: Sequence[HiddenLayer],
     paths: Paths,
     feed: Feed,
-    scorer: Scorer,
+    scorers: Sequence[Scorer],
     centre: np.ndarray,
     cost: Cost,
 ) -> Pass[ScoreSums]:
-    return Pass("scoring", partial(_score, layers, paths, feed, scorer, centre), cost)
+    return Pass("scoring", partial(_score, layers, paths, feed, scorers, centre), cost)
 
 
 def predicting(layer: HiddenLayer, paths: dict[int, Path], feed: Feed, cost: Cost) -> Pass[Scored]:
@@ -134,16 +136,18 @@ def _score(
     layers: Sequence[HiddenLayer],
     paths: Paths,
     feed: Feed,
-    scorer: Scorer,
+    scorers: Sequence[Scorer],
     centre: np.ndarray,
     tiles: Tiles,
 ) -> ScoreSums:
-    total: dict[tuple[int, int], np.ndarray] = {}
-    for key, scores, (cell, batch, weight) in _tested(layers, paths, feed, tiles):
-        counted = feed.folds.test[key[1], cell] * (
-            batch.weight if scorer.weighs_classes else weight
-        )
-        total[key] = total.get(key, 0) + scorer.sums(scores, batch.Y, counted, centre)
+    total: dict[tuple[int, ...], np.ndarray] = {}
+    for (layer, split), scores, (cell, batch, weight) in _tested(layers, paths, feed, tiles):
+        for i, scorer in enumerate(scorers):
+            counted = feed.folds.test[split, cell] * (
+                batch.weight if scorer.weighs_classes else weight
+            )
+            sums = scorer.sums(scores, batch.Y, counted, centre)
+            total[layer, split, i] = total.get((layer, split, i), 0) + sums
     return ScoreSums(total)
 
 

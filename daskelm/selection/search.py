@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm.engine.rows import Rows
+from daskelm.errors import SelectionWarning, listed, warn
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.ridge import Alpha
 from daskelm.maths.scoring import Scorer
@@ -25,6 +26,7 @@ from daskelm.solvers.survey import Survey
 _TRIAL_ROWS, _TRIAL_SHARE, _TRIAL_WIDTHS = 2**14, 1 / 16, (128, 512)
 _HOPELESS = 1.15  # times the best sigma's squared error
 _MANY_ROWS = 250_000  # past these, a third sigma is not worth its time
+_LOPSIDED = 0.75  # the share of the largest class
 _UNSEEN_ROWS, _UNSEEN_SCORES = (256, 2**16), 2**19
 
 
@@ -54,6 +56,7 @@ class Search:
         with self.timed("validation"):
             found, choice, table = self._compare(study, sigmas).decide(request.one_standard_error)
         table.warn_of_edges(request.defaults)
+        self._check_skill(np.nanmax(table.means))
 
         pruning = unseen = None
         if request.prune is not False:
@@ -82,8 +85,11 @@ class Search:
             stages.append((grid.pruning_study(study, max(study.widths), 1, self.request.prune), 1))
         return stages
 
-    def schedule(self, study: Study, n_sigmas: int) -> Schedule:
-        return Schedule.of(self.rows, study, n_sigmas, study.methods(self.rows, n_sigmas)[0])
+    def schedule(self, study: Study, n_sigmas: int, fallback: bool = False) -> Schedule:
+        """By the first method or, as a `fallback`, in float64."""
+        method = study.methods(self.rows, n_sigmas)[0]
+        method = replace(method, precision="float64") if fallback else method
+        return Schedule.of(self.rows, study.ahead, n_sigmas, method)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -104,7 +110,7 @@ class Search:
             shape=replace(study.shape, n_hidden=width),
             widths=[width],
             feed=replace(study.feed, thinning=sample),
-            scorer=Scorer("neg_mean_squared_error", study.feed.targets, weighs_classes=True),
+            scorers=[Scorer("neg_mean_squared_error", study.feed.targets, weighs_classes=True)],
             name="trying sigmas",
         )
 
@@ -120,6 +126,19 @@ class Search:
         kept = [best, min(best + 1, len(losses) - 1)]
         kept += [i for i in others if losses[i] <= _HOPELESS * losses[best]]
         return self.sigmas[sorted(list(dict.fromkeys(kept))[: self.most_sigmas])]
+
+    def _check_skill(self, score: float) -> None:
+        counts, scorer = self.survey.labels, self.study.scorer
+        if counts and scorer.name == "accuracy" and not scorer.has_class_weights:
+            share = counts.weight.max() / counts.weight.sum()
+            if share > _LOPSIDED and 1 - score > 0.95 * (1 - share):
+                warn(
+                    "No candidate is much more accurate than always answering "
+                    f"{listed(counts.labels[[counts.weight.argmax()]])}, which is right for "
+                    f"{share:.2%} of the rows. To find the rare classes, use "
+                    "class_weight='balanced'.",
+                    SelectionWarning,
+                )
 
     def _compare(self, study: Study, sigmas: np.ndarray) -> Leaderboard:
         board = Leaderboard(study, sigmas, self.request.alpha_per_target)

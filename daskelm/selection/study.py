@@ -34,12 +34,17 @@ class Study:
     widths: Sequence[int]
     alphas: np.ndarray
     feed: Feed
-    scorer: Scorer
+    scorers: Sequence[Scorer]  # a second one settles ties
     solver: str
     precision: str
     name: str = "validating"
     ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
     most_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
+    headroom: int = 8 * 2**20  # for what the process grows by between the plan and the pass
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.scorers[0]
 
     @property
     def sizes(self) -> list[int]:
@@ -49,6 +54,11 @@ class Study:
     @property
     def scores_in_a_pass(self) -> bool:
         return self.feed.folds.leaves_out or not self.scorer.from_moments
+
+    @property
+    def ahead(self) -> Self:
+        """For planning before the search's first pass, which loads code and fills caches."""
+        return replace(self, headroom=40 * 2**20)
 
     def on(self, splits: Sequence[int]) -> Self:
         return replace(self, feed=replace(self.feed, folds=self.feed.folds.take(splits)))
@@ -98,7 +108,7 @@ class Study:
     def plans(self, rows: Rows, n_layers: int, method: Method, kept: bool) -> dict[str, Plan]:
         """With room for what the passes before leave here: if `kept`, an earlier layer's too."""
         matrix = self._path_numbers(rows, method)[1]
-        before = kept * (matrix + self._held(rows, 1, method))
+        before = self.headroom + kept * (matrix + self._held(rows, 1, method))
         plans = {}
         for name, cost in self.costs(rows, n_layers, method).items():
             plans[name] = make_plan(name, rows, replace(cost, later_bytes=before))

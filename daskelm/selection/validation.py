@@ -10,11 +10,12 @@ import numpy as np
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.reduce import run
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, MemoryLimitError
+from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, listed, warn
 from daskelm.maths.factor import Factor
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.path import Path
 from daskelm.maths.scoring import loss_sums
+from daskelm.maths.targets import Classes
 from daskelm.selection import passes
 from daskelm.selection.feed import Feed, Thinning
 from daskelm.selection.study import KEPT_BYTES, Schedule, Study
@@ -33,6 +34,7 @@ class Validated:
 
     layer: HiddenLayer
     scores: np.ndarray  # [split, alpha, width, target]; NaN where rounding left a doubt
+    tiebreak: np.ndarray  # [alpha, width, 1], summed over the splits
     test_rows: np.ndarray  # of each split
     gathered: Gathered  # of all the rows
     paths: dict[int, Path]  # of as many of the first splits as are worth keeping
@@ -40,7 +42,7 @@ class Validated:
 
     def joined(self, later: "Validated") -> "Validated":
         scores, rows = np.r_[self.scores, later.scores], np.r_[self.test_rows, later.test_rows]
-        return replace(self, scores=scores, test_rows=rows)
+        return replace(self, scores=scores, tiebreak=self.tiebreak + later.tiebreak, test_rows=rows)
 
     def narrowed(self, study: Study, width: int) -> tuple[HiddenLayer, Gathered]:
         """The layer and the sums of one of the study's widths."""
@@ -70,10 +72,11 @@ def validate(
 ) -> Iterator[Validated]:
     """Each layer's results, in any order. Where rounding leaves a doubt, the next method runs."""
     method, *fallbacks = methods or _worth_trying(rows, study, layers)
-    schedule, doubtful = Schedule.of(rows, study, len(layers), method), []
+    waiting, doubtful = list(layers), []
     found: list[Validated]
-    for first in range(0, len(layers), schedule.layers):
-        batch, found = layers[first : first + schedule.layers], []
+    while waiting:
+        schedule, found = Schedule.of(rows, study, len(waiting), method), []
+        batch, waiting = waiting[: schedule.layers], waiting[schedule.layers :]
         for splits in schedule.splits:
             more = _round(rows, study.on(splits), batch, method, splits.start)
             found = list(map(Validated.joined, found, more)) if found else more
@@ -112,7 +115,8 @@ def _round(
     require_rows(gathered.tally)
     splits = _usable_splits(study, gathered, first_split)
 
-    totals, paths, sums = [], [], {}
+    totals, paths = [], []
+    sums: dict[tuple[int, ...], np.ndarray] = {}
     for i in range(len(layers)):
         cells = gathered.sums.pop(0)
         totals.append(cells[0].pooled(cells, np.ones(len(cells))))
@@ -122,21 +126,26 @@ def _round(
         for split in splits:
             path = _path(study, cells, split)
             if not study.scores_in_a_pass:
-                sums[i, split] = _squared_error(study, cells, split, path, centre)
+                sums[i, split, 0] = _squared_error(study, cells, split, path, centre)
             if study.scores_in_a_pass or len(kept) * path.nbytes <= KEPT_BYTES:
                 kept[split] = path.for_scoring(scorer.columns, method.precision)
         paths.append(kept)
         del cells
     if study.scores_in_a_pass:
-        sums = run(passes.scoring(layers, paths, feed, scorer, centre, costs["scoring"]), rows).sums
+        job = passes.scoring(layers, paths, feed, study.scorers, centre, costs["scoring"])
+        sums = run(job, rows).sums
 
     found, test_rows = [], feed.folds.test @ gathered.rows
     for i, layer in enumerate(layers):
-        scored = np.array([scorer.finish(sums[i, split]) for split in splits])
+        scored, *second = (
+            np.array([each.finish(sums[i, split, j]) for split in splits]).swapaxes(1, 2)
+            for j, each in enumerate(study.scorers)
+        )
         scores = np.zeros((feed.folds.n_splits, *scored.shape[1:]))
         scores[splits] = scored
+        tiebreak = second[0].sum(axis=0).mean(axis=-1, keepdims=True) if second else np.zeros(1)
         whole = Gathered(totals[i], gathered.tally, method)
-        found.append(Validated(layer, scores.swapaxes(1, 2), test_rows, whole, paths[i], feed))
+        found.append(Validated(layer, scores, tiebreak, test_rows, whole, paths[i], feed))
     return found
 
 
@@ -158,7 +167,22 @@ def _usable_splits(study: Study, gathered: passes.CellSums, first_split: int) ->
             "Each split tests one row, which has no R². Lower cv=, or use method='loo' or "
             "scoring='neg_mean_squared_error'."
         )
+    if not study.feed.thinning and folds.kind not in ("stratified", "single rows"):
+        _check_classes(study, gathered.sums[0])
     return np.flatnonzero(usable).tolist()
+
+
+def _check_classes(study: Study, cells: list[Any]) -> None:
+    if isinstance(targets := study.feed.targets, Classes):
+        held = np.array([(c.mean[study.shape.width :] > 1e-12 - 1) & (c.weight > 0) for c in cells])
+        unlearned = (study.feed.folds.test @ held > 0) & (study.feed.folds.train @ held == 0)
+        if len(labels := targets.labels[unlearned.any(axis=0)]):
+            warn(
+                f"Some splits test classes that none of their training rows have: {listed(labels)}."
+                " Those rows count as errors, whatever the model. Check that the folds suit the "
+                "data.",
+                SelectionWarning,
+            )
 
 
 def _path(study: Study, cells: list[Any], split: int) -> Path:

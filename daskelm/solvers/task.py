@@ -8,6 +8,7 @@ import numpy as np
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Pass, Tiles, merged, run
 from daskelm.engine.rows import Rows
+from daskelm.errors import counted
 from daskelm.maths.targets import MAX_CLASSES
 from daskelm.solvers.screen import find_missing
 
@@ -56,7 +57,7 @@ def guess_task(y: Any) -> Guess:
         return Guess("classification" if classes else "regression", reason, k, n_columns)
 
     if source.dtype.kind not in "iuf":
-        return guess(True, f"holds {k:,} different labels")
+        return guess(True, f"holds {counted(k, 'different label')}")
     if n_columns > 1:
         tags = values <= {0, 1}
         return guess(tags, f"has {n_columns} columns of {'0 and 1' if tags else 'numbers'}")
@@ -64,6 +65,6 @@ def guess_task(y: Any) -> Guess:
         return guess(False, "holds fractional numbers")
     codes = min(values) in (0, 1) and max(values) - min(values) == k - 1
     few = k <= (_FEW_CODES if codes and source.dtype.kind != "f" else _FEW)
-    count = f"{k:,}" if k <= MAX_CLASSES else f"over {MAX_CLASSES:,}"
+    count = counted(min(k, MAX_CLASSES), "different whole number")
     classes = k <= 2 or (few and len(rows) >= _ROWS_PER_CLASS * k)
-    return guess(classes, f"holds {count} different whole numbers")
+    return guess(classes, f"holds {'over ' * (k > MAX_CLASSES)}{count}")

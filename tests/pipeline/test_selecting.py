@@ -75,9 +75,9 @@ def test_the_default_method_suits_the_rows_and_the_memory():
         return search and search["method"]
 
     assert planned(300) == "loo"
-    assert planned(300, folds="time") == "kfold"
+    assert planned(300, folds="time") == planned(300, prune=True) == "kfold"
     assert planned(5000, n_hidden=2000) == "kfold"
-    assert planned(5000, 315e6, n_hidden=2000) == "holdout"
+    assert planned(5000, 360e6, n_hidden=2000) == "holdout"
     with pytest.warns(SelectionWarning, match="no room for a search"):
         assert planned(5000, 200e6, n_hidden=2000) is None
 
@@ -86,7 +86,10 @@ def test_the_default_method_suits_the_rows_and_the_memory():
     ("options", "code", "message"),
     [
         ("--hidden 10,x", 2, "'x' is not a valid integer"),
-        ("--hidden 5,10 --select none", 1, "With --select none, give one value"),
+        ("--hidden 5,10 --select none", 1, "--hidden has several values, which needs a search"),
+        ("--prune --select none", 1, "--prune needs a search"),
+        ("--prune --select loo", 1, "cannot validate pruning"),
+        ("--target a --target b", 2, "Several targets go in a store"),
         ("--cv 1", 1, "cv must be"),
         ("--cv 0.2", 1, "only 'holdout' takes"),
         ("--scoring r2", 1, "scoring must be None or one of 'accuracy'"),

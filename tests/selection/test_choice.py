@@ -114,6 +114,26 @@ def test_the_default_grid_finds_a_rough_function_at_any_scale(scaling):
 
 
 @ignore_edges
+def test_a_rare_class_still_gets_useful_probabilities_and_a_warning():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((8000, 3))
+    rare = rng.random(8000) < 0.06 * (rows[:, 0] > 0.5)
+    with pytest.warns(SelectionWarning, match="always answering False.*class_weight='balanced'"):
+        found = de.ELMClassifierCV(30, sigmas=1, random_state=0).fit(rows, rare)
+    chances = found.predict_proba(rows)[:, 1]
+    assert chances[rows[:, 0] > 1].mean() > 5 * chances[rows[:, 0] < 0].mean()
+    assert found.best_params_["alpha"] < found.cv_results_["param_alpha"].max()
+
+
+@ignore_edges
+def test_folds_that_hide_a_class_from_training_are_pointed_out():
+    rows, labels = classification()
+    groups = np.where(labels == "bee", -1, np.arange(600) % 9)
+    with pytest.warns(SelectionWarning, match="none of their training rows have: 'bee'\\."):
+        de.ELMClassifierCV(20, sigmas=1, alphas=1).fit(rows, labels, groups=groups)
+
+
+@ignore_edges
 def test_the_default_widths_suit_the_memory_limit():
     rows, target = regression(5000)
     with de.config(memory_limit=room_for(130e6)):

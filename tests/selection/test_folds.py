@@ -78,7 +78,7 @@ def test_a_splitter_gets_y_and_the_groups():
 
 def test_a_class_with_fewer_rows_than_folds_is_named():
     with pytest.warns(SelectionWarning, match=r"takes 11: 'c'\. The rarest has 10 rows"):
-        de.ELMClassifierCV(**SMALL, cv=11).fit(X, labels)
+        de.ELMClassifierCV(**SMALL, cv=11, scoring="f1").fit(X, labels)
 
 
 @pytest.mark.parametrize(
