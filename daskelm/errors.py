@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 __all__ = [
+    "ConvergenceWarning",
     "DamagedFileError",
     "DaskelmWarning",
     "DataWarning",
@@ -41,6 +42,10 @@ class PrecisionWarning(DaskelmWarning):
     """Rounding may have changed the predictions noticeably."""
 
 
+class ConvergenceWarning(DaskelmWarning):
+    """An iterative solver stopped short of its tolerance."""
+
+
 class SelectionWarning(DaskelmWarning):
     """A search may have missed the best model, or could not score some candidates well."""
 
@@ -63,7 +68,7 @@ def listed(values: Collection[Any], most: int = 8) -> str:
 
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def printable(value: Any, lines: bool = False) -> str:

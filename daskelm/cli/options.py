@@ -26,6 +26,10 @@ def _flag(flag: str, help: str) -> Decorator:
     return click.option(flag, is_flag=True, default=None, help=help)
 
 
+def _number(flag: str, letter: str, help: str) -> Decorator:
+    return click.option(flag, type=float, metavar=letter, help=help)
+
+
 def _numbers(flag: str, name: str, kind: click.ParamType, letter: str, help: str) -> Decorator:
     """One value, which pins a parameter, or several to choose among."""
 
@@ -175,12 +179,34 @@ selection = _together(
     click.option(
         "--scoring",
         metavar="NAME",
-        help="r2, neg_mean_squared_error or neg_mean_absolute_error; accuracy, "
-        "balanced_accuracy, f1 or f1_macro.  [default: r2 or accuracy]",
+        help="r2, neg_mean_squared_error, neg_mean_absolute_error or neg_mean_pinball_loss; "
+        "accuracy, balanced_accuracy, f1, f1_macro or neg_log_loss.  [default: suits the loss]",
     ),
     _flag("--one-standard-error", "Take the simplest model that is as good as the best."),
     _flag("--alpha-per-target", "Choose an alpha for each column of y."),
     _flag("--prune", "Keep only the units that validation shows to be needed."),
+)
+
+objective = _together(
+    _choice(
+        "--loss",
+        *("squared", "logistic", "hinge", "squared_hinge"),
+        *("huber", "absolute", "epsilon_insensitive", "quantile"),
+        help="[default: squared]",
+    ),
+    _number("--l1-ratio", "R", "The L1 penalty's share, from 0 to 1.  [default: 0]"),
+    _number(
+        "--epsilon", "E", "For huber and epsilon_insensitive.  [default: a tenth of y's spread]"
+    ),
+    _number("--quantile", "Q", "For the quantile loss.  [default: 0.5]"),
+)
+
+solving = _together(
+    _choice("--solver", "auto", "gram", "dual", "svd", "lbfgs", "sgd", help="[default: auto]"),
+    _choice("--precision", "auto", "float32", "float64", help="[default: auto]"),
+    _number("--tol", "T", "Of an iterative solver.  [default: 1e-6, or 3e-4 for kinked losses]"),
+    click.option("--max-iter", type=int, metavar="N", help="Its most passes.  [default: 300]"),
+    _choice("--cache", "auto", "memory", "disk", "none", help="Where it keeps H.  [default: auto]"),
 )
 
 model = _together(
@@ -189,8 +215,9 @@ model = _together(
     _choice("--task", "regression", "classification", help="[default: inferred from the target]"),
     _numbers("--hidden", "n_hidden", click.INT, "N", "Hidden units."),
     _numbers("--sigma", "sigma", click.FLOAT, "S", "Standard deviation of the hidden weights."),
-    _numbers("--alpha", "alpha", click.FLOAT, "A", "The ridge penalty."),
+    _numbers("--alpha", "alpha", click.FLOAT, "A", "The strength of the penalty."),
     selection,
+    objective,
     _choice("--activation", "erf", "tanh", "sigmoid", "relu", "cos", "rbf", help="[default: erf]"),
     _choice("--weights", "normal", "uniform", help="Of the hidden layer.  [default: normal]"),
     click.option(
@@ -209,8 +236,7 @@ model = _together(
         "drop",
         help="For empty cells, NaN and inf.  [default: impute for tables, error for stores]",
     ),
-    _choice("--solver", "auto", "gram", "dual", "svd", help="[default: auto]"),
-    _choice("--precision", "auto", "float32", "float64", help="[default: auto]"),
+    solving,
     click.option(
         "--seed",
         "random_state",

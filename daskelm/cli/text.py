@@ -39,10 +39,12 @@ def size(n_bytes: float) -> str:
 
 
 def of_fit(result: dict[str, Any]) -> str:
+    used = f" ({result['units_in_use']:,} in use)" if "units_in_use" in result else ""
+    passes = f", {result['passes']:,} passes" * (result["passes"] > 1)
     lines = [
-        f"Trained {result['class']} with {counted(result['hidden'], 'unit')} on "
+        f"Trained {result['class']} with {counted(result['hidden'], 'unit')}{used} on "
         f"{counted(result['rows'], 'row')} in {duration(result['seconds'])} "
-        f"({result['solver']}, {result['precision']})."
+        f"({result['solver']}, {result['precision']}{passes})."
     ]
     if "selection" in result:
         chosen = f"sigma {_cell(result['sigma'])} and alpha {_cell(result['alpha'])}"
@@ -111,6 +113,7 @@ def of_plan(plan: dict[str, Any]) -> str:
         f"{counted(plan['inputs'], 'input')}, {counted(plan['hidden'], 'hidden unit')}",
         **({"search": _search(plan["search"])} if plan["search"] else {}),
         "solver": solver,
+        **({"cache of H": plan["cache"]} if plan["cache"] else {}),
         "peak memory": f"{size(plan['peak_bytes'])}{where} (limit {size(plan['memory_limit'])})",
         "time": f"about {duration(plan['seconds'])}",
     }

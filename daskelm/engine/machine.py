@@ -44,6 +44,10 @@ class Machine:
         limit = settings.memory_limit() or held + int(_SHARE_OF_FREE * _free_memory(held))
         return cls(dask.config.get("num_workers", None) or CPU_COUNT, limit, held)
 
+    @staticmethod
+    def free_memory() -> int:
+        return _free_memory(psutil.Process().memory_info().rss)
+
     @classmethod
     def _cluster(cls, client: "Client") -> Self:
         workers = list(client.scheduler_info(n_workers=-1)["workers"].values())

@@ -25,8 +25,11 @@ _INTERVAL = 0.2  # seconds between reports from a worker
 class Progress:
     """Counts the rows that a job has done. A task on a worker gets a `_Reporter` in its place."""
 
-    def __init__(self, name: str, total: int, client: "Client | None", unit: str = " rows") -> None:
-        self._bar = _open_bar(name, total, unit)
+    def __init__(
+        self, name: str, total: int, client: "Client | None", unit: str = " rows", waited: float = 0
+    ) -> None:
+        """`waited` is the seconds that the user has spent on earlier passes of the job."""
+        self._bar = _open_bar(name, total, unit, waited)
         self._client = client if self._bar is not None else None
         self._topic = f"daskelm-progress-{uuid.uuid4().hex}"
         self._done: dict[int, int] = {}  # by leaf, so that a leaf that is run again counts once
@@ -78,7 +81,7 @@ class _Reporter:
             get_worker().log_event(self._topic, (start, reached))
 
 
-def _open_bar(name: str, total: int, unit: str) -> Any:
+def _open_bar(name: str, total: int, unit: str, waited: float) -> Any:
     wanted, notebook = settings.progress(), _in_notebook()
     automatic = wanted == "auto"
     if not (notebook or (sys.stderr and sys.stderr.isatty()) if automatic else wanted):
@@ -97,7 +100,7 @@ def _open_bar(name: str, total: int, unit: str) -> Any:
         smoothing=0.1,
         miniters=1,
         leave=False,
-        delay=0.5 if automatic else 0,  # quick jobs show nothing
+        delay=max(0.5 - waited, 0) if automatic else 0,  # quick jobs show nothing
     )
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+import dask.array as da
 import dask.config
 import numpy as np
 from dask.delayed import Delayed
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.machine import Machine, release_memory
@@ -85,6 +86,22 @@ def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
     return summary
 
 
+def leaf_arrays(
+    name: str,
+    make: Callable[[Tiles], np.ndarray],
+    dtype: np.dtype,
+    rows: Rows,
+    plan: Plan,
+    progress: Progress,
+) -> da.Array:
+    """A lazy vector with a chunk for each leaf, which `make` fills with an entry for each row."""
+    leaf: _Leaf[Any] = _Leaf(make, list(rows.sources), plan.tile_rows, 1, False, progress)
+    graph, name = _Graph(name, leaf, rows, plan), f"stored-{uuid.uuid4().hex}"
+    chunks = {(name, i): Alias((name, i), part.key) for i, part in enumerate(graph.leaves)}
+    sizes = tuple(stop - start for start, stop in plan.leaves)
+    return da.Array({**graph, **chunks}, name, (sizes,), meta=np.empty(0, dtype))
+
+
 @dataclass(frozen=True)
 class _Leaf(Generic[S]):
     """What all leaves have in common. It is one node of the graph, so a worker is sent it once."""
@@ -113,28 +130,33 @@ def _blocks(rows: Rows, start: int, stop: int, plan: Plan) -> Task:
     return List(*(source.task(start, stop, plan.tile_rows) for source in rows.sources.values()))
 
 
-def _tree(name: str, leaf: _Leaf[Any], rows: Rows, plan: Plan) -> Delayed:
-    name, token = name.replace(" ", "_"), uuid.uuid4().hex
-    shared = f"{name}-setup-{token}"
-    graph: dict[Any, Any] = {shared: DataNode(shared, leaf)}
-    for source in rows.sources.values():
-        graph.update(source.graph())
+class _Graph(dict[Any, Any]):
+    def __init__(self, name: str, leaf: _Leaf[Any], rows: Rows, plan: Plan) -> None:
+        name, self._token = name.replace(" ", "_"), uuid.uuid4().hex
+        shared = f"{name}-setup-{self._token}"
+        self[shared] = DataNode(shared, leaf)
+        for source in rows.sources.values():
+            self.update(source.graph())
+        self.leaves = [
+            self.add(name, _Leaf.__call__, TaskRef(shared), *span, _blocks(rows, *span, plan))
+            for span in plan.leaves
+        ]
 
-    def add(kind: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
-        key = (f"{kind}-{token}", len(graph))
-        graph[key] = Task(key, function, *arguments)
+    def add(self, kind: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = (f"{kind}-{self._token}", len(self))
+        self[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
-    level = [
-        add(name, _Leaf.__call__, TaskRef(shared), start, stop, _blocks(rows, start, stop, plan))
-        for start, stop in plan.leaves
-    ]
+
+def _tree(name: str, leaf: _Leaf[Any], rows: Rows, plan: Plan) -> Delayed:
+    graph = _Graph(name, leaf, rows, plan)
+    level, add = graph.leaves, graph.add
     if plan.fan_in == 1:
         level = [reduce(lambda total, part: add("merge", _merge, total, part), level)]
     while len(level) > 1:
         groups = [level[i : i + plan.fan_in] for i in range(0, len(level), plan.fan_in)]
         level = [add("merge", _merge, *group) if len(group) > 1 else group[0] for group in groups]
-    return Delayed(level[0].key, graph)
+    return Delayed(level[0].key, dict(graph))
 
 
 def _merge(*summaries: S) -> S:

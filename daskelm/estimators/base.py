@@ -87,7 +87,14 @@ class LayerEstimator(BaseEstimator):
         return type(self)(**self.get_params(deep=False))
 
     def _become(self, draft: Self) -> Self:
-        for name in ("feature_names_in_", "_selection", "_calibration", "_unseen"):
+        for name in (
+            "feature_names_in_",
+            "_selection",
+            "_calibration",
+            "_unseen",
+            "epsilon_",
+            "cache_",
+        ):
             self.__dict__.pop(name, None)
         self.__dict__.update(vars(draft))
         return self

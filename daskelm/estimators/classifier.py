@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags as EstimatorTags
-from sklearn.utils.metaestimators import available_if
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, listed, warn
 from daskelm.estimators.base import mapped
-from daskelm.estimators.elm import BaseELM
+from daskelm.estimators.offering import unless
+from daskelm.estimators.updates import UpdatableELM, needs_sums
 from daskelm.maths.metrics import Confusion
 from daskelm.maths.ridge import Solution
 from daskelm.maths.scaling import Scaler
@@ -20,26 +20,28 @@ from daskelm.solvers.score import Comparison
 from daskelm.solvers.survey import Survey
 
 UNCALIBRATED = (
-    "This model has no probabilities, since they are calibrated on rows that a search holds out. "
-    "Train it with ELMClassifierCV, or with select='kfold'; one value for each parameter will do."
+    "This model has no probabilities. Train it with loss='logistic', or have them calibrated on "
+    "held-out rows by ELMClassifierCV or select='kfold'; one value for each parameter will do."
 )
 
 
-def _is_calibrated(model: "ELMClassifier") -> bool:
-    if model._calibration is None:
-        raise AttributeError(UNCALIBRATED)
-    return True
+def _uncalibrated(model: "ELMClassifier") -> str | None:
+    to_come = model.loss == "logistic" and not model.__sklearn_is_fitted__()
+    return None if model._calibration or to_come else UNCALIBRATED
 
 
-class ELMClassifier(ClassifierMixin, BaseELM):
+class ELMClassifier(ClassifierMixin, UpdatableELM):
     """An Extreme Learning Machine for binary, multiclass and multilabel classification.
 
-    It regresses on targets of ±1, which is scikit-learn's `RidgeClassifier` on the hidden layer.
-    Labels may be of any one type, and come back as they were given. For multilabel, y is a matrix
-    of 0 and 1.
+    By default it regresses on targets of ±1, which is scikit-learn's `RidgeClassifier` on the
+    hidden layer. Labels may be of any one type, and come back as they were given. For multilabel,
+    y is a matrix of 0 and 1.
 
     Parameters
     ----------
+    loss : {"squared", "logistic", "hinge", "squared_hinge"}
+        With many classes "logistic" is the softmax, and the others set each against the rest. All
+        but the first take several passes over the rows.
     class_weight : dict, "balanced" or None
         Factors for the rows of each class. "balanced" gives every class the same total weight,
         sample weights included; it needs all the rows at once, so it rules out updates.
@@ -56,7 +58,6 @@ class ELMClassifier(ClassifierMixin, BaseELM):
     """
 
     _targets: Classes | Tags
-    _class_rows: LabelCounts | None  # None for multilabel
     _classifies = True
 
     def __init__(
@@ -74,6 +75,9 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         l1_ratio: float = 0.0,
         class_weight: Mapping[Any, float] | str | None = None,
         solver: str = "auto",
+        tol: float | str = "auto",
+        max_iter: int = 300,
+        cache: str = "auto",
         missing: str = "error",
         precision: str = "auto",
         random_state: Any = None,
@@ -90,10 +94,14 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         self.l1_ratio = l1_ratio
         self.class_weight = class_weight
         self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cache = cache
         self.missing = missing
         self.precision = precision
         self.random_state = random_state
 
+    @unless(needs_sums)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Learn more rows. The result is that of one fit on all the rows so far.
 
@@ -116,9 +124,9 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         X = self._inputs(X)
         return mapped(self._predictor.decision_map(), X)
 
-    @available_if(_is_calibrated)
+    @unless(_uncalibrated)
     def predict_proba(self, X: Any) -> Any:
-        """Each class's probability. Only a model that `ELMClassifierCV` chose has them."""
+        """Each class's probability. It needs the logistic loss, or `ELMClassifierCV`."""
         X = self._inputs(X)
         return mapped(self._predictor.probability_map(), X)
 

@@ -9,12 +9,15 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from daskelm.errors import InputError, listed
+from daskelm.maths import losses
 from daskelm.maths.activations import ACTIVATIONS
 from daskelm.maths.hidden import DISTRIBUTIONS
 from daskelm.maths.scaling import SCALINGS, Scaler
 from daskelm.selection.folds import FOLDS, MAX_SPLITS, METHODS
+from daskelm.solvers.recipe import ITERATIVE, Recipe
 from daskelm.solvers.ridge import PRECISIONS, SOLVERS
 from daskelm.solvers.screen import MISSING
+from daskelm.solvers.sweep import CACHES
 
 Rule = tuple[str, Callable[[Any], bool]]
 
@@ -66,9 +69,14 @@ _RULES: dict[str, Rule] = {
         _one_of(*SCALINGS), ("another model's scaler_", lambda v: isinstance(v, Scaler))
     ),
     "alpha": _several(_NUMBER, "one for each target"),
-    "loss": _one_of("squared"),
-    "l1_ratio": ("0, which is the L2 penalty", lambda v: _at_least_zero(v) and v == 0),
-    "solver": _one_of(*SOLVERS),
+    "loss": _one_of(*dict.fromkeys(losses.FOR_NUMBERS + losses.FOR_CLASSES)),
+    "l1_ratio": ("a number from 0 to 1", lambda v: _at_least_zero(v) and v <= 1),
+    "epsilon": _either(_one_of("auto"), _NUMBER),
+    "quantile": ("a number between 0 and 1", lambda v: _at_least_zero(v) and 0 < v < 1),
+    "solver": _one_of(*SOLVERS, *ITERATIVE),
+    "tol": _either(_one_of("auto"), _NUMBER),
+    "max_iter": ("a whole number from 1", lambda v: _WHOLE[1](v) and v > 0),
+    "cache": _one_of(*CACHES),
     "missing": _one_of(*MISSING),
     "precision": _one_of(*PRECISIONS),
     "class_weight": _either(
@@ -110,6 +118,28 @@ def check_parameters(parameters: dict[str, Any]) -> None:
         widths = parameters.get(name)
         if not isinstance(widths, str | bool | np.bool_ | None) and not np.all(widths):
             raise InputError(f"With {name}=0 there are no features. Set direct_links=True.")
+
+
+def check_recipe(recipe: Recipe, classifies: bool) -> None:
+    """Parameters that are each sound may still not go together."""
+    loss, solver = recipe.loss, recipe.solver
+    suitable = losses.FOR_CLASSES if classifies else losses.FOR_NUMBERS
+    if loss not in suitable:
+        this, other = ("classification", "regression")[:: 1 if classifies else -1]
+        raise InputError(
+            f"loss={loss!r} is for {other}. For {this}, use one of {listed(suitable)}."
+        )
+    if loss != "squared" and solver not in ("auto", *ITERATIVE):
+        raise InputError(
+            f"solver={solver!r} solves only loss='squared'. For loss={loss!r}, use solver='auto', "
+            "'lbfgs' or 'sgd'."
+        )
+    if recipe.l1_ratio and solver in ("dual", "svd"):
+        raise InputError(f"solver={solver!r} has no L1 penalty. Use solver='auto', or l1_ratio=0.")
+    if loss == "huber" and recipe.epsilon == 0:
+        raise InputError("With epsilon=0 Huber's loss is 0. Raise it, or use loss='absolute'.")
+    if recipe.quantile != 0.5 and loss != "quantile":
+        raise InputError(f"quantile={recipe.quantile:g} needs loss='quantile'.")
 
 
 def seed_from(random_state: Any) -> int:

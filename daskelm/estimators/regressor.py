@@ -4,20 +4,21 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
-from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.inputs import require_quantities
+from daskelm.estimators.updates import UpdatableELM
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.scaling import Scaler
 from daskelm.maths.targets import Numbers
 from daskelm.solvers.survey import Survey
 
 
-class ELMRegressor(MultiOutputMixin, RegressorMixin, BaseELM):
+class ELMRegressor(MultiOutputMixin, RegressorMixin, UpdatableELM):
     """An Extreme Learning Machine for regression, with one target or many.
 
     The hidden layer H = f(XW + b) is random. The output layer minimises
-    Σ wᵢ ‖yᵢ - Hᵢβ - intercept‖² + alpha ‖β‖², which is scikit-learn's `Ridge` on H. Training
-    streams over the rows, and its memory grows with n_hidden² but not with their number.
+    Σ wᵢ lossᵢ + alpha ((1 - l1_ratio) ‖β‖² + l1_ratio |β|₁), which by default is scikit-learn's
+    `Ridge` on H. Training streams over the rows, and its memory grows with n_hidden² but not
+    with their number.
 
     Parameters
     ----------
@@ -39,11 +40,27 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, BaseELM):
         "minmax" maps each input to [-1, 1].
     alpha : float, or one for each target
         The penalty. 0 gives the Moore-Penrose solution of the original ELM.
-    loss : {"squared"}
-    l1_ratio : {0}
-    solver : {"auto", "gram", "dual", "svd"}
-        "auto" takes "gram" (Cholesky of HᵀH), or "dual" with fewer rows than units, and moves on
-        to "svd" (of a streaming QR) if alpha is too small for them.
+    loss : {"squared", "huber", "absolute", "epsilon_insensitive", "quantile"}
+        All but the first resist outliers, and take several passes over the rows.
+    l1_ratio : float from 0 to 1
+        The L1 penalty's share. Units whose weights it makes 0 are skipped in prediction.
+    epsilon : float or "auto"
+        The residual, in the units of y, up to which "huber" is squared and "epsilon_insensitive"
+        is 0. "auto" is a tenth of a robust standard deviation of y.
+    quantile : float between 0 and 1
+        The share of the targets that loss="quantile" is to stay above.
+    solver : {"auto", "gram", "dual", "svd", "lbfgs", "sgd"}
+        For the squared loss, "auto" takes "gram" (Cholesky of HᵀH), or "dual" with fewer rows
+        than units, and moves on to "svd" (of a streaming QR) if alpha is too small for them. For
+        the others it takes "lbfgs". "sgd" is plain gradient descent, which needs no n_hidden²
+        memory but far more passes.
+    tol : float or "auto"
+        The share of the objective by which an iterative solver may miss its least. "auto" is
+        1e-6 for the smooth losses, and 3e-4 for those with kinks.
+    max_iter : int
+        The most passes for an iterative solver.
+    cache : {"auto", "memory", "disk", "none"}
+        Where an iterative solver keeps H between passes. With "none" it is computed in each.
     missing : {"error", "impute", "drop"}
         What to do with NaN and inf. "impute" uses the column's mean, and drops rows that have no
         target. Prediction never drops a row: under "drop" it imputes.
@@ -56,8 +73,10 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, BaseELM):
     ----------
     coef_ : array of shape (width,) or (n_targets, width)
     intercept_ : float or array of shape (n_targets,)
-    solver_, precision_, sigma_, scaler_
-        What was used.
+    solver_, precision_, sigma_, scaler_, epsilon_, cache_
+        What was used. The last two exist only where they matter.
+    n_iter_ : int
+        The passes of an iterative solver, or 1.
     n_samples_seen_, n_dropped_, n_imputed_ : int
         Rows learned, rows dropped, and cells filled in.
     n_features_in_ : int
@@ -78,7 +97,12 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, BaseELM):
         alpha: Alpha = 1.0,
         loss: str = "squared",
         l1_ratio: float = 0.0,
+        epsilon: float | str = "auto",
+        quantile: float = 0.5,
         solver: str = "auto",
+        tol: float | str = "auto",
+        max_iter: int = 300,
+        cache: str = "auto",
         missing: str = "error",
         precision: str = "auto",
         random_state: Any = None,
@@ -93,7 +117,12 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, BaseELM):
         self.alpha = alpha
         self.loss = loss
         self.l1_ratio = l1_ratio
+        self.epsilon = epsilon
+        self.quantile = quantile
         self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cache = cache
         self.missing = missing
         self.precision = precision
         self.random_state = random_state

@@ -27,6 +27,12 @@ from daskelm.solvers.gather import load_kernels
 from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import Survey, survey
 
+# A model that resists outliers must not be chosen by a score that does not.
+_USUAL_SCORING = {
+    **dict.fromkeys(("huber", "absolute", "epsilon_insensitive"), "neg_mean_absolute_error"),
+    "quantile": "neg_mean_pinball_loss",
+}
+
 
 class BaseSearch(BaseEstimator):
     widths: Any
@@ -43,7 +49,7 @@ class BaseSearch(BaseEstimator):
 
     best_estimator_: Any
     _kind: ClassVar[type[BaseELM]]
-    _scorings: ClassVar[tuple[str, ...]]  # the default first
+    _scorings: ClassVar[tuple[str, ...]]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every candidate, and train the best on all the rows.
@@ -108,7 +114,7 @@ class BaseSearch(BaseEstimator):
             model.set_params(n_hidden=layer.shape.n_hidden, sigma=layer.sigma, alpha=winner.alpha)
             model._train(rows, winner.gathered)
             model._selection, model._unseen = winner.selection, winner.unseen
-            if winner.unseen and model._classifies:
+            if winner.unseen and model._classifies and not model._calibration:
                 model._calibration = _calibrated(winner.unseen, model)
         return self._adopt(model)
 
@@ -121,7 +127,22 @@ class BaseSearch(BaseEstimator):
                 f"scoring must be None or one of {listed(self._scorings)}; got {self.scoring!r}."
             )
         model = self._kind()
-        return model.set_params(**{k: v for k, v in parameters.items() if k in model.get_params()})
+        model.set_params(**{k: v for k, v in parameters.items() if k in model.get_params()})
+        model._check()
+        if self.scoring == "neg_log_loss" and model.loss != "logistic":
+            raise InputError("scoring='neg_log_loss' needs the probabilities of loss='logistic'.")
+        if not model._recipe.is_ridge and (self.method == "loo" or self._pruning is not False):
+            loo = self.method == "loo"
+            asked, other = ("method='loo'", "method='kfold'") if loo else ("prune=", "l1_ratio=")
+            raise InputError(
+                f"{asked} exists only for ridge: loss='squared' and l1_ratio=0, with a direct "
+                f"solver. Use {other} instead."
+            )
+        return model
+
+    @property
+    def _pruning(self) -> bool | np.ndarray:
+        return bool(self.prune) if isinstance(self.prune, bool | np.bool_) else np.ravel(self.prune)
 
     def _search(self, model: BaseELM, rows: Rows, found: Survey, outline: bool = False) -> Search:
         """An outline is for a survey that has seen no labels."""
@@ -132,13 +153,12 @@ class BaseSearch(BaseEstimator):
             _axis(self.sigmas, float),
             _axis(self.alphas, float),
             Scheme(self.method, self.cv, folds, model.random_state),
-            self.scoring or self._scorings[0],
+            self.scoring or _USUAL_SCORING.get(model.loss, self._scorings[0]),
             self.scoring is None,
             getattr(self, "alpha_per_target", False),
             self.one_standard_error,
-            bool(self.prune) if isinstance(self.prune, bool | np.bool_) else np.ravel(self.prune),
-            model.solver,
-            model.precision,
+            self._pruning,
+            model._recipe if outline else model._measured_recipe(rows),
         )
         d = rows["X"].shape[1]
         scaler = model._scaler(d, found.columns)
@@ -157,7 +177,7 @@ class BaseSearch(BaseEstimator):
         if np.ndim(model.alpha):
             self.best_params_["alpha"] = model.alpha
         self.pruning_results_ = selection.pruning and selection.pruning.results()
-        for name in ("n_features_in_", "feature_names_in_", "classes_"):
+        for name in ("n_iter_", "n_features_in_", "feature_names_in_", "classes_"):
             self.__dict__.pop(name, None)
             if hasattr(model, name):
                 setattr(self, name, getattr(model, name))

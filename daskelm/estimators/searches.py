@@ -34,8 +34,9 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         "auto" follows the groups if `fit` is given any, and stratifies classes. "time" tests
         on later rows than it trains on, as `TimeSeriesSplit` does.
     scoring : str or None
-        "r2" (the default), "neg_mean_squared_error", "neg_root_mean_squared_error", or
-        "neg_mean_absolute_error", which takes one more pass.
+        "r2", "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error"
+        or "neg_mean_pinball_loss". None is the first for the squared loss, the last for
+        "quantile", and the absolute error for the others.
     alpha_per_target : bool
         Give each column of y its own best alpha.
     one_standard_error : bool
@@ -58,7 +59,7 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         As in `GridSearchCV`, without times and with "sem_test_score", the standard error.
     pruning_results_ : dict of arrays, or None
         The same for each number of units kept.
-    best_index_, n_splits_, n_features_in_ : int
+    best_index_, n_splits_, n_iter_, n_features_in_ : int
     """
 
     _kind = ELMRegressor
@@ -84,7 +85,12 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         scaling: str | Scaler | None = "standard",
         loss: str = "squared",
         l1_ratio: float = 0.0,
+        epsilon: float | str = "auto",
+        quantile: float = 0.5,
         solver: str = "auto",
+        tol: float | str = "auto",
+        max_iter: int = 300,
+        cache: str = "auto",
         missing: str = "error",
         precision: str = "auto",
         random_state: Any = None,
@@ -106,7 +112,12 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         self.scaling = scaling
         self.loss = loss
         self.l1_ratio = l1_ratio
+        self.epsilon = epsilon
+        self.quantile = quantile
         self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cache = cache
         self.missing = missing
         self.precision = precision
         self.random_state = random_state
@@ -124,8 +135,9 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
     scoring : str or None
         "accuracy" (the default), "balanced_accuracy", "f1" (of the second class, if there are
         two) or "f1_macro", which take one more pass; or "neg_mean_squared_error" on the targets
-        of ±1. A score that is named counts sample weights alone, as in scikit-learn. With None
-        the class weights count too, or the search would choose a model that undoes them.
+        of ±1; or, for the logistic loss, "neg_log_loss". A score that is named counts sample
+        weights alone, as in scikit-learn. With None the class weights count too, or the search
+        would choose a model that undoes them.
 
     The other parameters, and the attributes, are those of `ELMRegressorCV` and `ELMClassifier`.
     """
@@ -154,6 +166,9 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
         l1_ratio: float = 0.0,
         class_weight: Mapping[Any, float] | str | None = None,
         solver: str = "auto",
+        tol: float | str = "auto",
+        max_iter: int = 300,
+        cache: str = "auto",
         missing: str = "error",
         precision: str = "auto",
         random_state: Any = None,
@@ -176,6 +191,9 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
         self.l1_ratio = l1_ratio
         self.class_weight = class_weight
         self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cache = cache
         self.missing = missing
         self.precision = precision
         self.random_state = random_state

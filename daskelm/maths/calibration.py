@@ -25,6 +25,11 @@ class Calibration:
     exclusive: bool  # whether the columns are rival classes
 
     @classmethod
+    def identity(cls, exclusive: bool) -> Self:
+        """For scores that are log odds already."""
+        return cls(np.zeros(1), np.ones(2), exclusive)
+
+    @classmethod
     def fit(
         cls,
         scores: np.ndarray,

@@ -13,7 +13,8 @@ import numpy as np
 import scipy.linalg
 
 from daskelm.maths import ridge
-from daskelm.maths.factor import Factor, Sums
+from daskelm.maths.factor import Factor, Sums, as_moments
+from daskelm.maths.lasso import elastic_net
 from daskelm.maths.moments import Moments
 
 # A solution counts if rounding moves its predictions by less than this, in root mean square over
@@ -49,12 +50,15 @@ class Path:
         alphas: np.ndarray,
         order: np.ndarray | None = None,
         leaves_out: bool = False,
+        l1_ratio: float = 0.0,
     ) -> Self:
         """`width` is the number of columns of H in `sums`; the others are the targets."""
         if order is not None:
             sums, width = _reordered(sums, width, order), len(order)
         coefs, spectra = None, []
-        if isinstance(sums, Moments) and not leaves_out and _few(sizes, alphas):
+        if l1_ratio:
+            coefs = [_by_lasso(as_moments(sums), width, size, alphas, l1_ratio) for size in sizes]
+        elif isinstance(sums, Moments) and not leaves_out and _few(sizes, alphas):
             coefs = _by_cholesky(sums, width, sizes, alphas)
         if coefs is None:
             coefs = []
@@ -174,6 +178,18 @@ def _by_cholesky(
         for i, coef in enumerate(coefs):
             coef[:, j] = solved[: len(coef), i]
     return coefs
+
+
+def _by_lasso(
+    moments: Moments, width: int, size: int, alphas: np.ndarray, l1_ratio: float
+) -> np.ndarray:
+    """Each alpha starts from the solution for the next larger one."""
+    coef = np.empty((size, len(alphas), len(moments.mean) - width))
+    last = np.zeros_like(coef[:, 0])
+    for j in np.argsort(-alphas):
+        last, _, error = elastic_net(moments, width, alphas[j], l1_ratio, last)
+        coef[:, j] = last if error <= 5 * _TOLERANCE else np.nan  # that error is the worst row's
+    return coef
 
 
 def _by_spectrum(

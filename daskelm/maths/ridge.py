@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
+from daskelm.errors import InputError
 from daskelm.maths.factor import Factor
 from daskelm.maths.moments import Moments
 
@@ -36,7 +37,7 @@ class Errors(NamedTuple):
     worst: float
 
 
-def _for_each_alpha(solve: Callable[[Any, int, float], Any]) -> Callable[[Any, int, Alpha], Any]:
+def for_each_alpha(solve: Callable[[Any, int, float], Any]) -> Callable[[Any, int, Alpha], Any]:
     """Let a solve for one alpha take one for each target."""
 
     @wraps(solve)
@@ -53,7 +54,7 @@ def _for_each_alpha(solve: Callable[[Any, int, float], Any]) -> Callable[[Any, i
     return solve_all
 
 
-@_for_each_alpha
+@for_each_alpha
 def cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
     """β = (HᵀH + alpha I)⁻¹ HᵀY, or None if that matrix is singular to within rounding.
 
@@ -62,12 +63,12 @@ def cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
     factor = factorise(moments.scatter[:width, :width].copy(), alpha)
     if factor is None or not np.isfinite(moments.scatter[width:]).all():
         return None
-    coef = _solved(factor, moments.scatter[:width, width:])
+    coef = solved(factor, moments.scatter[:width, width:])
     error = rounding_errors(moments, width, factor, coef).worst
     return _solution(moments.mean, coef, error) if error < np.inf else None
 
 
-@_for_each_alpha
+@for_each_alpha
 def truncated(moments: Moments, width: int, alpha: float) -> Solution:
     """The ridge solution within the eigenvectors of HᵀH that stand clear of its rounding."""
     values, vectors = eigen(moments, width, driver="evr")  # slower, in less memory
@@ -77,7 +78,7 @@ def truncated(moments: Moments, width: int, alpha: float) -> Solution:
     return _solution(moments.mean, coef, np.inf)
 
 
-@_for_each_alpha
+@for_each_alpha
 def dual(factor: Factor, width: int, alpha: float) -> Solution | None:
     """β = Hᵀ (HHᵀ + alpha I)⁻¹ Y, or None if alpha is too small. Holds n × n numbers."""
     H, Y = factor.root[:, :width], factor.root[:, width:]
@@ -85,10 +86,10 @@ def dual(factor: Factor, width: int, alpha: float) -> Solution | None:
     error = _EPS * np.linalg.norm(kernel) / alpha if alpha else np.inf  # centred, it is singular
     if not error < LINEAR_RANGE or (decomposed := factorise(kernel, alpha)) is None:
         return None
-    return _solution(factor.mean, H.T @ _solved(decomposed, Y), float(error))
+    return _solution(factor.mean, H.T @ solved(decomposed, Y), float(error))
 
 
-@_for_each_alpha
+@for_each_alpha
 def svd(factor: Factor, width: int, alpha: float) -> Solution:
     """β = V s / (s² + alpha) Uᵀ Y, which at alpha = 0 is the Moore-Penrose solution.
 
@@ -108,7 +109,7 @@ def rounding_errors(moments: Moments, width: int, factor: np.ndarray, coef: np.n
     size = len(coef)
     noise = moments.rounding[:size]
     draws = np.random.default_rng(0).standard_normal((size, _PROBES)) * np.sqrt(noise)[:, None]
-    moves = _solved(factor, draws)
+    moves = solved(factor, draws)
     if not noise @ np.mean(moves**2, axis=1) < LINEAR_RANGE**2:
         return Errors(np.inf, np.inf)
     overlaps = moves.T @ (moments.scatter[:size, :size] @ moves)
@@ -127,7 +128,7 @@ def drive(moments: Moments, width: int, coef: np.ndarray) -> float:
     return np.divide(noise, spread, out=np.zeros_like(noise), where=spread > 0).max()
 
 
-def factorise(matrix: np.ndarray, alpha: float) -> np.ndarray | None:
+def factorise(matrix: np.ndarray, alpha: Alpha) -> np.ndarray | None:
     """Cholesky of matrix + alpha I, in place. The factor is the lower triangle of the result."""
     np.fill_diagonal(matrix, matrix.diagonal() + alpha)
     if not np.isfinite(matrix.diagonal()).all():
@@ -136,6 +137,15 @@ def factorise(matrix: np.ndarray, alpha: float) -> np.ndarray | None:
         return scipy.linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)[0]
     except np.linalg.LinAlgError:
         return None
+
+
+def factorise_anyway(matrix: np.ndarray, alpha: Alpha) -> np.ndarray:
+    """As `factorise`, of a copy, and with as little added to the diagonal as lets it succeed."""
+    size = np.abs(matrix.diagonal()).max() or 1
+    for extra in size * 10.0 ** np.arange(-14, 4):
+        if (factor := factorise(matrix.copy(), alpha + extra)) is not None:
+            return factor
+    raise InputError("The sums of squares overflowed. Scale y or the weights down.")
 
 
 def eigen(moments: Moments, size: int, driver: str = "evd") -> tuple[np.ndarray, np.ndarray]:
@@ -152,7 +162,7 @@ def singular(factor: Factor, size: int) -> tuple[np.ndarray, np.ndarray, np.ndar
     return U[:, :rank], s[:rank], Vt[:rank]
 
 
-def _solved(factor: np.ndarray, sides: np.ndarray) -> np.ndarray:
+def solved(factor: np.ndarray, sides: np.ndarray) -> np.ndarray:
     return scipy.linalg.cho_solve((factor, True), sides, check_finite=False)
 
 

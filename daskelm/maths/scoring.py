@@ -4,13 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm.maths import metrics
+from daskelm.maths import losses, metrics
 from daskelm.maths.jit import kernel
-from daskelm.maths.targets import Classes, Tags, Targets
+from daskelm.maths.targets import Classes, Tags, Targets, scored_columns
 
 SQUARED = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
-FOR_NUMBERS = (*SQUARED, "neg_mean_absolute_error")
-FOR_CLASSES = ("accuracy", "balanced_accuracy", "f1", "f1_macro", "neg_mean_squared_error")
+FOR_NUMBERS = (*SQUARED, "neg_mean_absolute_error", "neg_mean_pinball_loss")
+COUNTS = ("accuracy", "balanced_accuracy", "f1", "f1_macro")
+FOR_CLASSES = (*COUNTS, "neg_mean_squared_error", "neg_log_loss")
+
+_LOSSES = {
+    "neg_mean_absolute_error": "absolute",
+    "neg_mean_pinball_loss": "quantile",
+    "neg_log_loss": "logistic",
+}
 
 
 @dataclass(frozen=True)
@@ -20,11 +27,11 @@ class Scorer:
     name: str
     targets: Targets
     weighs_classes: bool  # or counts sample weights alone
+    quantile: float = 0.5
 
     @property
     def columns(self) -> slice:
-        """The targets that need a score: the first of two classes has minus the second's."""
-        return slice(int(isinstance(self.targets, Classes) and self.targets.n_columns == 2), None)
+        return scored_columns(self.targets)
 
     @property
     def from_moments(self) -> bool:
@@ -42,10 +49,9 @@ class Scorer:
 
         `centre` is near the mean of Y, and the same for all rows whose sums will be added.
         """
-        if self.name in FOR_NUMBERS:
+        if self.name not in COUNTS:
             Y, centre = Y[:, self.columns], centre[self.columns]
-            residual = scores - np.expand_dims(Y, tuple(range(1, scores.ndim - 1)))
-            loss = np.square(residual) if self.name in SQUARED else np.abs(residual)
+            loss = self._losses(scores, np.expand_dims(Y, tuple(range(1, scores.ndim - 1))))
             first, second = weight @ (Y - centre), weight @ (Y - centre) ** 2
             return loss_sums(np.tensordot(weight, loss, 1), weight.sum(), first, second)
         flat = scores.reshape(len(scores), -1, scores.shape[-1])
@@ -65,7 +71,7 @@ class Scorer:
     def finish(self, sums: np.ndarray) -> np.ndarray:
         """The scores, of shape (..., n_targets) for a loss and (..., 1) for counts."""
         parts = np.moveaxis(sums, -2, 0)
-        if self.name in FOR_NUMBERS:
+        if self.name not in COUNTS:
             loss, weight, first, second = parts
             if self.name == "r2":
                 spread = second - first**2 / weight
@@ -87,11 +93,18 @@ class Scorer:
 
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
         """Of a score on one set of rows, were its errors Gaussian or its mistakes binomial."""
-        if self.name not in FOR_NUMBERS:
+        if self.name in COUNTS:
             return np.sqrt(np.abs(score * (1 - score)) / rows)
         loss = 1 - score if self.name == "r2" else -score
         variance = {"neg_root_mean_squared_error": 1 / 2, "neg_mean_absolute_error": np.pi / 2 - 1}
         return loss * np.sqrt(variance.get(self.name, 2) / rows)
+
+    def _losses(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        """Their mean over the columns is a row's loss."""
+        if self.name == "neg_log_loss" and isinstance(self.targets, Classes) and Y.shape[-1] > 1:
+            return Y.shape[-1] * losses.Softmax().value(scores, Y, 0)
+        loss = losses.named(_LOSSES.get(self.name, "squared"), quantile=self.quantile)
+        return loss.value(scores, Y, 0)
 
 
 def loss_sums(loss: np.ndarray, weight: float, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -77,6 +77,11 @@ class Tags:
 Targets = Numbers | Classes | Tags
 
 
+def scored_columns(targets: Targets) -> slice:
+    """Those that need a score: the first of two classes has minus the second's."""
+    return slice(int(isinstance(targets, Classes) and targets.n_columns == 2), None)
+
+
 @dataclass(frozen=True)
 class LabelCounts:
     """The distinct labels, sorted, with the rows and the weight that each has."""

@@ -15,6 +15,7 @@ from daskelm.estimators.inputs import with_groups
 from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.search import BaseSearch
 from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
+from daskelm.maths import losses
 from daskelm.maths.targets import Classes, Numbers, Tags, Targets
 from daskelm.pipeline.opening import Model
 from daskelm.selection.search import Search
@@ -26,7 +27,15 @@ log = logging.getLogger("daskelm")
 
 _SEARCHES: dict[str, Any] = {"regression": ELMRegressorCV, "classification": ELMClassifierCV}
 _FOR_SEARCH = {"n_hidden": "widths", "sigma": "sigmas", "alpha": "alphas", "select": "method"}
-_FEW_ROWS = 1000
+_FEW_ROWS, _ENOUGH_TO_HOLD_OUT = 1000, 5000
+
+
+def task_for(task: str | None, parameters: dict[str, Any]) -> str | None:
+    """The task that is named, or that the loss implies."""
+    loss = parameters.get("loss", "squared")
+    if task or loss == "squared":
+        return task
+    return "classification" if loss in losses.FOR_CLASSES else "regression"
 
 
 def request_for(
@@ -66,9 +75,11 @@ class Job:
         widest = 0 if isinstance(found.widths, str) else np.max(found.widths)
         ordered = self.dataset.groups is not None or found.folds != "auto"
         few = len(self.dataset.X) < max(_FEW_ROWS, widest / 2)
-        few &= not ordered and found.prune is False
+        recipe = found._model()._recipe
+        few &= not ordered and found.prune is False and recipe.is_ridge
+        costly = not recipe.is_ridge and len(self.dataset.X) >= _ENOUGH_TO_HOLD_OUT
         optional = _is_plain(self.task, parameters)
-        for method in ("loo",) * few + ("kfold", "holdout"):
+        for method in ("loo",) * few + ("kfold",) * (not costly) + ("holdout",):
             try:
                 search = self.outline(found.set_params(method=method))
                 if not search.schedule(search.study, 1).cramped:
@@ -78,7 +89,7 @@ class Job:
                     raise
         plain: Any = _estimator(self.task, parameters | {"select": "none"})
         rows = plain._rows(self.dataset.X, self.dataset.y, None, first=True)
-        plain._plan(rows, plain._ladder(rows), self.targets.n_columns)
+        plain._plan(rows, plain._ladder(rows), self.targets)
         warn(
             "There is no room for a search within the memory limit, so what is not pinned has its "
             "default value. Raise memory_limit=, or pin n_hidden=, sigma= and alpha=.",
@@ -127,7 +138,7 @@ def _estimator(task: str, parameters: dict[str, Any]) -> Model:
     elif not (pinned and _is_plain(task, given)):
         search.set_params(**{_FOR_SEARCH.get(k, k): v for k, v in given.items()})._model()
         return search
-    check_parameters((model := search._kind(**given)).get_params())
+    (model := search._kind(**given))._check()
     return model
 
 

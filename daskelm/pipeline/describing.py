@@ -34,10 +34,16 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
             "alpha": np.asarray(model.alpha).tolist(),
             "solver": model.solver_,
             "precision": model.precision_,
+            "passes": model.n_iter_,
             "rows": model.n_samples_seen_,
             "dropped_rows": model.n_dropped_,
             "imputed_cells": model.n_imputed_,
         }
+        if model.l1_ratio:
+            used = np.atleast_2d(model.coef_)[:, : facts["hidden"]].any(axis=0)
+            facts["units_in_use"] = int(used.sum())
+        if hasattr(model, "epsilon_"):
+            facts["epsilon"] = np.asarray(model.epsilon_).tolist()
         if hasattr(model, "classes_"):
             facts["classes"] = model.classes_.tolist()
         else:

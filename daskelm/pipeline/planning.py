@@ -13,9 +13,12 @@ from daskelm.engine.timing import predicted_seconds
 from daskelm.errors import MemoryLimitError
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.search import BaseSearch
-from daskelm.pipeline.choosing import Job, request_for
+from daskelm.pipeline.choosing import Job, request_for, task_for
 from daskelm.pipeline.opening import Data
 from daskelm.selection.search import Search
+from daskelm.solvers import iterate
+from daskelm.solvers.gather import Method
+from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.survey import must_read_inputs, survey_pass
 
 
@@ -33,28 +36,17 @@ def plan(
     Raises `MemoryLimitError` where `train` would. Sizes are in bytes, for the whole process or,
     on a cluster, for each worker.
     """
-    source = Data.take(data, parameters)
+    source, task = Data.take(data, parameters), task_for(task, parameters)
     with source.open(request_for(target, drop, groups, task, parameters)) as table:
         job = Job(table.dataset, task)
         return _plan(job, job.estimator(parameters))
 
 
 def _plan(job: Job, estimator: Any) -> dict[str, Any]:
-    data, search, exact = job.dataset, None, []
+    data = job.dataset
     rows = as_rows(data.X, data.y, data.sample_weight)
-    if isinstance(estimator, BaseSearch):
-        outline = job.outline(estimator)
-        study, n_sigmas = outline.study, outline.most_sigmas
-        hidden, methods = study.shape.n_hidden, study.methods(rows, n_sigmas)
-        passes = _of_search(outline)
-        with suppress(MemoryLimitError):
-            exact = _of_search(outline, fallback=True)
-        search = {"method": estimator.method, "splits": study.feed.folds.n_splits}
-        search |= {"sigmas": n_sigmas, "widths": len(study.widths), "alphas": len(study.alphas)}
-    else:
-        ladder = estimator._ladder(estimator._rows(data.X, data.y, data.sample_weight, first=True))
-        hidden, methods = estimator.n_hidden, ladder.methods
-        passes = [_entry("train", rows, estimator._plan(rows, ladder, job.targets.n_columns))]
+    of_job = _of_search if isinstance(estimator, BaseSearch) else _of_one_fit
+    facts, passes = of_job(job, estimator, rows)
 
     columns, known = estimator._needs_statistics, known_statistics(rows["X"])
     read = rows if must_read_inputs(rows, estimator.missing, columns, known) else rows.without("X")
@@ -65,28 +57,61 @@ def _plan(job: Job, estimator: Any) -> dict[str, Any]:
         "task": job.task,
         "rows": len(rows),
         "inputs": rows["X"].shape[1],
-        "hidden": hidden,
-        "search": search,
-        "solver": methods[0].solver,
-        "precision": methods[0].precision,
-        "fallbacks": [f"{method.solver} in {method.precision}" for method in methods[1:]],
+        "search": None,
+        "cache": None,
+        "seconds_in_float64": None,
+        **facts,
         "passes": passes,
         "processes": surveying.machine.processes,
         "peak_bytes": max(entry["peak_bytes"] for entry in passes),
         "memory_limit": surveying.machine.limit,
         "seconds": sum(entry["seconds"] for entry in passes),
-        # Small alphas often need float64, and a search then goes straight to it.
-        "seconds_in_float64": sum(entry["seconds"] for entry in exact) or None,
     }
 
 
-def _of_search(search: Search, fallback: bool = False) -> list[dict[str, Any]]:
+def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    rows = model._rows(job.dataset.X, job.dataset.y, job.dataset.sample_weight, first=True)
+    ladder, recipe, shape = model._ladder(rows), model._recipe, model._shape(rows["X"].shape[1])
+    plan, facts = model._plan(rows, ladder, job.targets), {"hidden": model.n_hidden}
+    if not recipe.iterates:
+        return facts | _solvers(ladder.methods, recipe), [_entry("train", rows, plan)]
+    sweep = iterate.first_sweep(rows, shape, job.targets, recipe)
+    passes = [
+        _entry(name, rows, p) for name, p in iterate.preparations(rows, sweep, recipe).items()
+    ]
+    solvers = iterate.load_of(shape, job.targets, recipe, sweep.load.precision).solvers
+    repeats = iterate.usual_passes(recipe) * -(-solvers // sweep.load.solvers)
+    methods = [Method("", p) for p in iterate.precisions(shape, len(rows), recipe.precision)]
+    facts |= _solvers(methods, recipe) | {"cache": sweep.cache}
+    return facts, [*passes, _entry("iterate", rows, plan, repeats)]
+
+
+def _of_search(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    outline = job.outline(model)
+    study, n_sigmas = outline.study, outline.most_sigmas
+    search = {"method": model.method, "splits": study.feed.folds.n_splits, "sigmas": n_sigmas}
+    search |= {"widths": len(study.widths), "alphas": len(study.alphas)}
+    facts: dict[str, Any] = {"hidden": study.shape.n_hidden, "search": search}
+    with suppress(MemoryLimitError):  # small alphas often need it, and a search goes straight to it
+        facts["seconds_in_float64"] = sum(p["seconds"] for p in _stages(outline, fallback=True))
+    return facts | _solvers(study.methods(rows, n_sigmas), study.recipe), _stages(outline)
+
+
+def _stages(search: Search, fallback: bool = False) -> list[dict[str, Any]]:
     passes = []
     for study, n_sigmas in search.stages():
         schedule = search.schedule(study, n_sigmas, fallback)
         rounds = -(-n_sigmas // schedule.layers) * len(schedule.splits)
-        passes += [_entry(name, search.rows, p, rounds) for name, p in schedule.plans.items()]
+        iterations = iterate.usual_passes(study.recipe) * (len(study.alphas) + 1) // 2
+        for name, found in schedule.plans.items():
+            repeats = rounds * (iterations if name == "iterating" else 1)
+            passes.append(_entry(name, search.rows, found, repeats))
     return passes
+
+
+def _solvers(methods: list[Method], recipe: Recipe) -> dict[str, Any]:
+    first, *later = [(recipe.iteration or method.solver, method.precision) for method in methods]
+    return {"solver": first[0], "precision": first[1], "fallbacks": list(map(" in ".join, later))}
 
 
 def _entry(name: str, rows: Rows, found: Plan, repeats: int = 1) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from daskelm.data.tables.formats import Paths
 from daskelm.data.tables.names import ColumnName
 from daskelm.errors import InputError
 from daskelm.estimators.search import BaseSearch
-from daskelm.pipeline.choosing import Job, request_for
+from daskelm.pipeline.choosing import Job, request_for, task_for
 from daskelm.pipeline.opening import Data
 from daskelm.report.style import require_matplotlib
 
@@ -44,7 +44,7 @@ def train(
     groups : column, optional
         A table's column, or a store's array if it is not "groups", that validation follows.
     task : {"regression", "classification"}, optional
-        By default it is inferred from the targets, and logged.
+        By default it is inferred from the loss or the targets, and logged.
     report : str or path, optional
         Where to write an HTML page on the data, the choice and the timings.
     overwrite, compact : bool
@@ -55,7 +55,7 @@ def train(
         For the estimators and their searches; the options of `import_table` for reading tables;
         and `x` and `absent_chunks`, as for `open_dataset`.
     """
-    source = Data.take(data, parameters)
+    source, task = Data.take(data, parameters), task_for(task, parameters)
     outputs = [check_output(p, overwrite, source.inputs) for p in (model, report) if p is not None]
     if report is not None:
         require_matplotlib()

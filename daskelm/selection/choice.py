@@ -69,7 +69,7 @@ class Leaderboard:
             least = choice.score - self._errors[self._entry(found, choice)]
             choice = Choice.simplest(means, least, self._axes["n_hidden"], self._axes["alpha"])
         table = Table(self._axes, self.scores, self._errors, self._entry(found, choice))
-        pinned = (self._study.precision, self._study.solver) != ("auto", "auto")
+        pinned = (self._study.recipe.precision, self._study.recipe.solver) != ("auto", "auto")
         table.warn_of_gaps("use precision='auto' and solver='auto'" * pinned)
         return found, choice, table
 

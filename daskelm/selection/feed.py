@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,36 +11,10 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Tiles
 from daskelm.engine.rows import Rows, Tile
 from daskelm.maths.moments import Batch
-from daskelm.maths.shuffle import uniform
-from daskelm.maths.targets import LabelCounts, Targets, positions
+from daskelm.maths.targets import Targets
 from daskelm.selection.folds import Folds
 from daskelm.solvers.screen import Tally, screen
-
-
-@dataclass(frozen=True)
-class Thinning:
-    """A random sample that spares rare classes. Its rows get weights that make up for the rest."""
-
-    labels: np.ndarray | None
-    rates: np.ndarray  # the chance that a row is kept, for each label or for all
-    seed: int
-
-    @classmethod
-    def of(cls, wanted: int, n_rows: int, classes: LabelCounts | None, seed: int) -> Self | None:
-        if wanted >= n_rows:
-            return None
-        if classes is None:
-            return cls(None, np.array([wanted / n_rows]), seed)
-        # Half of the sample is shared out equally among the classes, and half by their sizes.
-        rates = wanted / 2 * (1 / n_rows + 1 / (len(classes.rows) * classes.rows))
-        return cls(classes.labels, np.minimum(rates, 1), seed)
-
-    def apply(self, tile: Tile, numbers: np.ndarray) -> Tile:
-        """`numbers` are the places of the tile's rows in all the data."""
-        rates = self.rates if self.labels is None else self.rates[positions(tile.y, self.labels)]
-        rates = np.broadcast_to(rates.ravel(), len(tile))
-        kept = uniform(numbers, self.seed + 1) < rates
-        return replace(tile, weight=tile.weight / rates).select(kept)
+from daskelm.solvers.thinning import Thinning
 
 
 class Dealt(NamedTuple):

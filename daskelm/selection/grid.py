@@ -10,20 +10,22 @@ import numpy as np
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.losses import KINKED
 from daskelm.maths.scaling import ColumnStats, Scaler
-from daskelm.maths.scoring import FOR_NUMBERS, Scorer
+from daskelm.maths.scoring import COUNTS, Scorer
 from daskelm.maths.targets import Classes, Targets
 from daskelm.selection.feed import Feed
 from daskelm.selection.folds import Scheme
 from daskelm.selection.study import Schedule, Study
+from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.survey import Survey
 
 MAX_CANDIDATES = 100_000
 
 _WIDEST, _LEAST_WIDEST = 2048, 128
-_N_WIDTHS = 5
+_N_WIDTHS, _N_COSTLY_WIDTHS = 5, 3  # only for ridge are more candidates next to free
 _SIGMA_STEPS = range(-3, 4)  # powers of 2
-_ALPHA_STEPS = range(1, -9, -1)  # powers of 10
+_ALPHA_STEPS, _COSTLY_ALPHA_STEPS = range(1, -9, -1), range(-2, -8, -1)  # powers of 10
 _PRUNING_STEPS = 15  # of √2
 _MODEST_BYTES = 2**27
 
@@ -41,8 +43,7 @@ class Request:
     alpha_per_target: bool
     one_standard_error: bool
     prune: bool | np.ndarray
-    solver: str
-    precision: str
+    recipe: Recipe
 
     @property
     def defaults(self) -> set[str]:
@@ -83,27 +84,31 @@ def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_si
             "that test them. Use method='kfold'."
         )
     feed = Feed(family.targets, family.missing, folds)
-    scorer = Scorer(request.scoring, feed.targets, request.weighs_classes)
+    recipe = request.recipe
+    scorer = Scorer(request.scoring, feed.targets, request.weighs_classes, recipe.quantile)
     scorer.load_kernel()
-    alphas = _alphas(survey, family.targets) if request.alphas is None else request.alphas
+    alphas = request.alphas
+    if alphas is None:
+        alphas = default_alphas(survey, family.targets, recipe)
     # A default grid is wide, so that reading the rows again for each sigma costs next to nothing.
-    most_bytes = _MODEST_BYTES if request.sigmas is None else np.inf
+    most_bytes = 0 if recipe.iterates else _MODEST_BYTES if request.sigmas is None else np.inf
     # Counts of mistakes often tie. On a grid that is given, the first wins, as in GridSearchCV.
-    counts = request.alphas is None and request.scoring not in FOR_NUMBERS
-    scorers = [scorer] + [Scorer("neg_mean_squared_error", feed.targets, True)] * counts
+    counts = request.alphas is None and request.scoring in COUNTS
+    second = "neg_log_loss" if recipe.loss == "logistic" else "neg_mean_squared_error"
+    scorers = [scorer] + [Scorer(second, feed.targets, True)] * counts
 
     def study(widths: list[int]) -> Study:
         if (size := len(widths) * len(alphas) * n_sigmas) > MAX_CANDIDATES:
             raise InputError(f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}.")
         shape = replace(family.shape, n_hidden=max(widths))
-        kept = request.solver, request.precision
-        return Study(shape, widths, alphas, feed, scorers, *kept, most_bytes=most_bytes)
+        return Study(shape, widths, alphas, feed, scorers, recipe, most_bytes=most_bytes)
 
     if request.widths is not None:
         return study(request.widths.tolist())
-    widest = _WIDEST // (1 + (survey.tally.rows < 2 * _WIDEST))
+    widest = _WIDEST >> (survey.tally.rows < 2 * _WIDEST) + (not recipe.is_ridge)
+    n_widths = _N_WIDTHS if recipe.is_ridge else _N_COSTLY_WIDTHS
     while True:
-        found = study([widest >> halvings for halvings in reversed(range(_N_WIDTHS))])
+        found = study([widest >> halvings for halvings in reversed(range(n_widths))])
         exact = replace(found.methods(rows, 1)[0], precision="float64")  # which may be needed
         with suppress(MemoryLimitError):
             if widest == _LEAST_WIDEST or not Schedule.of(rows, found.ahead, 1, exact).cramped:
@@ -118,9 +123,19 @@ def pruning_study(study: Study, width: int, alpha: float, prune: bool | np.ndarr
     return replace(study, shape=shape, widths=widths, ranking_alpha=alpha, name="pruning")
 
 
-def _alphas(survey: Survey, targets: Targets) -> np.ndarray:
+def default_alphas(survey: Survey, targets: Targets, recipe: Recipe) -> np.ndarray:
     """The penalty is on a sum over the rows, so the grid moves with their total weight."""
     weight = survey.weight
     if survey.labels and isinstance(targets, Classes) and targets.class_weight is not None:
         weight = survey.labels.weight @ targets.class_weight or weight
-    return np.array([float(f"1e{round(math.log10(weight)) + step}") for step in _ALPHA_STEPS])
+    if recipe.is_ridge:
+        return _powers_of_ten(weight, _ALPHA_STEPS)
+    # A loss and a penalty that grow with different powers of y balance at an alpha that follows y.
+    spread = 1 if recipe.spread is None else np.exp(np.log(recipe.spread).mean())
+    loss = weight * spread ** (1 if recipe.loss in KINKED else 2)
+    penalty = (1 - recipe.l1_ratio) * spread**2 + recipe.l1_ratio * spread / 10
+    return _powers_of_ten(loss / penalty, _COSTLY_ALPHA_STEPS)
+
+
+def _powers_of_ten(about: float, steps: range) -> np.ndarray:
+    return np.array([float(f"1e{round(math.log10(about)) + step}") for step in steps])

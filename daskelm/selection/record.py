@@ -57,8 +57,8 @@ class Table:
         if gaps.any():
             alphas = self.axes["alpha"][gaps.reshape(len(gaps), -1).any(axis=1)]
             cause = (
-                f"at alpha {listed(alphas, 4)} the fit is too near singular to be scored. Raise "
-                f"alpha{remedy and f', or {remedy}'}."
+                f"at alpha {listed(alphas, 4)} the fit is too near singular, or separable, to be "
+                f"scored. Raise alpha{remedy and f', or {remedy}'}."
             )
             if gaps.all():
                 raise InputError(f"Every candidate scored NaN: {cause}")

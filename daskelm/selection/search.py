@@ -15,13 +15,14 @@ from daskelm.maths.scoring import Scorer
 from daskelm.maths.targets import Numbers
 from daskelm.selection import grid
 from daskelm.selection.choice import Choice, Leaderboard
-from daskelm.selection.feed import Thinning
 from daskelm.selection.record import Selection
 from daskelm.selection.study import Schedule, Study
 from daskelm.selection.validation import Validated, validate
 from daskelm.solvers.gather import Gathered
+from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import Survey
+from daskelm.solvers.thinning import Thinning
 
 _TRIAL_ROWS, _TRIAL_SHARE, _TRIAL_WIDTHS = 2**14, 1 / 16, (128, 512)
 _HOPELESS = 1.15  # times the best sigma's squared error
@@ -99,12 +100,16 @@ class Search:
 
     @property
     def _trial(self) -> Study | None:
-        """The default sigmas are first compared by squared error, on a sample and narrow."""
+        """The default sigmas are first compared by narrow ridge models, on a sample."""
         if self.request.sigmas is not None or len(self.sigmas) == 1:
             return None
         study, widest = self.study, self.study.shape.n_hidden
         width = min(widest, int(np.clip(widest // 4, *_TRIAL_WIDTHS)))
         sample = self._sample(max(_TRIAL_ROWS, int(self.survey.tally.rows * _TRIAL_SHARE)))
+        if not study.recipe.is_ridge:
+            ridge = Recipe(precision=study.recipe.precision)
+            alphas = grid.default_alphas(self.survey, study.feed.targets, ridge)
+            study = replace(study, recipe=ridge, alphas=alphas)
         return replace(
             study,
             shape=replace(study.shape, n_hidden=width),
@@ -116,7 +121,8 @@ class Search:
 
     @property
     def most_sigmas(self) -> int:
-        return 3 - (self.survey.tally.rows > _MANY_ROWS) if self._trial else len(self.sigmas)
+        costly = self.survey.tally.rows > _MANY_ROWS or not self.study.recipe.is_ridge
+        return 3 - costly if self._trial else len(self.sigmas)
 
     def _promising(self, trial: Study) -> np.ndarray:
         means = self._compare(trial, self.sigmas).scores.mean(axis=0)

@@ -17,8 +17,11 @@ from daskelm.maths.pruning import ranked
 from daskelm.maths.scoring import Scorer
 from daskelm.selection import passes
 from daskelm.selection.feed import Feed
+from daskelm.solvers import iterate
 from daskelm.solvers.gather import Method
+from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.ridge import SMALL_JOB
+from daskelm.solvers.sweep import Sweep
 
 KEPT_BYTES = 64 * 2**20  # of each layer's solutions, with which unseen rows are scored later
 
@@ -35,8 +38,7 @@ class Study:
     alphas: np.ndarray
     feed: Feed
     scorers: Sequence[Scorer]  # a second one settles ties
-    solver: str
-    precision: str
+    recipe: Recipe
     name: str = "validating"
     ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
     most_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
@@ -53,7 +55,7 @@ class Study:
 
     @property
     def scores_in_a_pass(self) -> bool:
-        return self.feed.folds.leaves_out or not self.scorer.from_moments
+        return self.feed.folds.leaves_out or self.recipe.iterates or not self.scorer.from_moments
 
     @property
     def ahead(self) -> Self:
@@ -74,15 +76,25 @@ class Study:
 
     def methods(self, rows: Rows, n_layers: int) -> list[Method]:
         """As for one fit, except that with few rows one method serves every alpha."""
-        few = 2 * len(rows) < self.shape.width
-        if self.solver in ("svd", "dual") or (self.solver == "auto" and few):
+        recipe, few = self.recipe, 2 * len(rows) < self.shape.width
+        if recipe.iterates:
+            precisions = iterate.precisions(self.shape, len(rows), recipe.precision)
+            return [Method("gram", precision) for precision in precisions]
+        solver = "gram" if recipe.l1_ratio else recipe.solver
+        if solver in ("svd", "dual") or (solver == "auto" and few):
             return [Method("svd")]
         single = Method("gram", "float32")
-        if self.precision == "float32":
+        if recipe.precision == "float32":
             return [single]
         large = len(rows) * self.costs(rows, n_layers, single)[self.name].flops > SMALL_JOB
-        methods = [single] * (large and self.precision == "auto") + [Method("gram")]
-        return methods + [Method("svd")] * (self.solver == "auto")
+        methods = [single] * (large and recipe.precision == "auto") + [Method("gram")]
+        return methods + [Method("svd")] * (solver == "auto")
+
+    def sweep(self, rows: Rows, precision: str) -> Sweep:
+        """For an iterative solver on every split and width of one layer."""
+        one = iterate.load_of(self.shape, self.feed.targets, self.recipe, precision)
+        solvers = one.solvers * self.feed.folds.n_splits * len(self.widths)
+        return Sweep.of(rows, replace(one, solvers=solvers), self.recipe)
 
     def costs(self, rows: Rows, n_layers: int, method: Method) -> dict[str, Cost]:
         """Of the passes that score this many layers together, by name."""
@@ -113,6 +125,8 @@ class Study:
         for name, cost in self.costs(rows, n_layers, method).items():
             plans[name] = make_plan(name, rows, replace(cost, later_bytes=before))
             before += n_layers * matrix + self._held(rows, n_layers, method)
+            if name == self.name and self.recipe.iterates:
+                plans["iterating"] = self.sweep(rows, method.precision).plan
         return plans
 
     def _path_numbers(self, rows: Rows, method: Method) -> tuple[int, int, int]:

@@ -17,12 +17,14 @@ from daskelm.maths.path import Path
 from daskelm.maths.scoring import loss_sums
 from daskelm.maths.targets import Classes
 from daskelm.selection import passes
-from daskelm.selection.feed import Feed, Thinning
+from daskelm.selection.descents import Descents
+from daskelm.selection.feed import Feed
 from daskelm.selection.study import KEPT_BYTES, Schedule, Study
 from daskelm.solvers.gather import Gathered, Method, Problem
 from daskelm.solvers.ridge import Ladder, require_finite, worth_trying
 from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import require_rows
+from daskelm.solvers.thinning import Thinning
 
 _PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path gives up
 _COLUMNS_PER_THREAD = 600  # more threads would only wait for each other
@@ -93,11 +95,12 @@ def validate(
 def _worth_trying(rows: Rows, study: Study, layers: Sequence[HiddenLayer]) -> list[Method]:
     """The smallest sigma's units are the most alike, so float32 is tried on a sample of those."""
     methods = study.methods(rows, len(layers))
-    if methods[0].precision == "float64" or not _can_retry(rows, study, methods[1:]):
+    settled = methods[0].precision == "float64" or study.recipe.iterates
+    if settled or not _can_retry(rows, study, methods[1:]):
         return methods
     smoothest = min(layers, key=lambda layer: layer.sigma)
     problem = Problem(smoothest, study.feed.targets, study.feed.missing)
-    ladder = Ladder(methods[:2], _PILOT_TOLERANCE)
+    ladder = Ladder(methods[:2], _PILOT_TOLERANCE, study.recipe.l1_ratio)
     return methods[2 - len(worth_trying(rows, problem, study.alphas.min(), ladder, always=True)) :]
 
 
@@ -122,6 +125,11 @@ def _round(
         totals.append(cells[0].pooled(cells, np.ones(len(cells))))
         require_finite(totals[i])
         centre = totals[0].mean[study.shape.width :]
+        if study.recipe.iterates:
+            descents = Descents(study, cells, splits)
+            del cells
+            paths.append(descents.paths(rows, layers[i], method.precision))
+            continue
         kept: dict[int, Path] = {}
         for split in splits:
             path = _path(study, cells, split)
@@ -192,7 +200,9 @@ def _path(study: Study, cells: list[Any], split: int) -> Path:
     width, sizes = study.shape.width, study.sizes
     rank = len(training.root) if isinstance(training, Factor) else width
     with blas_threads(rank // _COLUMNS_PER_THREAD + 1):
-        return Path.of(training, width, sizes, study.alphas, order, folds.leaves_out)
+        return Path.of(
+            training, width, sizes, study.alphas, order, folds.leaves_out, study.recipe.l1_ratio
+        )
 
 
 def _squared_error(

@@ -1,6 +1,7 @@
 """A trained model as functions of a tile: hidden features, scores and predictions."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -53,6 +54,15 @@ class Predictor:
     intercept: np.ndarray  # (n_scores,)
     targets: Targets
     calibration: Calibration | None = None
+
+    def without_idle_units(self) -> Self:
+        """The same function, without the units that an L1 penalty has switched off."""
+        layer, used = self.features.layer, np.count_nonzero(self.coef, axis=1) > 0
+        used[0] = used[layer.shape.n_hidden :] = True
+        if used.all():
+            return self
+        layer = layer.take(np.flatnonzero(used[: layer.shape.n_hidden]))
+        return replace(self, features=replace(self.features, layer=layer), coef=self.coef[used])
 
     def raw_scores(self, X: np.ndarray) -> np.ndarray:
         """H @ coef + intercept. The result is float64, so a large intercept costs no digits."""

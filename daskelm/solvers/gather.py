@@ -17,6 +17,7 @@ from daskelm.maths.scaling import Scaler
 from daskelm.maths.targets import Targets
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.screen import Tally, screen
+from daskelm.solvers.thinning import Thinning
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Method:
         return replace(
             cost,
             flops=cost.flops + 12 * size**2,
-            row_bytes=cost.row_bytes + 28 * size,
+            row_bytes=cost.row_bytes + 32 * size,
             task_bytes=4 * matrix,
             summary_bytes=matrix,
         )
@@ -72,9 +73,13 @@ class Problem:
     layer: HiddenLayer
     targets: Targets
     missing: str
+    thinning: Thinning | None = None
 
     def cost(self, method: Method, n_rows: int) -> Cost:
-        return method.cost(self.layer.shape, self.targets.n_columns, n_rows)
+        cost = method.cost(self.layer.shape, self.targets.n_columns, n_rows)
+        return (
+            replace(cost, flops=cost.flops * self.thinning.rates.min()) if self.thinning else cost
+        )
 
 
 @dataclass(frozen=True)
@@ -118,9 +123,12 @@ def _summarise(problem: Problem, method: Method, tiles: Tiles) -> Gathered:
     def batches() -> Iterator[Batch]:
         nonlocal total
         for tile in tiles:
-            usable, tally = screen(tile, problem.missing)
+            numbered = replace(tile, groups=np.arange(tile.start, tile.stop))
+            usable, tally = screen(numbered, problem.missing)
             total = total.merge(tally)
-            if tally.rows:
+            if problem.thinning:
+                usable = problem.thinning.apply(usable, usable.groups)
+            if len(usable):
                 batch = Batch(usable.X, *problem.targets.encode(usable.y, usable.weight))
                 if batch.weight.any():  # a class may have weight 0
                     yield batch

@@ -14,8 +14,9 @@ from daskelm.engine.plan import make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, warn
 from daskelm.maths import ridge
-from daskelm.maths.factor import Factor, Sums
-from daskelm.maths.hidden import LayerShape
+from daskelm.maths.factor import Factor, Sums, as_moments
+from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.lasso import elastic_net
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.solvers.gather import Gathered, Method, Problem, gather
 from daskelm.solvers.screen import Tally
@@ -35,11 +36,21 @@ _CHECKED_ROWS = 256
 class Ladder:
     methods: list[Method]
     tolerance: float  # the error at which the next method is tried
+    l1_ratio: float = 0.0
 
     @classmethod
     def of(
-        cls, shape: LayerShape, n_rows: int, alpha: Alpha, solver: str, precision: str
+        cls,
+        shape: LayerShape,
+        n_rows: int,
+        alpha: Alpha,
+        solver: str,
+        precision: str,
+        l1_ratio: float = 0.0,
     ) -> "Ladder":
+        """An L1 penalty is solved from HᵀH alone."""
+        l1_ratio *= bool(np.any(alpha))
+        solver = "gram" if l1_ratio else solver
         few = n_rows < shape.width
         large = n_rows * (2 * shape.n_inputs * shape.n_hidden + shape.width**2) > SMALL_JOB
         fast = precision == "float32" or (precision == "auto" and large)
@@ -53,7 +64,7 @@ class Ladder:
             methods = [Method("gram", "float32")] * fast + [Method("gram")]
         if solver == "auto" and methods[-1] in (Method("gram"), Method("dual")):
             methods.append(Method("svd"))
-        return cls(methods, TOLERANCE if fast else STRICT_TOLERANCE)
+        return cls(methods, TOLERANCE if fast else STRICT_TOLERANCE, l1_ratio)
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ def train(
     method = gathered.method
     fallbacks = methods[methods.index(method) + 1 :] if method in methods else methods
     require_rows(gathered.tally if gathered.sums.weight else Tally())
-    solution = _solve_checked(rows, problem, method, gathered.sums, alpha)
+    solution = _solve_checked(rows, problem, method, gathered.sums, alpha, ladder.l1_ratio)
 
     remedy = "use precision='auto' and solver='auto'"
     if fallbacks and not (solution and solution.error <= ladder.tolerance):
@@ -87,10 +98,15 @@ def train(
     return Trained(solution, gathered.sums, method, gathered.tally)
 
 
-def solve(sums: Sums, solver: str, width: int, alpha: Alpha) -> Solution | None:
+def solve(
+    sums: Sums, solver: str, width: int, alpha: Alpha, l1_ratio: float = 0.0
+) -> Solution | None:
     """None if the solver cannot resolve these sums at this alpha."""
     if not np.isfinite(sums.mean).all():
         return None
+    if l1_ratio:
+        require_finite(sums)
+        return elastic_net(as_moments(sums), width, alpha, l1_ratio)
     if not isinstance(sums, Factor):
         return ridge.cholesky(sums, width, alpha)
     return (ridge.dual if solver == "dual" else ridge.svd)(sums, width, alpha)
@@ -133,7 +149,9 @@ def worth_trying(
     while (always or share <= _PILOT_SHARE) and len(methods) > 1:
         sums = gather(pilot, problem, methods[0], "sampling").sums
         # The sample's HᵀH is `share` of the whole, so this alpha gives the same conditioning.
-        solution = solve(sums, methods[0].solver, problem.layer.shape.width, alpha * share)
+        solution = solve(
+            sums, methods[0].solver, problem.layer.shape.width, alpha * share, ladder.l1_ratio
+        )
         if not sums.weight or (solution and solution.error <= 4 * ladder.tolerance):
             break
         if not _fits(rows, problem, methods[1], freed=sums.__sizeof__()):
@@ -142,17 +160,22 @@ def worth_trying(
     return methods
 
 
+def feature_errors(rows: Rows, layer: HiddenLayer, coef: np.ndarray) -> np.ndarray:
+    """What float32 does to each score by way of H itself, judged on the first rows."""
+    X = first_rows(rows["X"], _CHECKED_ROWS)
+    single = layer.features(X, np.float32) @ coef.astype(np.float32)
+    return 2 * np.abs(single - layer.features(X, np.float64) @ coef).max(axis=0)
+
+
 def _solve_checked(
-    rows: Rows, problem: Problem, method: Method, sums: Sums, alpha: Alpha
+    rows: Rows, problem: Problem, method: Method, sums: Sums, alpha: Alpha, l1_ratio: float
 ) -> Solution | None:
-    """Solve and, in float32, add the error of H itself, measured on the first rows."""
+    """Solve and, in float32, add the error of H itself."""
     layer = problem.layer
-    solution = solve(sums, method.solver, layer.shape.width, alpha)
+    solution = solve(sums, method.solver, layer.shape.width, alpha, l1_ratio)
     if solution is None or isinstance(sums, Factor) or method.precision == "float64":
         return solution
-    X = first_rows(rows["X"], _CHECKED_ROWS)
-    single = layer.features(X, np.float32) @ solution.coef.astype(np.float32)
-    error = 2 * np.abs(single - layer.features(X, np.float64) @ solution.coef).max(axis=0)
+    error = feature_errors(rows, layer, solution.coef)
     spread = np.sqrt(sums.scatter.diagonal()[layer.shape.width :] / sums.weight)
     relative = np.divide(error, spread, out=np.zeros_like(error), where=spread > 0)
     return solution._replace(error=solution.error + float(relative.max()))

@@ -24,15 +24,18 @@ def method_for_new_rows(
     return Method("gram", "float32" if precision == "float32" else "float64")
 
 
-def solve_again(sums: Sums, width: int, alpha: Alpha, solver: str) -> tuple[Solution, str]:
+def solve_again(
+    sums: Sums, width: int, alpha: Alpha, solver: str, l1_ratio: float
+) -> tuple[Solution, str]:
     """The solution for updated sums, and the solver that gave it."""
+    sums = as_moments(sums) if l1_ratio else sums
     if isinstance(sums, Factor):
         if solver != "svd" and len(sums.root) < len(sums.mean):
             solution = solve(sums, "dual", width, alpha)
             if solution and solution.error <= STRICT_TOLERANCE:
                 return solution, "dual"
         return accept(None, sums, width, alpha, _REMEDY), "svd"
-    return accept(solve(sums, "gram", width, alpha), sums, width, alpha, _REMEDY), "gram"
+    return accept(solve(sums, "gram", width, alpha, l1_ratio), sums, width, alpha, _REMEDY), "gram"
 
 
 def subtracted(whole: Sums, part: Sums) -> Moments:

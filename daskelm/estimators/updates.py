@@ -1,0 +1,159 @@
+"""Adding and removing rows, which a model of the squared loss can do from its sums."""
+
+from abc import abstractmethod
+from copy import copy
+from typing import Any, Self
+
+from sklearn.utils.validation import check_is_fitted
+
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError
+from daskelm.estimators.base import report_missing
+from daskelm.estimators.elm import BaseELM
+from daskelm.estimators.offering import unless
+from daskelm.maths.factor import Sums
+from daskelm.solvers import update
+from daskelm.solvers.gather import Gathered, Method, combined, gather
+from daskelm.solvers.ridge import Ladder
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import Survey, require_rows
+
+
+def needs_sums(model: BaseELM) -> str | None:
+    if not model._recipe.iterates:
+        return None
+    return (
+        "partial_fit, forget and merge work from HᵀH, so they exist only for loss='squared' with "
+        f"a direct solver, and not for loss={model.loss!r} with solver={model.solver!r}. Fit again "
+        "on all the rows."
+    )
+
+
+class UpdatableELM(BaseELM):
+    @unless(needs_sums)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn more rows. The result is that of one fit on all the rows so far.
+
+        The first call fixes the hidden layer and the scaler.
+        """
+        return self._become(self._with_rows(X, y, sample_weight))
+
+    @unless(needs_sums)
+    def forget(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Unlearn rows. The result is that of a fit without them, with the same scaler.
+
+        The model keeps sums, not rows, so it must be given rows and weights that it has learned.
+        """
+        draft = self._editable()
+        rows = draft._rows(X, y, sample_weight)
+        found = draft._survey(rows, classes=self._classifies, first=False)
+        draft._check_learned(found)
+        gathered = draft._gather(rows, Method("gram", draft._update_precision))
+        draft._sums = update.subtracted(draft._training_sums, gathered.sums)
+        draft._drop_targets(found)
+        draft.n_samples_seen_ -= gathered.tally.rows
+        draft._solve()
+        return self._become(draft)
+
+    @unless(needs_sums)
+    def merge(self, other: Self) -> Self:
+        """Learn the rows that `other` has learned. The result is that of one fit on both sets.
+
+        Both must have the same hidden layer and scaler: give the second the first's parameters,
+        with an integer `random_state`, and `scaling=first.scaler_`. `other` is not changed.
+        """
+        if type(other) is not type(self):
+            raise InputError(f"Cannot merge {type(other).__name__} into {type(self).__name__}.")
+        draft, twin = self._editable(), other._editable()
+        if not self._layer.has_units_of(other._layer):
+            raise InputError(
+                "The models have different hidden layers. Train both on the same columns with "
+                "the same parameters and the same integer random_state."
+            )
+        if (self._schema and self._schema.inputs) != (other._schema and other._schema.inputs):
+            raise InputError("The models were trained on tables with different columns or levels.")
+        if self.scaler_ != other.scaler_:
+            raise InputError(
+                "The models scale their inputs differently. Train the second with "
+                "scaling=first.scaler_, or both with scaling=None."
+            )
+        draft._share_targets(twin)
+        draft._sums = combined(draft._training_sums, twin._training_sums)
+        draft._count(Tally(other.n_samples_seen_, other.n_dropped_, other.n_imputed_))
+        draft._solve()
+        return self._become(draft)
+
+    def _with_rows(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        first = not self.__sklearn_is_fitted__()
+        draft = self._draft() if first else self._editable()
+        draft._check_updatable()
+        rows = draft._rows(X, y, sample_weight, first=first)
+        before = None if first else draft._training_sums
+        n_rows = len(rows) + (0 if first else draft.n_samples_seen_)
+        width = (draft._shape(rows["X"].shape[1]) if first else draft._layer.shape).width
+        solver = "gram" if self.l1_ratio else self.solver
+        method = update.method_for_new_rows(
+            before, n_rows, width, self._alpha, solver, self.precision
+        )
+        if first:
+            draft._begin(rows, Ladder([method], 0), whole=False)
+            draft.precision_ = method.precision
+        elif self._classifies:
+            draft._add_targets(draft._survey(rows, classes=True, first=False))
+        gathered = draft._gather(rows, method)
+        draft._sums = gathered.sums if first else combined(draft._training_sums, gathered.sums)
+        draft._count(gathered.tally)
+        draft._solve()
+        return draft
+
+    def _editable(self) -> Self:
+        """A twin to update. The arrays that the two share are replaced, never written to."""
+        check_is_fitted(self)
+        self._check_updatable()
+        return copy(self)
+
+    def _gather(self, rows: Rows, method: Method) -> Gathered:
+        gathered = gather(rows, self._problem, method)
+        require_rows(gathered.tally)
+        report_missing(gathered.tally)
+        return gathered
+
+    def _solve(self) -> None:
+        sums, width = self._training_sums, self._layer.shape.width
+        self._adopt(*update.solve_again(sums, width, self._alpha, self.solver, self.l1_ratio))
+        self.n_iter_ = 1
+
+    def _count(self, tally: Tally) -> None:
+        self.n_samples_seen_ += tally.rows
+        self.n_dropped_ += tally.dropped
+        self.n_imputed_ += tally.imputed
+
+    @property
+    def _update_precision(self) -> str:
+        return "float32" if self.precision == "float32" else "float64"
+
+    @property
+    def _training_sums(self) -> Sums:
+        if self._sums is None:
+            raise InputError(
+                "This model was saved compact, without its training sums, so it cannot be updated."
+            )
+        return self._sums
+
+    # What follows depends on the kind of target.
+
+    @abstractmethod
+    def _share_targets(self, other: Self) -> None:
+        """Give both models' sums the same target columns."""
+
+    def _check_updatable(self) -> None:
+        """Refuse parameters under which an update would not be exact."""
+
+    def _add_targets(self, found: Survey) -> None:
+        """Make room for what new rows bring."""
+
+    def _check_learned(self, found: Survey) -> None:
+        """Refuse to forget rows that were plainly never learned."""
+
+    def _drop_targets(self, found: Survey) -> None:
+        """Let go of what forgotten rows took with them."""

@@ -1,0 +1,180 @@
+"""Trains one model with an iterative solver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskelm.engine.plan import Plan, make_plan
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, PrecisionWarning, counted, warn
+from daskelm.maths.factor import as_moments
+from daskelm.maths.hidden import LayerShape
+from daskelm.maths.losses import KINKED
+from daskelm.maths.newton import ROWS_PER_UNIT
+from daskelm.maths.objective import Goal, Outcome, Penalty
+from daskelm.maths.ridge import Alpha, Solution
+from daskelm.maths.targets import LabelCounts, Targets
+from daskelm.solvers.apply import layer_cost
+from daskelm.solvers.gather import Gathered, Method, Problem, gather
+from daskelm.solvers.recipe import Recipe, Start
+from daskelm.solvers.ridge import SMALL_JOB, TOLERANCE, feature_errors, require_finite
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import require_rows, survey
+from daskelm.solvers.sweep import Load, Sweep
+from daskelm.solvers.thinning import Thinning
+
+_USUAL_PASSES = 12
+_FEWEST_ROWS = 4096  # for the ridge solution that starts the solver
+
+
+@dataclass(frozen=True)
+class Iterated:
+    solution: Solution
+    outcome: Outcome  # that went worst, with the most passes that any took
+    precision: str
+    cache: str
+    tally: Tally
+
+
+def precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
+    """To try in turn."""
+    if precision != "auto":
+        return [precision]
+    flops = n_rows * (layer_cost(shape, "float32").flops + 20 * shape.width)
+    return ["float32"] * (_USUAL_PASSES * flops > SMALL_JOB) + ["float64"]
+
+
+def load_of(shape: LayerShape, targets: Targets, recipe: Recipe, precision: str) -> Load:
+    goals = recipe.goals(targets, np.arange(0))
+    return Load(shape, targets.n_columns, len(goals), goals[0].shape[1], precision)
+
+
+def first_sweep(rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe) -> Sweep:
+    precision = precisions(shape, len(rows), recipe.precision)[0]
+    return Sweep.of(rows, load_of(shape, targets, recipe, precision), recipe)
+
+
+def usual_passes(recipe: Recipe) -> int:
+    return (
+        recipe.max_iter if recipe.solver == "sgd" else _USUAL_PASSES * (1 + (recipe.loss in KINKED))
+    )
+
+
+def preparations(rows: Rows, sweep: Sweep, recipe: Recipe) -> dict[str, Plan]:
+    """Of the passes that come before the first iteration."""
+    load, costs = sweep.load, {}
+    if recipe.solver != "sgd":
+        cost, sample = (
+            Method("gram").cost(load.shape, load.n_targets, len(rows)),
+            _sample(rows, load.shape, None),
+        )
+        costs["start"] = replace(cost, flops=cost.flops * (sample.rates[0] if sample else 1))
+    if sweep.cache != "none":
+        costs["store"] = load.making()
+    return {name: make_plan(name, rows, cost) for name, cost in costs.items()}
+
+
+def _sample(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> Thinning | None:
+    return Thinning.of(max(ROWS_PER_UNIT * shape.width, _FEWEST_ROWS), len(rows), classes, 0)
+
+
+def train(
+    rows: Rows,
+    problem: Problem,
+    alpha: Alpha,
+    recipe: Recipe,
+    classes: LabelCounts | None,
+    at_hand: Gathered | None = None,
+) -> Iterated:
+    """The solver starts from ridge on the sums `at_hand`, or on those of a sample."""
+    shape, targets = problem.layer.shape, problem.targets
+    goals = recipe.goals(targets, np.arange(shape.width))
+    alphas = np.resize(alpha, len(goals))
+    starts, tally = _starts(rows, problem, goals, alphas, recipe, classes, at_hand)
+    passes = 0
+    for precision in precisions(shape, len(rows), recipe.precision):
+        sweep = Sweep.of(rows, load_of(shape, targets, recipe, precision), recipe)
+        askers = (
+            recipe.solver_for(goal, start, tally.rows, sweep.load.blocks).solve(
+                Penalty.of(strength, recipe.l1_ratio)
+            )
+            for goal, start, strength in zip(goals, starts, alphas.tolist(), strict=True)
+        )
+        outcomes = sweep.run(rows, problem, askers)
+        _refuse_separable(outcomes, recipe)
+        passes += max(outcome.passes for outcome in outcomes)
+        coef = np.hstack([outcome.coef for outcome in outcomes])
+        error = precision == "float32" and rounding_error(rows, problem, recipe, coef[:-1])
+        if error <= TOLERANCE and all(outcome.status != "stalled" for outcome in outcomes):
+            break
+        starts = [s and replace(s, coef=o.coef) for s, o in zip(starts, outcomes, strict=True)]
+    if error > TOLERANCE:
+        warn(
+            f"At alpha={np.min(alpha):g}, rounding may move predictions by about {error:.1g} of "
+            "the target's spread. Raise alpha, or use precision='auto'.",
+            PrecisionWarning,
+        )
+    if coef.shape[1] < targets.n_columns:  # the first of two classes has minus the second's score
+        coef = np.hstack([-coef, coef])
+    worst = max(outcomes, key=lambda outcome: (outcome.status != "converged", outcome.error))
+    solution = Solution(coef[:-1], coef[-1], error)
+    return Iterated(solution, worst._replace(passes=passes), precision, sweep.cache, tally)
+
+
+def shortfall(outcome: Outcome, recipe: Recipe) -> str | None:
+    """A sentence for the user, if the solver did not converge."""
+    if outcome.status == "converged":
+        return None
+    if recipe.solver == "sgd":
+        return (
+            f"Gradient descent had not converged after {outcome.passes:,} passes. Raise max_iter=, "
+            "or use solver='auto', which needs far fewer."
+        )
+    advice = "Raise max_iter=, tol= or alpha."
+    if outcome.status == "stalled":
+        advice = "Rounding hides any further gain. Raise tol= or alpha."
+    return (
+        f"The solver did not converge: after {counted(outcome.passes, 'pass')} the objective may "
+        f"be {outcome.error:.1g} of itself above its least, and tol is {recipe.tolerance:g}. "
+        f"{advice}"
+    )
+
+
+def rounding_error(rows: Rows, problem: Problem, recipe: Recipe, coef: np.ndarray) -> float:
+    """Of scores in float32, over the targets' spread. Classes are 2 apart."""
+    errors = feature_errors(rows, problem.layer, coef)
+    return float(
+        np.max(errors / (2 if recipe.spread is None else np.resize(recipe.spread, len(errors))))
+    )
+
+
+def _starts(
+    rows: Rows,
+    problem: Problem,
+    goals: list[Goal],
+    alphas: np.ndarray,
+    recipe: Recipe,
+    classes: LabelCounts | None,
+    at_hand: Gathered | None,
+) -> tuple[Sequence[Start | None], Tally]:
+    if recipe.solver == "sgd":
+        found = survey(rows, problem.missing, classes=False, columns=problem.missing != "error")
+        return [None] * len(goals), found.tally
+    sampled = replace(problem, thinning=_sample(rows, problem.layer.shape, classes))
+    gathered = at_hand or gather(rows, sampled, Method("gram"), "starting")
+    if not gathered.sums.weight:  # the sample missed the few rows that have a weight
+        gathered = gather(rows, problem, Method("gram"), "starting")
+    require_rows(gathered.tally if gathered.sums.weight else Tally())
+    require_finite(gathered.sums)
+    moments, width = as_moments(gathered.sums), problem.layer.shape.width
+    return recipe.starts(goals, moments, width, alphas), gathered.tally
+
+
+def _refuse_separable(outcomes: list[Outcome], recipe: Recipe) -> None:
+    if any(outcome.status == "separable" for outcome in outcomes):
+        raise InputError(
+            f"The hidden layer separates the classes, so with alpha=0 the {recipe.loss} loss has "
+            "no single best model: ever larger coefficients do as well or better. Set alpha "
+            "above 0."
+        )

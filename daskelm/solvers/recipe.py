@@ -1,0 +1,138 @@
+"""The loss, the penalty and the solver that the user asked for."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from daskelm.engine.mapping import Collected
+from daskelm.engine.plan import Cost
+from daskelm.engine.reduce import Pass, run
+from daskelm.engine.rows import Rows, Tile
+from daskelm.maths import losses
+from daskelm.maths.descent import GradientDescent
+from daskelm.maths.moments import Moments
+from daskelm.maths.newton import Effort, Newton
+from daskelm.maths.objective import Goal, Solver
+from daskelm.maths.ridge import factorise_anyway, solved
+from daskelm.maths.shuffle import uniform
+from daskelm.maths.targets import Classes, Targets, scored_columns
+from daskelm.solvers.screen import screen
+
+ITERATIVE = ("lbfgs", "sgd")
+
+_SMOOTH_TOL, _KINKED_TOL = 1e-6, 3e-4
+_EPSILON_SHARE, _SPREAD_VALUES = 0.1, 2**17
+
+
+@dataclass(frozen=True)
+class Recipe:
+    loss: str = "squared"
+    l1_ratio: float = 0.0
+    solver: str = "auto"
+    precision: str = "auto"
+    tol: float | str = "auto"
+    max_iter: int = 300
+    cache: str = "auto"
+    epsilon: float | str = "auto"
+    quantile: float = 0.5
+    spread: np.ndarray | None = None  # of each column of y, once it has been measured
+
+    @property
+    def iterates(self) -> bool:
+        return self.loss != "squared" or self.solver in ITERATIVE
+
+    @property
+    def iteration(self) -> str | None:
+        """The name of the iterative solver, if there is one."""
+        return None if not self.iterates else "sgd" if self.solver == "sgd" else "lbfgs"
+
+    @property
+    def is_ridge(self) -> bool:
+        return not self.iterates and not self.l1_ratio
+
+    @property
+    def tolerance(self) -> float:
+        if self.tol == "auto":
+            return _KINKED_TOL if self.loss in losses.KINKED else _SMOOTH_TOL
+        return float(self.tol)
+
+    def epsilons(self, n_targets: int) -> np.ndarray:
+        if self.epsilon != "auto":
+            return np.full(n_targets, float(self.epsilon))
+        return _EPSILON_SHARE * (np.ones(n_targets) if self.spread is None else self.spread)
+
+    def measured(self, rows: Rows, missing: str) -> Self:
+        """With a spread of y that outliers do not move, from a sample. It takes a pass over y."""
+        rows = rows.without("groups") if missing == "drop" else rows.without("X", "groups")
+        share = max(_SPREAD_VALUES // (*rows["y"].shape, 1)[1], 1000) / len(rows)
+        job = Pass("sampling", partial(Collected.of, partial(_sample, share, missing)), Cost(2000))
+        tile = Tile.joined(run(job, rows).parts)
+        columns = tile.y.reshape(len(tile), (*tile.y.shape, 1)[1]).T.astype(float)
+        return replace(self, spread=np.array([_spread(y, tile.weight) for y in columns]))
+
+    def goals(
+        self, targets: Targets, units: np.ndarray, counts: np.ndarray | None = None
+    ) -> list[Goal]:
+        """One for a softmax, and otherwise one for each score."""
+        k, epsilons = targets.n_columns, self.epsilons(targets.n_columns).tolist()
+        if self.loss == "logistic" and isinstance(targets, Classes) and k > 2:
+            return [Goal(losses.Softmax(), units, slice(0, k), counts)]
+        return [
+            Goal(
+                losses.named(self.loss, epsilons[j], self.quantile), units, slice(j, j + 1), counts
+            )
+            for j in range(k)[scored_columns(targets)]
+        ]
+
+    def starts(
+        self, goals: list[Goal], moments: Moments, width: int, alpha: np.ndarray
+    ) -> list["Start"]:
+        """Ridge solutions, for goals with the same units. Each has its own alpha."""
+        units, factors, starts = goals[0].units, {}, []
+        gram = moments.scatter[np.ix_(units, units)]
+        for goal, strength in zip(goals, alpha.tolist(), strict=True):
+            columns = width + np.arange(goal.columns.start, goal.columns.stop)
+            spread = np.sqrt(moments.squares[columns].max() / moments.weight) or 1.0
+            # |r| and |β| are like r² and β² at a typical size, for which y's spread stands in.
+            linear = self.loss in losses.KINKED
+            strength *= spread**linear * (1 - self.l1_ratio + self.l1_ratio / spread)
+            strength = max(float(f"{strength:.0e}"), 1e3 * moments.rounding[units].max())
+            if strength not in factors:
+                factors = {strength: factorise_anyway(gram, strength)}
+            cross = moments.scatter[np.ix_(units, columns)]
+            coef = solved(factors[strength], cross)
+            left = moments.squares[columns] - np.sum(coef * (2 * cross - gram @ coef), axis=0)
+            residual = np.sqrt(max(left.max() / moments.weight, (spread / 20) ** 2))
+            coef = np.vstack([coef, moments.mean[columns] - moments.mean[units] @ coef])
+            if self.loss == "logistic":  # a score is about 2p - 1, which is half the log odds
+                coef = 2 * (coef - coef.mean(axis=1, keepdims=True) * (len(columns) > 1))
+            starts.append(Start(coef, residual * (linear or self.loss == "huber")))
+        return starts
+
+    def solver_for(self, goal: Goal, start: "Start | None", n_rows: int, blocks: int) -> Solver:
+        effort = Effort(self.tolerance, self.max_iter, n_rows, blocks)
+        if start is None or self.solver == "sgd":
+            return GradientDescent(goal, effort)
+        return Newton(goal, start.coef, start.smoothing, effort)
+
+
+@dataclass(frozen=True)
+class Start:
+    coef: np.ndarray
+    smoothing: float
+
+
+def _sample(share: float, missing: str, tile: Tile) -> Tile:
+    tile = screen(replace(tile, groups=np.arange(tile.start, tile.stop)), missing)[0]
+    return replace(tile, X=None).select(uniform(tile.groups, 2) < share)
+
+
+def _spread(y: np.ndarray, weight: np.ndarray) -> float:
+    """The interquartile range as a standard deviation or, if that is 0, a mean distance."""
+    if not len(y):
+        return 1.0
+    shares = 0.2501, 0.5001, 0.7501  # none falls on the edge between two rows
+    low, middle, high = np.quantile(y, shares, method="inverted_cdf", weights=weight)
+    return float((high - low) / 1.349 or np.average(np.abs(y - middle), weights=weight) or 1)
