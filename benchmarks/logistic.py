@@ -1,7 +1,8 @@
 """Binary logistic regression on the hidden layer, beside dask-ml's on the same features.
 
-dask-ml gets those features stored in memory and ready, and its best solver. Its time is that of
-the fewest iterations, in doublings, with which it comes within 1e-5 of our objective.
+dask-ml gets those features ready and in memory, in the precision that suits each of its solvers.
+Its time is that of the fewest iterations, in steps of a fifth, that come within 1e-5 of our
+objective.
 """
 
 import argparse
@@ -48,7 +49,7 @@ def theirs(model: Any, store: Path, solver: str, iterations: int) -> tuple[Any, 
 
     warnings.simplefilter("ignore")
     data = de.open_dataset(store, y="label")
-    H = model.hidden_features(data.X).persist()
+    H = model.hidden_features(data.X).astype("f8" if solver == "lbfgs" else "f4").persist()
     y = data.y.rechunk((H.chunks[0],)).persist()
     peer = LogisticRegression(C=1 / (2 * ALPHA), solver=solver, max_iter=iterations, tol=1e-12)
     with threadpool_limits(1):
@@ -62,7 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rows", type=int, default=400_000)
     parser.add_argument("--hidden", type=int, default=1024)
     parser.add_argument(
-        "--solvers", nargs="*", default=["lbfgs:16", "newton:2"], metavar="NAME:FIRST"
+        "--solvers", nargs="*", default=["lbfgs:30", "newton:3"], metavar="NAME:FIRST"
     )
     parser.add_argument(
         "--patience", type=float, default=120, help="seconds, for one of their fits"
@@ -80,7 +81,7 @@ def main(arguments: list[str] | None = None) -> None:
             )
         least = objective(model, store, model.coef_[0], model.intercept_[0])
         for solver, first in (entry.split(":") for entry in options.solvers):
-            for iterations in int(first) * 2 ** np.arange(8):
+            for iterations in np.unique(np.ceil(int(first) * 1.2 ** np.arange(30))).astype(int):
                 found, seconds, peak = harness.in_new_process(
                     theirs, model, store, solver, iterations
                 )

@@ -15,8 +15,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--hidden", type=int, default=512)
     options = parser.parse_args(arguments)
-    warnings.simplefilter("ignore", (de.errors.DataWarning))
-    warnings.simplefilter("ignore", (de.errors.SelectionWarning))
+    warnings.simplefilter("ignore", de.errors.DataWarning)
+    warnings.simplefilter("ignore", de.errors.SelectionWarning)
 
     for name, train, test, target in tables.split_tables(options.folder):
         if name == "California housing":

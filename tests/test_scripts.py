@@ -40,6 +40,8 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
         ("speed", "--rows 4000 --hidden 32 --rounds 1 --only dask", "| daskelm |"),
         ("memory", "--rows 2000 --hidden 32 --quick", "Ten times the rows"),
         ("search", "--rows 2000 --rows-in-memory 0 --hidden 16 --rounds 1", "| two classes | 5 |"),
+        ("logistic", "--rows 2000 --hidden 16 --solvers", "daskelm, cache auto (memory)"),
+        ("caching", "--rows 2000 --hidden 16 --rounds 1 --memory-limit 9GB", "| auto: memory |"),
         ("importing", "--megabytes 0.1 --rounds 1", "import_table"),
         ("larger_than_memory", "--share 1e-4 --hidden 32", "| 1GB |"),
     ],

@@ -114,7 +114,7 @@ class _Sums:
                 curvature
                 * np.sum(probed.T.reshape(sampling.blocks, -1, len(probed)) ** 2, axis=1).T
             )
-        taken = uniform(strip.number, 1)[:, None] < chance
+        taken = uniform(strip.number, 10 + sampling.seed)[:, None] < chance
         for block, waiting in enumerate(self._waiting):
             rows = np.flatnonzero(taken[:, block])
             root = np.sqrt(curvature[rows, block] / np.minimum(chance[rows, block], 1))

@@ -19,7 +19,7 @@ _CHEAP_HESSIAN = 1e9  # operations, below which it takes all the rows
 _TIGHTENING = 0.25
 _SLOW = 0.2  # a pass that leaves more than this share of the error calls for a new Hessian
 _FAR = 0.02  # and so does an error of this share of the objective
-_SOFTMAX_PATIENCE = 8  # passes between its Hessians, which are many and never exact
+_SMOOTH_PATIENCE, _SOFTMAX_PATIENCE = 4, 8  # passes between Hessians; a softmax's are never exact
 
 # A pass also gives the objective at these shares of its step. The whole step is taken if it gains
 # a fair part of the best one's gain.
@@ -48,7 +48,6 @@ class Newton:
     def solve(self, penalty: Penalty) -> Asking[Outcome]:
         yield from self._begin(penalty)
         tol, before, share = self._effort.tol, np.inf, 1.0
-        patience = _SOFTMAX_PATIENCE if self._coef.shape[1] > 1 else 1
         while not self._answer.separates(self._goal, penalty):
             step, promise = self._direction()
             size = max(self._objective(self._coef, self._answer.value), self._floor) or 1
@@ -63,14 +62,20 @@ class Newton:
                 yield from self._look_again(hessian=False)
                 before = np.inf
                 continue
-            slow = left > min(_SLOW * before, _FAR) or share < 1
-            share = yield from self._advance(step, promise, slow and self._age + 1 >= patience)
+            stale = self._is_stale(far=left > _FAR or share < 1, slow=left > _SLOW * before)
+            share = yield from self._advance(step, promise, stale)
             if not share and self._passes < self._effort.most_passes:
                 if self._age == 0:
                     return self._outcome(left + gap, "stalled")
                 yield from self._look_again(hessian=True)
             before = left
         return self._outcome(np.inf, "separable")
+
+    def _is_stale(self, far: bool, slow: bool) -> bool:
+        """Near a smooth optimum a Hessian errs only by its sample, which L-BFGS makes up for."""
+        patience = 1 if far or self._goal.loss.has_corners else _SMOOTH_PATIENCE
+        patience = _SOFTMAX_PATIENCE if self._coef.shape[1] > 1 else patience
+        return (far or slow) and self._age + 1 >= patience
 
     def _begin(self, penalty: Penalty) -> Asking[None]:
         self._penalty, self._passes = penalty, 0
@@ -113,7 +118,7 @@ class Newton:
         if effort.n_rows * size**2 < _CHEAP_HESSIAN:
             return Sampling(effort.blocks, np.inf)
         if hasattr(self, "_model"):
-            return Sampling(effort.blocks, ROWS_PER_UNIT, self._model.probes())
+            return Sampling(effort.blocks, ROWS_PER_UNIT, self._model.probes(), self._passes)
         return Sampling(effort.blocks, ROWS_PER_UNIT * size / effort.n_rows)
 
     def _adopt(self, coef: np.ndarray, found: Answer) -> None:

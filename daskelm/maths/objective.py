@@ -59,6 +59,7 @@ class Sampling:
     blocks: int  # one for each score, or one for their mean curvature
     rate: float  # the chance of a row or, with probes, the chance for each unit of its leverage
     probes: np.ndarray | None = None  # (units + 1, blocks · a few): ‖φᵀ probes‖² is about φᵀ P⁻¹ φ
+    seed: int = 0
 
 
 @dataclass(frozen=True)

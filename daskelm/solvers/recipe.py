@@ -106,8 +106,9 @@ class Recipe:
             left = moments.squares[columns] - np.sum(coef * (2 * cross - gram @ coef), axis=0)
             residual = np.sqrt(max(left.max() / moments.weight, (spread / 20) ** 2))
             coef = np.vstack([coef, moments.mean[columns] - moments.mean[units] @ coef])
-            if self.loss == "logistic":  # a score is about 2p - 1, which is half the log odds
-                coef = 2 * (coef - coef.mean(axis=1, keepdims=True) * (len(columns) > 1))
+            if self.loss == "logistic":  # about the log odds of linear discriminant analysis
+                coef -= coef.mean(axis=1, keepdims=True) * (len(columns) > 1)
+                coef *= 2 * min((spread / residual) ** 2, 3)
             starts.append(Start(coef, residual * (linear or self.loss == "huber")))
         return starts
 

@@ -33,7 +33,7 @@ Deal = Callable[[Iterable[Tile]], Iterable[Tile]]  # puts each row's cell in pla
 
 CACHES = ("auto", "memory", "disk", "none")
 
-_STRIP_BYTES, _STRIP_ROWS = 2**21, (256, 8192)  # so that H is used while it is in the cache
+_STRIP_BYTES, _STRIP_ROWS = 9_000_000, (256, 8192)  # so that H is used while it is in the cache
 _READ_BYTES = 2**23
 _HESSIAN_BYTES = 2**28  # in one pass
 _MOST_SCORES = 256  # in one pass, unless a softmax has more
@@ -62,7 +62,7 @@ class Load:
     @property
     def strip_rows(self) -> int:
         """With more scores, the interpreter's time for each counts for more than the cache."""
-        rows = _STRIP_BYTES * min(self.solvers, 16) // self.record.itemsize
+        rows = _STRIP_BYTES * min(self.solvers, 4) // self.record.itemsize
         return int(np.clip(2 ** (rows.bit_length() - 1), *_STRIP_ROWS))
 
     def making(self) -> Cost:
