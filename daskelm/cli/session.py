@@ -23,7 +23,7 @@ _ALIASES = {
     "alphas": "alpha",
     "method": "select",
 }
-_ARGUMENT = re.compile(r"\b([a-z_]+)=(?:True\b|'([\w.,-]+)'|([\w+-]+(?:\.\d+)?))?")
+_ARGUMENT = re.compile(r"\b([a-z][a-z0-9_]*)=(?:True\b|'([\w.,-]+)'|([\w+-]+(?:\.\d+)?))?")
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:

@@ -80,7 +80,7 @@ def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[
         _entry(name, rows, p) for name, p in iterate.preparations(rows, sweep, recipe).items()
     ]
     solvers = iterate.load_of(shape, job.targets, recipe, sweep.load.precision).solvers
-    repeats = iterate.usual_passes(recipe) * -(-solvers // sweep.load.solvers)
+    repeats = iterate.usual_passes(recipe, job.targets) * -(-solvers // sweep.load.solvers)
     methods = [Method("", p) for p in iterate.precisions(shape, len(rows), recipe.precision)]
     facts |= _solvers(methods, recipe) | {"cache": sweep.cache}
     return facts, [*passes, _entry("iterate", rows, plan, repeats)]
@@ -102,7 +102,8 @@ def _stages(search: Search, fallback: bool = False) -> list[dict[str, Any]]:
     for study, n_sigmas in search.stages():
         schedule = search.schedule(study, n_sigmas, fallback)
         rounds = -(-n_sigmas // schedule.layers) * len(schedule.splits)
-        iterations = iterate.usual_passes(study.recipe) * (len(study.alphas) + 1) // 2
+        iterations = iterate.usual_passes(study.recipe, study.feed.targets)
+        iterations = iterations * (len(study.alphas) + 1) // 2  # warm starts save about half
         for name, found in schedule.plans.items():
             repeats = rounds * (iterations if name == "iterating" else 1)
             passes.append(_entry(name, search.rows, found, repeats))

@@ -14,7 +14,7 @@ from daskelm.maths.losses import KINKED
 from daskelm.maths.newton import ROWS_PER_UNIT
 from daskelm.maths.objective import Goal, Outcome, Penalty
 from daskelm.maths.ridge import Alpha, Solution
-from daskelm.maths.targets import LabelCounts, Targets
+from daskelm.maths.targets import Classes, LabelCounts, Targets
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.gather import Gathered, Method, Problem, gather
 from daskelm.solvers.recipe import Recipe, Start
@@ -55,10 +55,11 @@ def first_sweep(rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe)
     return Sweep.of(rows, load_of(shape, targets, recipe, precision), recipe)
 
 
-def usual_passes(recipe: Recipe) -> int:
-    return (
-        recipe.max_iter if recipe.solver == "sgd" else _USUAL_PASSES * (1 + (recipe.loss in KINKED))
-    )
+def usual_passes(recipe: Recipe, targets: Targets) -> int:
+    if recipe.solver == "sgd":
+        return recipe.max_iter
+    many = isinstance(targets, Classes) and targets.n_columns > 2
+    return _USUAL_PASSES * (1 + (recipe.loss in KINKED) + 3 * many)
 
 
 def preparations(rows: Rows, sweep: Sweep, recipe: Recipe) -> dict[str, Plan]:

@@ -85,7 +85,7 @@ class Load:
         return replace(
             H,
             flops=H.flops
-            + 20 * size
+            + 60 * size
             + scores * (10 * size + 5000)
             + 2 * blocks * sampled * size**2,
             task_bytes=H.task_bytes

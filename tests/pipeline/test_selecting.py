@@ -45,6 +45,17 @@ def test_fit_selects_what_is_not_pinned():
     assert "--select kfold" in daskelm("predict p.elm d.zarr - --probabilities", 1).stderr
 
 
+def test_a_loss_implies_its_task_and_is_searched_and_planned():
+    de.write_dataset("d.zarr", X, np.unique(labels, return_inverse=True)[1])
+    line = "d.zarr --hidden 30 --sigma 0.5 --l1-ratio 1 --json --loss"
+    found = json.loads(daskelm(f"fit {line} absolute m.elm --alpha 3,10").stdout)
+    assert (found["class"], found["solver"]) == ("ELMRegressor", "lbfgs")
+    assert found["selection"]["scoring"] == "neg_mean_absolute_error"
+    assert found["units_in_use"] == np.count_nonzero(de.load("m.elm").coef_) < 30
+    passes = json.loads(daskelm(f"plan {line} hinge --alpha 1").stdout)["passes"]
+    assert [entry["name"] for entry in passes] == ["survey", "start", "store", "iterate"]
+
+
 def test_a_warning_names_the_flag_to_extend():
     de.write_dataset("d.zarr", X, labels)
     assert "Extend --hidden to larger" in daskelm("fit d.zarr m.elm --hidden 2,20").stderr
@@ -90,6 +101,7 @@ def test_the_default_method_suits_the_rows_and_the_memory():
         ("--prune --select none", 1, "--prune needs a search"),
         ("--prune --select loo", 1, "cannot validate pruning"),
         ("--target a --target b", 2, "Several targets go in a store"),
+        ("--l1-ratio 1 --select loo", 1, "only for ridge: --loss squared and --l1-ratio 0,"),
         ("--cv 1", 1, "cv must be"),
         ("--cv 0.2", 1, "only 'holdout' takes"),
         ("--scoring r2", 1, "scoring must be None or one of 'accuracy'"),
