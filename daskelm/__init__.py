@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from daskelm.estimators.regressor import ELMRegressor
     from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
     from daskelm.estimators.transformer import RandomHiddenLayer
+    from daskelm.estimators.trust import certify, estimate_stability
 
 __version__ = "0.1.0"
 
@@ -26,8 +27,10 @@ __all__ = [
     "ELMRegressor",
     "ELMRegressorCV",
     "RandomHiddenLayer",
+    "certify",
     "config",
     "errors",
+    "estimate_stability",
     "import_table",
     "load",
     "open_dataset",
@@ -43,7 +46,9 @@ _HOMES = {
     "ELMRegressor": "estimators.regressor",
     "ELMRegressorCV": "estimators.searches",
     "RandomHiddenLayer": "estimators.transformer",
+    "certify": "estimators.trust",
     "config": "engine.settings",
+    "estimate_stability": "estimators.trust",
     "import_table": "data.tables.importing",
     "load": "estimators.loading",
     "open_dataset": "data.dataset",

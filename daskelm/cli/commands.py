@@ -56,6 +56,13 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
 @click.argument("data")
 @click.argument("model")
 @options.model
+@click.option(
+    "--holdout",
+    type=float,
+    metavar="FRACTION",
+    help="Keep rows back for a certificate, and for intervals or sets.",
+)
+@options.certificate
 @click.option("--report", metavar="FILE", help="Write an HTML page on the choice, with plots.")
 @click.option("--compact", is_flag=True, help="Save a smaller model that cannot be updated.")
 @options.overwrite
@@ -91,6 +98,12 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
 @click.argument("out")
 @options.keep
 @options.probabilities
+@click.option(
+    "--coverage",
+    type=float,
+    metavar="SHARE",
+    help="Add intervals or sets that hold this share, such as 0.9.",
+)
 @options.inputs
 @options.overwrite
 @options.running
@@ -116,6 +129,7 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
 @click.argument("data")
 @options.target
 @options.labels
+@options.certificate
 @options.inputs
 @options.running
 @command
@@ -123,7 +137,7 @@ def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
     """Score MODEL on DATA.
 
     Gives R², RMSE and MAE; or accuracy, balanced accuracy, F1, ROC AUC, log loss and the
-    confusion matrix.
+    confusion matrix. A certificate then bounds the error on new rows.
 
     \b
     Example:

@@ -161,7 +161,8 @@ inputs = _together(
 selection = _together(
     _choice(
         "--select",
-        *("kfold", "holdout", "bootstrap", "loo", "none"),
+        *("kfold", "holdout", "bootstrap", "loo", "blb"),
+        *("hypothesis_stability", "rademacher", "uniform_stability", "none"),
         help="How to choose what is not pinned to one value.  [default: kfold; loo for few rows]",
     ),
     click.option(
@@ -185,6 +186,11 @@ selection = _together(
     _flag("--one-standard-error", "Take the simplest model that is as good as the best."),
     _flag("--alpha-per-target", "Choose an alpha for each column of y."),
     _flag("--prune", "Keep only the units that validation shows to be needed."),
+    click.option("--blocks", type=int, metavar="N", help="Little samples, for blb and stability."),
+    click.option("--block-size", type=int, metavar="N", help="The rows in each."),
+    click.option(
+        "--all-pairs/--one-difference", default=None, help="[default: all pairs, for ridge]"
+    ),
 )
 
 objective = _together(
@@ -199,6 +205,12 @@ objective = _together(
         "--epsilon", "E", "For huber and epsilon_insensitive.  [default: a tenth of y's spread]"
     ),
     _number("--quantile", "Q", "For the quantile loss.  [default: 0.5]"),
+    _flag("--penalize-intercept", "As a certificate by uniform stability wants."),
+)
+
+certificate = _together(
+    _number("--delta", "P", "The chance that the certificate fails.  [default: 0.05]"),
+    _number("--clip", "SIZE", "The residual that counts as wholly wrong.  [default: y's spread]"),
 )
 
 solving = _together(

@@ -49,6 +49,8 @@ def of_fit(result: dict[str, Any]) -> str:
     if "selection" in result:
         chosen = f"sigma {_cell(result['sigma'])} and alpha {_cell(result['alpha'])}"
         lines.append(f"Chose {chosen}: {_selection(result['selection'])}.")
+    if "certificate" in result:
+        lines.append(result["certificate"]["text"])
     saved = f"Saved {printable(result['model'])} ({size(result['bytes'])})"
     return "\n".join(
         [*lines, saved + (f" and {printable(r)}." if (r := result["report"]) else ".")]
@@ -74,7 +76,10 @@ def of_prediction(result: dict[str, Any]) -> str:
 
 
 def of_scores(scores: dict[str, Any]) -> str:
-    text = facts({name: value for name, value in scores.items() if not isinstance(value, list)})
+    text = facts(
+        {name: value for name, value in scores.items() if not isinstance(value, list | dict)}
+    )
+    text += f"\n\n{scores['certificate']['text']}"
     if "confusion_matrix" not in scores:
         return text
     classes = [str(label) for label in scores["classes"]]
@@ -141,6 +146,8 @@ def of_info(info: dict[str, Any]) -> str:
             entries["classes"] = shown + ", ..." * (len(entries["classes"]) > 30)
         if "selection" in info:
             entries["chosen"] = _selection(info["selection"])
+        if "certificate" in info:
+            entries["certificate"] = info["certificate"]["text"]
         others = {k: v for k, v in info["parameters"].items() if k not in {*entries, "n_hidden"}}
         return facts(entries | others)
     arrays = [

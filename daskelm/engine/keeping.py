@@ -20,7 +20,7 @@ import psutil
 from daskelm.engine.machine import Machine
 from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Tiles, leaf_arrays, run
+from daskelm.engine.reduce import Pass, Tiles, leaf_tasks, run
 from daskelm.engine.rows import Rows
 from daskelm.engine.settings import format_size
 from daskelm.engine.sources import Stored, edges
@@ -44,11 +44,20 @@ def kept(records: Records, dtype: np.dtype, rows: Rows, cost: Cost, place: str) 
             holder: np.ndarray | _Spill = np.empty(len(rows), dtype)
             cost = replace(cost, shared_bytes=cost.shared_bytes + len(rows) * dtype.itemsize)
         else:
-            _require_disk(len(rows) * dtype.itemsize)
-            file = stack.enter_context(tempfile.TemporaryFile(dir=_folder()))
+            file = stack.enter_context(scratch_file(len(rows) * dtype.itemsize))
             holder = _Spill(file, len(rows), dtype)
         run(Pass("storing", partial(_Filled.of, records, holder), cost), rows)
         yield Rows.of(X=holder)
+
+
+def scratch_file(size: int) -> IO[bytes]:
+    """A file without a name, which the system removes however the process ends."""
+    if size > (free := shutil.disk_usage(_folder()).free):
+        raise InputError(
+            f"Storing the rows takes {format_size(size)}, but {_folder()} has {format_size(free)} "
+            "free. Point TMPDIR at a larger disk."
+        )
+    return tempfile.TemporaryFile(dir=_folder())
 
 
 def disk_rate(size: int) -> float:
@@ -62,8 +71,6 @@ def disk_rate(size: int) -> float:
 
 
 class _Spill(Stored):
-    """A file without a name, which the system removes however the process ends."""
-
     copies = 1
 
     def __init__(self, file: IO[bytes], n_rows: int, dtype: np.dtype) -> None:
@@ -107,8 +114,12 @@ def _on_workers(
     cost = replace(cost, task_bytes=cost.task_bytes + 2 * leaves[0][1] * dtype.itemsize)
     plan = replace(make_plan("storing", rows, cost, machine), leaves=leaves)
     with Progress("storing", len(rows), machine.client) as progress:
-        array = leaf_arrays("storing", partial(_joined, records), dtype, rows, plan, progress)
-        array = array.persist(scheduler=machine.client)
+        parts = leaf_tasks("storing", partial(_joined, records), rows, plan, progress)
+        chunks = [
+            da.from_delayed(part, (stop - start,), dtype)
+            for part, (start, stop) in zip(parts, leaves, strict=True)
+        ]
+        array = da.concatenate(chunks).persist(scheduler=machine.client)
         wait(array)
     return array
 
@@ -121,11 +132,3 @@ def _folder() -> Path:
     folder = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
     folder.mkdir(parents=True, exist_ok=True)
     return folder.resolve()
-
-
-def _require_disk(size: int) -> None:
-    if size > (free := shutil.disk_usage(_folder()).free):
-        raise InputError(
-            f"Storing the rows takes {format_size(size)}, but {_folder()} has {format_size(free)} "
-            "free. Point TMPDIR at a larger disk, or use cache='none'."
-        )

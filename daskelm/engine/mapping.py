@@ -90,6 +90,7 @@ def lazy(function: RowMap, X: da.Array) -> da.Array:
         name=f"{function.name}-{token}",
         chunks=(X.chunks[0], *function.row_shape),
         drop_axis=() if function.row_shape else 1,
+        new_axis=range(2, 1 + len(function.row_shape)) or None,
         meta=np.empty((0, *function.row_shape), function.dtype),
     )
 

@@ -74,6 +74,24 @@ def make_plan(name: str, rows: Rows, cost: Cost, machine: Machine | None = None)
     return plan
 
 
+def threads_for(name: str, cost: Cost, machine: Machine) -> int:
+    """How many tasks of `cost.task_bytes`, which read no rows, a process can run at once."""
+    held = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
+    each = cost.task_bytes + _THREAD_OVERHEAD
+    if held + (least := each * (machine.threads if machine.client else 1)) > machine.limit:
+        raise _refusal(name, held + least, machine, cost.advice)
+    return min(machine.threads, (machine.limit - held) // each)
+
+
+def plan_of_tasks(name: str, count: int, cost: Cost) -> Plan:
+    """For such tasks, whose work in all is `cost.finish_flops`."""
+    machine = Machine.current()
+    threads, seconds = threads_for(name, cost, machine), cost.finish_flops / FLOPS_PER_SECOND
+    peak = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
+    peak += threads * (cost.task_bytes + _THREAD_OVERHEAD)
+    return Plan(machine, threads, [(0, cost.tile_rows)] * count, cost.tile_rows, 1, peak, seconds)
+
+
 def _fitting(rows: Rows, cost: Cost, machine: Machine) -> Plan | None:
     return next(
         (p for p in _candidates(rows, cost, machine) if p.peak_bytes <= machine.limit), None

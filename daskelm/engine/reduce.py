@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-import dask.array as da
 import dask.config
 import numpy as np
 from dask.delayed import Delayed
-from dask.task_spec import Alias, DataNode, List, Task, TaskRef
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
 
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.machine import Machine, release_memory
@@ -86,20 +86,14 @@ def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
     return summary
 
 
-def leaf_arrays(
-    name: str,
-    make: Callable[[Tiles], np.ndarray],
-    dtype: np.dtype,
-    rows: Rows,
-    plan: Plan,
-    progress: Progress,
-) -> da.Array:
-    """A lazy vector with a chunk for each leaf, which `make` fills with an entry for each row."""
+def leaf_tasks(
+    name: str, make: Callable[[Tiles], Any], rows: Rows, plan: Plan, progress: Progress
+) -> list[Delayed]:
+    """What `make` gives for each leaf, with no merging."""
     leaf: _Leaf[Any] = _Leaf(make, list(rows.sources), plan.tile_rows, 1, False, progress)
-    graph, name = _Graph(name, leaf, rows, plan), f"stored-{uuid.uuid4().hex}"
-    chunks = {(name, i): Alias((name, i), part.key) for i, part in enumerate(graph.leaves)}
-    sizes = tuple(stop - start for start, stop in plan.leaves)
-    return da.Array({**graph, **chunks}, name, (sizes,), meta=np.empty(0, dtype))
+    graph = _Graph(name, leaf, rows, plan)
+    layer = HighLevelGraph.from_collections(name := f"{name}-{uuid.uuid4().hex}", dict(graph))
+    return [Delayed(part.key, layer, layer=name) for part in graph.leaves]
 
 
 @dataclass(frozen=True)

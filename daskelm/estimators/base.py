@@ -22,7 +22,10 @@ from daskelm.maths.scaling import ColumnStats, Scaler
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, survey
 
-_SAVED = ("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration")
+_SAVED = (
+    *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),
+    *("_sketch", "_spread", "_conformal", "_certificate"),
+)
 
 
 class LayerEstimator(BaseEstimator):
@@ -87,15 +90,8 @@ class LayerEstimator(BaseEstimator):
         return type(self)(**self.get_params(deep=False))
 
     def _become(self, draft: Self) -> Self:
-        for name in (
-            "feature_names_in_",
-            "_selection",
-            "_calibration",
-            "_unseen",
-            "epsilon_",
-            "cache_",
-        ):
-            self.__dict__.pop(name, None)
+        for name in [k for k in vars(self) if k in (*_SAVED, "_unseen") or k.endswith("_")]:
+            del self.__dict__[name]
         self.__dict__.update(vars(draft))
         return self
 

@@ -74,6 +74,7 @@ class ELMClassifier(ClassifierMixin, UpdatableELM):
         loss: str = "squared",
         l1_ratio: float = 0.0,
         class_weight: Mapping[Any, float] | str | None = None,
+        penalize_intercept: bool = False,
         solver: str = "auto",
         tol: float | str = "auto",
         max_iter: int = 300,
@@ -93,6 +94,7 @@ class ELMClassifier(ClassifierMixin, UpdatableELM):
         self.loss = loss
         self.l1_ratio = l1_ratio
         self.class_weight = class_weight
+        self.penalize_intercept = penalize_intercept
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -129,6 +131,14 @@ class ELMClassifier(ClassifierMixin, UpdatableELM):
         """Each class's probability. It needs the logistic loss, or `ELMClassifierCV`."""
         X = self._inputs(X)
         return mapped(self._predictor.probability_map(), X)
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
+        """Sets that hold the true class for that share of new rows, on average, after `calibrate`.
+
+        The result is boolean, with a column for each of `classes_`, and lazy as `predict` is. For
+        multilabel, a set is to hold all of a row's labels.
+        """
+        return self._cover(X, coverage)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, in one streaming pass."""

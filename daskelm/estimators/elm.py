@@ -1,11 +1,12 @@
 """Training, predicting and scoring, which the regressor and the classifier share."""
 
 from abc import ABCMeta, abstractmethod
-from dataclasses import astuple, fields
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
 from sklearn import exceptions
+from sklearn.utils.validation import check_is_fitted
 
 from daskelm.engine.plan import Plan, make_plan
 from daskelm.engine.rows import Rows
@@ -15,11 +16,14 @@ from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.parameters import check_parameters, check_recipe
 from daskelm.maths import losses
 from daskelm.maths.calibration import Calibration
+from daskelm.maths.conformal import Conformal
 from daskelm.maths.factor import Sums
 from daskelm.maths.ridge import Alpha, Solution
+from daskelm.maths.sketch import Sketch
 from daskelm.maths.targets import Classes, LabelCounts, Numbers, Targets
+from daskelm.selection.certificate import Certificate
 from daskelm.selection.record import Selection
-from daskelm.solvers import iterate
+from daskelm.solvers import covering, iterate
 from daskelm.solvers.apply import Features, Predictor
 from daskelm.solvers.gather import Gathered, Problem, load_kernels
 from daskelm.solvers.recipe import Recipe
@@ -47,6 +51,10 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
     _selection: Selection | None = None  # if a search made the model
     _calibration: Calibration | None = None
     _unseen: Scored | None = None  # from that search; not saved
+    _sketch: Sketch | None = None  # of the training rows
+    _spread: float | None = None  # of the training targets, in regression
+    _conformal: Conformal | None = None
+    _certificate: Certificate | None = None  # from rows that the pipeline held out
     _classifies = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -77,9 +85,35 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         X = self._inputs(X)
         return mapped(self._features.row_map(), X)
 
-    def _compare(self, X: Any, y: Any, sample_weight: Any, ranks: bool = False) -> Comparison:
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Learn how wide intervals or sets must be, from rows that the model has not seen."""
+        return self._calibrate(self._rows(X, y, None))
+
+    def _calibrate(self, rows: Rows) -> Self:
+        self._conformal, tally = covering.calibrate(self._predictor, rows)
+        if self._sketch and tally.sketch and self._sketch.overlaps(tally.sketch):
+            warn(
+                "The model was trained on some of these rows, so its intervals or sets will cover "
+                "less than they state. Calibrate on rows that it has not seen."
+            )
+        return self
+
+    def _limit(self, coverage: float) -> np.ndarray:
+        check_is_fitted(self)
+        if self._conformal is None:
+            raise InputError(
+                "This model has not been calibrated. Call calibrate with rows that it has not "
+                "seen, or train it with holdout=0.2."
+            )
+        return self._conformal.limit(coverage)
+
+    def _cover(self, X: Any, coverage: float) -> Any:
+        limit = self._limit(coverage)
+        return mapped(covering.covering_map(self._predictor, limit), self._inputs(X))
+
+    def _compare(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Comparison:
         rows = self._rows(X, y, sample_weight)
-        comparison = compare(self._predictor, rows, ranks)
+        comparison = compare(self._predictor, rows, **options)
         report_missing(comparison.tally)
         return comparison
 
@@ -133,14 +167,23 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
 
     def _train(self, rows: Rows, at_hand: Gathered | None = None) -> None:
         tally = (self._iterate if self._recipe.iterates else self._solve_directly)(rows, at_hand)
-        self.n_samples_seen_, self.n_dropped_, self.n_imputed_ = astuple(tally)
+        self.n_samples_seen_, self.n_dropped_, self.n_imputed_ = (
+            tally.rows,
+            tally.dropped,
+            tally.imputed,
+        )
+        self._sketch = tally.sketch
         report_missing(tally)
 
     def _solve_directly(self, rows: Rows, at_hand: Gathered | None) -> Tally:
         trained = train(rows, self._problem, self._alpha, self._ladder(rows), at_hand)
         self._sums, self.precision_, self.n_iter_ = trained.sums, trained.method.precision, 1
         self._adopt(trained.solution, trained.method.solver)
+        self._note_spread(trained.sums)
         return trained.tally
+
+    def _note_spread(self, sums: Sums) -> None:
+        self._spread = float(np.sqrt(sums.squares[self._layer.shape.width :].mean() / sums.weight))
 
     def _iterate(self, rows: Rows, at_hand: Gathered | None) -> Tally:
         recipe = self._measured_recipe(rows)
@@ -148,6 +191,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         self._sums, self.precision_, self.cache_ = None, found.precision, found.cache
         self._adopt(found.solution, str(recipe.iteration))
         self.n_iter_ = found.outcome.passes
+        self._spread = None if recipe.spread is None else float(recipe.spread.mean())
         if self.loss in losses.WITH_EPSILON:
             epsilons = recipe.epsilons(self._targets.n_columns)
             self.epsilon_ = epsilons if np.ndim(self.intercept_) else float(epsilons[0])
@@ -183,10 +227,13 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         return Features(self._layer, self.precision_, self.missing)
 
     @property
-    def _predictor(self) -> Predictor:
+    def _whole_predictor(self) -> Predictor:
         coef, intercept = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
-        whole = Predictor(self._features, coef, intercept, self._targets, self._calibration)
-        return whole.without_idle_units()
+        return Predictor(self._features, coef, intercept, self._targets, self._calibration)
+
+    @property
+    def _predictor(self) -> Predictor:
+        return self._whole_predictor.without_idle_units()
 
     # What follows depends on the kind of target.
 

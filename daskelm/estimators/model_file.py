@@ -20,11 +20,14 @@ from daskelm.data.files import PathLike, existing, written_aside
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.maths.calibration import Calibration
+from daskelm.maths.conformal import Conformal
 from daskelm.maths.factor import Factor
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.moments import Moments
 from daskelm.maths.scaling import Scaler
+from daskelm.maths.sketch import Sketch
 from daskelm.maths.targets import Classes, LabelCounts, Numbers, Tags
+from daskelm.selection.certificate import Certificate
 from daskelm.selection.record import Selection, Table
 
 FORMAT_VERSION = 1
@@ -45,6 +48,9 @@ _PARTS: dict[str, Any] = {
     "calibration": Calibration,
     "selection": Selection,
     "table": Table,
+    "sketch": Sketch,
+    "conformal": Conformal,
+    "certificate": Certificate,
 }
 _PART_NAMES = {kind: name for name, kind in _PARTS.items()}
 

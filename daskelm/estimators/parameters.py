@@ -56,6 +56,8 @@ _WHOLE: Rule = ("a whole number from 0", lambda v: isinstance(v, Integral) and _
 _NUMBER: Rule = ("a finite number from 0", _at_least_zero)
 _SCALE: Rule = ("a number up to 1e9", lambda v: _at_least_zero(v) and v <= 1e9)
 _SIGMA: Rule = ("a number above 0, up to 1e9", lambda v: _SCALE[1](v) and v > 0)
+_SHARE: Rule = ("a number between 0 and 1", lambda v: _at_least_zero(v) and 0 < v < 1)
+_COUNT: Rule = ("a whole number from 1", lambda v: _WHOLE[1](v) and v > 0)
 _FLAG: Rule = ("True or False", lambda v: isinstance(v, bool | np.bool_))
 
 _RULES: dict[str, Rule] = {
@@ -72,10 +74,11 @@ _RULES: dict[str, Rule] = {
     "loss": _one_of(*dict.fromkeys(losses.FOR_NUMBERS + losses.FOR_CLASSES)),
     "l1_ratio": ("a number from 0 to 1", lambda v: _at_least_zero(v) and v <= 1),
     "epsilon": _either(_one_of("auto"), _NUMBER),
-    "quantile": ("a number between 0 and 1", lambda v: _at_least_zero(v) and 0 < v < 1),
+    "quantile": _SHARE,
+    "penalize_intercept": _FLAG,
     "solver": _one_of(*SOLVERS, *ITERATIVE),
     "tol": _either(_one_of("auto"), _NUMBER),
-    "max_iter": ("a whole number from 1", lambda v: _WHOLE[1](v) and v > 0),
+    "max_iter": _COUNT,
     "cache": _one_of(*CACHES),
     "missing": _one_of(*MISSING),
     "precision": _one_of(*PRECISIONS),
@@ -96,6 +99,12 @@ _RULES: dict[str, Rule] = {
         _splits,
     ),
     "folds": _one_of(*FOLDS),
+    "blocks": _either(_one_of("auto"), _COUNT),
+    "block_size": _either(_one_of("auto"), _COUNT),
+    "all_pairs": _FLAG,
+    "clip": ("None, or a number above 0", lambda v: v is None or (_at_least_zero(v) and v > 0)),
+    "delta": _SHARE,
+    "candidates": _COUNT,
     "alpha_per_target": _FLAG,
     "one_standard_error": _FLAG,
     "prune": _either(_FLAG, ("the widths to try", _several(_WHOLE, "")[1])),
@@ -109,11 +118,15 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def check_parameters(parameters: dict[str, Any]) -> None:
-    for name in parameters.keys() & _RULES.keys():  # a subclass may have more
+def check_arguments(arguments: dict[str, Any]) -> None:
+    for name in arguments.keys() & _RULES.keys():  # a subclass may have more
         wanted, holds = _RULES[name]
-        if not holds(parameters[name]):
-            raise InputError(f"{name} must be {wanted}; got {parameters[name]!r}.")
+        if not holds(arguments[name]):
+            raise InputError(f"{name} must be {wanted}; got {arguments[name]!r}.")
+
+
+def check_parameters(parameters: dict[str, Any]) -> None:
+    check_arguments(parameters)
     for name in ("n_hidden", "widths", "prune") * (not parameters["direct_links"]):
         widths = parameters.get(name)
         if not isinstance(widths, str | bool | np.bool_ | None) and not np.all(widths):
@@ -136,6 +149,8 @@ def check_recipe(recipe: Recipe, classifies: bool) -> None:
         )
     if recipe.l1_ratio and solver in ("dual", "svd"):
         raise InputError(f"solver={solver!r} has no L1 penalty. Use solver='auto', or l1_ratio=0.")
+    if recipe.penalize_intercept and (recipe.l1_ratio or solver not in ("auto", *ITERATIVE)):
+        raise InputError("penalize_intercept=True needs l1_ratio=0, and solver='auto'.")
     if loss == "huber" and recipe.epsilon == 0:
         raise InputError("With epsilon=0 Huber's loss is 0. Raise it, or use loss='absolute'.")
     if recipe.quantile != 0.5 and loss != "quantile":

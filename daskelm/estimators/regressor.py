@@ -49,6 +49,8 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, UpdatableELM):
         is 0. "auto" is a tenth of a robust standard deviation of y.
     quantile : float between 0 and 1
         The share of the targets that loss="quantile" is to stay above.
+    penalize_intercept : bool
+        Count the intercept among β, as a certificate by uniform stability wants. It iterates.
     solver : {"auto", "gram", "dual", "svd", "lbfgs", "sgd"}
         For the squared loss, "auto" takes "gram" (Cholesky of HᵀH), or "dual" with fewer rows
         than units, and moves on to "svd" (of a streaming QR) if alpha is too small for them. For
@@ -99,6 +101,7 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, UpdatableELM):
         l1_ratio: float = 0.0,
         epsilon: float | str = "auto",
         quantile: float = 0.5,
+        penalize_intercept: bool = False,
         solver: str = "auto",
         tol: float | str = "auto",
         max_iter: int = 300,
@@ -119,6 +122,7 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, UpdatableELM):
         self.l1_ratio = l1_ratio
         self.epsilon = epsilon
         self.quantile = quantile
+        self.penalize_intercept = penalize_intercept
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -130,6 +134,13 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, UpdatableELM):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², in one streaming pass."""
         return self._compare(X, y, sample_weight).sums.scores()["r2"]
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """Ranges that hold that share of new targets, on average, after `calibrate`.
+
+        The shape is (n_samples, 2), or (n_samples, n_targets, 2). It is lazy as `predict` is.
+        """
+        return self._cover(X, coverage)
 
     @property
     def _y_columns(self) -> int:

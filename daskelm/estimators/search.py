@@ -19,10 +19,13 @@ from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.inputs import with_groups
 from daskelm.estimators.parameters import check_parameters, seed_from
 from daskelm.maths.calibration import Calibration
+from daskelm.maths.risk import Risk
 from daskelm.maths.targets import Classes
-from daskelm.selection.folds import Scheme
+from daskelm.selection.criteria import require_uniform_stability
+from daskelm.selection.folds import BOUNDS, Scheme
 from daskelm.selection.grid import Family, Request
 from daskelm.selection.search import Search
+from daskelm.selection.study import Little
 from daskelm.solvers.gather import load_kernels
 from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import Survey, survey
@@ -44,6 +47,9 @@ class BaseSearch(BaseEstimator):
     scoring: str | None
     one_standard_error: bool
     prune: Any
+    blocks: Any
+    block_size: Any
+    all_pairs: bool
     missing: str
     random_state: Any
 
@@ -74,6 +80,11 @@ class BaseSearch(BaseEstimator):
     def hidden_features(self, X: Any) -> Any:
         """Those of `best_estimator_`."""
         return self._best.hidden_features(X)
+
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """As `ELMRegressor.calibrate`."""
+        self._best.calibrate(X, y)
+        return self
 
     def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:
         """As `ELMRegressor.save`, with the results. A splitter is saved by its name alone."""
@@ -138,6 +149,14 @@ class BaseSearch(BaseEstimator):
                 f"{asked} exists only for ridge: loss='squared' and l1_ratio=0, with a direct "
                 f"solver. Use {other} instead."
             )
+        per_target = getattr(self, "alpha_per_target", False)
+        if self.method in BOUNDS and (self.scoring or per_target or self._pruning is not False):
+            raise InputError(
+                f"The method {self.method!r} ranks whole models by a bound on their error, so it "
+                "cannot go with scoring=, prune= or alpha_per_target=."
+            )
+        if self.method == "blb" and self._pruning is not False:
+            raise InputError("prune= needs the sums of all the rows. Use method='kfold'.")
         return model
 
     @property
@@ -148,17 +167,29 @@ class BaseSearch(BaseEstimator):
         """An outline is for a survey that has seen no labels."""
         model.random_state = seed_from(self.random_state)  # every sigma must draw the same units
         folds = "random" if outline and self.folds == "stratified" else self.folds
+        recipe, clip = model._recipe if outline else model._measured_recipe(rows), 1.0
+        if self.method == "uniform_stability":
+            require_uniform_stability(recipe, model.activation, model.direct_links, model._targets)
+        if self.method in BOUNDS and not model._classifies and not outline:
+            spread = (
+                recipe.measured(rows, self.missing).spread
+                if recipe.spread is None
+                else recipe.spread
+            )
+            clip = getattr(self, "clip", None) or float(np.mean(spread))  # type: ignore[arg-type]
+        scoring = self.scoring or _USUAL_SCORING.get(model.loss, self._scorings[0])
         request = Request(
             _axis(self.widths, int),
             _axis(self.sigmas, float),
             _axis(self.alphas, float),
             Scheme(self.method, self.cv, folds, model.random_state),
-            self.scoring or _USUAL_SCORING.get(model.loss, self._scorings[0]),
+            Risk.name if self.method in BOUNDS else scoring,
             self.scoring is None,
             getattr(self, "alpha_per_target", False),
             self.one_standard_error,
             self._pruning,
-            model._recipe if outline else model._measured_recipe(rows),
+            recipe,
+            Little.of(self.blocks, self.block_size, self.all_pairs, clip, model.random_state),
         )
         d = rows["X"].shape[1]
         scaler = model._scaler(d, found.columns)

@@ -25,8 +25,10 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
     widths, sigmas, alphas : list of numbers, or "auto"
         The values of n_hidden, sigma and alpha to try. "auto" suits the data and the memory
         limit, and drops hopeless sigmas after a trial on a sample.
-    method : {"kfold", "holdout", "bootstrap", "loo"}
-        "loo" is exact leave-one-out.
+    method : str
+        "kfold", "holdout", "bootstrap", "loo" (exact leave-one-out) or "blb" (the Bag of Little
+        Bootstraps). Or "hypothesis_stability", "rademacher" or "uniform_stability", which score
+        by minus a bound on the error.
     cv : int, float, splitter, or iterable of (train, test) indices
         The number of folds or of bootstrap samples. "holdout" holds out 1 / cv of the rows, or
         the share that a float gives. A scikit-learn splitter needs y in memory.
@@ -37,6 +39,8 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         "r2", "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error"
         or "neg_mean_pinball_loss". None is the first for the squared loss, the last for
         "quantile", and the absolute error for the others.
+    clip : float or None
+        The bounds are on min(|residual| / clip, 1). None is a robust standard deviation of y.
     alpha_per_target : bool
         Give each column of y its own best alpha.
     one_standard_error : bool
@@ -44,6 +48,10 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         one standard error of the best.
     prune : bool, or list of widths to try
         Rank the chosen model's units, and keep the fewest that score within one standard error.
+    blocks, block_size : int or "auto"
+        The number and the size of the little samples of "blb" and "hypothesis_stability".
+    all_pairs : bool
+        As for `estimate_stability`.
 
     The other parameters are those of `ELMRegressor`.
 
@@ -75,9 +83,13 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         cv: Any = 5,
         folds: str = "auto",
         scoring: str | None = None,
+        clip: float | None = None,
         alpha_per_target: bool = False,
         one_standard_error: bool = False,
         prune: Any = False,
+        blocks: int | str = "auto",
+        block_size: int | str = "auto",
+        all_pairs: bool = True,
         activation: str = "erf",
         bias_scale: float | str = "auto",
         weights: str = "normal",
@@ -87,6 +99,7 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         l1_ratio: float = 0.0,
         epsilon: float | str = "auto",
         quantile: float = 0.5,
+        penalize_intercept: bool = False,
         solver: str = "auto",
         tol: float | str = "auto",
         max_iter: int = 300,
@@ -102,9 +115,13 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         self.cv = cv
         self.folds = folds
         self.scoring = scoring
+        self.clip = clip
         self.alpha_per_target = alpha_per_target
         self.one_standard_error = one_standard_error
         self.prune = prune
+        self.blocks = blocks
+        self.block_size = block_size
+        self.all_pairs = all_pairs
         self.activation = activation
         self.bias_scale = bias_scale
         self.weights = weights
@@ -114,6 +131,7 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         self.l1_ratio = l1_ratio
         self.epsilon = epsilon
         self.quantile = quantile
+        self.penalize_intercept = penalize_intercept
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -123,6 +141,10 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         self.random_state = random_state
 
     score = BaseSearch.score  # the mixin's would load all the predictions
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """That of `best_estimator_`, after `calibrate`."""
+        return self._best.predict_interval(X, coverage)
 
 
 class ELMClassifierCV(ClassifierMixin, BaseSearch):
@@ -157,6 +179,9 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
         scoring: str | None = None,
         one_standard_error: bool = False,
         prune: Any = False,
+        blocks: int | str = "auto",
+        block_size: int | str = "auto",
+        all_pairs: bool = True,
         activation: str = "erf",
         bias_scale: float | str = "auto",
         weights: str = "normal",
@@ -165,6 +190,7 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
         loss: str = "squared",
         l1_ratio: float = 0.0,
         class_weight: Mapping[Any, float] | str | None = None,
+        penalize_intercept: bool = False,
         solver: str = "auto",
         tol: float | str = "auto",
         max_iter: int = 300,
@@ -182,6 +208,9 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
         self.scoring = scoring
         self.one_standard_error = one_standard_error
         self.prune = prune
+        self.blocks = blocks
+        self.block_size = block_size
+        self.all_pairs = all_pairs
         self.activation = activation
         self.bias_scale = bias_scale
         self.weights = weights
@@ -190,6 +219,7 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
         self.loss = loss
         self.l1_ratio = l1_ratio
         self.class_weight = class_weight
+        self.penalize_intercept = penalize_intercept
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -207,6 +237,10 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class in `classes_` or, for multilabel, of each label."""
         return self._best.predict_proba(X)
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
+        """That of `best_estimator_`, after `calibrate`."""
+        return self._best.predict_set(X, coverage)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

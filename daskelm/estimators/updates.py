@@ -52,6 +52,7 @@ class UpdatableELM(BaseELM):
         draft._sums = update.subtracted(draft._training_sums, gathered.sums)
         draft._drop_targets(found)
         draft.n_samples_seen_ -= gathered.tally.rows
+        draft._sketch = None
         draft._solve()
         return self._become(draft)
 
@@ -79,7 +80,9 @@ class UpdatableELM(BaseELM):
             )
         draft._share_targets(twin)
         draft._sums = combined(draft._training_sums, twin._training_sums)
-        draft._count(Tally(other.n_samples_seen_, other.n_dropped_, other.n_imputed_))
+        draft._count(
+            Tally(other.n_samples_seen_, other.n_dropped_, other.n_imputed_, other._sketch)
+        )
         draft._solve()
         return self._become(draft)
 
@@ -121,12 +124,14 @@ class UpdatableELM(BaseELM):
     def _solve(self) -> None:
         sums, width = self._training_sums, self._layer.shape.width
         self._adopt(*update.solve_again(sums, width, self._alpha, self.solver, self.l1_ratio))
-        self.n_iter_ = 1
+        self.n_iter_, self._conformal, self._certificate = 1, None, None
+        self._note_spread(sums)
 
     def _count(self, tally: Tally) -> None:
         self.n_samples_seen_ += tally.rows
         self.n_dropped_ += tally.dropped
         self.n_imputed_ += tally.imputed
+        self._sketch = Tally(sketch=self._sketch).merge(tally).sketch
 
     @property
     def _update_precision(self) -> str:

@@ -15,7 +15,7 @@ class Curvature:
 
     def __init__(self, hessians: np.ndarray, penalty: Penalty) -> None:
         self.hessians, self.penalty = hessians, penalty
-        self._ridge = np.r_[np.full(len(hessians[0]) - 1, 2 * penalty.l2), 0]
+        self._ridge = 2 * penalty.ridge(len(hessians[0]))
         self._factors = [factorise_anyway(hessian, self._ridge) for hessian in hessians]
 
     def step(self, coef: np.ndarray, gradient: np.ndarray) -> np.ndarray:

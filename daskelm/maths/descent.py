@@ -58,4 +58,4 @@ def _stepped(coef: np.ndarray, gradient: np.ndarray, penalty: Penalty, length: f
     """The penalty is applied exactly, so that L1 gives true zeros and L2 cannot overshoot."""
     coef = coef - length * gradient
     shrunk = np.sign(coef[:-1]) * np.maximum(np.abs(coef[:-1]) - length * penalty.l1, 0)
-    return np.r_[shrunk / (1 + 2 * length * penalty.l2), coef[-1:]]
+    return np.r_[shrunk, coef[-1:]] / (1 + 2 * length * penalty.ridge(len(coef))[:, None])

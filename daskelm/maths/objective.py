@@ -8,7 +8,7 @@ the intercept last.
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -33,23 +33,27 @@ class Goal:
 
 @dataclass(frozen=True)
 class Penalty:
-    """l2 · ‖β‖² + l1 · |β|₁, without the intercept."""
+    """l2 · ‖β‖² + l1 · |β|₁ + on_intercept · ‖intercept‖²"""
 
     l2: float
     l1: float
-
-    @classmethod
-    def of(cls, alpha: float, l1_ratio: float) -> Self:
-        return cls(alpha * (1 - l1_ratio), alpha * l1_ratio)
+    on_intercept: float = 0.0
 
     def __call__(self, coef: np.ndarray) -> float:
-        return float(self.l2 * np.sum(coef[:-1] ** 2) + self.l1 * np.abs(coef[:-1]).sum())
+        squares = self.ridge(len(coef)) @ np.sum(coef**2, axis=1)
+        return float(squares + self.l1 * np.abs(coef[:-1]).sum())
 
     def __bool__(self) -> bool:
         return bool(self.l2 or self.l1)
 
+    def ridge(self, size: int) -> np.ndarray:
+        """The factor of each coefficient's square."""
+        factors = np.full(size, self.l2, float)
+        factors[-1] = self.on_intercept
+        return factors
+
     def smooth_gradient(self, coef: np.ndarray) -> np.ndarray:
-        return np.r_[2 * self.l2 * coef[:-1], 0 * coef[-1:]]
+        return 2 * self.ridge(len(coef))[:, None] * coef
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,7 @@ class Outcome(NamedTuple):
     passes: int
     error: float  # the share of the objective that the stopping rule compares with tol
     status: str  # "converged", "unfinished", "stalled" or "separable"
+    smoothing: float = 0.0  # at the end
 
 
 Asking = Generator[Query, Answer, T]

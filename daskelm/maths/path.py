@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.linalg
 
-from daskelm.maths import ridge
+from daskelm.maths import ridge, risk
 from daskelm.maths.factor import Factor, Sums, as_moments
 from daskelm.maths.lasso import elastic_net
 from daskelm.maths.moments import Moments
@@ -70,6 +70,12 @@ class Path:
         intercepts = np.array([target_mean - np.tensordot(mean[: len(c)], c, 1) for c in coefs])
         return cls(order, sums.weight, mean, coefs, intercepts, spectra)
 
+    @classmethod
+    def of_solutions(cls, order: np.ndarray | None, solutions: list[np.ndarray]) -> Self:
+        """For each size: (size + 1, n_alphas, n_targets), with the intercepts last."""
+        coefs, intercepts = [s[:-1] for s in solutions], np.array([s[-1] for s in solutions])
+        return cls(order, 0.0, np.empty(0), coefs, intercepts, [])
+
     def for_scoring(self, targets: slice, dtype: str) -> Self:
         """The solutions for some of the targets, in the precision of H."""
         coefs = [np.ascontiguousarray(coef[..., targets], dtype) for coef in self.coefs]
@@ -122,6 +128,11 @@ class Path:
             bias = sums.mean[width:] - np.tensordot(sums.mean[:size], coef, 1) - self.intercepts[i]
             errors[i] = np.maximum(centred, 0) + sums.weight * bias**2
         return errors
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """As `risk.norms`, of shape (n_sizes, n_alphas)."""
+        return np.array(list(map(risk.norms, self.coefs, self.intercepts)))
 
     @cached_property
     def _bands(self) -> list[np.ndarray]:

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from daskelm.errors import InputError
+from daskelm.maths import lapack
 from daskelm.maths.factor import Factor
 from daskelm.maths.moments import Moments
 
@@ -133,10 +134,7 @@ def factorise(matrix: np.ndarray, alpha: Alpha) -> np.ndarray | None:
     np.fill_diagonal(matrix, matrix.diagonal() + alpha)
     if not np.isfinite(matrix.diagonal()).all():
         return None
-    try:  # the transpose is in the order that LAPACK takes
-        return scipy.linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)[0]
-    except np.linalg.LinAlgError:
-        return None
+    return matrix.T if lapack.in_place("potrf", matrix) else None
 
 
 def factorise_anyway(matrix: np.ndarray, alpha: Alpha) -> np.ndarray:

@@ -29,6 +29,8 @@ class Scorer:
     weighs_classes: bool  # or counts sample weights alone
     quantile: float = 0.5
 
+    normalises = False
+
     @property
     def columns(self) -> slice:
         return scored_columns(self.targets)

@@ -48,6 +48,10 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
             facts["classes"] = model.classes_.tolist()
         else:
             facts["targets"] = int(np.size(model.intercept_))
+        if model._conformal:
+            facts["calibration_rows"] = len(model._conformal.strangeness)
+        if model._certificate:
+            facts["certificate"] = model._certificate.describe()
         if model._selection:
             facts["selection"] = model._selection.describe()
     if model._schema:

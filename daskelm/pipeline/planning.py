@@ -107,7 +107,7 @@ def _stages(search: Search, fallback: bool = False) -> list[dict[str, Any]]:
         for name, found in schedule.plans.items():
             repeats = rounds * (iterations if name == "iterating" else 1)
             passes.append(_entry(name, search.rows, found, repeats))
-    return passes
+    return passes + [_entry(name, search.rows, found) for name, found in search.tasks().items()]
 
 
 def _solvers(methods: list[Method], recipe: Recipe) -> dict[str, Any]:

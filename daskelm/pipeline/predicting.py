@@ -15,9 +15,11 @@ from daskelm.engine.rows import Tile
 from daskelm.errors import InputError, listed, warn
 from daskelm.estimators.classifier import UNCALIBRATED, unknown_labels
 from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.trust import audit_of
 from daskelm.maths.targets import is_text
 from daskelm.pipeline.opening import Data, Model, schema_for, trained
 from daskelm.solvers.apply import Predictor
+from daskelm.solvers.covering import covering
 
 
 def predict(
@@ -27,6 +29,7 @@ def predict(
     *,
     keep: ColumnName | Iterable[ColumnName] | None = None,
     probabilities: bool = False,
+    coverage: float | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> int:
@@ -44,6 +47,8 @@ def predict(
         A table's columns, such as an identifier, to copy to the output.
     probabilities : bool
         Add a classifier's probabilities, as "probability_" and each class.
+    coverage : float, optional
+        Add "lower" and "upper", or "in_set_" and each class, which hold that share of the truths.
     overwrite : bool
         Whether to replace an output that is there already.
     **options
@@ -55,7 +60,8 @@ def predict(
     if probabilities and not estimator._calibration:
         raise InputError(UNCALIBRATED if estimator._classifies else "A regressor has no classes.")
     predictor = estimator._predictor
-    make = partial(_predictions, predictor, probabilities)
+    limit = None if coverage is None else estimator._limit(coverage)
+    make = partial(_predictions, predictor, probabilities, limit)
     example = make(Tile(0, 0, np.empty((0, estimator._layer.shape.n_inputs))))
     results = Results(make, example, predictor.cost, getattr(estimator, "classes_", ()))
     request = Request(schema=schema_for(estimator), labelled=False, keep=as_list(keep))
@@ -66,7 +72,13 @@ def predict(
 
 
 def evaluate(
-    model: PathLike | Model, data: Paths, *, target: ColumnName | None = None, **options: Any
+    model: PathLike | Model,
+    data: Paths,
+    *,
+    target: ColumnName | None = None,
+    delta: float = 0.05,
+    clip: float | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """Score a model in one pass, with the store's sample weights if it has any.
 
@@ -79,29 +91,44 @@ def evaluate(
         "rows", and for regression "r2", "rmse" and "mae". For classification: "accuracy",
         "balanced_accuracy", "f1" and "roc_auc" (means over the classes), "log_loss" if the model
         has probabilities, "classes" and "confusion_matrix" (true class by row). Multilabel has
-        "confusion_matrices" in place of the last two.
+        "confusion_matrices" in place of the last two. "certificate" holds the fields of
+        `certify`'s by holdout, at `delta` and `clip`.
     """
     source, estimator = _data(data, options), trained(model)
-    classes = getattr(estimator, "classes_", None)
+    audit, classes = (
+        audit_of(estimator, "holdout", delta, clip),
+        getattr(estimator, "classes_", None),
+    )
     words = classes is not None and (is_text(classes) or classes.dtype == bool)
     request = Request(
         schema=schema_for(estimator), target=target, target_kind="category" if words else "number"
     )
     with source.open(request) as table:
         dataset = table.dataset
-        comparison = estimator._compare(dataset.X, dataset.y, dataset.sample_weight, ranks=True)
+        arrays = dataset.X, dataset.y, dataset.sample_weight
+        comparison = estimator._compare(*arrays, ranks=True, observer=audit.observe)
     if message := unknown_labels(comparison):
         if comparison.sums.unknown.rows.sum() == comparison.tally.rows:
             raise InputError(f"{message} Spell them as in the training data.")
         warn(f"{message} They count as errors.")
-    return {"rows": comparison.tally.rows, **comparison.scores()}
+    certificate = audit.finish(comparison).describe()
+    return {"rows": comparison.tally.rows, **comparison.scores(), "certificate": certificate}
 
 
-def _predictions(predictor: Predictor, probabilities: bool, tile: Tile) -> dict[str, np.ndarray]:
+def _predictions(
+    predictor: Predictor, probabilities: bool, limit: np.ndarray | None, tile: Tile
+) -> dict[str, np.ndarray]:
     scores = predictor.scores(tile)
     arrays = {"prediction": predictor.targets.decode(scores)}
     if probabilities and (calibration := predictor.calibration):
         arrays["probability"] = calibration.probabilities(scores, predictor.targets.n_columns)
+    if limit is not None:
+        found = covering(predictor, limit, scores)
+        arrays |= (
+            {"in_set": found}
+            if found.dtype == bool
+            else {"lower": found[..., 0], "upper": found[..., 1]}
+        )
     return arrays
 
 

@@ -9,10 +9,13 @@ from daskelm.data.files import PathLike, check_output
 from daskelm.data.tables.formats import Paths
 from daskelm.data.tables.names import ColumnName
 from daskelm.errors import InputError
+from daskelm.estimators.parameters import check_arguments
 from daskelm.estimators.search import BaseSearch
 from daskelm.pipeline.choosing import Job, request_for, task_for
+from daskelm.pipeline.holding import Holdout
 from daskelm.pipeline.opening import Data
 from daskelm.report.style import require_matplotlib
+from daskelm.selection.folds import BOUNDS
 
 
 def train(
@@ -23,6 +26,8 @@ def train(
     drop: ColumnName | Iterable[ColumnName] | None = None,
     groups: ColumnName | None = None,
     task: str | None = None,
+    holdout: float | None = None,
+    delta: float = 0.05,
     report: PathLike | None = None,
     overwrite: bool = False,
     compact: bool = False,
@@ -45,6 +50,9 @@ def train(
         A table's column, or a store's array if it is not "groups", that validation follows.
     task : {"regression", "classification"}, optional
         By default it is inferred from the loss or the targets, and logged.
+    holdout : float, optional
+        A share of the rows to keep out of training. They give the model a certificate, at `delta`
+        and any `clip`, and calibrate its intervals or sets.
     report : str or path, optional
         Where to write an HTML page on the data, the choice and the timings.
     overwrite, compact : bool
@@ -56,6 +64,10 @@ def train(
         and `x` and `absent_chunks`, as for `open_dataset`.
     """
     source, task = Data.take(data, parameters), task_for(task, parameters)
+    held = None if holdout is None else Holdout(holdout, delta, parameters.get("clip"))
+    check_arguments({"delta": delta, "clip": parameters.get("clip")})
+    if parameters.get("select", parameters.get("method")) not in BOUNDS:
+        parameters.pop("clip", None)
     outputs = [check_output(p, overwrite, source.inputs) for p in (model, report) if p is not None]
     if report is not None:
         require_matplotlib()
@@ -64,16 +76,23 @@ def train(
     with source.open(request_for(target, drop, groups, task, parameters), model) as table:
         dataset = table.dataset
         estimator = Job(dataset, task).estimator(parameters)
-        arrays = dataset.X, dataset.y, dataset.sample_weight
+        arrays = (
+            dataset.X,
+            dataset.y,
+            held.weights(dataset, False) if held else dataset.sample_weight,
+        )
         if isinstance(estimator, BaseSearch):
             unseen = estimator._kind._classifies or report is not None
             fitted = estimator._fit(*arrays, dataset.groups, unseen).best_estimator_
         else:
             fitted = estimator.fit(*arrays)
+        if held:
+            held.settle(fitted, dataset)
         if model is not None:
             fitted.save(model, overwrite=overwrite, compact=compact)
         if report is not None:
             shown = () if fitted._unseen else arrays
+            shown = (*arrays[:2], held.weights(dataset, True)) if held else shown
             title = ", ".join(path.name for path in source.paths[:3])
             reports.write(fitted, report, *shown, title=title, overwrite=overwrite)
     return fitted

@@ -17,10 +17,13 @@ from daskelm.maths.targets import Classes, Numbers
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
 from daskelm.report.search import plot_map, plot_pruning, plot_validation
 from daskelm.report.style import fitted, require_matplotlib, score_name
+from daskelm.selection.folds import BOUNDS
 from daskelm.selection.record import Selection
 from daskelm.solvers.score import compare
 
 _LISTED, _BEST, _TARGETS = 200, 10, 4
+_COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99)
+_UNSEEN = {"training rows": "On the training rows, which look better than new ones will."}
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -76,11 +79,13 @@ def write(
     selection = model._selection
     parts = [_HEAD, _tag("title", title), _tag("h1", title), _tag("p", _headline(model))]
     parts += [_tag("h2", "Model"), _facts(_model(model)), _tag("h2", "Data"), *_data(model)]
+    if model._certificate or model._conformal:
+        parts += [_tag("h2", "Trust"), *_trust(model)]
     if selection:
         parts += [_tag("h2", "Search"), *_search(selection), _figures(_search_plots(model))]
     if X is not None or model._unseen:
         where = (
-            "On rows that were held out in validation."
+            _UNSEEN.get(selection.folds, "On rows that were held out in validation.")
             if X is None
             else _scores(model, X, y, sample_weight)
         )
@@ -98,6 +103,8 @@ def _headline(model: Any) -> str:
     text = f"{type(model).__name__} with {model._layer.shape.n_hidden:,} hidden units"
     if (selection := model._selection) is None:
         return f"{text}, trained with no search."
+    if selection.method in BOUNDS:
+        return f"{text}, which had the least bound by {selection.method.replace('_', ' ')}."
     table = selection.pruning or selection.grid
     return (
         f"{text}. Its {score_name(selection.scoring)} in validation is {selection.score:.4g}, with "
@@ -135,6 +142,22 @@ def _data(model: Any) -> Iterator[str]:
         names = [name for name in kinds if kinds[name] == kind]
         facts[f"columns: {kind}"] = ", ".join(names[:_LISTED]) + ", …" * (len(names) > _LISTED)
     yield _facts(facts)
+
+
+def _trust(model: Any) -> Iterator[str]:
+    if certificate := model._certificate:
+        yield _tag("p", certificate)
+        yield f"<ul>{''.join(_tag('li', condition) for condition in certificate.conditions)}</ul>"
+    if conformal := model._conformal:
+        rows, numbers = len(conformal.strangeness), isinstance(model._targets, Numbers)
+        yield _tag("p", f"{'Intervals' if numbers else 'Sets'} are calibrated on {rows:,} rows.")
+        coverages = [share for share in _COVERAGES if share * (rows + 1) <= rows]
+        sizes = [conformal.limit(c) if numbers else conformal.mean_size(c) for c in coverages]
+        header = "coverage", "prediction ±" if numbers else "classes in a set, on average"
+        body = [
+            [_tag("td", f"{c:.0%}"), _tag("td", s)] for c, s in zip(coverages, sizes, strict=True)
+        ]
+        yield _table([[_tag("th", name) for name in header], *body])
 
 
 def _search(selection: Selection) -> Iterator[str]:
@@ -184,11 +207,13 @@ def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
 
 def _scores(model: Any, X: Any, y: Any, sample_weight: Any) -> str:
     comparison = compare(model._predictor, model._rows(X, y, sample_weight), ranks=True)
+    seen = not model._sketch or model._sketch.overlaps(comparison.tally.sketch)
     scores = {k: v for k, v in comparison.scores().items() if isinstance(v, float)}
     return (
         f"On {comparison.tally.rows:,} rows: "
         f"{', '.join(f'{score_name(name)} {value:.4g}' for name, value in scores.items())}. "
-        "Rows that the model was trained on look better than new ones will."
+        + "Rows that the model was trained on look better than new ones will."
+        * seen
     )
 
 

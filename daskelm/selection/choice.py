@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from daskelm.maths.risk import Risk
 from daskelm.selection.record import AXES, Table
 from daskelm.selection.study import Study
 from daskelm.selection.validation import Validated
@@ -45,7 +46,8 @@ class Leaderboard:
     def __init__(self, study: Study, sigmas: np.ndarray, alpha_per_target: bool) -> None:
         self._study, self._per_target = study, alpha_per_target
         self._axes = dict(zip(AXES, (study.alphas, np.array(study.widths), sigmas), strict=True))
-        self.scores = np.empty((study.feed.folds.n_splits, *map(len, self._axes.values())))
+        splits = 1 if isinstance(study.scorer, Risk) else study.feed.folds.n_splits
+        self.scores = np.empty((splits, *map(len, self._axes.values())))
         self._errors = np.empty(self.scores.shape[1:])
         self._leader: Validated | None = None
 

@@ -8,7 +8,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import ConvergenceWarning, listed, warn
 from daskelm.maths.factor import as_moments
 from daskelm.maths.hidden import HiddenLayer
-from daskelm.maths.objective import Goal, Outcome, Penalty, along
+from daskelm.maths.objective import Goal, Outcome, along
 from daskelm.maths.path import Path
 from daskelm.selection.study import Study
 from daskelm.solvers.gather import Problem
@@ -21,7 +21,7 @@ class Descents:
     def __init__(self, study: Study, cells: list[Any], splits: list[int]) -> None:
         """Each solver starts from ridge on its split's sums, which are not needed after that."""
         recipe, folds, width = study.recipe, study.feed.folds, study.shape.width
-        self._study, self._order = study, study.order(cells[0])
+        self._study, self._order = study, study.natural_order
         self._units = np.arange(width) if self._order is None else self._order
         self._jobs: list[tuple[int, int, Goal, Start]] = []
         for split in splits:
@@ -37,7 +37,7 @@ class Descents:
         study, feed, recipe = self._study, self._study.feed, self._study.recipe
         sweep, problem = study.sweep(rows, precision), Problem(layer, feed.targets, feed.missing)
         falling = np.argsort(-study.alphas)
-        penalties = [Penalty.of(alpha, recipe.l1_ratio) for alpha in study.alphas[falling].tolist()]
+        penalties = list(map(recipe.penalty, study.alphas[falling].tolist()))
         askers = (
             along(recipe.solver_for(goal, start, len(rows), sweep.load.blocks), penalties)
             for _, _, goal, start in self._jobs
@@ -57,8 +57,7 @@ class Descents:
 
     def _path(self, by_size: list[list[np.ndarray]]) -> Path:
         joined = [np.concatenate(coefs, axis=-1) for coefs in by_size]
-        coefs, intercepts = [coef[:-1] for coef in joined], np.array([coef[-1] for coef in joined])
-        return Path(self._order, 0.0, np.empty(0), coefs, intercepts, [])
+        return Path.of_solutions(self._order, joined)
 
     def _check_rounding(self, rows: Rows, problem: Problem, path: Path) -> None:
         """One split's widest models stand for all. As for ridge, a score bears more than a fit."""

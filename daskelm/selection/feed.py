@@ -31,11 +31,12 @@ class Feed:
     thinning: Thinning | None = None
 
     def batches(self, tiles: Tiles, tallies: list[Tally], wanted: np.ndarray) -> Iterator[Dealt]:
-        """The rows of the `wanted` cells, in batches of at most `tiles.most`. Fills `tallies`."""
+        """The rows of the `wanted` cells, in batches of at most `tiles.most`. Adds to `tallies`."""
         waiting: dict[int, list[Tile]] = defaultdict(list)
         for tile in self.folds.deal(tiles):
-            usable, tally = screen(replace(tile, groups=np.arange(len(tile))), self.missing)
-            tallies[:] = [tallies[0].merge(tally)]
+            numbered = replace(tile, groups=np.arange(len(tile)))
+            usable, tally = screen(numbered, self.missing, sketch=bool(tallies))
+            tallies[:] = [total.merge(tally) for total in tallies]
             if self.thinning:
                 usable = self.thinning.apply(usable, tile.start + usable.groups)
             cells = tile.groups[usable.groups]

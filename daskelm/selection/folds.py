@@ -26,7 +26,8 @@ from daskelm.selection.dealers import (
     InOrder,
 )
 
-METHODS = ("kfold", "holdout", "bootstrap", "loo")
+BOUNDS = ("hypothesis_stability", "rademacher", "uniform_stability")
+METHODS = ("kfold", "holdout", "bootstrap", "loo", "blb", *BOUNDS)
 FOLDS = ("auto", "random", "stratified", "group", "time")
 MAX_SPLITS = 1000
 
@@ -42,6 +43,13 @@ class Folds:
     test: np.ndarray
     leaves_out: bool = False  # one split, in which each row is tested by a model of all the others
     renumbering: np.ndarray | None = None  # from the dealer's cells to these
+
+    @classmethod
+    def whole(cls) -> Self:
+        """One split, which tests the rows that it trains on."""
+        return cls(
+            "training rows", InOrder(np.empty(0)), np.ones((1, 1), int), np.ones((1, 1), int)
+        )
 
     @property
     def n_splits(self) -> int:
@@ -87,8 +95,7 @@ class Scheme:
         kind = self._kind(rows, classes)
         if self.method == "loo":
             _require(2, n_usable, "row", "Leave-one-out")
-            once = np.ones((1, 1), int)
-            return Folds("single rows", InOrder(np.empty(0)), once, once, leaves_out=True)
+            return replace(Folds.whole(), kind="single rows", leaves_out=True)
         if kind == "time":
             return self._forward(len(rows))
 

@@ -10,13 +10,14 @@ import numpy as np
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.hidden import HiddenLayer, LayerShape
-from daskelm.maths.losses import KINKED
+from daskelm.maths.risk import Risk
 from daskelm.maths.scaling import ColumnStats, Scaler
 from daskelm.maths.scoring import COUNTS, Scorer
 from daskelm.maths.targets import Classes, Targets
+from daskelm.selection import bootstraps
 from daskelm.selection.feed import Feed
-from daskelm.selection.folds import Scheme
-from daskelm.selection.study import Schedule, Study
+from daskelm.selection.folds import BOUNDS, Folds, Scheme
+from daskelm.selection.study import Little, Schedule, Study
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.survey import Survey
 
@@ -28,6 +29,7 @@ _SIGMA_STEPS = range(-3, 4)  # powers of 2
 _ALPHA_STEPS, _COSTLY_ALPHA_STEPS = range(1, -9, -1), range(-2, -8, -1)  # powers of 10
 _PRUNING_STEPS = 15  # of √2
 _MODEST_BYTES = 2**27
+_MOST_TESTED = 2**17  # rows, where the method is meant to be cheaper than a pass
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Request:
     one_standard_error: bool
     prune: bool | np.ndarray
     recipe: Recipe
+    little: Little
 
     @property
     def defaults(self) -> set[str]:
@@ -77,7 +80,7 @@ def sigmas_for(request: Request, family: Family, columns: ColumnStats | None) ->
 
 def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_sigmas: int) -> Study:
     """The default widths are halved for few rows, and until all the folds fit in one pass."""
-    folds = request.scheme.make(rows, survey.tally.rows, survey.labels)
+    folds, method = _folds(rows, request, survey), request.scheme.method
     if folds.leaves_out and request.prune is not False:
         raise InputError(
             "Leave-one-out cannot validate pruning, since the units would be ranked on the rows "
@@ -85,8 +88,12 @@ def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_si
         )
     feed = Feed(family.targets, family.missing, folds)
     recipe = request.recipe
-    scorer = Scorer(request.scoring, feed.targets, request.weighs_classes, recipe.quantile)
-    scorer.load_kernel()
+    sampled = _MOST_TESTED if method in ("blb", *BOUNDS) else None
+    little = replace(request.little, n_usable=survey.tally.rows, most_tested=sampled)
+    scorer: Scorer | Risk = Risk.for_method(method, feed.targets, little.clip)
+    if method not in BOUNDS:
+        scorer = Scorer(request.scoring, feed.targets, request.weighs_classes, recipe.quantile)
+        scorer.load_kernel()
     alphas = request.alphas
     if alphas is None:
         alphas = default_alphas(survey, family.targets, recipe)
@@ -101,7 +108,7 @@ def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_si
         if (size := len(widths) * len(alphas) * n_sigmas) > MAX_CANDIDATES:
             raise InputError(f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}.")
         shape = replace(family.shape, n_hidden=max(widths))
-        return Study(shape, widths, alphas, feed, scorers, recipe, most_bytes=most_bytes)
+        return Study(shape, widths, alphas, feed, scorers, recipe, little, most_bytes=most_bytes)
 
     if request.widths is not None:
         return study(request.widths.tolist())
@@ -123,6 +130,24 @@ def pruning_study(study: Study, width: int, alpha: float, prune: bool | np.ndarr
     return replace(study, shape=shape, widths=widths, ranking_alpha=alpha, name="pruning")
 
 
+def _folds(rows: Rows, request: Request, survey: Survey) -> Folds:
+    scheme, little, n = request.scheme, request.little, survey.tally.rows
+    if scheme.method not in ("blb", *BOUNDS):
+        return scheme.make(rows, n, survey.labels)
+    if "groups" in rows or scheme.folds != "auto" or not isinstance(scheme.cv, int):
+        raise InputError(
+            f"The method {scheme.method!r} takes the rows to be independent, and makes its own "
+            "samples. For groups=, folds= or a splitter, use method='kfold'."
+        )
+    if scheme.method == "blb":
+        return bootstraps.folds_for(len(rows), n, little.count, little.size, scheme.seed)
+    if scheme.method != "hypothesis_stability":
+        return Folds.whole()
+    return replace(scheme, method="loo" if request.recipe.is_ridge else "kfold").make(
+        rows, n, survey.labels
+    )
+
+
 def default_alphas(survey: Survey, targets: Targets, recipe: Recipe) -> np.ndarray:
     """The penalty is on a sum over the rows, so the grid moves with their total weight."""
     weight = survey.weight
@@ -132,7 +157,7 @@ def default_alphas(survey: Survey, targets: Targets, recipe: Recipe) -> np.ndarr
         return _powers_of_ten(weight, _ALPHA_STEPS)
     # A loss and a penalty that grow with different powers of y balance at an alpha that follows y.
     spread = 1 if recipe.spread is None else np.exp(np.log(recipe.spread).mean())
-    loss = weight * spread ** (1 if recipe.loss in KINKED else 2)
+    loss = weight * spread ** (1 if recipe.is_kinked else 2)
     penalty = (1 - recipe.l1_ratio) * spread**2 + recipe.l1_ratio * spread / 10
     return _powers_of_ten(loss / penalty, _COSTLY_ALPHA_STEPS)
 

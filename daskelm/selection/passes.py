@@ -14,6 +14,7 @@ from daskelm.maths.factor import Factor
 from daskelm.maths.hidden import HiddenLayer, LayerShape, Projector
 from daskelm.maths.moments import Adder, Batch, Moments
 from daskelm.maths.path import Path
+from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import Scorer
 from daskelm.selection.feed import Dealt, Feed
 from daskelm.solvers.apply import layer_cost
@@ -64,7 +65,7 @@ def scoring(
     layers: Sequence[HiddenLayer],
     paths: Paths,
     feed: Feed,
-    scorers: Sequence[Scorer],
+    scorers: Sequence[Scorer | Risk],
     centre: np.ndarray,
     cost: Cost,
 ) -> Pass[ScoreSums]:
@@ -136,7 +137,7 @@ def _score(
     layers: Sequence[HiddenLayer],
     paths: Paths,
     feed: Feed,
-    scorers: Sequence[Scorer],
+    scorers: Sequence[Scorer | Risk],
     centre: np.ndarray,
     tiles: Tiles,
 ) -> ScoreSums:
@@ -146,7 +147,8 @@ def _score(
             counted = feed.folds.test[split, cell] * (
                 batch.weight if scorer.weighs_classes else weight
             )
-            sums = scorer.sums(scores, batch.Y, counted, centre)
+            own = scores / paths[layer][split].norms[..., None] if scorer.normalises else scores
+            sums = scorer.sums(own, batch.Y, counted, centre)
             total[layer, split, i] = total.get((layer, split, i), 0) + sums
     return ScoreSums(total)
 
@@ -169,7 +171,7 @@ def _tested(
     strip, width = min(_strip_rows(example.intercepts.size), tiles.most), layers[0].shape.width
     project = Projector(layers, strip, width, example.coefs[0].dtype.name)
     tested = feed.folds.test[splits] > 0
-    for cell, batch, weight in feed.batches(tiles, [Tally()], tested.any(axis=0)):
+    for cell, batch, weight in feed.batches(tiles, [], tested.any(axis=0)):
         for first in range(0, len(weight), strip):
             part = Batch(*(array[first : first + strip] for array in batch))
             dealt = Dealt(cell, part, weight[first : first + strip])

@@ -91,6 +91,8 @@ class Selection:
     pruning: Table | None
     dropped_sigmas: np.ndarray  # after a trial on a sample
     seconds: dict[str, float]  # of each stage
+    candidates: int  # with those of the dropped sigmas
+    nats: float  # the log of the number of models that could have come out
 
     def describe(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("method", "folds", "scoring", "score")}

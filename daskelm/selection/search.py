@@ -1,5 +1,6 @@
 """A whole search: a trial of the sigmas, validation of the grid, and pruning."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,14 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskelm.engine.plan import Plan, plan_of_tasks
 from daskelm.engine.rows import Rows
 from daskelm.errors import SelectionWarning, listed, warn
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.ridge import Alpha
+from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import Scorer
 from daskelm.maths.targets import Numbers
-from daskelm.selection import grid
+from daskelm.selection import bootstraps, criteria, grid, stability
+from daskelm.selection.blocks import Blocks
 from daskelm.selection.choice import Choice, Leaderboard
+from daskelm.selection.folds import BOUNDS
 from daskelm.selection.record import Selection
 from daskelm.selection.study import Schedule, Study
 from daskelm.selection.validation import Validated, validate
@@ -27,6 +32,7 @@ from daskelm.solvers.thinning import Thinning
 _TRIAL_ROWS, _TRIAL_SHARE, _TRIAL_WIDTHS = 2**14, 1 / 16, (128, 512)
 _HOPELESS = 1.15  # times the best sigma's squared error
 _MANY_ROWS = 250_000  # past these, a third sigma is not worth its time
+_SIGMA_GRIDS = 3600  # a default one follows the rows: two digits, in any of 40 powers of 10
 _LOPSIDED = 0.75  # the share of the largest class
 _UNSEEN_ROWS, _UNSEEN_SCORES = (256, 2**16), 2**19
 
@@ -35,7 +41,7 @@ _UNSEEN_ROWS, _UNSEEN_SCORES = (256, 2**16), 2**19
 class Winner:
     layer: HiddenLayer
     alpha: Alpha
-    gathered: Gathered  # of all the rows, through that layer
+    gathered: Gathered | None  # of all the rows, through that layer
     selection: Selection
     unseen: Scored | None
 
@@ -51,6 +57,7 @@ class Search:
     def run(self, with_unseen: bool) -> Winner:
         request, study, sigmas = self.request, self.study, self.sigmas
         self.schedule(study, 1)  # a grid that does not fit is refused before any work
+        self.tasks()
         if trial := self._trial:
             with self.timed("trial of the sigmas"):
                 sigmas = self._promising(trial)
@@ -68,12 +75,21 @@ class Search:
                 found, choice, pruning = self._compare(study, np.array([sigma])).decide(True)
         if with_unseen:
             wanted = np.clip(_UNSEEN_SCORES // self.family.targets.n_columns, *_UNSEEN_ROWS)
+            sample = self._sample(wanted)
+            if study.feed.folds.leaves_out:
+                sample = Thinning.even(wanted, self.survey.tally.rows, request.scheme.seed)
             with self.timed("scores of unseen rows"):
-                unseen = found.unseen(self.rows, choice.width, choice.alpha, self._sample(wanted))
+                unseen = found.unseen(self.rows, choice.width, choice.alpha, sample)
 
         how = request.scheme.method, study.feed.folds.kind, request.scoring
         dropped = np.setdiff1d(self.sigmas, sigmas)
-        selection = Selection(*how, choice.score, table, pruning, dropped, self.seconds)
+        nats = self._nats
+        if pruning:  # any of the subsets of that size might have been kept
+            wide, kept = table.choice["n_hidden"], pruning.choice["n_hidden"]
+            nats += math.log(pruning.errors.size * math.comb(wide, kept))
+        selection = Selection(
+            *how, choice.score, table, pruning, dropped, self.seconds, self._candidates, nats
+        )
         layer, gathered = found.narrowed(study, choice.width)
         return Winner(layer, self._alpha(choice), gathered, selection, unseen)
 
@@ -85,6 +101,20 @@ class Search:
             study = self.study
             stages.append((grid.pruning_study(study, max(study.widths), 1, self.request.prune), 1))
         return stages
+
+    def tasks(self) -> dict[str, Plan]:
+        """Of the little trainings, if the method has any."""
+        rows, study, n_sigmas = self.rows, self.study, self.most_sigmas
+        if isinstance(blocks := study.feed.folds.dealer, Blocks):
+            cost = bootstraps.cost(rows, study)
+            cost = replace(cost, finish_flops=n_sigmas * cost.finish_flops)
+        elif self.request.scheme.method == "hypothesis_stability":
+            blocks = stability.blocks_for(rows, study, n_sigmas)
+            cost = stability.cost(rows, study, blocks, n_sigmas)
+        else:
+            return {}
+        cost = replace(cost, tile_rows=blocks.size)
+        return {"training blocks": plan_of_tasks("training blocks", blocks.count, cost)}
 
     def schedule(self, study: Study, n_sigmas: int, fallback: bool = False) -> Schedule:
         """By the first method or, as a `fallback`, in float64."""
@@ -99,6 +129,17 @@ class Search:
         self.seconds[stage] = time.perf_counter() - start
 
     @property
+    def _candidates(self) -> int:
+        return len(self.sigmas) * len(self.study.widths) * len(self.study.alphas)
+
+    @property
+    def _nats(self) -> float:
+        """The log of the number of models that the search could have given."""
+        others = (self.family.targets.n_columns - 1) * self.request.alpha_per_target
+        grids = _SIGMA_GRIDS if self.request.sigmas is None and self.survey.columns else 1
+        return math.log(self._candidates * grids) + others * math.log(len(self.study.alphas))
+
+    @property
     def _trial(self) -> Study | None:
         """The default sigmas are first compared by narrow ridge models, on a sample."""
         if self.request.sigmas is not None or len(self.sigmas) == 1:
@@ -106,6 +147,10 @@ class Search:
         study, widest = self.study, self.study.shape.n_hidden
         width = min(widest, int(np.clip(widest // 4, *_TRIAL_WIDTHS)))
         sample = self._sample(max(_TRIAL_ROWS, int(self.survey.tally.rows * _TRIAL_SHARE)))
+        if self.request.scheme.method in ("blb", *BOUNDS):
+            scheme = replace(self.request.scheme, method="kfold", folds="random")
+            folds = scheme.make(self.rows.without("groups"), self.survey.tally.rows, None)
+            study = replace(study, feed=replace(study.feed, folds=folds))
         if not study.recipe.is_ridge:
             ridge = Recipe(precision=study.recipe.precision)
             alphas = grid.default_alphas(self.survey, study.feed.targets, ridge)
@@ -135,7 +180,12 @@ class Search:
 
     def _check_skill(self, score: float) -> None:
         counts, scorer = self.survey.labels, self.study.scorer
-        if counts and scorer.name == "accuracy" and not scorer.has_class_weights:
+        if (
+            counts
+            and isinstance(scorer, Scorer)
+            and scorer.name == "accuracy"
+            and not scorer.has_class_weights
+        ):
             share = counts.weight.max() / counts.weight.sum()
             if share > _LOPSIDED and 1 - score > 0.95 * (1 - share):
                 warn(
@@ -157,6 +207,11 @@ class Search:
         drawn = (self.family.draw(study.shape.n_hidden, sigma) for sigma in sigmas.tolist())
         first = next(drawn)
         layers = [first, *(replace(layer, weights=first.weights) for layer in drawn)]
+        if isinstance(study.scorer, Risk):
+            method, nats = self.request.scheme.method, math.log(self._candidates)
+            return criteria.by_bound(method, self.rows, study, layers, nats)
+        if isinstance(study.feed.folds.dealer, Blocks):
+            return bootstraps.validate(self.rows, study, layers)
         return validate(self.rows, study, layers)
 
     def _sample(self, wanted: int) -> Thinning | None:

@@ -12,21 +12,46 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import MemoryLimitError
 from daskelm.maths import path
 from daskelm.maths.factor import Sums, as_moments
-from daskelm.maths.hidden import LayerShape
+from daskelm.maths.hidden import HiddenLayer, LayerShape
 from daskelm.maths.pruning import ranked
+from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import Scorer
 from daskelm.selection import passes
+from daskelm.selection.blocks import Blocks
 from daskelm.selection.feed import Feed
 from daskelm.solvers import iterate
 from daskelm.solvers.gather import Method
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.ridge import SMALL_JOB
 from daskelm.solvers.sweep import Sweep
+from daskelm.solvers.thinning import Thinning
 
 KEPT_BYTES = 64 * 2**20  # of each layer's solutions, with which unseen rows are scored later
 
 _MOST_CELLS = 64  # more would leave each too few rows of a tile
 _BRISK_TILE = 2048
+
+
+@dataclass(frozen=True)
+class Little:
+    """The settings of the methods that train on little blocks of rows, or rank by a bound."""
+
+    count: int | None  # of the blocks, if the user has set it
+    size: int | None
+    all_pairs: bool
+    clip: float
+    seed: int
+    n_usable: int = 0
+    most_tested: int | None = None  # of the rows, if a sample of them is to be scored
+
+    @classmethod
+    def of(cls, count: int | str, size: int | str, all_pairs: bool, clip: float, seed: int) -> Self:
+        count_, size_ = (None if value == "auto" else int(value) for value in (count, size))
+        return cls(count_, size_, all_pairs, clip, seed)
+
+    @property
+    def n_tested(self) -> int:
+        return min(self.most_tested or self.n_usable, self.n_usable)
 
 
 @dataclass(frozen=True)
@@ -37,15 +62,16 @@ class Study:
     widths: Sequence[int]
     alphas: np.ndarray
     feed: Feed
-    scorers: Sequence[Scorer]  # a second one settles ties
+    scorers: Sequence[Scorer | Risk]  # a second one settles ties
     recipe: Recipe
+    little: Little
     name: str = "validating"
     ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
     most_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
     headroom: int = 8 * 2**20  # for what the process grows by between the plan and the pass
 
     @property
-    def scorer(self) -> Scorer:
+    def scorer(self) -> Scorer | Risk:
         return self.scorers[0]
 
     @property
@@ -55,7 +81,20 @@ class Study:
 
     @property
     def scores_in_a_pass(self) -> bool:
-        return self.feed.folds.leaves_out or self.recipe.iterates or not self.scorer.from_moments
+        unsummed = self.recipe.iterates or isinstance(self.feed.folds.dealer, Blocks)
+        return self.feed.folds.leaves_out or unsummed or not self.scorer.from_moments
+
+    @property
+    def scored_feed(self) -> Feed:
+        little = self.little
+        sample = Thinning.even(little.n_tested, little.n_usable, little.seed)
+        return replace(self.feed, thinning=self.feed.thinning or sample)
+
+    @property
+    def natural_order(self) -> np.ndarray | None:
+        """The columns of H in the order in which widths take them. Direct links come first."""
+        h, width = self.shape.n_hidden, self.shape.width
+        return np.r_[h:width, :h] if width > h else None
 
     @property
     def ahead(self) -> Self:
@@ -66,13 +105,30 @@ class Study:
         return replace(self, feed=replace(self.feed, folds=self.feed.folds.take(splits)))
 
     def order(self, sums: Sums) -> np.ndarray | None:
-        """The columns of H in the order in which widths take them. Direct links come first."""
-        h, width = self.shape.n_hidden, self.shape.width
-        links = np.arange(h, width)
+        """The natural order or, for pruning, the best units first."""
         if self.ranking_alpha is None:
-            return np.r_[links, :h] if len(links) else None
+            return self.natural_order
+        width = self.shape.width
+        links = np.arange(self.shape.n_hidden, width)
         count = max((size for size in self.sizes if size < width), default=0)
         return ranked(as_moments(sums), width, self.ranking_alpha, links, count)[: max(self.sizes)]
+
+    def features(self, layer: HiddenLayer, X: np.ndarray, dtype: str) -> np.ndarray:
+        """H in its natural order."""
+        H = layer.features(X, dtype)
+        return H if self.natural_order is None else H.take(self.natural_order, axis=1)
+
+    def finished(
+        self, sums: dict[tuple[int, ...], np.ndarray], layer: int, splits: list[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A layer's scores and its tiebreak, as `Validated` holds them."""
+        scored, *second = (
+            np.array([each.finish(sums[layer, split, j]) for split in splits]).swapaxes(1, 2)
+            for j, each in enumerate(self.scorers)
+        )
+        scores = np.zeros((self.feed.folds.n_splits, *scored.shape[1:]))
+        scores[splits] = scored
+        return scores, second[0].sum(axis=0).mean(axis=-1, keepdims=True) if second else np.zeros(1)
 
     def methods(self, rows: Rows, n_layers: int) -> list[Method]:
         """As for one fit, except that with few rows one method serves every alpha."""
@@ -113,16 +169,20 @@ class Study:
         )
         if not self.scores_in_a_pass:
             return {self.name: gathering}
-        size = len(self.widths) * n_alphas * k, numbers
-        scoring = passes.scoring_cost(rows, self.shape, n_layers, self.feed, method.precision, size)
+        size = len(self.widths) * n_alphas * max(k, 32 * self.scorer.normalises), numbers
+        scoring = passes.scoring_cost(
+            rows, self.shape, n_layers, self.scored_feed, method.precision, size
+        )
         return {self.name: gathering, "scoring": scoring}
 
     def plans(self, rows: Rows, n_layers: int, method: Method, kept: bool) -> dict[str, Plan]:
         """With room for what the passes before leave here: if `kept`, an earlier layer's too."""
         matrix = self._path_numbers(rows, method)[1]
         before = self.headroom + kept * (matrix + self._held(rows, 1, method))
-        plans = {}
-        for name, cost in self.costs(rows, n_layers, method).items():
+        plans, costs = {}, self.costs(rows, n_layers, method)
+        if isinstance(self.feed.folds.dealer, Blocks):  # which are trained on by tasks of their own
+            return {"scoring": make_plan("scoring", rows, costs["scoring"])}
+        for name, cost in costs.items():
             plans[name] = make_plan(name, rows, replace(cost, later_bytes=before))
             before += n_layers * matrix + self._held(rows, n_layers, method)
             if name == self.name and self.recipe.iterates:
@@ -178,7 +238,9 @@ class Schedule:
 
         alone = next(filter(None, (fitting(1, size) for size in sizes[:-1])), None) or attempt(1, 1)
         part = study.on(alone.splits[0])
-        for layers in [] if alone.cramped else _batch_sizes(n_layers)[:-1]:
+        for layers in (
+            [] if alone.cramped or study.name not in alone.plans else _batch_sizes(n_layers)[:-1]
+        ):
             small = part.costs(rows, layers, method)[study.name].summary_bytes <= study.most_bytes
             if small and (found := fitting(layers, sizes[0])) and found._keeps_up_with(alone):
                 return found

@@ -46,9 +46,11 @@ class Validated:
         scores, rows = np.r_[self.scores, later.scores], np.r_[self.test_rows, later.test_rows]
         return replace(self, scores=scores, tiebreak=self.tiebreak + later.tiebreak, test_rows=rows)
 
-    def narrowed(self, study: Study, width: int) -> tuple[HiddenLayer, Gathered]:
-        """The layer and the sums of one of the study's widths."""
+    def narrowed(self, study: Study, width: int) -> tuple[HiddenLayer, Gathered | None]:
+        """The layer and the sums of one of the study's widths, if all the rows were summed."""
         sums, size = self.gathered.sums, study.sizes[width]
+        if not sums.weight:
+            return self.layer.take(np.arange(study.widths[width])), None
         if size == study.shape.width:
             return self.layer, self.gathered
         order = study.order(sums)
@@ -140,18 +142,14 @@ def _round(
         paths.append(kept)
         del cells
     if study.scores_in_a_pass:
-        job = passes.scoring(layers, paths, feed, study.scorers, centre, costs["scoring"])
+        job = passes.scoring(
+            layers, paths, study.scored_feed, study.scorers, centre, costs["scoring"]
+        )
         sums = run(job, rows).sums
 
     found, test_rows = [], feed.folds.test @ gathered.rows
     for i, layer in enumerate(layers):
-        scored, *second = (
-            np.array([each.finish(sums[i, split, j]) for split in splits]).swapaxes(1, 2)
-            for j, each in enumerate(study.scorers)
-        )
-        scores = np.zeros((feed.folds.n_splits, *scored.shape[1:]))
-        scores[splits] = scored
-        tiebreak = second[0].sum(axis=0).mean(axis=-1, keepdims=True) if second else np.zeros(1)
+        scores, tiebreak = study.finished(sums, i, splits)
         whole = Gathered(totals[i], gathered.tally, method)
         found.append(Validated(layer, scores, tiebreak, test_rows, whole, paths[i], feed))
     return found
@@ -175,7 +173,7 @@ def _usable_splits(study: Study, gathered: passes.CellSums, first_split: int) ->
             "Each split tests one row, which has no R². Lower cv=, or use method='loo' or "
             "scoring='neg_mean_squared_error'."
         )
-    if not study.feed.thinning and folds.kind not in ("stratified", "single rows"):
+    if not study.feed.thinning and folds.kind in ("random", "group", "time", "given"):
         _check_classes(study, gathered.sums[0])
     return np.flatnonzero(usable).tolist()
 

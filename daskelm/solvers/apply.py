@@ -76,6 +76,14 @@ class Predictor:
             scores[first : first + len(part)] = strip[: len(part), : len(coef)] @ coef
         return scores + self.intercept
 
+    def squares(self, X: np.ndarray) -> float:
+        """The sum of H²."""
+        layer, step = self.features.layer, self._strip_rows
+        strips = (
+            layer.features(X[i : i + step], self.features.precision) for i in range(0, len(X), step)
+        )
+        return sum(float(np.einsum("ij,ij->i", H, H).sum(dtype=float)) for H in strips)
+
     def scores(self, tile: Tile) -> np.ndarray:
         if self.features.missing == "error":
             refuse_missing(tile)

@@ -14,6 +14,7 @@ from daskelm.maths.factor import Factor, Sums, as_moments
 from daskelm.maths.hidden import HiddenLayer, LayerShape
 from daskelm.maths.moments import Batch, Moments
 from daskelm.maths.scaling import Scaler
+from daskelm.maths.sketch import Sketch
 from daskelm.maths.targets import Targets
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.screen import Tally, screen
@@ -107,7 +108,7 @@ def load_kernels(activation: str, precision: str) -> None:
     layer = HiddenLayer(
         activation, 1.0, np.ones((1, 1), np.float32), np.ones(1), False, Scaler.identity(1)
     )
-    row = np.ones((1, 1), precision)
+    Sketch.of(row := np.ones((1, 1), precision))
     Moments.of([Batch(row, np.ones((1, 1)), np.ones(1))], layer, 1, precision, most=1)
 
 
@@ -124,7 +125,7 @@ def _summarise(problem: Problem, method: Method, tiles: Tiles) -> Gathered:
         nonlocal total
         for tile in tiles:
             numbered = replace(tile, groups=np.arange(tile.start, tile.stop))
-            usable, tally = screen(numbered, problem.missing)
+            usable, tally = screen(numbered, problem.missing, sketch=True)
             total = total.merge(tally)
             if problem.thinning:
                 usable = problem.thinning.apply(usable, usable.groups)

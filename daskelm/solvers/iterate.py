@@ -10,9 +10,8 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, PrecisionWarning, counted, warn
 from daskelm.maths.factor import as_moments
 from daskelm.maths.hidden import LayerShape
-from daskelm.maths.losses import KINKED
 from daskelm.maths.newton import ROWS_PER_UNIT
-from daskelm.maths.objective import Goal, Outcome, Penalty
+from daskelm.maths.objective import Goal, Outcome
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.targets import Classes, LabelCounts, Targets
 from daskelm.solvers.apply import layer_cost
@@ -59,7 +58,7 @@ def usual_passes(recipe: Recipe, targets: Targets) -> int:
     if recipe.solver == "sgd":
         return recipe.max_iter
     many = isinstance(targets, Classes) and targets.n_columns > 2
-    return _USUAL_PASSES * (1 + (recipe.loss in KINKED) + 3 * many)
+    return _USUAL_PASSES * (1 + recipe.is_kinked + 3 * many)
 
 
 def preparations(rows: Rows, sweep: Sweep, recipe: Recipe) -> dict[str, Plan]:
@@ -98,7 +97,7 @@ def train(
         sweep = Sweep.of(rows, load_of(shape, targets, recipe, precision), recipe)
         askers = (
             recipe.solver_for(goal, start, tally.rows, sweep.load.blocks).solve(
-                Penalty.of(strength, recipe.l1_ratio)
+                recipe.penalty(strength)
             )
             for goal, start, strength in zip(goals, starts, alphas.tolist(), strict=True)
         )

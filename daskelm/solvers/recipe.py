@@ -14,7 +14,7 @@ from daskelm.maths import losses
 from daskelm.maths.descent import GradientDescent
 from daskelm.maths.moments import Moments
 from daskelm.maths.newton import Effort, Newton
-from daskelm.maths.objective import Goal, Solver
+from daskelm.maths.objective import Goal, Penalty, Solver
 from daskelm.maths.ridge import factorise_anyway, solved
 from daskelm.maths.shuffle import uniform
 from daskelm.maths.targets import Classes, Targets, scored_columns
@@ -37,11 +37,12 @@ class Recipe:
     cache: str = "auto"
     epsilon: float | str = "auto"
     quantile: float = 0.5
+    penalize_intercept: bool = False
     spread: np.ndarray | None = None  # of each column of y, once it has been measured
 
     @property
     def iterates(self) -> bool:
-        return self.loss != "squared" or self.solver in ITERATIVE
+        return self.loss != "squared" or self.solver in ITERATIVE or self.penalize_intercept
 
     @property
     def iteration(self) -> str | None:
@@ -53,10 +54,21 @@ class Recipe:
         return not self.iterates and not self.l1_ratio
 
     @property
+    def is_kinked(self) -> bool:
+        return self.loss in losses.KINKED
+
+    @property
     def tolerance(self) -> float:
         if self.tol == "auto":
-            return _KINKED_TOL if self.loss in losses.KINKED else _SMOOTH_TOL
+            return _KINKED_TOL if self.is_kinked else _SMOOTH_TOL
         return float(self.tol)
+
+    def penalty(self, alpha: float) -> Penalty:
+        l1 = alpha * self.l1_ratio
+        return Penalty(alpha - l1, l1, (alpha - l1) * self.penalize_intercept)
+
+    def with_epsilons(self, epsilons: np.ndarray) -> Self:
+        return replace(self, epsilon="auto", spread=epsilons / _EPSILON_SHARE)
 
     def epsilons(self, n_targets: int) -> np.ndarray:
         if self.epsilon != "auto":
@@ -96,7 +108,7 @@ class Recipe:
             columns = width + np.arange(goal.columns.start, goal.columns.stop)
             spread = np.sqrt(moments.squares[columns].max() / moments.weight) or 1.0
             # |r| and |β| are like r² and β² at a typical size, for which y's spread stands in.
-            linear = self.loss in losses.KINKED
+            linear = self.is_kinked
             strength *= spread**linear * (1 - self.l1_ratio + self.l1_ratio / spread)
             strength = max(float(f"{strength:.0e}"), 1e3 * moments.rounding[units].max())
             if strength not in factors:

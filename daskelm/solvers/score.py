@@ -1,5 +1,6 @@
 """The pass that compares a model's predictions with y."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -17,6 +18,8 @@ from daskelm.solvers.apply import Predictor
 from daskelm.solvers.screen import Tally, screen
 from daskelm.solvers.survey import indicators, require_rows
 
+Observer = Callable[[Tile, np.ndarray], Any]  # from usable rows and their scores to a summary
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -24,6 +27,7 @@ class Comparison:
     tally: Tally
     ranking: Ranking | None = None
     log_loss: float | None = None  # times the weight of the ranked rows
+    observed: Any = None  # the observer's summary
 
     def merge(self, other: Self) -> Self:
         return type(self)(
@@ -31,6 +35,7 @@ class Comparison:
             self.tally.merge(other.tally),
             self.ranking and other.ranking and self.ranking.merge(other.ranking),
             None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
+            self.observed and self.observed.merge(other.observed),
         )
 
     def scores(self) -> dict[str, Any]:
@@ -60,7 +65,9 @@ class Scored:
         return type(self)(*(np.r_[a, getattr(other, name)] for name, a in vars(self).items()))
 
 
-def compare(predictor: Predictor, rows: Rows, ranks: bool = False) -> Comparison:
+def compare(
+    predictor: Predictor, rows: Rows, ranks: bool = False, observer: Observer | None = None
+) -> Comparison:
     """With `ranks`, a classifier is also scored on how it orders the rows."""
     targets, cost = predictor.targets, predictor.cost
     ranks &= not isinstance(targets, Numbers)
@@ -71,7 +78,9 @@ def compare(predictor: Predictor, rows: Rows, ranks: bool = False) -> Comparison
         summary_bytes=size,
         task_bytes=cost.task_bytes + 3 * size,
     )
-    comparison = run(Pass("evaluating", partial(_summarise, predictor, ranks), cost), rows)
+    comparison = run(
+        Pass("evaluating", partial(_summarise, predictor, ranks, observer), cost), rows
+    )
     require_rows(comparison.tally)
     return comparison
 
@@ -87,20 +96,28 @@ def sample_scores(predictor: Predictor, rows: Rows, most: int) -> Scored:
 
 def _sample(predictor: Predictor, share: float, tiles: Tiles) -> Scored:
     def scored(tile: Tile) -> Scored:
-        tile = _usable(predictor, replace(tile, groups=np.arange(tile.start, tile.stop)))[0]
-        tile = _known(predictor, tile.select(uniform(tile.groups, 0) < share))
+        tile = usable_rows(predictor, replace(tile, groups=np.arange(tile.start, tile.stop)))[0]
+        tile = known_rows(predictor, tile.select(uniform(tile.groups, 0) < share))
         return _scored(predictor, tile, predictor.raw_scores(tile.X))
 
     return merged(map(scored, tiles))
 
 
-def _summarise(predictor: Predictor, ranks: bool, tiles: Tiles) -> Comparison:
-    return merged(_compare_tile(predictor, ranks, tile) for tile in tiles)
+def _summarise(
+    predictor: Predictor, ranks: bool, observer: Observer | None, tiles: Tiles
+) -> Comparison:
+    def compared(tile: Tile) -> Comparison:
+        tile, tally = usable_rows(predictor, tile)
+        found = _compare_tile(predictor, ranks, tile, tally, scores := predictor.raw_scores(tile.X))
+        return replace(found, observed=observer and observer(tile, scores))
+
+    return merged(map(compared, tiles))
 
 
-def _compare_tile(predictor: Predictor, ranks: bool, tile: Tile) -> Comparison:
-    tile, tally = _usable(predictor, tile)
-    targets, scores, weight = predictor.targets, predictor.raw_scores(tile.X), tile.weight
+def _compare_tile(
+    predictor: Predictor, ranks: bool, tile: Tile, tally: Tally, scores: np.ndarray
+) -> Comparison:
+    targets, weight = predictor.targets, tile.weight
     if isinstance(targets, Numbers):
         return Comparison(Residuals.of(targets.encode(tile.y, weight)[0], scores, weight), tally)
     if isinstance(targets, Classes):
@@ -110,7 +127,7 @@ def _compare_tile(predictor: Predictor, ranks: bool, tile: Tile) -> Comparison:
     if not ranks:
         return Comparison(sums, tally)
 
-    known = _known(predictor, replace(tile, X=scores))
+    known = known_rows(predictor, replace(tile, X=scores))
     found, loss = _scored(predictor, known, known.X), None
     scores = found.scores
     if calibration := predictor.calibration:
@@ -119,12 +136,12 @@ def _compare_tile(predictor: Predictor, ranks: bool, tile: Tile) -> Comparison:
     return Comparison(sums, tally, Ranking.of(scores, found.truth, known.weight), loss)
 
 
-def _usable(predictor: Predictor, tile: Tile) -> tuple[Tile, Tally]:
+def usable_rows(predictor: Predictor, tile: Tile) -> tuple[Tile, Tally]:
     """Every row gets a prediction, so every row that has a target is scored."""
-    return screen(tile, "error" if predictor.features.missing == "error" else "impute")
+    return screen(tile, "error" if predictor.features.missing == "error" else "impute", sketch=True)
 
 
-def _known(predictor: Predictor, tile: Tile) -> Tile:
+def known_rows(predictor: Predictor, tile: Tile) -> Tile:
     if isinstance(targets := predictor.targets, Classes):
         return tile.select(positions(tile.y.ravel(), targets.labels) >= 0)
     return tile

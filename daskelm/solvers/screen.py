@@ -7,6 +7,7 @@ import numpy as np
 
 from daskelm.engine.rows import Tile
 from daskelm.errors import InputError
+from daskelm.maths.sketch import Sketch
 
 MISSING = ("error", "impute", "drop")
 
@@ -18,14 +19,15 @@ class Tally:
     rows: int = 0
     dropped: int = 0
     imputed: int = 0  # cells
+    sketch: Sketch | None = None  # of the usable rows of X, if it was asked for
 
     def merge(self, other: Self) -> Self:
-        return type(self)(
-            self.rows + other.rows, self.dropped + other.dropped, self.imputed + other.imputed
-        )
+        mine, theirs = self.sketch, other.sketch
+        counts = self.rows + other.rows, self.dropped + other.dropped, self.imputed + other.imputed
+        return type(self)(*counts, mine.merge(theirs) if mine and theirs else mine or theirs)
 
 
-def screen(tile: Tile, missing: str) -> tuple[Tile, Tally]:
+def screen(tile: Tile, missing: str, sketch: bool = False) -> tuple[Tile, Tally]:
     """The usable rows of a tile, with their weights as float64.
 
     A row of weight 0 is as if absent. Otherwise a value that is not finite is missing: "error"
@@ -48,9 +50,10 @@ def screen(tile: Tile, missing: str) -> tuple[Tile, Tally]:
             keep &= ~absent.any(axis=1)
 
     n_kept = int(keep.sum())
-    tally = Tally(n_kept, n_weighted - n_kept, 0 if holes is None else int(holes.sum()))
     tile = replace(tile, weight=weight)
-    return tile if n_kept == len(tile) else tile.select(keep), tally
+    tile = tile if n_kept == len(tile) else tile.select(keep)
+    imputed = 0 if holes is None else int(holes.sum())
+    return tile, Tally(n_kept, n_weighted - n_kept, imputed, Sketch.of(tile.X) if sketch else None)
 
 
 def refuse_missing(tile: Tile) -> None:

@@ -17,6 +17,7 @@ class Thinning:
     labels: np.ndarray | None
     rates: np.ndarray  # the chance that a row is kept, for each label or for all
     seed: int
+    reweighs: bool = True  # not where a row must have the weight that it was trained with
 
     @classmethod
     def of(cls, wanted: int, n_rows: int, classes: LabelCounts | None, seed: int) -> Self | None:
@@ -28,9 +29,13 @@ class Thinning:
         rates = wanted / 2 * (1 / n_rows + 1 / (len(classes.rows) * classes.rows))
         return cls(classes.labels, np.minimum(rates, 1), seed)
 
+    @classmethod
+    def even(cls, wanted: int, n_rows: int, seed: int) -> Self | None:
+        return cls(None, np.array([wanted / n_rows]), seed, False) if wanted < n_rows else None
+
     def apply(self, tile: Tile, numbers: np.ndarray) -> Tile:
         """`numbers` are the places of the tile's rows in all the data."""
         rates = self.rates if self.labels is None else self.rates[positions(tile.y, self.labels)]
         rates = np.broadcast_to(rates.ravel(), len(tile))
         kept = uniform(numbers, self.seed + 1) < rates
-        return replace(tile, weight=tile.weight / rates).select(kept)
+        return (replace(tile, weight=tile.weight / rates) if self.reweighs else tile).select(kept)

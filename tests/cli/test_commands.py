@@ -10,7 +10,7 @@ import zarr
 from click.testing import CliRunner
 
 import daskelm as de
-from daskelm.cli import main
+from daskelm.cli import main, options
 from daskelm.estimators.parameters import check_parameters
 from tests.helpers import classification, regression, run_python
 
@@ -60,7 +60,7 @@ def test_every_choice_on_offer_is_accepted():
     offered = [p for p in main.commands["fit"].params if hasattr(p.type, "choices")]
     for option in offered:
         for choice in option.type.choices if option.name in defaults else ():
-            check_parameters(defaults | {option.name: None if choice == "none" else choice})
+            check_parameters(defaults | options.given({option.name: choice}))
 
 
 @pytest.mark.parametrize(

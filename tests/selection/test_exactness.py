@@ -57,7 +57,9 @@ def refitted(search, entry, X, y, weight):
 
 
 def assert_equals_refits(search, X, y, weight, splits, tolerance=1e-9):
-    scorer, results = metrics.get_scorer(search.scoring or search._scorings[0]), search.cv_results_
+    pinball = metrics.make_scorer(metrics.mean_pinball_loss, greater_is_better=False)
+    name, results = search.scoring or search._scorings[0], search.cv_results_
+    scorer = pinball if "pinball" in name else metrics.get_scorer(name)
     weight = np.ones(len(X)) if weight is None else weight
     assert search.n_splits_ == len(splits)
     for i, (train, test) in enumerate(splits):

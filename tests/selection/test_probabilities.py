@@ -92,7 +92,7 @@ def test_only_a_calibrated_model_has_probabilities():
     X, y, _ = drawn(300, [0, 0])
     with pytest.raises(AttributeError) as raised:
         de.ELMClassifier(5).fit(X, y).predict_proba(X)
-    assert "ELMClassifierCV" in str(raised.value.__cause__)
+    assert "ELMClassifierCV" in str(raised.value)
     model = search().fit(X, y).best_estimator_
     assert hasattr(model.partial_fit(X, y), "predict_proba")
     assert not hasattr(model.partial_fit(X, y + 1), "predict_proba")

@@ -1,0 +1,148 @@
+"""Sorts rows into piles in one pass, and works on the piles as parallel dask.delayed tasks."""
+
+import io
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import getitem
+from typing import IO, Any, Self, TypeVar
+
+import dask
+import numpy as np
+from dask.delayed import Delayed
+
+from daskelm.engine.blas import blas_threads
+from daskelm.engine.keeping import scratch_file
+from daskelm.engine.machine import Machine, release_memory
+from daskelm.engine.plan import Cost, make_plan, threads_for
+from daskelm.engine.progress import Progress
+from daskelm.engine.reduce import Pass, Tiles, leaf_tasks, run
+from daskelm.engine.rows import Rows, Tile
+
+T = TypeVar("T")
+Sorter = Callable[[Tile], tuple[np.ndarray, np.ndarray]]  # records, and the pile of each
+
+_HELD_BYTES = 2**25  # past these, the piles go to disk
+_WAITING_BYTES = 2**23  # in a leaf, so that it writes large pieces
+
+
+@dataclass(frozen=True)
+class Piles:
+    piles: list[Delayed]  # each gives its records, in no certain order
+
+    def map(self, name: str, work: Callable[[np.ndarray], T], cost: Cost) -> list[T]:
+        """The work's result for each pile. `cost.task_bytes` is what one such task holds."""
+        machine, token = Machine.current(), uuid.uuid4().hex
+        threads, key = threads_for(name, cost, machine), name.replace(" ", "_")
+        shared = dask.delayed(_Work(work), name=f"{key}-setup-{token}", traverse=False)
+        tasks = [
+            dask.delayed(_Work.apply)(shared, pile, dask_key_name=(f"{key}-{token}", i))
+            for i, pile in enumerate(self.piles)
+        ]
+        with Progress(name, len(tasks), None, unit=" batches") as progress:
+            if machine.client:
+                return _on_cluster(machine.client, tasks, progress)
+            return _on_threads(threads, tasks, progress)
+
+
+@contextmanager
+def piled(sorter: Sorter, count: int, size: int, rows: Rows, cost: Cost) -> Iterator[Piles]:
+    """`count` piles of about `size` bytes in all. On a cluster they stay with the workers."""
+    cost = replace(cost, task_bytes=cost.task_bytes + 3 * _WAITING_BYTES)
+    if (machine := Machine.current()).client:
+        plan = make_plan("drawing", rows, cost, machine)
+        with Progress("drawing", len(rows), machine.client) as progress:
+            leaves = leaf_tasks("drawing", partial(_pieces, sorter, count), rows, plan, progress)
+            join, take = dask.delayed(np.concatenate), dask.delayed(getitem)
+            piles = [join([take(leaf, pile) for leaf in leaves]) for pile in range(count)]
+            yield Piles(list(dask.persist(*piles, scheduler=machine.client)))
+        return
+    with io.BytesIO() if size <= _HELD_BYTES else scratch_file(size) as file:
+        heap = _Heap(file, threading.Lock(), defaultdict(list))
+        cost = replace(cost, shared_bytes=cost.shared_bytes + 2 * min(size, _HELD_BYTES))
+        with dask.config.set(scheduler="threads"):
+            run(Pass("drawing", partial(heap.fill, sorter), cost), rows)
+        yield Piles([dask.delayed(heap.read, pure=False)(pile) for pile in range(count)])
+
+
+class _Heap:
+    """Pieces of all the piles, in one file as they come."""
+
+    def __init__(self, file: IO[bytes], lock: Any, extents: dict[int, list[tuple[int, int]]]):
+        self._file, self._lock, self._extents = file, lock, extents
+
+    def fill(self, sorter: Sorter, tiles: Tiles) -> Self:
+        waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        for tile in tiles:
+            waiting.append(sorter(tile))
+            self._dtype = waiting[-1][0].dtype
+            if sum(records.nbytes for records, _ in waiting) > _WAITING_BYTES:
+                self._write(waiting)
+        if waiting:
+            self._write(waiting)
+        return self
+
+    def merge(self, other: Self) -> Self:
+        return self
+
+    def read(self, pile: int) -> np.ndarray:
+        data = bytearray()
+        with self._lock:
+            for offset, size in self._extents[pile]:
+                self._file.seek(offset)
+                data += self._file.read(size)
+        return np.frombuffer(data, self._dtype)
+
+    def _write(self, waiting: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        records, piles = map(np.concatenate, zip(*waiting, strict=True))
+        waiting.clear()
+        for pile in np.unique(piles).tolist():
+            piece = records[piles == pile].tobytes()
+            with self._lock:
+                self._extents[pile].append((self._file.seek(0, 2), len(piece)))
+                self._file.write(piece)
+
+
+class _Work:
+    """Keeps dask from looking into the function's arguments."""
+
+    def __init__(self, function: Callable[[np.ndarray], Any]) -> None:
+        self._function = function
+
+    def apply(self, pile: np.ndarray) -> Any:
+        with blas_threads(1):
+            return self._function(pile)
+
+
+def _pieces(sorter: Sorter, count: int, tiles: Tiles) -> list[np.ndarray]:
+    records, piles = map(np.concatenate, zip(*map(sorter, tiles), strict=True))
+    return [records[piles == pile] for pile in range(count)]
+
+
+def _on_cluster(client: Any, tasks: list[Delayed], progress: Progress) -> list[Any]:
+    from distributed import as_completed
+
+    futures = client.compute(tasks)
+    for done, future in enumerate(as_completed(futures), 1):
+        future.result()  # a failure ends the job at once
+        progress.report(0, done, len(tasks))
+    return client.gather(futures)
+
+
+def _on_threads(threads: int, tasks: list[Delayed], progress: Progress) -> list[Any]:
+    """Each task is computed on its own, so that no pile is read before a thread is free for it."""
+    with blas_threads(1), ThreadPoolExecutor(threads, "daskelm") as pool:
+        futures = [pool.submit(task.compute, scheduler="sync") for task in tasks]
+        try:
+            for done, future in enumerate(as_completed(futures), 1):
+                future.result()
+                progress.report(0, done, len(tasks))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    release_memory()
+    return [future.result() for future in futures]

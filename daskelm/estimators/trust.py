@@ -1,0 +1,180 @@
+"""How far a trained model can be trusted: certificates, and its stability."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from daskelm.errors import InputError, listed
+from daskelm.estimators.elm import BaseELM
+from daskelm.estimators.parameters import check_arguments, seed_from
+from daskelm.estimators.search import BaseSearch
+from daskelm.maths import losses
+from daskelm.maths.scaling import Scaler
+from daskelm.selection import stability
+from daskelm.selection.certificate import Certificate
+from daskelm.selection.certifying import METHODS, Audit, Subject
+from daskelm.selection.stability import Stability
+from daskelm.selection.study import Little
+from daskelm.solvers.survey import survey
+
+
+def certify(
+    model: Any,
+    X: Any,
+    y: Any,
+    method: str = "holdout",
+    delta: float = 0.05,
+    *,
+    clip: float | None = None,
+    candidates: int = 1,
+    blocks: int | str = "auto",
+    block_size: int | str = "auto",
+    all_pairs: bool = True,
+) -> Certificate:
+    """Bound a model's error on new rows. The rows are streamed, and each counts once.
+
+    Parameters
+    ----------
+    model : fitted estimator or search
+    X, y : arrays
+        For "holdout", rows that the model has never seen. For the others, its training rows.
+    method : {"holdout", "occam", "rademacher", "uniform_stability", "hypothesis_stability"}
+        "holdout" is the tightest. "occam" comes close if there are thousands of rows to a unit.
+    delta : float
+        The chance that the bound fails.
+    clip : float
+        In regression, the error of a row is min(|residual| / clip, 1). Choose it before you look
+        at these rows. For "holdout" it is by default the spread of the training targets.
+    candidates : int
+        How many models you have compared on these rows. A search's own are counted for you.
+    blocks, block_size, all_pairs
+        As for `estimate_stability`.
+
+    Returns
+    -------
+    Certificate
+        It prints as a sentence, and has `bound`, `empirical_error`, `delta`, `rows`,
+        `conditions`, `unmet` and `vacuous`.
+    """
+    if method not in METHODS:
+        raise InputError(f"method must be one of {listed(METHODS)}; got {method!r}.")
+    model = _trained(model)
+    audit = audit_of(model, method, delta, clip, candidates)
+    little = _little(model, audit, blocks, block_size, all_pairs)
+    return audit.run(model._rows(X, y, None), little)
+
+
+def estimate_stability(
+    model: Any,
+    X: Any,
+    y: Any,
+    delta: float = 0.05,
+    *,
+    clip: float | None = None,
+    blocks: int | str = "auto",
+    block_size: int | str = "auto",
+    all_pairs: bool = True,
+) -> Stability:
+    """Estimate how much one training row matters, from little blocks that train in parallel.
+
+    Parameters
+    ----------
+    model : fitted estimator or search
+        Its hidden layer, loss and alpha are used.
+    X, y : arrays
+    delta : float
+        The chance that the interval misses.
+    clip : float
+        As for `certify`. By default it is the spread of the training targets.
+    blocks, block_size : int or "auto"
+        "auto" is about √n each, but at most 1,000 rows, and no more blocks than cost a few fits.
+    all_pairs : bool
+        For ridge, average over every pair of a removed and a tested row, at no further cost.
+        Otherwise, and for all other losses, a block gives one difference, as in the paper.
+
+    Returns
+    -------
+    Stability
+        It prints as a sentence, and has `estimate`, `interval`, `blocks` and `block_size`.
+    """
+    model = _trained(model)
+    audit, rows = audit_of(model, "holdout", delta, clip), model._rows(X, y, None)
+    n = survey(rows, model.missing, classes=False, columns=False).tally.rows
+    little = replace(_little(model, audit, blocks, block_size, all_pairs), n_usable=n)
+    study = audit.study(rows, little)
+    drawn = stability.blocks_for(rows, study, 1)
+    return Stability.of(stability.changes(rows, study, [model._layer], drawn), drawn.size, delta)
+
+
+def audit_of(
+    model: Any, method: str, delta: float, clip: float | None, candidates: int = 1
+) -> Audit:
+    check_arguments({"delta": delta, "clip": clip, "candidates": candidates})
+    if model._classifies and clip is not None:
+        raise InputError("clip= is for regression. A classifier's error is its share of mistakes.")
+    if not model._classifies and clip is None:
+        if method != "holdout":
+            raise InputError(
+                "A bound needs errors of limited size. Give clip=, the size of residual that "
+                "counts as wholly wrong, chosen without looking at these rows."
+            )
+        clip = float(f"{model._spread or 1:.2g}")
+    return Audit(_subject(model), method, delta, clip or 1.0, candidates)
+
+
+def _trained(model: Any) -> Any:
+    if not isinstance(model, BaseELM | BaseSearch):
+        raise InputError(
+            f"Give one of daskelm's regressors or classifiers, not {type(model).__name__}."
+        )
+    check_is_fitted(model)
+    return getattr(model, "best_estimator_", model)
+
+
+def _little(model: Any, audit: Audit, blocks: Any, size: Any, all_pairs: bool) -> Little:
+    check_arguments({"blocks": blocks, "block_size": size, "all_pairs": all_pairs})
+    seed = seed_from(model.random_state) if isinstance(model.random_state, Integral) else 0
+    return Little.of(blocks, size, all_pairs, audit.clip, seed)
+
+
+def _subject(model: Any) -> Subject:
+    recipe, selection, schema = model._recipe, model._selection, model._schema
+    features, loss, bits = (
+        [],
+        [],
+        8 * len(repr(np.asarray(getattr(model, "classes_", ())).tolist())),
+    )
+    if model._needs_statistics:
+        features.append(
+            "The scaler was fitted on the training rows. Fit with scaling= the scaler_ of a model "
+            "that saw only other rows."
+        )
+        scaler = model.scaler_
+        bits += 64 * len(scaler.center) * (3 - np.array_equal(scaler.center, scaler.fill))
+    if schema:
+        bits += 8 * len(schema.to_json().encode())
+        if not isinstance(model.scaling, Scaler) and len(schema.inputs) != len(
+            schema.table_columns
+        ):
+            features.append("The table's levels were learned from the training rows.")
+    if getattr(model, "class_weight", None) == "balanced":
+        loss.append("The class weights were counted on the training rows. Give them as a dict.")
+    if model.loss in losses.WITH_EPSILON:
+        recipe = recipe.with_epsilons(np.atleast_1d(model.epsilon_))
+        loss += ["epsilon was taken from the training rows. Give it."] * (model.epsilon == "auto")
+    candidates, nats = (selection.candidates, selection.nats) if selection else (1, 0.0)
+    alpha = np.atleast_1d(model._alpha).astype(float)
+    return Subject(
+        model._whole_predictor,
+        recipe,
+        alpha,
+        model._sketch,
+        candidates,
+        nats,
+        bits,
+        tuple(features),
+        tuple(loss),
+    )

@@ -1,0 +1,33 @@
+"""Split conformal prediction: how strange held-out rows were sets how much new ones are allowed."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from daskelm.errors import InputError, counted, warn
+
+
+@dataclass(frozen=True)
+class Conformal:
+    strangeness: np.ndarray  # (rows, columns), with each column sorted
+    others: np.ndarray  # for classes: that of every class, for some of the rows
+
+    def mean_size(self, coverage: float) -> float:
+        """Of the sets."""
+        return float(np.mean(np.sum(self.others <= self.limit(coverage), axis=1)))
+
+    def limit(self, coverage: float) -> np.ndarray:
+        """The ⌈(rows + 1) · coverage⌉-th smallest of each column, or inf if there are too few."""
+        if not isinstance(coverage, Real) or not 0 < coverage < 1:
+            raise InputError(f"coverage must be between 0 and 1, such as 0.9; got {coverage!r}.")
+        rows = len(self.strangeness)
+        rank = max(math.ceil((rows + 1) * coverage - 1e-9), 1)
+        if rank <= rows:
+            return self.strangeness[rank - 1]
+        warn(
+            f"A coverage of {coverage:g} needs {math.ceil(coverage / (1 - coverage) - 1e-9):,} "
+            f"calibration rows. With {counted(rows, 'row')}, nothing can be ruled out."
+        )
+        return np.full(self.strangeness.shape[1], np.inf)

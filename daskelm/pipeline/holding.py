@@ -1,0 +1,56 @@
+"""Holds some rows out of a fit, to certify the model and to calibrate its intervals or sets."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from daskelm.data.dataset import Dataset
+from daskelm.engine.sources import Stored
+from daskelm.errors import InputError
+from daskelm.estimators.trust import audit_of
+from daskelm.maths.shuffle import uniform
+from daskelm.solvers.score import compare
+
+
+@dataclass(frozen=True)
+class Holdout:
+    share: float
+    delta: float
+    clip: float | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.share, Real) or not 0 < self.share < 1:
+            raise InputError(f"holdout must be a share between 0 and 1; got {self.share!r}.")
+
+    def weights(self, dataset: Dataset, held: bool) -> Any:
+        """0 for the rows of the other side."""
+        if dataset.groups is not None:
+            raise InputError(
+                "holdout= draws single rows, so it would split the groups. Keep whole groups in "
+                "a file of their own, and evaluate on that."
+            )
+        side = _Side(len(dataset.X), self.share, held).to_dask()
+        return side if dataset.sample_weight is None else side * dataset.sample_weight
+
+    def settle(self, model: Any, dataset: Dataset) -> None:
+        """Give the model its certificate and its calibration."""
+        n = len(dataset.X)
+        if n < 1000 / self.share and not _Side(n, self.share, True).read(0, n).any():
+            raise InputError(f"holdout={self.share:g} holds out none of the {n:,} rows. Raise it.")
+        arrays = dataset.X, dataset.y, self.weights(dataset, held=True)
+        audit = audit_of(model, "holdout", self.delta, self.clip)
+        found = compare(model._predictor, model._rows(*arrays), observer=audit.observe)
+        model._calibrate(model._rows(*arrays))
+        model._certificate = audit.finish(found)
+
+
+class _Side(Stored):
+    def __init__(self, n_rows: int, share: float, held: bool) -> None:
+        super().__init__((n_rows,), np.dtype(np.float32), 1)
+        self._share, self._held = share, held
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        held = uniform(np.arange(start, stop), 2**40) < self._share
+        return (held == self._held).astype(self.dtype)

@@ -1,0 +1,71 @@
+"""What can be promised of a model's error on new rows."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from daskelm.errors import counted
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """With probability 1 - `delta` over the draw of the rows, the true error is at most `bound`.
+
+    Attributes
+    ----------
+    method : str
+    bound : float
+        At most 1.
+    empirical_error : float
+        On the rows that were given. For "hypothesis_stability" each was left out.
+    delta : float
+    rows : int
+    candidates : int
+        The models that were compared, and that the bound pays for.
+    error : str
+        What is bounded.
+    conditions : tuple of str
+        What the promise rests on.
+    unmet : tuple of str
+        The conditions that are seen not to hold. If there are any, the bound is no guarantee.
+    trivial : float
+        The error that blind guessing has, or 1.
+    """
+
+    method: str
+    bound: float
+    empirical_error: float
+    delta: float
+    rows: int
+    candidates: int
+    error: str
+    conditions: tuple[str, ...]
+    unmet: tuple[str, ...]
+    trivial: float
+
+    @property
+    def vacuous(self) -> bool:
+        """Whether the bound promises nothing that guessing would not."""
+        return self.bound >= self.trivial
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self) | {"vacuous": self.vacuous, "text": str(self)}
+
+    def __str__(self) -> str:
+        paid = f", among {self.candidates:,} candidates" * (self.candidates > 1)
+        basis = (
+            f"{self.method.replace('_', ' ')}: {self.empirical_error:.2%} on "
+            f"{counted(self.rows, 'row')}{paid}"
+        )
+        bound = f"{math.ceil(self.bound * 1e4) / 1e4:.2%}"
+        if self.unmet:
+            return (
+                f"No guarantee: the bound of {bound} on {self.error} ({basis}) rests on what does "
+                f"not hold here. {' '.join(self.unmet)}"
+            )
+        if self.vacuous:
+            return f"The bound of {bound} on {self.error} is vacuous: it says nothing ({basis})."
+        return (
+            f"With {100 * (1 - self.delta):g}% confidence, {self.error} on new rows like these is "
+            f"at most {bound} ({basis})."
+        )

@@ -1,0 +1,248 @@
+"""Makes certificates. docs/trust.md derives each."""
+
+import math
+from dataclasses import dataclass, replace
+from operator import add
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskelm.engine.rows import Rows, Tile
+from daskelm.errors import InputError
+from daskelm.maths import bounds
+from daskelm.maths.objective import Asking, Goal, Query
+from daskelm.maths.risk import Risk, norms
+from daskelm.maths.sketch import Sketch
+from daskelm.maths.targets import Classes, Numbers
+from daskelm.selection import criteria, stability
+from daskelm.selection.certificate import Certificate
+from daskelm.selection.feed import Feed
+from daskelm.selection.folds import Scheme
+from daskelm.selection.study import Little, Study
+from daskelm.selection.validation import validate
+from daskelm.solvers import iterate
+from daskelm.solvers.apply import Predictor
+from daskelm.solvers.gather import Problem
+from daskelm.solvers.recipe import Recipe, Start
+from daskelm.solvers.score import Comparison, compare, known_rows
+from daskelm.solvers.sweep import Sweep
+
+METHODS = ("holdout", "occam", "rademacher", "uniform_stability", "hypothesis_stability")
+
+_TOL, _PASSES = 1e-8, 60  # for the optimum from which a model's distance is measured
+
+_INDEPENDENT = "The rows are independent, and drawn from the same distribution as new ones."
+_HELD_OUT = "The rows had no part in training or choosing the model."
+_FIXED = "The seed, the grid and any clip were fixed before the rows were seen."
+_BLIND = "The hidden features do not depend on these rows."
+_SHRINKING = (
+    "Training on all the rows is no less stable than on a block of them. That is plausible, but "
+    "unproved, and fails for ridge near as many rows as units."
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A trained model, and what is known of how it came about."""
+
+    predictor: Predictor  # with all its units
+    recipe: Recipe
+    alpha: np.ndarray
+    sketch: Sketch | None  # of its training rows
+    candidates: int
+    nats: float  # what choosing among them costs
+    learned_bits: int  # beside the coefficients
+    learned_features: tuple[str, ...]  # sentences on how the features depend on the training rows
+    learned_loss: tuple[str, ...]  # the same for the training loss
+
+    @property
+    def problem(self) -> Problem:
+        features = self.predictor.features
+        return Problem(features.layer, self.predictor.targets, features.missing)
+
+
+class Observed(NamedTuple):
+    """Sums over the rows, each of which counts once."""
+
+    rows: int
+    errors: float
+    risks: np.ndarray
+    trace: float
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(*map(add, self, other))
+
+
+@dataclass(frozen=True)
+class Audit:
+    subject: Subject
+    method: str
+    delta: float
+    clip: float
+    compared: int = 1  # models, by the user on these rows
+
+    def observe(self, tile: Tile, scores: np.ndarray) -> Observed:
+        """A label that the model does not know is an error."""
+        predictor, risk = self.subject.predictor, self._risk
+        known = known_rows(predictor, replace(tile, X=scores))
+        Y, unknown = predictor.targets.encode(known.y, known.weight)[0], len(tile) - len(known)
+        errors = replace(risk, slopes=None).losses(known.X, Y).sum() + unknown
+        risks = risk.losses(known.X / (self._norm if risk.normalises else 1), Y).sum(axis=0)
+        trace = len(tile) + predictor.squares(tile.X) if self.method == "rademacher" else 0
+        return Observed(len(tile), float(errors), risks + unknown, trace)
+
+    def run(self, rows: Rows, little: Little) -> Certificate:
+        subject = self.subject
+        if self.method == "uniform_stability":
+            layer, targets = subject.problem.layer, subject.problem.targets
+            criteria.require_uniform_stability(
+                subject.recipe, layer.activation, layer.direct_links, targets
+            )
+        comparison = compare(subject.predictor, rows, observer=self.observe)
+        if self.method == "hypothesis_stability":
+            return self._by_hypothesis_stability(rows, comparison, little)
+        if self.method == "uniform_stability":
+            return self._by_uniform_stability(rows, comparison.observed)
+        return self.finish(comparison)
+
+    def finish(self, comparison: Comparison) -> Certificate:
+        """For the methods that need only the one pass."""
+        seen, subject = comparison.observed, self.subject
+        n, error = seen.rows, seen.errors / seen.rows
+        if self.method == "rademacher":
+            risks = self._risk.by_radius(seen.risks / n, self._norm)
+            trace = seen.trace / (len(subject.predictor.coef) + 1)
+            bound = bounds.rademacher(risks, np.array(trace), n, self._risk.rivals, self._nats)
+            return self._certificate(bound, error, n, (_FIXED, _BLIND), subject.learned_features)
+        if self.method == "occam":
+            bound = bounds.kl_inverse(error, (self._bits * math.log(2) + self._nats) / n)
+            return self._certificate(bound, error, n, (_FIXED,))
+        if isinstance(subject.predictor.targets, Classes):
+            bound = bounds.clopper_pearson(round(seen.errors), n, self._nats)
+        else:
+            bound = bounds.kl_inverse(error, self._nats / n)
+        theirs = comparison.tally.sketch
+        reused = subject.sketch and theirs and subject.sketch.overlaps(theirs)
+        unmet = ("The model was trained on some of these rows.",) * bool(reused)
+        return self._certificate(bound, error, n, (_HELD_OUT,), unmet)
+
+    def study(self, rows: Rows, little: Little) -> Study:
+        """Of this one model."""
+        subject, problem = self.subject, self.subject.problem
+        if len(set(subject.alpha.tolist())) > 1:
+            raise InputError("Hypothesis stability needs one alpha for all the targets.")
+        method = "loo" if subject.recipe.is_ridge else "kfold"
+        folds = Scheme(method, 5, "random", little.seed).make(rows, little.n_usable, None)
+        feed, shape = Feed(problem.targets, problem.missing, folds), problem.layer.shape
+        return Study(
+            shape, [shape.n_hidden], subject.alpha[:1], feed, [self._risk], subject.recipe, little
+        )
+
+    def _by_hypothesis_stability(
+        self, rows: Rows, comparison: Comparison, little: Little
+    ) -> Certificate:
+        subject, n, theirs = self.subject, comparison.tally.rows, comparison.tally.sketch
+        if subject.sketch and theirs and not subject.sketch.equals(theirs):
+            if subject.problem.missing != "drop" or not subject.sketch.overlaps(theirs):
+                raise InputError(
+                    "Hypothesis stability needs the very rows that the model was trained on."
+                )
+            n = subject.sketch.rows
+        study, layers = self.study(rows, replace(little, n_usable=n)), [subject.problem.layer]
+        changes = stability.changes(rows, study, layers, stability.blocks_for(rows, study, 1))
+        beta = bounds.kl_inverse(changes.mean(), (self._nats + math.log(2)) / len(changes))
+        error = float(np.nan_to_num(-next(validate(rows, study, layers)).scores.mean(), nan=1))
+        unmet = subject.learned_features + subject.learned_loss
+        if not subject.recipe.is_ridge:
+            unmet += ("Only ridge has an exact leave-one-out error, so that of 5 folds stands in.",)
+        if (
+            isinstance(subject.problem.targets, Classes)
+            and subject.problem.targets.class_weight is not None
+        ):
+            unmet += ("The leave-one-out error counts the class weights.",)
+        bound = bounds.hypothesis_stability(error, beta, n, self._nats)
+        return self._certificate(bound, error, n, (_FIXED, _BLIND, _SHRINKING), unmet)
+
+    def _by_uniform_stability(self, rows: Rows, seen: Observed) -> Certificate:
+        """The theorem is of the exact optimum, with the intercept penalised.
+
+        The model pays for its distance from that twice: on these rows, and on new ones.
+        """
+        subject, n, risk = self.subject, seen.rows, self._risk
+        size = len(subject.predictor.coef) + 1
+        beta = criteria.uniform_beta(subject.recipe, risk, subject.alpha.min(), size, n)
+        steepness = math.sqrt(2) if risk.rivals > 1 else 1 / risk.clip
+        shift = steepness * math.sqrt(size) * self._distance(rows)
+        bound = bounds.uniform_stability(seen.risks[0] / n, beta, n, self._nats) + 2 * shift
+        conditions: tuple[str, ...] = (_FIXED, _BLIND)
+        if not subject.recipe.penalize_intercept:
+            conditions += (
+                f"The theorem needs penalize_intercept=True. The bound adds {2 * shift:.3g} for "
+                "the distance to such a model.",
+            )
+        unmet = subject.learned_features + subject.learned_loss
+        return self._certificate(bound, seen.errors / n, n, conditions, unmet)
+
+    def _distance(self, rows: Rows) -> float:
+        """From the optimum on these rows, at most. The solver goes there from the model."""
+        subject, problem, predictor = self.subject, self.subject.problem, self.subject.predictor
+        if not subject.alpha.all():
+            return math.inf
+        recipe = replace(
+            subject.recipe, solver="lbfgs", tol=_TOL, max_iter=_PASSES, penalize_intercept=True
+        )
+        shape, smoothing = problem.layer.shape, recipe.is_kinked * self.clip / 100
+        goals = recipe.goals(problem.targets, np.arange(shape.width))
+        sweep = Sweep.of(rows, iterate.load_of(shape, problem.targets, recipe, "float64"), recipe)
+
+        def squared_distance(goal: Goal, coef: np.ndarray, alpha: float) -> Asking[float]:
+            solver = recipe.solver_for(goal, Start(coef, smoothing), len(rows), sweep.load.blocks)
+            end = yield from solver.solve(recipe.penalty(alpha))
+            found = yield Query(goal, end.coef, end.smoothing)
+            # The objective is strongly convex, so alpha · distance² is within the duality gap.
+            gap = found.gap + np.sum((found.gradient + 2 * alpha * end.coef) ** 2) / (4 * alpha)
+            return float(np.linalg.norm(coef - end.coef) + np.sqrt(max(gap, 0) / alpha)) ** 2
+
+        coefs = np.hsplit(np.vstack([predictor.coef, predictor.intercept]), len(goals))
+        askers = map(squared_distance, goals, coefs, np.resize(subject.alpha, len(goals)).tolist())
+        return math.sqrt(sum(sweep.run(rows, problem, askers)))
+
+    def _certificate(
+        self,
+        bound: float,
+        error: float,
+        n: int,
+        conditions: tuple[str, ...],
+        unmet: tuple[str, ...] = (),
+    ) -> Certificate:
+        targets, paid = self.subject.predictor.targets, self.compared
+        if isinstance(targets, Numbers):
+            name, trivial = f"the mean of min(|error| / {self.clip:.6g}, 1)", 1.0
+        elif isinstance(targets, Classes):
+            name, trivial = "the error rate", 1 - 1 / max(targets.n_columns, 2)
+        else:
+            name, trivial = "the share of wrong labels", 0.5
+        paid *= 1 if self.method == "holdout" else self.subject.candidates
+        found = min(float(bound), 1.0), error, self.delta, n, paid, name
+        return Certificate(self.method, *found, (_INDEPENDENT, *conditions, *unmet), unmet, trivial)
+
+    @property
+    def _risk(self) -> Risk:
+        return Risk.for_method(self.method, self.subject.predictor.targets, self.clip)
+
+    @property
+    def _norm(self) -> np.ndarray:
+        return norms(self.subject.predictor.coef, self.subject.predictor.intercept)
+
+    @property
+    def _nats(self) -> float:
+        """A search that never saw these rows costs nothing."""
+        return math.log(self.compared / self.delta) + self.subject.nats * (self.method != "holdout")
+
+    @property
+    def _bits(self) -> int:
+        """The coefficients as prediction uses them: all, or a mask and those that are not 0."""
+        predictor = self.subject.predictor
+        coef, each = predictor.coef, 8 * np.dtype(predictor.features.precision).itemsize
+        written = min(each * coef.size, coef.size + each * int(np.count_nonzero(coef)))
+        return 2 + written + 64 * len(predictor.intercept) + self.subject.learned_bits

@@ -1,0 +1,90 @@
+"""Ranks candidates by a bound on their error, in place of a score on rows held out."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError
+from daskelm.maths import bounds
+from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.risk import Risk
+from daskelm.maths.targets import Classes, Numbers, Tags, Targets
+from daskelm.selection import stability
+from daskelm.selection.study import Study
+from daskelm.selection.validation import Validated, validate
+from daskelm.solvers.recipe import Recipe
+
+DELTA = 0.05
+
+
+def by_bound(
+    method: str, rows: Rows, study: Study, layers: Sequence[HiddenLayer], nats: float
+) -> Iterator[Validated]:
+    """Each layer's results, with minus the bound as the score. `nats` pays for the choice."""
+    n, nats = study.little.n_usable, nats + math.log(1 / DELTA)
+    if method == "hypothesis_stability":
+        changes = stability.changes(
+            rows, study, layers, stability.blocks_for(rows, study, len(layers))
+        )
+        upper = changes.mean(axis=0) + math.sqrt((nats + math.log(2)) / (2 * len(changes)))
+        betas = {layer.sigma: beta for layer, beta in zip(layers, upper, strict=True)}
+    for found in validate(rows, study, layers):
+        risks = -found.scores.mean(axis=0)
+        if method == "hypothesis_stability":
+            bound = bounds.hypothesis_stability(risks[..., 0], betas[found.layer.sigma], n, nats)
+        elif method == "rademacher":
+            bound = _rademacher(study, found, risks, nats)
+        else:
+            sizes, risk = np.add(study.sizes, 1), Risk(study.feed.targets, study.little.clip)
+            beta = uniform_beta(study.recipe, risk, study.alphas[:, None], sizes, n)
+            bound = bounds.uniform_stability(risks[..., 0], beta, n, nats)
+        scores = -np.minimum(bound, 1e100)[None, ..., None]
+        yield replace(found, scores=scores, test_rows=np.array([n]))
+
+
+def uniform_beta(
+    recipe: Recipe, risk: Risk, alpha: np.ndarray, size: np.ndarray | int, n: int
+) -> np.ndarray:
+    """The most that removing a row can change another's loss. `size` is sup ‖φ‖², or h + 1."""
+    heaviest, epsilon = _heaviest(risk.targets), recipe.epsilons(risk.targets.n_columns).max()
+    alpha = np.maximum(alpha, 1e-100)
+    slope = bounds.training_slope(recipe.loss, alpha, size, heaviest * n, epsilon, recipe.quantile)
+    steepness = 2 if risk.rivals > 1 else 1 / risk.clip  # a margin moves with two scores
+    return steepness * heaviest * slope * size / (2 * alpha)
+
+
+def require_uniform_stability(
+    recipe: Recipe, activation: str, direct_links: bool, targets: Targets
+) -> None:
+    objection = None
+    if activation == "relu" or direct_links:
+        objection = "features with a bound, which relu and direct links do not have"
+    elif recipe.l1_ratio:
+        objection = "a pure L2 penalty, so l1_ratio=0"
+    elif recipe.loss == "squared" and isinstance(targets, Numbers):
+        objection = "a loss with a bounded slope, such as loss='huber', since y has no bound"
+    if objection:
+        raise InputError(f"Uniform stability needs {objection}. Or use another method.")
+
+
+def _heaviest(targets: Targets) -> float:
+    if isinstance(targets, Classes) and targets.class_weight is not None:
+        return float(targets.class_weight.max())
+    if isinstance(targets, Tags) and targets.class_weight is not None:
+        return float(targets.class_weight.max(axis=0).prod())
+    return 1.0
+
+
+def _rademacher(study: Study, found: Validated, risks: np.ndarray, nats: float) -> np.ndarray:
+    risk = study.scorer
+    assert isinstance(risk, Risk)
+    sums, sizes, n = found.gathered.sums, np.array(study.sizes), study.little.n_usable
+    squares = (sums.squares / sums.weight + sums.mean**2)[: study.shape.width]
+    squares = squares if study.natural_order is None else squares[study.natural_order]
+    trace = n * (np.cumsum(squares)[sizes - 1] + 1) / (sizes + 1)
+    return bounds.rademacher(
+        risk.by_radius(risks, found.paths[0].norms.T), trace, n, risk.rivals, nats
+    )

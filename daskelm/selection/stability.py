@@ -1,0 +1,150 @@
+"""The Bag of Little Hypothesis Stabilities (Oneto et al.).
+
+Hypothesis stability is the mean change in a new row's loss when one training row is removed. It is
+estimated on about √n blocks of about √n rows, with alpha as it is for all the rows.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from daskelm.engine.plan import Cost
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, counted
+from daskelm.maths import pairs
+from daskelm.maths.bounds import kl_inverse
+from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.moments import Batch
+from daskelm.maths.risk import Risk
+from daskelm.selection.blocks import Blocks
+from daskelm.selection.study import Study
+from daskelm.solvers import dense
+from daskelm.solvers.apply import layer_cost
+from daskelm.solvers.ridge import SMALL_JOB
+
+_FEWEST_ROWS = 4  # in a block
+_LARGEST_BLOCK, _LARGEST_SEARCHED_BLOCK, _FEWEST_BLOCKS = 1000, 400, 64  # unless the user says
+_FITS, _AFFORDABLE = 4, 2e12  # the operations to spend, in fits or outright
+
+
+@dataclass(frozen=True)
+class Stability:
+    """How much a new row's loss changes, on average, when one training row is removed.
+
+    Attributes
+    ----------
+    estimate : float
+    interval : (float, float)
+        It holds the stability at `block_size` rows with probability 1 - `delta`.
+    blocks, block_size : int
+    delta : float
+    """
+
+    estimate: float
+    interval: tuple[float, float]
+    blocks: int
+    block_size: int
+    delta: float
+
+    @classmethod
+    def of(cls, changes: np.ndarray, block_size: int, delta: float) -> "Stability":
+        mean, budget = float(changes.mean()), math.log(2 / delta) / len(changes)
+        interval = 1 - kl_inverse(1 - mean, budget), kl_inverse(mean, budget)
+        return cls(mean, interval, len(changes), block_size, delta)
+
+    def __str__(self) -> str:
+        return (
+            f"Removing one of {self.block_size:,} training rows changes a new row's loss by "
+            f"{self.estimate:.3g} on average: from {self.interval[0]:.3g} to {self.interval[1]:.3g}"
+            f" with {100 * (1 - self.delta):g}% confidence, by {counted(self.blocks, 'block')}."
+        )
+
+
+def blocks_for(rows: Rows, study: Study, n_layers: int) -> Blocks:
+    """What the user has not set is capped on a large job."""
+    little, n = study.little, study.little.n_usable
+    alone = n_layers * len(study.widths) * len(study.alphas) == 1
+    largest = _LARGEST_BLOCK if alone else _LARGEST_SEARCHED_BLOCK
+    size = little.size or max(min(math.isqrt(n), largest), _FEWEST_ROWS)
+    if not _FEWEST_ROWS <= size <= n:
+        raise InputError(
+            f"A block needs from {_FEWEST_ROWS} rows up to the data's {n:,}; got {size:,}."
+        )
+    fit = n * (layer_cost(study.shape, "float32").flops + study.shape.width**2)
+    spent = max(_FITS * fit / (1 if alone else 2), _AFFORDABLE)
+    affordable = max(int(spent / (n_layers * _flops(study, size))), _FEWEST_BLOCKS)
+    count = min(little.count or min(affordable, math.isqrt(n) + 1), n // size)
+    return Blocks(count, size, n, len(rows), little.seed)
+
+
+def changes(rows: Rows, study: Study, layers: Sequence[HiddenLayer], blocks: Blocks) -> np.ndarray:
+    """Each block's estimate, by [block, layer, alpha, width]."""
+    large = blocks.count * len(layers) * _flops(study, blocks.size) > SMALL_JOB
+    single = study.recipe.precision == "float32" or (study.recipe.precision == "auto" and large)
+    work = partial(blocks.each, partial(_of_block, study, layers, single))
+    with blocks.drawn(rows, study.feed.targets, study.feed.missing) as piles:
+        batches = piles.map("training blocks", work, cost(rows, study, blocks, len(layers)))
+    if not (found := [block for batch in batches for block in batch if block is not None]):
+        raise InputError(f"No block has {_FEWEST_ROWS} usable rows. Raise block_size=.")
+    return np.array(found)
+
+
+def cost(rows: Rows, study: Study, blocks: Blocks, n_layers: int) -> Cost:
+    m, width = blocks.size, study.shape.width
+    side = width if study.recipe.l1_ratio else m
+    matrices = 4 if study.recipe.is_ridge else 6 + 4 * study.feed.targets.n_columns
+    return Cost(
+        task_bytes=blocks.batch_bytes(rows, study.feed.targets)
+        + 32 * m * width
+        + 8 * matrices * side**2,
+        shared_bytes=layer_cost(study.shape, "float64").shared_bytes * n_layers,
+        finish_flops=blocks.count * n_layers * _flops(study, m),
+        advice="lower block_size=",
+    )
+
+
+def _flops(study: Study, m: int) -> float:
+    """Of one block and layer."""
+    k, candidates = study.feed.targets.n_columns, len(study.widths) * len(study.alphas)
+    features = m * (layer_cost(study.shape, "float32").flops + m * study.shape.width)
+    if study.recipe.is_ridge:
+        return features + candidates * (
+            (1.5 if candidates == 1 else 4) * m**3 + 100 * k * m**2 + 1e7
+        )
+    side = study.shape.width if study.recipe.l1_ratio else m
+    return 4 * features + candidates * 10 * k * (3 * side**3 + 5e7)
+
+
+def _of_block(
+    study: Study, layers: Sequence[HiddenLayer], single: bool, number: int, block: Batch
+) -> np.ndarray | None:
+    if len(block.X) < _FEWEST_ROWS:
+        return None
+    return np.array([_of_layer(study, layer, single, block) for layer in layers])
+
+
+def _of_layer(study: Study, layer: HiddenLayer, single: bool, block: Batch) -> np.ndarray:
+    (X, Y, weight), risk = block, Risk(study.feed.targets, study.little.clip)
+    H = study.features(layer, X, "float32" if single and study.recipe.is_ridge else "float64")
+    if not study.recipe.is_ridge:
+        return np.column_stack([_by_refits(study, risk, H[:, :s], Y, weight) for s in study.sizes])
+    found = pairs.mean_changes(
+        H, Y, weight, study.sizes, study.alphas, risk, study.little.all_pairs
+    )
+    return _of_layer(study, layer, False, block) if found is None else found
+
+
+def _by_refits(
+    study: Study, risk: Risk, H: np.ndarray, Y: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """The paper's estimate: the change at the last row, which is spare, when the first leaves."""
+    losses = []
+    for part in (np.s_[:-1], np.s_[1:-1]):
+        coef = dense.solutions(
+            study.recipe, risk.targets, H[part], Y[part], weight[part], study.alphas
+        )
+        losses.append(risk.losses(np.tensordot(H[-1:], coef[:-1], 1) + coef[-1], Y[-1:])[0, :, 0])
+    return np.nan_to_num(np.abs(losses[0] - losses[1]), nan=1)

@@ -1,0 +1,105 @@
+"""Conformal intervals and sets: the pass that calibrates them, and their functions of a tile."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from daskelm.engine.mapping import RowMap
+from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.rows import Rows, Tile
+from daskelm.maths.conformal import Conformal
+from daskelm.maths.shuffle import uniform
+from daskelm.maths.targets import Classes, Numbers, positions
+from daskelm.solvers.apply import Predictor
+from daskelm.solvers.score import usable_rows
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import indicators, require_rows
+
+_KEPT_SCORES, _FEWEST_KEPT = 2**17, 2**12  # a random sample of the rows is as valid as them all
+_KEPT_OTHERS = 2**14
+
+
+def calibrate(predictor: Predictor, rows: Rows) -> tuple[Conformal, Tally]:
+    columns = predictor.targets.n_columns if isinstance(predictor.targets, Numbers) else 1
+    most = max(_KEPT_SCORES // columns, _FEWEST_KEPT)
+    cost = replace(predictor.cost, summary_bytes=8 * min(most, len(rows)) * (columns + 1))
+    found = run(Pass("calibrating", partial(_Sample.of, predictor, most), cost), rows)
+    require_rows(found.tally)
+    return Conformal(np.sort(found.own.values, axis=0), found.others.values), found.tally
+
+
+def covering(predictor: Predictor, limit: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Intervals, of shape (rows, [targets,] 2), or whether each class is in each row's set."""
+    if isinstance(targets := predictor.targets, Numbers):
+        return np.stack([targets.decode(scores + sign * limit) for sign in (-1, 1)], axis=-1)
+    return _of_classes(predictor, scores) <= limit
+
+
+def covering_map(predictor: Predictor, limit: np.ndarray) -> RowMap:
+    example = covering(predictor, limit, np.empty((0, len(predictor.intercept))))
+    apply = partial(_cover_tile, predictor, limit)
+    return RowMap("predicting", apply, example.shape[1:], example.dtype, predictor.cost)
+
+
+def _cover_tile(predictor: Predictor, limit: np.ndarray, tile: Tile) -> np.ndarray:
+    return covering(predictor, limit, predictor.scores(tile))
+
+
+def _of_classes(predictor: Predictor, scores: np.ndarray) -> np.ndarray:
+    """How strange each class would be: minus its score or, if it has rivals, its probability."""
+    if scores.shape[1] < predictor.targets.n_columns:
+        return np.c_[scores, -scores]
+    if predictor.calibration and predictor.calibration.exclusive:
+        return -predictor.calibration.probabilities(scores, scores.shape[1])
+    return -scores
+
+
+def _strangeness(predictor: Predictor, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row's truth and, for classes, of every class."""
+    targets, scores = predictor.targets, predictor.raw_scores(tile.X)
+    if isinstance(targets, Numbers):
+        return np.abs(targets.encode(tile.y, tile.weight)[0] - scores), scores[:, :0]
+    each = _of_classes(predictor, scores)
+    if isinstance(targets, Classes):
+        codes = positions(tile.y.ravel(), targets.labels)
+        return np.where(codes < 0, np.inf, each[np.arange(len(codes)), codes])[:, None], each
+    return np.where(indicators(tile.y), each, -np.inf).max(axis=1, keepdims=True), each
+
+
+class _Lowest(NamedTuple):
+    """The values of the rows that drew the lowest lots, in the order of those."""
+
+    most: int
+    lots: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, most: int, lots: np.ndarray, values: np.ndarray) -> Self:
+        kept = lots.argsort(kind="stable")[:most]
+        return cls(most, lots[kept], values[kept])
+
+    def merge(self, other: Self) -> Self:
+        return self.of(self.most, np.r_[self.lots, other.lots], np.r_[self.values, other.values])
+
+
+class _Sample(NamedTuple):
+    own: _Lowest
+    others: _Lowest
+    tally: Tally
+
+    @classmethod
+    def of(cls, predictor: Predictor, most: int, tiles: Tiles) -> "_Sample":
+        def of_tile(tile: Tile) -> _Sample:
+            tile, tally = usable_rows(
+                predictor, replace(tile, groups=np.arange(tile.start, tile.stop))
+            )
+            lots, (own, others) = uniform(tile.groups, 3), _strangeness(predictor, tile)
+            few = _KEPT_OTHERS // max(others.shape[1], 1)
+            return cls(_Lowest.of(most, lots, own), _Lowest.of(few, lots, others), tally)
+
+        return merged(map(of_tile, tiles))
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(*(mine.merge(theirs) for mine, theirs in zip(self, other, strict=True)))  # type: ignore[attr-defined]
