@@ -176,4 +176,4 @@ class Newton:
         return loss + self._penalty(coef)
 
     def _outcome(self, error: float, status: str) -> Outcome:
-        return Outcome(self._coef, self._passes, error, status, self._smoothing)
+        return Outcome(self._coef, self._passes, error, status)

@@ -96,7 +96,6 @@ class Outcome(NamedTuple):
     passes: int
     error: float  # the share of the objective that the stopping rule compares with tol
     status: str  # "converged", "unfinished", "stalled" or "separable"
-    smoothing: float = 0.0  # at the end
 
 
 Asking = Generator[Query, Answer, T]

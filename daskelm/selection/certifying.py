@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import add
 from typing import NamedTuple, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError
 from daskelm.maths import bounds
-from daskelm.maths.objective import Asking, Goal, Query
+from daskelm.maths.distance import distance_to_optimum
 from daskelm.maths.risk import Risk, norms
 from daskelm.maths.sketch import Sketch
 from daskelm.maths.targets import Classes, Numbers
@@ -23,13 +24,11 @@ from daskelm.selection.validation import validate
 from daskelm.solvers import iterate
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.gather import Problem
-from daskelm.solvers.recipe import Recipe, Start
+from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.score import Comparison, compare, known_rows
 from daskelm.solvers.sweep import Sweep
 
 METHODS = ("holdout", "occam", "rademacher", "uniform_stability", "hypothesis_stability")
-
-_TOL, _PASSES = 1e-8, 60  # for the optimum from which a model's distance is measured
 
 _INDEPENDENT = "The rows are independent, and drawn from the same distribution as new ones."
 _HELD_OUT = "The rows had no part in training or choosing the model."
@@ -184,28 +183,18 @@ class Audit:
         return self._certificate(bound, seen.errors / n, n, conditions, unmet)
 
     def _distance(self, rows: Rows) -> float:
-        """From the optimum on these rows, at most. The solver goes there from the model."""
+        """From the optimum on these rows, at most."""
         subject, problem, predictor = self.subject, self.subject.problem, self.subject.predictor
         if not subject.alpha.all():
             return math.inf
-        recipe = replace(
-            subject.recipe, solver="lbfgs", tol=_TOL, max_iter=_PASSES, penalize_intercept=True
-        )
-        shape, smoothing = problem.layer.shape, recipe.is_kinked * self.clip / 100
+        recipe, shape = replace(subject.recipe, solver="lbfgs"), problem.layer.shape
         goals = recipe.goals(problem.targets, np.arange(shape.width))
         sweep = Sweep.of(rows, iterate.load_of(shape, problem.targets, recipe, "float64"), recipe)
-
-        def squared_distance(goal: Goal, coef: np.ndarray, alpha: float) -> Asking[float]:
-            solver = recipe.solver_for(goal, Start(coef, smoothing), len(rows), sweep.load.blocks)
-            end = yield from solver.solve(recipe.penalty(alpha))
-            found = yield Query(goal, end.coef, end.smoothing)
-            # The objective is strongly convex, so alpha · distance² is within the duality gap.
-            gap = found.gap + np.sum((found.gradient + 2 * alpha * end.coef) ** 2) / (4 * alpha)
-            return float(np.linalg.norm(coef - end.coef) + np.sqrt(max(gap, 0) / alpha)) ** 2
-
+        scale = recipe.is_kinked * self.clip
+        ask = partial(distance_to_optimum, scale=scale, n_rows=len(rows), blocks=sweep.load.blocks)
         coefs = np.hsplit(np.vstack([predictor.coef, predictor.intercept]), len(goals))
-        askers = map(squared_distance, goals, coefs, np.resize(subject.alpha, len(goals)).tolist())
-        return math.sqrt(sum(sweep.run(rows, problem, askers)))
+        askers = map(ask, goals, coefs, np.resize(subject.alpha, len(goals)).tolist())
+        return float(np.linalg.norm(sweep.run(rows, problem, askers)))
 
     def _certificate(
         self,
