@@ -183,7 +183,8 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         return trained.tally
 
     def _note_spread(self, sums: Sums) -> None:
-        self._spread = float(np.sqrt(sums.squares[self._layer.shape.width :].mean() / sums.weight))
+        squares = max(sums.squares[self._layer.shape.width :].mean(), 0)  # rounding can go below
+        self._spread = float(np.sqrt(squares / sums.weight))
 
     def _iterate(self, rows: Rows, at_hand: Gathered | None) -> Tally:
         recipe = self._measured_recipe(rows)

@@ -104,7 +104,10 @@ def test_the_output_may_not_be_an_input(here, out):
 def test_regression_metrics_match_scikit_learn(anywhere):
     Y = np.c_[y, X[:, 0] + 1e6]
     pair = (Y, trained(Y, weights).predict(X))
-    assert de.pipeline.evaluate("m.elm", "d.zarr") == pytest.approx(
+    scores = de.pipeline.evaluate("m.elm", "d.zarr", clip=2)
+    clipped = np.minimum(abs(pair[0] - pair[1]) / 2, 1).mean()
+    assert scores.pop("certificate")["empirical_error"] == pytest.approx(clipped)
+    assert scores == pytest.approx(
         {
             "rows": 600,
             "r2": metrics.r2_score(*pair, sample_weight=weights),
@@ -123,6 +126,7 @@ def test_classification_metrics_match_scikit_learn(many_tasks, weight):
         scores = de.pipeline.evaluate("m.elm", "t.zarr")
     matrix = metrics.confusion_matrix(*pair, labels=scores.pop("classes"), **options)
     assert_close(scores.pop("confusion_matrix"), matrix)
+    assert scores.pop("certificate")["empirical_error"] == pytest.approx(np.mean(truth != pair[1]))
     known, model = truth != "new", de.load("m.elm")
     indicators = truth[known, None] == model.classes_
     ranked = model.decision_function(X[known])

@@ -142,9 +142,9 @@ def test_a_store_with_another_schema_is_refused(frame):
     with pytest.raises(InputError, match="another schema"):
         de.pipeline.evaluate(model, "own.zarr")
     de.import_table("test.csv", "like.zarr", like="train.zarr")
-    assert de.pipeline.evaluate(model, "like.zarr") == pytest.approx(
-        de.pipeline.evaluate(model, "test.csv")
-    )
+    stored, direct = (de.pipeline.evaluate(model, name) for name in ("like.zarr", "test.csv"))
+    assert stored.pop("certificate")["text"] == direct.pop("certificate")["text"]
+    assert stored == pytest.approx(direct)
 
 
 def test_the_missing_policy_holds_for_tables(frame):
