@@ -163,7 +163,7 @@ selection = _together(
         "--select",
         *("kfold", "holdout", "bootstrap", "loo", "blb"),
         *("hypothesis_stability", "rademacher", "uniform_stability", "none"),
-        help="How to choose what is not pinned to one value.  [default: kfold; loo for few rows]",
+        help="How to choose what is not pinned to one value.  [default: suits the job]",
     ),
     click.option(
         "--cv",

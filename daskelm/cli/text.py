@@ -60,6 +60,9 @@ def of_fit(result: dict[str, Any]) -> str:
 def _selection(found: dict[str, Any]) -> str:
     splits = f" in {found['splits']} splits" * (found["splits"] > 1)
     pruned = f", pruned from {found['pruned_from']:,} units" if found["pruned_from"] else ""
+    if found["scoring"] == "neg_bound":
+        among = counted(found["candidates"], "candidate")
+        return f"the least bound by {found['method']}, among {among}"
     return (
         f"{_name(found['scoring'])} {_cell(found['score'])} by {found['method']}{splits} "
         f"({found['folds']}), among {counted(found['candidates'], 'candidate')}{pruned}"

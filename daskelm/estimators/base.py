@@ -24,7 +24,7 @@ from daskelm.solvers.survey import Survey, survey
 
 _SAVED = (
     *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),
-    *("_sketch", "_spread", "_conformal", "_certificate"),
+    *("_sketch", "_spread", "_learned", "_conformal", "_certificate"),
 )
 
 

@@ -52,7 +52,8 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
     _calibration: Calibration | None = None
     _unseen: Scored | None = None  # from that search; not saved
     _sketch: Sketch | None = None  # of the training rows
-    _spread: float | None = None  # of the training targets, in regression
+    _spread: np.ndarray | None = None  # of each training target, in regression
+    _learned: tuple[str, ...] = ()  # the parameters whose values came from the training rows
     _conformal: Conformal | None = None
     _certificate: Certificate | None = None  # from rows that the pipeline held out
     _classifies = False
@@ -91,6 +92,11 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
 
     def _calibrate(self, rows: Rows) -> Self:
         self._conformal, tally = covering.calibrate(self._predictor, rows)
+        if unknown := int(np.sum(self._conformal.strangeness == np.inf)):
+            warn(
+                f"{counted(unknown, 'calibration row')} had a label that the model does not know. "
+                "No set can hold such a label, which limits the coverage that can be met."
+            )
         if self._sketch and tally.sketch and self._sketch.overlaps(tally.sketch):
             warn(
                 "The model was trained on some of these rows, so its intervals or sets will cover "
@@ -102,8 +108,8 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         check_is_fitted(self)
         if self._conformal is None:
             raise InputError(
-                "This model has not been calibrated. Call calibrate with rows that it has not "
-                "seen, or train it with holdout=0.2."
+                "This model has not been calibrated on rows that it has not seen. In Python, give "
+                "such rows to its calibrate method. In the shell, use `fit --holdout 0.2`."
             )
         return self._conformal.limit(coverage)
 
@@ -173,6 +179,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
             tally.imputed,
         )
         self._sketch = tally.sketch
+        self._note_learned()
         report_missing(tally)
 
     def _solve_directly(self, rows: Rows, at_hand: Gathered | None) -> Tally:
@@ -183,8 +190,16 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         return trained.tally
 
     def _note_spread(self, sums: Sums) -> None:
-        squares = max(sums.squares[self._layer.shape.width :].mean(), 0)  # rounding can go below
-        self._spread = float(np.sqrt(squares / sums.weight))
+        squares = np.maximum(sums.squares[self._layer.shape.width :], 0)  # rounding can go below
+        self._spread = np.sqrt(squares / sums.weight)
+
+    def _note_learned(self) -> None:
+        learned = {
+            "scaling": self._needs_statistics,
+            "class_weight": getattr(self, "class_weight", None) == "balanced",
+            "epsilon": self.loss in losses.WITH_EPSILON and self._recipe.epsilon == "auto",
+        }
+        self._learned = tuple(name for name in learned if learned[name])
 
     def _iterate(self, rows: Rows, at_hand: Gathered | None) -> Tally:
         recipe = self._measured_recipe(rows)
@@ -192,7 +207,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
         self._sums, self.precision_, self.cache_ = None, found.precision, found.cache
         self._adopt(found.solution, str(recipe.iteration))
         self.n_iter_ = found.outcome.passes
-        self._spread = None if recipe.spread is None else float(recipe.spread.mean())
+        self._spread = recipe.spread
         if self.loss in losses.WITH_EPSILON:
             epsilons = recipe.epsilons(self._targets.n_columns)
             self.epsilon_ = epsilons if np.ndim(self.intercept_) else float(epsilons[0])

@@ -46,7 +46,7 @@ def _restored(record: dict[str, Any]) -> Any:
     if isinstance(model, BaseSearch):
         return model._adopt(_restored(record["best"]))
     state = record["state"].items()
-    model.__dict__.update({k: v for k, v in state if getattr(type(model), k, None) is None})
+    model.__dict__.update({k: v for k, v in state if getattr(type(model), k, None) in (None, ())})
     _check_sizes(model)
     return model
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, counted, listed
 from daskelm.maths import losses
 from daskelm.maths.activations import ACTIVATIONS
 from daskelm.maths.hidden import DISTRIBUTIONS
@@ -102,7 +102,12 @@ _RULES: dict[str, Rule] = {
     "blocks": _either(_one_of("auto"), _COUNT),
     "block_size": _either(_one_of("auto"), _COUNT),
     "all_pairs": _FLAG,
-    "clip": ("None, or a number above 0", lambda v: v is None or (_at_least_zero(v) and v > 0)),
+    "clip": _either(
+        _one_of(None),
+        _several(
+            ("a number above 0", lambda v: _at_least_zero(v) and v > 0), "one for each target"
+        ),
+    ),
     "delta": _SHARE,
     "candidates": _COUNT,
     "alpha_per_target": _FLAG,
@@ -155,6 +160,14 @@ def check_recipe(recipe: Recipe, classifies: bool) -> None:
         raise InputError("With epsilon=0 Huber's loss is 0. Raise it, or use loss='absolute'.")
     if recipe.quantile != 0.5 and loss != "quantile":
         raise InputError(f"quantile={recipe.quantile:g} needs loss='quantile'.")
+
+
+def require_clips(clip: Any, n_targets: int) -> np.ndarray:
+    if np.size(clip) not in (1, n_targets):
+        raise InputError(
+            f"clip has {np.size(clip)} values, but y has {counted(n_targets, 'column')}."
+        )
+    return np.atleast_1d(np.asarray(clip, float))
 
 
 def seed_from(random_state: Any) -> int:

@@ -17,7 +17,7 @@ from daskelm.errors import InputError, listed
 from daskelm.estimators import model_file
 from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.inputs import with_groups
-from daskelm.estimators.parameters import check_parameters, seed_from
+from daskelm.estimators.parameters import check_parameters, require_clips, seed_from
 from daskelm.maths.calibration import Calibration
 from daskelm.maths.risk import Risk
 from daskelm.maths.targets import Classes
@@ -167,16 +167,13 @@ class BaseSearch(BaseEstimator):
         """An outline is for a survey that has seen no labels."""
         model.random_state = seed_from(self.random_state)  # every sigma must draw the same units
         folds = "random" if outline and self.folds == "stratified" else self.folds
-        recipe, clip = model._recipe if outline else model._measured_recipe(rows), 1.0
+        recipe, clip = model._recipe if outline else model._measured_recipe(rows), np.ones(1)
         if self.method == "uniform_stability":
             require_uniform_stability(recipe, model.activation, model.direct_links, model._targets)
         if self.method in BOUNDS and not model._classifies and not outline:
-            spread = (
-                recipe.measured(rows, self.missing).spread
-                if recipe.spread is None
-                else recipe.spread
-            )
-            clip = getattr(self, "clip", None) or float(np.mean(spread))  # type: ignore[arg-type]
+            given = getattr(self, "clip", None)
+            given = recipe.measured(rows, self.missing).spread if given is None else given
+            clip = require_clips(given, model._y_columns)
         scoring = self.scoring or _USUAL_SCORING.get(model.loss, self._scorings[0])
         request = Request(
             _axis(self.widths, int),

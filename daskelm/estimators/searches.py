@@ -39,7 +39,7 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         "r2", "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error"
         or "neg_mean_pinball_loss". None is the first for the squared loss, the last for
         "quantile", and the absolute error for the others.
-    clip : float or None
+    clip : float, one for each target, or None
         The bounds are on min(|residual| / clip, 1). None is a robust standard deviation of y.
     alpha_per_target : bool
         Give each column of y its own best alpha.
@@ -83,7 +83,7 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         cv: Any = 5,
         folds: str = "auto",
         scoring: str | None = None,
-        clip: float | None = None,
+        clip: Any = None,
         alpha_per_target: bool = False,
         one_standard_error: bool = False,
         prune: Any = False,

@@ -9,15 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskelm.errors import InputError, listed
 from daskelm.estimators.elm import BaseELM
-from daskelm.estimators.parameters import check_arguments, seed_from
+from daskelm.estimators.parameters import check_arguments, require_clips, seed_from
 from daskelm.estimators.search import BaseSearch
-from daskelm.maths import losses
-from daskelm.maths.scaling import Scaler
 from daskelm.selection import stability
 from daskelm.selection.certificate import Certificate
-from daskelm.selection.certifying import METHODS, Audit, Subject
+from daskelm.selection.certifying import METHODS, Audit
 from daskelm.selection.stability import Stability
 from daskelm.selection.study import Little
+from daskelm.selection.subject import Subject
 from daskelm.solvers.survey import survey
 
 
@@ -28,7 +27,7 @@ def certify(
     method: str = "holdout",
     delta: float = 0.05,
     *,
-    clip: float | None = None,
+    clip: Any = None,
     candidates: int = 1,
     blocks: int | str = "auto",
     block_size: int | str = "auto",
@@ -45,7 +44,7 @@ def certify(
         "holdout" is the tightest. "occam" comes close if there are thousands of rows to a unit.
     delta : float
         The chance that the bound fails.
-    clip : float
+    clip : float, or one for each target
         In regression, the error of a row is min(|residual| / clip, 1). Choose it before you look
         at these rows. For "holdout" it is by default the spread of the training targets.
     candidates : int
@@ -73,7 +72,7 @@ def estimate_stability(
     y: Any,
     delta: float = 0.05,
     *,
-    clip: float | None = None,
+    clip: Any = None,
     blocks: int | str = "auto",
     block_size: int | str = "auto",
     all_pairs: bool = True,
@@ -109,9 +108,7 @@ def estimate_stability(
     return Stability.of(stability.changes(rows, study, [model._layer], drawn), drawn.size, delta)
 
 
-def audit_of(
-    model: Any, method: str, delta: float, clip: float | None, candidates: int = 1
-) -> Audit:
+def audit_of(model: Any, method: str, delta: float, clip: Any, candidates: int = 1) -> Audit:
     check_arguments({"delta": delta, "clip": clip, "candidates": candidates})
     if model._classifies and clip is not None:
         raise InputError("clip= is for regression. A classifier's error is its share of mistakes.")
@@ -121,8 +118,9 @@ def audit_of(
                 "A bound needs errors of limited size. Give clip=, the size of residual that "
                 "counts as wholly wrong, chosen without looking at these rows."
             )
-        clip = float(f"{model._spread or 1:.2g}")
-    return Audit(_subject(model), method, delta, clip or 1.0, candidates)
+        clip = [float(f"{spread or 1:.2g}") for spread in model._spread]
+    clips = require_clips(1 if clip is None else clip, model._y_columns)
+    return Audit(_subject(model), method, delta, clips, candidates)
 
 
 def _trained(model: Any) -> Any:
@@ -141,40 +139,27 @@ def _little(model: Any, audit: Audit, blocks: Any, size: Any, all_pairs: bool) -
 
 
 def _subject(model: Any) -> Subject:
-    recipe, selection, schema = model._recipe, model._selection, model._schema
-    features, loss, bits = (
-        [],
-        [],
-        8 * len(repr(np.asarray(getattr(model, "classes_", ())).tolist())),
+    recipe, selection, schema, scaler = (
+        model._recipe,
+        model._selection,
+        model._schema,
+        model.scaler_,
     )
-    if model._needs_statistics:
-        features.append(
-            "The scaler was fitted on the training rows. Fit with scaling= the scaler_ of a model "
-            "that saw only other rows."
-        )
-        scaler = model.scaler_
+    bits = 8 * len(repr(np.asarray(getattr(model, "classes_", ())).tolist()))
+    bits += 8 * len(schema.to_json().encode()) if schema else 0
+    if "scaling" in model._learned:
         bits += 64 * len(scaler.center) * (3 - np.array_equal(scaler.center, scaler.fill))
-    if schema:
-        bits += 8 * len(schema.to_json().encode())
-        if not isinstance(model.scaling, Scaler) and len(schema.inputs) != len(
-            schema.table_columns
-        ):
-            features.append("The table's levels were learned from the training rows.")
-    if getattr(model, "class_weight", None) == "balanced":
-        loss.append("The class weights were counted on the training rows. Give them as a dict.")
-    if model.loss in losses.WITH_EPSILON:
+    if hasattr(model, "epsilon_"):
         recipe = recipe.with_epsilons(np.atleast_1d(model.epsilon_))
-        loss += ["epsilon was taken from the training rows. Give it."] * (model.epsilon == "auto")
-    candidates, nats = (selection.candidates, selection.nats) if selection else (1, 0.0)
-    alpha = np.atleast_1d(model._alpha).astype(float)
     return Subject(
         model._whole_predictor,
         recipe,
-        alpha,
+        np.atleast_1d(model._alpha).astype(float),
         model._sketch,
-        candidates,
-        nats,
+        selection.candidates if selection else 1,
+        selection.nats if selection else 0.0,
         bits,
-        tuple(features),
-        tuple(loss),
+        model._learned,
+        has_levels=bool(schema) and any(c.levels or c.indicator for c in schema.columns),
+        related=bool(selection) and selection.folds in ("group", "time"),
     )

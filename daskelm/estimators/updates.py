@@ -52,7 +52,8 @@ class UpdatableELM(BaseELM):
         draft._sums = update.subtracted(draft._training_sums, gathered.sums)
         draft._drop_targets(found)
         draft.n_samples_seen_ -= gathered.tally.rows
-        draft._sketch = None
+        if draft._sketch and gathered.tally.sketch:
+            draft._sketch = draft._sketch.merge(gathered.tally.sketch, sign=-1)
         draft._solve()
         return self._become(draft)
 
@@ -79,6 +80,7 @@ class UpdatableELM(BaseELM):
                 "scaling=first.scaler_, or both with scaling=None."
             )
         draft._share_targets(twin)
+        draft._learned = tuple(sorted({*self._learned, *other._learned}))
         draft._sums = combined(draft._training_sums, twin._training_sums)
         draft._count(
             Tally(other.n_samples_seen_, other.n_dropped_, other.n_imputed_, other._sketch)
@@ -101,6 +103,7 @@ class UpdatableELM(BaseELM):
         if first:
             draft._begin(rows, Ladder([method], 0), whole=False)
             draft.precision_ = method.precision
+            draft._note_learned()
         elif self._classifies:
             draft._add_targets(draft._survey(rows, classes=True, first=False))
         gathered = draft._gather(rows, method)

@@ -34,7 +34,7 @@ def mean_changes(
     H *= root.astype(H.dtype)[:, None]
     Y, unit = np.ascontiguousarray(Y[:, risk.columns]), np.sqrt(share)
     centred = ((Y - share @ Y) * root[:, None]).astype(H.dtype)
-    clip = risk.clip if isinstance(risk.targets, Numbers) else 0.0
+    clips = np.resize(risk.clip, Y.shape[1]) * float(isinstance(risk.targets, Numbers))
 
     changes, gram, done = np.empty((len(alphas), len(sizes))), 0, 0
     for i in np.argsort(sizes):
@@ -46,7 +46,7 @@ def mean_changes(
         for j, alpha in enumerate(np.maximum(alphas, max(noise * 1e3 * (H.itemsize == 8), 1e-100))):
             M = _residual_maker(gram, unit, alpha)
             e = np.ascontiguousarray((M @ centred).T, float)
-            changes[j, i] = _mean_change(M, e, root, Y, clip, risk.rivals > 1, all_pairs)
+            changes[j, i] = _mean_change(M, e, root, Y, clips, risk.rivals > 1, all_pairs)
     return changes
 
 
@@ -88,7 +88,7 @@ def _mean_change(
     e: np.ndarray,
     root: np.ndarray,
     Y: np.ndarray,
-    clip: float,
+    clips: np.ndarray,
     rivals: bool,
     all_pairs: bool,
 ) -> float:
@@ -108,7 +108,7 @@ def _mean_change(
             for i in range(m):
                 best[i] = 1 - own[i] * e[true, j] + other[i] * e[true, i]
         for c in range(k):
-            y, here, there = Y[j, c], e[c, j], e[c]
+            y, here, there, clip = Y[j, c], e[c, j], e[c], clips[c]
             if clip:
                 for i in range(m):
                     loss[i] += min(abs(own[i] * here - other[i] * there[i]) / clip, 1) / k

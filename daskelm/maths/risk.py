@@ -17,7 +17,7 @@ class Risk:
     """
 
     targets: Targets
-    clip: float = 1.0
+    clip: np.ndarray  # one for all the targets, or one for each
     slopes: np.ndarray | None = None
 
     name = "neg_bound"
@@ -25,13 +25,25 @@ class Risk:
     weighs_classes = True
 
     @classmethod
-    def for_method(cls, method: str, targets: Targets, clip: float) -> "Risk":
+    def for_method(cls, method: str, targets: Targets, clip: np.ndarray) -> "Risk":
         slopes = {"rademacher": RADII, "uniform_stability": np.ones(1)}.get(method)
         return cls(targets, clip, None if isinstance(targets, Numbers) else slopes)
 
     @property
     def columns(self) -> slice:
         return scored_columns(self.targets)
+
+    @property
+    def description(self) -> str:
+        if not isinstance(self.targets, Numbers):
+            return (
+                "the error rate"
+                if isinstance(self.targets, Classes)
+                else "the share of wrong labels"
+            )
+        clips = " or ".join(f"{clip:.6g}" for clip in self.clip[:4]) + " ..." * (len(self.clip) > 4)
+        several = " over the targets" * (self.targets.n_columns > 1)
+        return f"the mean{several} of min(|error| / {clips}, 1)"
 
     @property
     def rivals(self) -> int:
@@ -75,7 +87,7 @@ class Risk:
         """The risk within each of Rademacher's balls. Classes can be scaled into any of them."""
         if self.normalises:
             return risks
-        return np.where(norms[..., None] / self.clip <= RADII, risks, np.inf)
+        return np.where(norms[..., None] / self.clip.min() <= RADII, risks, np.inf)
 
     def _margins(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
         if self.rivals == 1:

@@ -29,15 +29,18 @@ class Sketch:
         hashes, counts = np.unique(scrambled(_mixed(words, factors), 0), return_counts=True)
         return cls(len(X), hashes[:_SIZE].copy(), counts[:_SIZE].copy())
 
-    def merge(self, other: Self) -> Self:
+    def merge(self, other: Self, sign: int = 1) -> Self:
+        """Of both sets of rows or, with sign -1, of these rows without the others."""
         hashes, codes = np.unique(np.r_[self.hashes, other.hashes], return_inverse=True)
-        counts = np.bincount(codes, np.r_[self.counts, other.counts]).astype(np.int64)
-        return type(self)(self.rows + other.rows, hashes[:_SIZE], counts[:_SIZE])
+        counts = np.bincount(codes, np.r_[self.counts, sign * other.counts]).astype(np.int64)
+        kept = np.flatnonzero(counts > 0)[:_SIZE]
+        return type(self)(self.rows + sign * other.rows, hashes[kept], counts[kept])
 
-    def equals(self, other: Self) -> bool:
-        return np.array_equal(self.hashes, other.hashes) and np.array_equal(
-            self.counts, other.counts
-        )
+    def share_of(self, other: Self) -> float:
+        """The share of the other rows that have a copy among these."""
+        end = self.hashes[-1] if self.counts.sum() < self.rows and len(self.hashes) else np.inf
+        counts = other.counts * (other.hashes <= end)
+        return float(counts @ np.isin(other.hashes, self.hashes) / max(counts.sum(), 1))
 
     def overlaps(self, other: Self) -> bool:
         """Whether more of these rows are among the others than fresh draws would explain.
@@ -48,8 +51,10 @@ class Sketch:
         end = other.hashes[-1] if len(other.hashes) == _SIZE else np.inf
         hashes, counts = self.hashes[self.hashes <= end], self.counts[self.hashes <= end]
         again, twice = np.isin(hashes[counts == 1], other.hashes).sum(), np.sum(counts == 2)
-        expected = 2 * (twice + 3 * np.sqrt(twice) + 1) * other.rows / self.rows
-        same = self.equals(other) and len(hashes) > 5
+        expected = 2 * (twice + 3 * np.sqrt(twice) + 1) * other.rows / max(self.rows, 1)
+        same = len(hashes) > 5 and all(
+            map(np.array_equal, vars(self).values(), vars(other).values())
+        )
         return bool(same or (again and scipy.special.pdtrc(again - 1, expected) < _CHANCE))
 
 

@@ -92,6 +92,8 @@ def _of_search(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[d
     search = {"method": model.method, "splits": study.feed.folds.n_splits, "sigmas": n_sigmas}
     search |= {"widths": len(study.widths), "alphas": len(study.alphas)}
     facts: dict[str, Any] = {"hidden": study.shape.n_hidden, "search": search}
+    if study.recipe.iterates:
+        facts["cache"] = study.sweep(rows, study.methods(rows, 1)[0].precision).cache
     with suppress(MemoryLimitError):  # small alphas often need it, and a search goes straight to it
         facts["seconds_in_float64"] = sum(p["seconds"] for p in _stages(outline, fallback=True))
     return facts | _solvers(study.methods(rows, n_sigmas), study.recipe), _stages(outline)

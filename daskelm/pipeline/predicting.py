@@ -1,6 +1,7 @@
 """Using a trained model on a store or on tables."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -111,6 +112,8 @@ def evaluate(
         if comparison.sums.unknown.rows.sum() == comparison.tally.rows:
             raise InputError(f"{message} Spell them as in the training data.")
         warn(f"{message} They count as errors.")
+    if dataset.groups is not None:
+        audit = replace(audit, subject=replace(audit.subject, related=True))
     certificate = audit.finish(comparison).describe()
     return {"rows": comparison.tally.rows, **comparison.scores(), "certificate": certificate}
 

@@ -65,6 +65,11 @@ def train(
     """
     source, task = Data.take(data, parameters), task_for(task, parameters)
     held = None if holdout is None else Holdout(holdout, delta, parameters.get("clip"))
+    if held and parameters.get("folds") == "time":
+        raise InputError(
+            "holdout= draws random rows, so it would mix past and future. Keep the last rows in a "
+            "file of their own, and evaluate on that."
+        )
     check_arguments({"delta": delta, "clip": parameters.get("clip")})
     if parameters.get("select", parameters.get("method")) not in BOUNDS:
         parameters.pop("clip", None)

@@ -28,8 +28,10 @@ class Certificate:
         What the promise rests on.
     unmet : tuple of str
         The conditions that are seen not to hold. If there are any, the bound is no guarantee.
+    cautions : tuple of str
+        The conditions that the data gives cause to doubt.
     trivial : float
-        The error that blind guessing has, or 1.
+        The error of one constant answer on these rows.
     """
 
     method: str
@@ -41,11 +43,12 @@ class Certificate:
     error: str
     conditions: tuple[str, ...]
     unmet: tuple[str, ...]
+    cautions: tuple[str, ...]
     trivial: float
 
     @property
     def vacuous(self) -> bool:
-        """Whether the bound promises nothing that guessing would not."""
+        """Whether the bound promises no more than a constant answer gives."""
         return self.bound >= self.trivial
 
     def describe(self) -> dict[str, Any]:
@@ -64,8 +67,12 @@ class Certificate:
                 f"not hold here. {' '.join(self.unmet)}"
             )
         if self.vacuous:
-            return f"The bound of {bound} on {self.error} is vacuous: it says nothing ({basis})."
+            return (
+                f"The bound of {bound} on {self.error} ({basis}) is vacuous: one constant answer "
+                f"has {self.trivial:.2%}."
+            )
+        confidence = f"{100 * (1 - self.delta):.14g}%"
         return (
-            f"With {100 * (1 - self.delta):g}% confidence, {self.error} on new rows like these is "
-            f"at most {bound} ({basis})."
+            f"With {confidence} confidence, {self.error} on new rows like these is "
+            f"at most {bound} ({basis}).{''.join(f' {text}' for text in self.cautions)}"
         )

@@ -12,19 +12,17 @@ from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError
 from daskelm.maths import bounds
 from daskelm.maths.distance import distance_to_optimum
+from daskelm.maths.factor import as_moments
 from daskelm.maths.risk import Risk, norms
-from daskelm.maths.sketch import Sketch
 from daskelm.maths.targets import Classes, Numbers
 from daskelm.selection import criteria, stability
 from daskelm.selection.certificate import Certificate
 from daskelm.selection.feed import Feed
 from daskelm.selection.folds import Scheme
 from daskelm.selection.study import Little, Study
-from daskelm.selection.validation import validate
+from daskelm.selection.subject import Subject
+from daskelm.selection.validation import Validated, validate
 from daskelm.solvers import iterate
-from daskelm.solvers.apply import Predictor
-from daskelm.solvers.gather import Problem
-from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.score import Comparison, compare, known_rows
 from daskelm.solvers.sweep import Sweep
 
@@ -38,26 +36,12 @@ _SHRINKING = (
     "Training on all the rows is no less stable than on a block of them. That is plausible, but "
     "unproved, and fails for ridge near as many rows as units."
 )
+_GIVEN = "A scaler that was given to the model was fitted on other rows."
+_LEVELS = "It holds only if the table's levels and fills were learned from other rows."
+_RELATED = "The rows come in groups or in time order, so they are not independent."
 
-
-@dataclass(frozen=True)
-class Subject:
-    """A trained model, and what is known of how it came about."""
-
-    predictor: Predictor  # with all its units
-    recipe: Recipe
-    alpha: np.ndarray
-    sketch: Sketch | None  # of its training rows
-    candidates: int
-    nats: float  # what choosing among them costs
-    learned_bits: int  # beside the coefficients
-    learned_features: tuple[str, ...]  # sentences on how the features depend on the training rows
-    learned_loss: tuple[str, ...]  # the same for the training loss
-
-    @property
-    def problem(self) -> Problem:
-        features = self.predictor.features
-        return Problem(features.layer, self.predictor.targets, features.missing)
+_COMMON = 0.1  # a share of repeated rows that is worth a caution
+_SAME_MODEL = 5e-3  # in root mean square of the scores, over the targets' spread
 
 
 class Observed(NamedTuple):
@@ -67,6 +51,7 @@ class Observed(NamedTuple):
     errors: float
     risks: np.ndarray
     trace: float
+    constant: np.ndarray  # the errors of some constant answers
 
     def merge(self, other: Self) -> Self:
         return type(self)(*map(add, self, other))
@@ -77,7 +62,7 @@ class Audit:
     subject: Subject
     method: str
     delta: float
-    clip: float
+    clip: np.ndarray
     compared: int = 1  # models, by the user on these rows
 
     def observe(self, tile: Tile, scores: np.ndarray) -> Observed:
@@ -88,7 +73,18 @@ class Audit:
         errors = replace(risk, slopes=None).losses(known.X, Y).sum() + unknown
         risks = risk.losses(known.X / (self._norm if risk.normalises else 1), Y).sum(axis=0)
         trace = len(tile) + predictor.squares(tile.X) if self.method == "rademacher" else 0
-        return Observed(len(tile), float(errors), risks + unknown, trace)
+        return Observed(
+            len(tile), float(errors), risks + unknown, trace, self._constant(Y) + unknown
+        )
+
+    def _constant(self, Y: np.ndarray) -> np.ndarray:
+        """Of each class, of no label, or of the prediction for an average row."""
+        predictor = self.subject.predictor
+        if isinstance(predictor.targets, Classes):
+            return np.sum(Y < 0, axis=0)
+        average = predictor.raw_scores(predictor.features.layer.scaler.fill[None])
+        answer = average if isinstance(predictor.targets, Numbers) else -np.ones_like(average)
+        return replace(self._risk, slopes=None).losses(answer, Y).sum(axis=0)
 
     def run(self, rows: Rows, little: Little) -> Certificate:
         subject = self.subject
@@ -112,18 +108,25 @@ class Audit:
             risks = self._risk.by_radius(seen.risks / n, self._norm)
             trace = seen.trace / (len(subject.predictor.coef) + 1)
             bound = bounds.rademacher(risks, np.array(trace), n, self._risk.rivals, self._nats)
-            return self._certificate(bound, error, n, (_FIXED, _BLIND), subject.learned_features)
+            return self._certificate(bound, seen, (_FIXED, _BLIND), subject.unmet("scaling"))
         if self.method == "occam":
             bound = bounds.kl_inverse(error, (self._bits * math.log(2) + self._nats) / n)
-            return self._certificate(bound, error, n, (_FIXED,))
+            return self._certificate(bound, seen, (_FIXED, _GIVEN))
         if isinstance(subject.predictor.targets, Classes):
             bound = bounds.clopper_pearson(round(seen.errors), n, self._nats)
         else:
             bound = bounds.kl_inverse(error, self._nats / n)
-        theirs = comparison.tally.sketch
-        reused = subject.sketch and theirs and subject.sketch.overlaps(theirs)
-        unmet = ("The model was trained on some of these rows.",) * bool(reused)
-        return self._certificate(bound, error, n, (_HELD_OUT,), unmet)
+        mine, theirs = subject.sketch, comparison.tally.sketch
+        if mine and theirs and mine.overlaps(theirs):
+            return self._certificate(
+                bound, seen, (), ("The model was trained on some of these rows.",)
+            )
+        share = mine.share_of(theirs) if mine and theirs else 0
+        caution = (
+            f"About {share:.0%} of these rows repeat the inputs of a training row, so it holds "
+            "only if new rows will too."
+        )
+        return self._certificate(bound, seen, (_HELD_OUT,), (), (caution,) * (share > _COMMON))
 
     def study(self, rows: Rows, little: Little) -> Study:
         """Of this one model."""
@@ -140,27 +143,45 @@ class Audit:
     def _by_hypothesis_stability(
         self, rows: Rows, comparison: Comparison, little: Little
     ) -> Certificate:
-        subject, n, theirs = self.subject, comparison.tally.rows, comparison.tally.sketch
-        if subject.sketch and theirs and not subject.sketch.equals(theirs):
-            if subject.problem.missing != "drop" or not subject.sketch.overlaps(theirs):
-                raise InputError(
-                    "Hypothesis stability needs the very rows that the model was trained on."
-                )
-            n = subject.sketch.rows
-        study, layers = self.study(rows, replace(little, n_usable=n)), [subject.problem.layer]
+        subject, seen = self.subject, comparison.observed
+        study, layers = (
+            self.study(rows, replace(little, n_usable=seen.rows)),
+            [subject.problem.layer],
+        )
+        found, unmet = next(validate(rows, study, layers)), subject.unmet(*subject.learned)
+        if subject.recipe.is_ridge:
+            self._require_same_model(found)
+        else:
+            unmet += ("Only ridge has an exact leave-one-out error, so that of 5 folds stands in.",)
+        if getattr(subject.problem.targets, "class_weight", None) is not None:
+            unmet += ("The leave-one-out error counts the class weights.",)
+        if found.gathered.tally.dropped:
+            unmet += (
+                "The rows with missing values were dropped, so their errors are not counted.",
+            )
+        n, error = found.gathered.tally.rows, float(np.nan_to_num(-found.scores.mean(), nan=1))
+        study = replace(study, little=replace(little, n_usable=n))
         changes = stability.changes(rows, study, layers, stability.blocks_for(rows, study, 1))
         beta = bounds.kl_inverse(changes.mean(), (self._nats + math.log(2)) / len(changes))
-        error = float(np.nan_to_num(-next(validate(rows, study, layers)).scores.mean(), nan=1))
-        unmet = subject.learned_features + subject.learned_loss
-        if not subject.recipe.is_ridge:
-            unmet += ("Only ridge has an exact leave-one-out error, so that of 5 folds stands in.",)
-        if (
-            isinstance(subject.problem.targets, Classes)
-            and subject.problem.targets.class_weight is not None
-        ):
-            unmet += ("The leave-one-out error counts the class weights.",)
         bound = bounds.hypothesis_stability(error, beta, n, self._nats)
-        return self._certificate(bound, error, n, (_FIXED, _BLIND, _SHRINKING), unmet)
+        certificate = self._certificate(bound, seen, (_FIXED, _BLIND, _SHRINKING), unmet)
+        return replace(certificate, empirical_error=error, rows=n)
+
+    def _require_same_model(self, found: Validated) -> None:
+        """The theorem is of the fit to these rows, each of weight 1, at this alpha."""
+        predictor, path, sums = self.subject.predictor, found.paths[0], found.gathered.sums
+        width = len(predictor.coef)
+        coef = np.empty_like(predictor.coef)
+        coef[slice(None) if path.order is None else path.order] = path.coefs[0][:, 0]
+        moved, moments = coef - predictor.coef, as_moments(sums)
+        offset = sums.mean[:width] @ moved + path.intercepts[0, 0] - predictor.intercept
+        squares = np.sum(moved * (moments.scatter[:width, :width] @ moved), axis=0)
+        spread = sums.squares[width:][self._risk.columns] + 1e-12 * sums.weight
+        if np.any(squares + sums.weight * offset**2 > _SAME_MODEL**2 * spread):
+            raise InputError(
+                "Hypothesis stability needs the very rows and parameters that the model was "
+                "trained with, and no sample weights. A fit to these rows gives another model."
+            )
 
     def _by_uniform_stability(self, rows: Rows, seen: Observed) -> Certificate:
         """The theorem is of the exact optimum, with the intercept penalised.
@@ -170,7 +191,7 @@ class Audit:
         subject, n, risk = self.subject, seen.rows, self._risk
         size = len(subject.predictor.coef) + 1
         beta = criteria.uniform_beta(subject.recipe, risk, subject.alpha.min(), size, n)
-        steepness = math.sqrt(2) if risk.rivals > 1 else 1 / risk.clip
+        steepness = math.sqrt(2) if risk.rivals > 1 else 1 / risk.clip.min()
         shift = steepness * math.sqrt(size) * self._distance(rows)
         bound = bounds.uniform_stability(seen.risks[0] / n, beta, n, self._nats) + 2 * shift
         conditions: tuple[str, ...] = (_FIXED, _BLIND)
@@ -179,8 +200,7 @@ class Audit:
                 f"The theorem needs penalize_intercept=True. The bound adds {2 * shift:.3g} for "
                 "the distance to such a model.",
             )
-        unmet = subject.learned_features + subject.learned_loss
-        return self._certificate(bound, seen.errors / n, n, conditions, unmet)
+        return self._certificate(bound, seen, conditions, subject.unmet(*subject.learned))
 
     def _distance(self, rows: Rows) -> float:
         """From the optimum on these rows, at most."""
@@ -190,7 +210,7 @@ class Audit:
         recipe, shape = replace(subject.recipe, solver="lbfgs"), problem.layer.shape
         goals = recipe.goals(problem.targets, np.arange(shape.width))
         sweep = Sweep.of(rows, iterate.load_of(shape, problem.targets, recipe, "float64"), recipe)
-        scale = recipe.is_kinked * self.clip
+        scale = recipe.is_kinked * self.clip.min()
         ask = partial(distance_to_optimum, scale=scale, n_rows=len(rows), blocks=sweep.load.blocks)
         coefs = np.hsplit(np.vstack([predictor.coef, predictor.intercept]), len(goals))
         askers = map(ask, goals, coefs, np.resize(subject.alpha, len(goals)).tolist())
@@ -199,21 +219,27 @@ class Audit:
     def _certificate(
         self,
         bound: float,
-        error: float,
-        n: int,
-        conditions: tuple[str, ...],
+        seen: Observed,
+        assumed: tuple[str, ...],
         unmet: tuple[str, ...] = (),
+        cautions: tuple[str, ...] = (),
     ) -> Certificate:
-        targets, paid = self.subject.predictor.targets, self.compared
-        if isinstance(targets, Numbers):
-            name, trivial = f"the mean of min(|error| / {self.clip:.6g}, 1)", 1.0
-        elif isinstance(targets, Classes):
-            name, trivial = "the error rate", 1 - 1 / max(targets.n_columns, 2)
-        else:
-            name, trivial = "the share of wrong labels", 0.5
-        paid *= 1 if self.method == "holdout" else self.subject.candidates
-        found = min(float(bound), 1.0), error, self.delta, n, paid, name
-        return Certificate(self.method, *found, (_INDEPENDENT, *conditions, *unmet), unmet, trivial)
+        subject = self.subject
+        unmet += (_RELATED,) * subject.related
+        cautions += (_LEVELS,) * (subject.has_levels and _BLIND in assumed)
+        return Certificate(
+            method=self.method,
+            bound=min(float(bound), 1.0),
+            empirical_error=seen.errors / seen.rows,
+            delta=self.delta,
+            rows=seen.rows,
+            candidates=self.compared * (1 if self.method == "holdout" else subject.candidates),
+            error=self._risk.description,
+            conditions=(_INDEPENDENT, *assumed, *cautions, *(f"Not met: {text}" for text in unmet)),
+            unmet=unmet,
+            cautions=cautions,
+            trivial=float(seen.constant.min() / seen.rows),
+        )
 
     @property
     def _risk(self) -> Risk:

@@ -52,7 +52,7 @@ def uniform_beta(
     heaviest, epsilon = _heaviest(risk.targets), recipe.epsilons(risk.targets.n_columns).max()
     alpha = np.maximum(alpha, 1e-100)
     slope = bounds.training_slope(recipe.loss, alpha, size, heaviest * n, epsilon, recipe.quantile)
-    steepness = 2 if risk.rivals > 1 else 1 / risk.clip  # a margin moves with two scores
+    steepness = 2 if risk.rivals > 1 else 1 / risk.clip.min()  # a margin moves with two scores
     return steepness * heaviest * slope * size / (2 * alpha)
 
 

@@ -32,7 +32,8 @@ from daskelm.solvers.thinning import Thinning
 _TRIAL_ROWS, _TRIAL_SHARE, _TRIAL_WIDTHS = 2**14, 1 / 16, (128, 512)
 _HOPELESS = 1.15  # times the best sigma's squared error
 _MANY_ROWS = 250_000  # past these, a third sigma is not worth its time
-_SIGMA_GRIDS = 3600  # a default one follows the rows: two digits, in any of 40 powers of 10
+# A default grid follows the rows, to any of 40 powers of 10 and for sigma to two digits.
+_SIGMA_GRIDS, _ALPHA_GRIDS = 3600, 40
 _LOPSIDED = 0.75  # the share of the largest class
 _UNSEEN_ROWS, _UNSEEN_SCORES = (256, 2**16), 2**19
 
@@ -137,6 +138,7 @@ class Search:
         """The log of the number of models that the search could have given."""
         others = (self.family.targets.n_columns - 1) * self.request.alpha_per_target
         grids = _SIGMA_GRIDS if self.request.sigmas is None and self.survey.columns else 1
+        grids *= _ALPHA_GRIDS if self.request.alphas is None else 1
         return math.log(self._candidates * grids) + others * math.log(len(self.study.alphas))
 
     @property

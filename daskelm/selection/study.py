@@ -39,13 +39,15 @@ class Little:
     count: int | None  # of the blocks, if the user has set it
     size: int | None
     all_pairs: bool
-    clip: float
+    clip: np.ndarray
     seed: int
     n_usable: int = 0
     most_tested: int | None = None  # of the rows, if a sample of them is to be scored
 
     @classmethod
-    def of(cls, count: int | str, size: int | str, all_pairs: bool, clip: float, seed: int) -> Self:
+    def of(
+        cls, count: int | str, size: int | str, all_pairs: bool, clip: np.ndarray, seed: int
+    ) -> Self:
         count_, size_ = (None if value == "auto" else int(value) for value in (count, size))
         return cls(count_, size_, all_pairs, clip, seed)
 

@@ -32,6 +32,7 @@ def calibrate(predictor: Predictor, rows: Rows) -> tuple[Conformal, Tally]:
 
 def covering(predictor: Predictor, limit: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Intervals, of shape (rows, [targets,] 2), or whether each class is in each row's set."""
+    limit = limit + _rounding(predictor, limit)
     if isinstance(targets := predictor.targets, Numbers):
         return np.stack([targets.decode(scores + sign * limit) for sign in (-1, 1)], axis=-1)
     return _of_classes(predictor, scores) <= limit
@@ -41,6 +42,17 @@ def covering_map(predictor: Predictor, limit: np.ndarray) -> RowMap:
     example = covering(predictor, limit, np.empty((0, len(predictor.intercept))))
     apply = partial(_cover_tile, predictor, limit)
     return RowMap("predicting", apply, example.shape[1:], example.dtype, predictor.cost)
+
+
+def _rounding(predictor: Predictor, limit: np.ndarray) -> np.ndarray:
+    """With discrete inputs many rows tie with the limit, and a score's last bits vary by batch."""
+    eps = max(float(np.finfo(predictor.features.precision).eps), 1e-13)
+    slack = 8 * eps * np.linalg.norm(predictor.coef, axis=0) + 1e-14 * np.abs(predictor.intercept)
+    if not isinstance(predictor.targets, Numbers):
+        slack = slack.max() * (
+            predictor.calibration.slopes.max() + 1 if predictor.calibration else 1
+        )
+    return slack + 8 * eps * np.abs(np.nan_to_num(limit, posinf=0, neginf=0))
 
 
 def _cover_tile(predictor: Predictor, limit: np.ndarray, tile: Tile) -> np.ndarray:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from daskelm.engine.plan import Plan, make_plan
+from daskelm.engine.reduce import Pass, Tiles, merged, run
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, PrecisionWarning, counted, warn
 from daskelm.maths.factor import as_moments
@@ -18,8 +20,8 @@ from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.gather import Gathered, Method, Problem, gather
 from daskelm.solvers.recipe import Recipe, Start
 from daskelm.solvers.ridge import SMALL_JOB, TOLERANCE, feature_errors, require_finite
-from daskelm.solvers.screen import Tally
-from daskelm.solvers.survey import require_rows, survey
+from daskelm.solvers.screen import Tally, screen
+from daskelm.solvers.survey import require_rows, survey_pass
 from daskelm.solvers.sweep import Load, Sweep
 from daskelm.solvers.thinning import Thinning
 
@@ -92,6 +94,7 @@ def train(
     goals = recipe.goals(targets, np.arange(shape.width))
     alphas = np.resize(alpha, len(goals))
     starts, tally = _starts(rows, problem, goals, alphas, recipe, classes, at_hand)
+    _check_scale(recipe, alphas, tally.rows)
     passes = 0
     for precision in precisions(shape, len(rows), recipe.precision):
         sweep = Sweep.of(rows, load_of(shape, targets, recipe, precision), recipe)
@@ -159,8 +162,11 @@ def _starts(
     at_hand: Gathered | None,
 ) -> tuple[Sequence[Start | None], Tally]:
     if recipe.solver == "sgd":
-        found = survey(rows, problem.missing, classes=False, columns=problem.missing != "error")
-        return [None] * len(goals), found.tally
+        job = Pass(
+            "surveying", partial(_tally, problem.missing), survey_pass(rows, "error", False).cost
+        )
+        require_rows(tally := run(job, rows))
+        return [None] * len(goals), tally
     sampled = replace(problem, thinning=_sample(rows, problem.layer.shape, classes))
     gathered = at_hand or gather(rows, sampled, Method("gram"), "starting")
     if not gathered.sums.weight:  # the sample missed the few rows that have a weight
@@ -169,6 +175,22 @@ def _starts(
     require_finite(gathered.sums)
     moments, width = as_moments(gathered.sums), problem.layer.shape.width
     return recipe.starts(goals, moments, width, alphas), gathered.tally
+
+
+def _check_scale(recipe: Recipe, alphas: np.ndarray, n_rows: int) -> None:
+    """A kinked loss grows with y and the L2 penalty with its square."""
+    if recipe.is_kinked and recipe.spread is not None:
+        pull = alphas * (1 - recipe.l1_ratio) * recipe.spread
+        if (heavy := (pull > n_rows / 3) & (recipe.spread > 10)).any():
+            spread = recipe.spread[heavy].max()
+            warn(
+                f"y has a spread of {spread:.3g}, so with loss={recipe.loss!r} this alpha leaves "
+                f"the model nearly constant. Try alpha={1 / spread:.0e}, or let a search choose."
+            )
+
+
+def _tally(missing: str, tiles: Tiles) -> Tally:
+    return merged(screen(tile, missing, sketch=True)[1] for tile in tiles)
 
 
 def _refuse_separable(outcomes: list[Outcome], recipe: Recipe) -> None:

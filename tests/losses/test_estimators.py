@@ -12,7 +12,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import daskelm as de
 from daskelm.engine import keeping
-from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, SelectionWarning
+from daskelm.errors import (
+    DataWarning,
+    InputError,
+    MemoryLimitError,
+    PrecisionWarning,
+    SelectionWarning,
+)
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.solvers import iterate
 from tests.helpers import (
@@ -93,6 +99,11 @@ def test_each_target_is_fitted_as_if_alone_at_any_scale(loss):
     both = de.ELMRegressor(20, loss=loss, alpha=alphas, random_state=0).fit(X, np.c_[y, 1e6 * y])
     alone = clone(both).set_params(alpha=0.5).fit(X, y)
     assert_close(both.predict(X) / [1, 1e6], np.c_[alone.predict(X), alone.predict(X)], 0.01)
+
+
+def test_an_alpha_that_swamps_a_large_target_is_pointed_out():
+    with pytest.warns(DataWarning, match="nearly constant. Try alpha=1e-05"):
+        assert de.ELMRegressor(20, loss="absolute").fit(X, 1e5 * y).score(X, 1e5 * y) < 0.1
 
 
 def test_one_against_the_rest_class_weights_and_multilabel():

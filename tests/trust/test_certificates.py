@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 import daskelm as de
-from daskelm.errors import InputError
+from daskelm.errors import DataWarning, InputError
 from daskelm.maths import bounds
 from tests.helpers import assert_close, classification, regression
 from tests.selection.helpers import ignore_edges
@@ -157,6 +157,55 @@ def test_rows_that_repeat_by_nature_are_not_taken_for_training_rows(levels):
     model = de.ELMClassifier(5).fit(X[:3000], y[:3000])
     assert not de.certify(model, X[3000:], y[3000:]).unmet
     assert de.certify(model, X[:3000], y[:3000]).unmet
+
+
+def test_training_rows_are_noticed_after_resampling_forgetting_and_gradient_descent():
+    X, y = classification(3000)
+    twice = de.ELMClassifier(30).fit(np.r_[X, X], np.r_[y, y])
+    assert "About 100% of these rows repeat" in str(de.certify(twice, X, y))
+    model = de.ELMClassifier(30).fit(X, y).forget(X[2000:], y[2000:])
+    assert de.certify(model, X[:2000], y[:2000]).unmet
+    assert str(de.certify(model, X[2000:], y[2000:])).endswith("on 1,000 rows).")
+    assert de.certify(model.set_params(solver="sgd", tol=1).fit(X, y), X, y).unmet
+
+
+def test_hypothesis_stability_is_only_of_the_fit_to_the_given_rows():
+    X, y = classification()
+    model = de.ELMClassifier(10, direct_links=True, missing="drop", random_state=0)
+    for other in (
+        clone(model).fit(X, y, np.where(y == "ant", 9, 1)),
+        clone(model).fit(X, y).set_params(alpha=300),
+        clone(model).fit(X, y[::-1]),
+    ):
+        with pytest.raises(InputError, match="gives another model"):
+            de.certify(other, X, y, "hypothesis_stability")
+    X[:50, 0] = np.nan
+    with pytest.warns(DataWarning, match="dropped 50"):
+        found = de.certify(model.fit(X, y), X, y, "hypothesis_stability")
+    assert (found.rows, "were dropped" in found.unmet[-1]) == (550, True)
+
+
+@ignore_edges
+def test_what_a_fit_learned_outlasts_new_parameters_merges_and_files(here):
+    X, y = classification()
+    first = de.ELMClassifier(10, random_state=0).fit(X[:300], y[:300])
+    second = clone(first).set_params(scaling=first.scaler_).fit(X[300:], y[300:])
+    second.merge(first).set_params(scaling=None).save("m.elm")
+    assert "scaler was fitted" in de.certify(de.load("m.elm"), X, y, "rademacher").unmet[0]
+    search = de.ELMClassifierCV(10, sigmas=1, alphas=1).fit(X, y, groups=np.arange(600) // 9)
+    assert "not independent" in de.certify(search, X, y, "occam").unmet[0]
+
+
+def test_each_target_has_its_own_clip_and_a_constant_answer_sets_the_bar():
+    X, y = regression(2000)
+    Y = np.c_[1e5 * y, y]
+    model = de.ELMRegressor(100).fit(X[:1000], Y[:1000])
+    assert not de.certify(model, X[1000:], Y[1000:]).vacuous
+    assert de.certify(model, X[1000:], Y[1000:] + np.array([0, 50])).empirical_error > 0.5
+    rare = y > np.quantile(y, 0.98)
+    model = de.ELMClassifier(3, class_weight="balanced", random_state=0).fit(X[:1000], rare[:1000])
+    found = de.certify(model, X[1000:], rare[1000:])
+    assert (found.vacuous, found.trivial) == (True, rare[1000:].mean())
 
 
 def test_an_unknown_label_is_an_error():

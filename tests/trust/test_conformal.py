@@ -42,6 +42,20 @@ def test_coverage_is_as_stated_on_average_even_from_few_rows(name, loss):
     assert np.mean(shares) == pytest.approx(0.8, abs=0.025)  # one rank is worth 0.05
 
 
+@pytest.mark.filterwarnings("ignore::daskelm.errors.PrecisionWarning")
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("kind", [de.ELMClassifier, de.ELMRegressor])
+def test_rows_that_tie_with_the_limit_are_covered_in_any_batch(kind, precision):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        rows = rng.integers(0, 2, (900, 1))
+        truth = (rows[:, 0] ^ (rng.random(900) < 0.02)).astype(int if kind._classifies else float)
+        model = kind(50, precision=precision, random_state=seed).fit(rows[:300], truth[:300])
+        model.calibrate(rows[300:], truth[300:])
+        for value in (0, 1):
+            assert covered(model, np.array([[value]]), np.array([value], truth.dtype), 0.9) == 1
+
+
 def test_intervals_are_lazy_saved_and_undone_by_updates(here):
     Y = np.c_[y, 10 * y]
     model = de.ELMRegressor(20).fit(X[:500], Y[:500]).calibrate(X[500:599], Y[500:599])

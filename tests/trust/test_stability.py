@@ -48,7 +48,9 @@ def test_all_pairs_equal_refits(targets, seed):
         )
     sizes, alphas = [12, 3], np.array([0.05, 4])
     found, single = (
-        pairs.mean_changes(H.copy(), Y, weight, sizes, alphas, Risk(targets, 1.5), every)
+        pairs.mean_changes(
+            H.copy(), Y, weight, sizes, alphas, Risk(targets, np.array([1.5])), every
+        )
         for every in (True, False)
     )
 
