@@ -3,12 +3,14 @@
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from itertools import product
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+_COLUMNS_PER_THREAD = 600  # more threads would only wait for each other
 
 _lock = threading.Lock()
 _saved: list[int] = []
@@ -36,6 +38,11 @@ def blas_threads(count: int) -> Iterator[None]:
             _users -= 1
             if not _users:
                 _set_all(_saved)
+
+
+def blas_threads_for(size: int) -> AbstractContextManager[None]:
+    """For factorising matrices of this size."""
+    return blas_threads(size // _COLUMNS_PER_THREAD + 1)
 
 
 def _set_all(counts: list[int]) -> None:

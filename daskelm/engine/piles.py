@@ -63,7 +63,7 @@ def piled(sorter: Sorter, count: int, size: int, rows: Rows, cost: Cost) -> Iter
             yield Piles(list(dask.persist(*piles, scheduler=machine.client)))
         return
     with io.BytesIO() if size <= _HELD_BYTES else scratch_file(size) as file:
-        heap = _Heap(file, threading.Lock(), defaultdict(list))
+        heap = _Heap(file)
         cost = replace(cost, shared_bytes=cost.shared_bytes + 2 * min(size, _HELD_BYTES))
         with dask.config.set(scheduler="threads"):
             run(Pass("drawing", partial(heap.fill, sorter), cost), rows)
@@ -73,8 +73,9 @@ def piled(sorter: Sorter, count: int, size: int, rows: Rows, cost: Cost) -> Iter
 class _Heap:
     """Pieces of all the piles, in one file as they come."""
 
-    def __init__(self, file: IO[bytes], lock: Any, extents: dict[int, list[tuple[int, int]]]):
-        self._file, self._lock, self._extents = file, lock, extents
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self._extents: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def fill(self, sorter: Sorter, tiles: Tiles) -> Self:
         waiting: list[tuple[np.ndarray, np.ndarray]] = []

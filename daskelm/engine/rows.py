@@ -21,9 +21,14 @@ class Tile:
     y: Any = None
     weight: Any = None
     groups: Any = None
+    numbers: Any = None  # each row's place in all the data, once it is `numbered`
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    def numbered(self) -> Self:
+        """With numbers that stay with the rows when some are selected."""
+        return replace(self, numbers=np.arange(self.start, self.stop))
 
     def select(self, rows: Any) -> Self:
         """Some of the rows, by a mask or a slice. They are numbered from the same start."""

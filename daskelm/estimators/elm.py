@@ -20,7 +20,7 @@ from daskelm.maths.conformal import Conformal
 from daskelm.maths.factor import Sums
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.sketch import Sketch
-from daskelm.maths.targets import Classes, LabelCounts, Numbers, Targets
+from daskelm.maths.targets import LabelCounts, Numbers, Targets, has_rivals
 from daskelm.selection.certificate import Certificate
 from daskelm.selection.record import Selection
 from daskelm.solvers import covering, iterate
@@ -212,8 +212,7 @@ class BaseELM(LayerEstimator, metaclass=ABCMeta):
             epsilons = recipe.epsilons(self._targets.n_columns)
             self.epsilon_ = epsilons if np.ndim(self.intercept_) else float(epsilons[0])
         if self.loss == "logistic":
-            exclusive = isinstance(self._targets, Classes) and self._targets.n_columns > 2
-            self._calibration = Calibration.identity(exclusive)
+            self._calibration = Calibration.identity(has_rivals(self._targets))
         if message := iterate.shortfall(found.outcome, recipe):
             warn(message, NotConvergedWarning)
         return found.tally

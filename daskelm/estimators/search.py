@@ -20,7 +20,7 @@ from daskelm.estimators.inputs import with_groups
 from daskelm.estimators.parameters import check_parameters, require_clips, seed_from
 from daskelm.maths.calibration import Calibration
 from daskelm.maths.risk import Risk
-from daskelm.maths.targets import Classes
+from daskelm.maths.targets import has_rivals
 from daskelm.selection.criteria import require_uniform_stability
 from daskelm.selection.folds import BOUNDS, Scheme
 from daskelm.selection.grid import Family, Request
@@ -155,6 +155,11 @@ class BaseSearch(BaseEstimator):
                 f"The method {self.method!r} ranks whole models by a bound on their error, so it "
                 "cannot go with scoring=, prune= or alpha_per_target=."
             )
+        if self.method == "loo" and self._pruning is not False:
+            raise InputError(
+                "Leave-one-out cannot validate pruning, since the units would be ranked on the "
+                "rows that test them. Use method='kfold'."
+            )
         if self.method == "blb" and self._pruning is not False:
             raise InputError("prune= needs the sums of all the rows. Use method='kfold'.")
         return model
@@ -222,6 +227,6 @@ def _axis(values: Any, dtype: type) -> np.ndarray | None:
 def _calibrated(unseen: Scored, model: BaseELM) -> Calibration:
     usable = unseen.weight > 0
     scores, truth, weight = unseen.scores[usable], unseen.truth[usable], unseen.weight[usable]
-    exclusive = isinstance(model._targets, Classes) and scores.shape[1] > 1
+    exclusive = has_rivals(model._targets)
     n_rows = max(len(scores), unseen.sample_weight.sum())  # a weight of 2 is a repeated row
     return Calibration.fit(scores, truth, weight, exclusive, n_rows)

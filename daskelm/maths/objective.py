@@ -5,7 +5,7 @@ rows are, and one pass can serve many solvers. Its coefficients have shape (unit
 the intercept last.
 """
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Container, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, Protocol, TypeVar
@@ -106,11 +106,17 @@ class Solver(Protocol):
         """A later call, for another penalty, starts where the last one ended."""
 
 
-def along(solver: Solver, penalties: Iterable[Penalty]) -> Asking[list[Outcome]]:
-    outcomes = []
-    for penalty in penalties:
-        outcomes.append((yield from solver.solve(penalty)))
-    return outcomes
+def along(solver: Solver, penalties: Sequence[Penalty]) -> Asking[list[Outcome]]:
+    """An outcome for each penalty. They are solved from the strongest down, each from the last."""
+    outcomes = {}
+    for i in np.argsort([-penalty.l2 - penalty.l1 for penalty in penalties]).tolist():
+        outcomes[i] = yield from solver.solve(penalties[i])
+    return [outcomes[i] for i in range(len(penalties))]
+
+
+def stacked(outcomes: Iterable[Outcome], unsound: Container[str] = ("separable",)) -> np.ndarray:
+    """Coefficients of shape (units + 1, outcomes, scores), with NaN for those that are unsound."""
+    return np.stack([o.coef * (np.nan if o.status in unsound else 1) for o in outcomes], axis=1)
 
 
 def drive(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm.maths.bounds import RADII
-from daskelm.maths.targets import Classes, Numbers, Targets, scored_columns
+from daskelm.maths.targets import Classes, Numbers, Targets, has_rivals, scored_columns
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ class Risk:
     @property
     def rivals(self) -> int:
         """The number of scores that compete for a row."""
-        k = self.targets.n_columns
-        return k if isinstance(self.targets, Classes) and k > 2 else 1
+        return self.targets.n_columns if has_rivals(self.targets) else 1
 
     @property
     def normalises(self) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskelm.maths import losses, metrics
 from daskelm.maths.jit import kernel
-from daskelm.maths.targets import Classes, Tags, Targets, scored_columns
+from daskelm.maths.targets import Tags, Targets, has_rivals, scored_columns
 
 SQUARED = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 FOR_NUMBERS = (*SQUARED, "neg_mean_absolute_error", "neg_mean_pinball_loss")
@@ -103,7 +103,7 @@ class Scorer:
 
     def _losses(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """Their mean over the columns is a row's loss."""
-        if self.name == "neg_log_loss" and isinstance(self.targets, Classes) and Y.shape[-1] > 1:
+        if self.name == "neg_log_loss" and has_rivals(self.targets):
             return Y.shape[-1] * losses.Softmax().value(scores, Y, 0)
         loss = losses.named(_LOSSES.get(self.name, "squared"), quantile=self.quantile)
         return loss.value(scores, Y, 0)

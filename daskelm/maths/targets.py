@@ -77,6 +77,11 @@ class Tags:
 Targets = Numbers | Classes | Tags
 
 
+def has_rivals(targets: Targets) -> bool:
+    """Whether several scores compete for a row, as they do with more than two classes."""
+    return isinstance(targets, Classes) and targets.n_columns > 2
+
+
 def scored_columns(targets: Targets) -> slice:
     """Those that need a score: the first of two classes has minus the second's."""
     return slice(int(isinstance(targets, Classes) and targets.n_columns == 2), None)

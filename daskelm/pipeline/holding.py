@@ -39,10 +39,10 @@ class Holdout:
         n = len(dataset.X)
         if n < 1000 / self.share and not _Side(n, self.share, True).read(0, n).any():
             raise InputError(f"holdout={self.share:g} holds out none of the {n:,} rows. Raise it.")
-        arrays = dataset.X, dataset.y, self.weights(dataset, held=True)
+        rows = model._rows(dataset.X, dataset.y, self.weights(dataset, held=True))
         audit = audit_of(model, "holdout", self.delta, self.clip)
-        found = compare(model._predictor, model._rows(*arrays), observer=audit.observe)
-        model._calibrate(model._rows(*arrays))
+        found = compare(model._predictor, rows, observer=audit.observe)
+        model._calibrate(rows)
         model._certificate = audit.finish(found)
 
 

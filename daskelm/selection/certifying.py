@@ -70,8 +70,9 @@ class Audit:
         predictor, risk = self.subject.predictor, self._risk
         known = known_rows(predictor, replace(tile, X=scores))
         Y, unknown = predictor.targets.encode(known.y, known.weight)[0], len(tile) - len(known)
-        errors = replace(risk, slopes=None).losses(known.X, Y).sum() + unknown
         risks = risk.losses(known.X / (self._norm if risk.normalises else 1), Y).sum(axis=0)
+        plain = risks if risk.slopes is None else replace(risk, slopes=None).losses(known.X, Y)
+        errors = plain.sum() + unknown
         trace = len(tile) + predictor.squares(tile.X) if self.method == "rademacher" else 0
         return Observed(
             len(tile), float(errors), risks + unknown, trace, self._constant(Y) + unknown

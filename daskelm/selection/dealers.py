@@ -188,9 +188,9 @@ class _ClassCounts:
 
 def _labelled(tile: Tile, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have a weight and one of the labels, and which label each has."""
-    usable, _ = screen(replace(tile, X=None, groups=np.arange(len(tile))), "drop")
+    usable, _ = screen(replace(tile, X=None, groups=None).numbered(), "drop")
     codes = positions(usable.y.ravel(), labels)
-    return usable.groups[codes >= 0], codes[codes >= 0]
+    return usable.numbers[codes >= 0] - tile.start, codes[codes >= 0]
 
 
 def _keys(tile: Tile) -> np.ndarray:

@@ -8,7 +8,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import ConvergenceWarning, listed, warn
 from daskelm.maths.factor import as_moments
 from daskelm.maths.hidden import HiddenLayer
-from daskelm.maths.objective import Goal, Outcome, along
+from daskelm.maths.objective import Goal, Outcome, along, stacked
 from daskelm.maths.path import Path
 from daskelm.selection.study import Study
 from daskelm.solvers.gather import Problem
@@ -36,20 +36,18 @@ class Descents:
         """By split. Each alpha starts from the solution for the next larger one."""
         study, feed, recipe = self._study, self._study.feed, self._study.recipe
         sweep, problem = study.sweep(rows, precision), Problem(layer, feed.targets, feed.missing)
-        falling = np.argsort(-study.alphas)
-        penalties = list(map(recipe.penalty, study.alphas[falling].tolist()))
+        penalties = list(map(recipe.penalty, study.alphas.tolist()))
         askers = (
             along(recipe.solver_for(goal, start, len(rows), sweep.load.blocks), penalties)
             for _, _, goal, start in self._jobs
         )
         found = sweep.run(rows, problem, askers, feed.folds.deal, feed.folds.dealer.leaf_step)
-        found = [[outcomes[j] for j in np.argsort(falling)] for outcomes in found]
         self._warn_of_unfinished(found)
 
+        unsound = ("separable", "stalled") if precision == "float32" else ("separable",)
         parts: dict[int, list[list[np.ndarray]]] = {}
         for (split, i, _, _), outcomes in zip(self._jobs, found, strict=True):
-            coef = np.stack([_if_sound(outcome, precision) for outcome in outcomes], axis=1)
-            parts.setdefault(split, [[] for _ in study.sizes])[i].append(coef)
+            parts.setdefault(split, [[] for _ in study.sizes])[i].append(stacked(outcomes, unsound))
         paths = {split: self._path(by_size) for split, by_size in parts.items()}
         if precision == "float32":
             self._check_rounding(rows, problem, next(iter(paths.values())))
@@ -77,8 +75,3 @@ class Descents:
                 "stood. Raise max_iter=, or alpha.",
                 ConvergenceWarning,
             )
-
-
-def _if_sound(outcome: Outcome, precision: str) -> np.ndarray:
-    doubtful = ("separable", "stalled") if precision == "float32" else ("separable",)
-    return np.full_like(outcome.coef, np.nan) if outcome.status in doubtful else outcome.coef

@@ -34,12 +34,11 @@ class Feed:
         """The rows of the `wanted` cells, in batches of at most `tiles.most`. Adds to `tallies`."""
         waiting: dict[int, list[Tile]] = defaultdict(list)
         for tile in self.folds.deal(tiles):
-            numbered = replace(tile, groups=np.arange(len(tile)))
-            usable, tally = screen(numbered, self.missing, sketch=bool(tallies))
+            usable, tally = screen(tile.numbered(), self.missing, sketch=bool(tallies))
             tallies[:] = [total.merge(tally) for total in tallies]
             if self.thinning:
-                usable = self.thinning.apply(usable, tile.start + usable.groups)
-            cells = tile.groups[usable.groups]
+                usable = self.thinning.apply(usable)
+            cells = usable.groups
             for cell in np.flatnonzero(np.bincount(cells, minlength=len(wanted)) * wanted).tolist():
                 waiting[cell].append(usable.select(cells == cell))
                 if sum(map(len, waiting[cell])) >= tiles.most:

@@ -27,7 +27,8 @@ from daskelm.selection.dealers import (
 )
 
 BOUNDS = ("hypothesis_stability", "rademacher", "uniform_stability")
-METHODS = ("kfold", "holdout", "bootstrap", "loo", "blb", *BOUNDS)
+WITHOUT_FOLDS = ("blb", *BOUNDS)
+METHODS = ("kfold", "holdout", "bootstrap", "loo", *WITHOUT_FOLDS)
 FOLDS = ("auto", "random", "stratified", "group", "time")
 MAX_SPLITS = 1000
 

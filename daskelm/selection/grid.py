@@ -16,7 +16,7 @@ from daskelm.maths.scoring import COUNTS, Scorer
 from daskelm.maths.targets import Classes, Targets
 from daskelm.selection import bootstraps
 from daskelm.selection.feed import Feed
-from daskelm.selection.folds import BOUNDS, Folds, Scheme
+from daskelm.selection.folds import BOUNDS, WITHOUT_FOLDS, Folds, Scheme
 from daskelm.selection.study import Little, Schedule, Study
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.survey import Survey
@@ -81,14 +81,9 @@ def sigmas_for(request: Request, family: Family, columns: ColumnStats | None) ->
 def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_sigmas: int) -> Study:
     """The default widths are halved for few rows, and until all the folds fit in one pass."""
     folds, method = _folds(rows, request, survey), request.scheme.method
-    if folds.leaves_out and request.prune is not False:
-        raise InputError(
-            "Leave-one-out cannot validate pruning, since the units would be ranked on the rows "
-            "that test them. Use method='kfold'."
-        )
     feed = Feed(family.targets, family.missing, folds)
     recipe = request.recipe
-    sampled = _MOST_TESTED if method in ("blb", *BOUNDS) else None
+    sampled = _MOST_TESTED if method in WITHOUT_FOLDS else None
     little = replace(request.little, n_usable=survey.tally.rows, most_tested=sampled)
     scorer: Scorer | Risk = Risk.for_method(method, feed.targets, little.clip)
     if method not in BOUNDS:
@@ -132,7 +127,7 @@ def pruning_study(study: Study, width: int, alpha: float, prune: bool | np.ndarr
 
 def _folds(rows: Rows, request: Request, survey: Survey) -> Folds:
     scheme, little, n = request.scheme, request.little, survey.tally.rows
-    if scheme.method not in ("blb", *BOUNDS):
+    if scheme.method not in WITHOUT_FOLDS:
         return scheme.make(rows, n, survey.labels)
     if "groups" in rows or scheme.folds != "auto" or not isinstance(scheme.cv, int):
         raise InputError(

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from daskelm.maths.targets import Numbers
 from daskelm.selection import bootstraps, criteria, grid, stability
 from daskelm.selection.blocks import Blocks
 from daskelm.selection.choice import Choice, Leaderboard
-from daskelm.selection.folds import BOUNDS
+from daskelm.selection.folds import WITHOUT_FOLDS
 from daskelm.selection.record import Selection
 from daskelm.selection.study import Schedule, Study
 from daskelm.selection.validation import Validated, validate
@@ -141,7 +142,7 @@ class Search:
         grids *= _ALPHA_GRIDS if self.request.alphas is None else 1
         return math.log(self._candidates * grids) + others * math.log(len(self.study.alphas))
 
-    @property
+    @cached_property
     def _trial(self) -> Study | None:
         """The default sigmas are first compared by narrow ridge models, on a sample."""
         if self.request.sigmas is not None or len(self.sigmas) == 1:
@@ -149,7 +150,7 @@ class Search:
         study, widest = self.study, self.study.shape.n_hidden
         width = min(widest, int(np.clip(widest // 4, *_TRIAL_WIDTHS)))
         sample = self._sample(max(_TRIAL_ROWS, int(self.survey.tally.rows * _TRIAL_SHARE)))
-        if self.request.scheme.method in ("blb", *BOUNDS):
+        if self.request.scheme.method in WITHOUT_FOLDS:
             scheme = replace(self.request.scheme, method="kfold", folds="random")
             folds = scheme.make(self.rows.without("groups"), self.survey.tally.rows, None)
             study = replace(study, feed=replace(study.feed, folds=folds))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.engine.blas import blas_threads
+from daskelm.engine.blas import blas_threads_for
 from daskelm.engine.reduce import run
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, listed, warn
@@ -27,7 +27,6 @@ from daskelm.solvers.survey import require_rows
 from daskelm.solvers.thinning import Thinning
 
 _PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path gives up
-_COLUMNS_PER_THREAD = 600  # more threads would only wait for each other
 
 
 @dataclass(frozen=True)
@@ -197,7 +196,7 @@ def _path(study: Study, cells: list[Any], split: int) -> Path:
     order = study.order(training)
     width, sizes = study.shape.width, study.sizes
     rank = len(training.root) if isinstance(training, Factor) else width
-    with blas_threads(rank // _COLUMNS_PER_THREAD + 1):
+    with blas_threads_for(rank):
         return Path.of(
             training, width, sizes, study.alphas, order, folds.leaves_out, study.recipe.l1_ratio
         )

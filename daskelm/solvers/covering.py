@@ -104,10 +104,8 @@ class _Sample(NamedTuple):
     @classmethod
     def of(cls, predictor: Predictor, most: int, tiles: Tiles) -> "_Sample":
         def of_tile(tile: Tile) -> _Sample:
-            tile, tally = usable_rows(
-                predictor, replace(tile, groups=np.arange(tile.start, tile.stop))
-            )
-            lots, (own, others) = uniform(tile.groups, 3), _strangeness(predictor, tile)
+            tile, tally = usable_rows(predictor, tile.numbered())
+            lots, (own, others) = uniform(tile.numbers, 3), _strangeness(predictor, tile)
             few = _KEPT_OTHERS // max(others.shape[1], 1)
             return cls(_Lowest.of(most, lots, own), _Lowest.of(few, lots, others), tally)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskelm.maths.answering import Strip, answer
 from daskelm.maths.factor import Factor
-from daskelm.maths.objective import along, drive
+from daskelm.maths.objective import along, drive, stacked
 from daskelm.maths.path import Path
 from daskelm.maths.targets import Targets, scored_columns
 from daskelm.solvers.recipe import Recipe
@@ -32,17 +32,13 @@ def solutions(
         path = Path.of(factor.squared(), width, [width], alphas, l1_ratio=recipe.l1_ratio)
         return np.concatenate([path.coefs[0], path.intercepts])[..., scored_columns(targets)]
 
-    goals, falling = recipe.goals(targets, np.arange(width)), np.argsort(-alphas)
+    goals = recipe.goals(targets, np.arange(width))
     starts = recipe.starts(goals, factor.squared(), width, np.full(len(goals), alphas.max()))
-    penalties = list(map(recipe.penalty, alphas[falling].tolist()))
+    penalties = list(map(recipe.penalty, alphas.tolist()))
     askers = (
         along(recipe.solver_for(goal, start, len(H), goal.shape[1]), penalties)
         for goal, start in zip(goals, starts, strict=True)
     )
     strip = Strip(H, Y, weight, np.zeros(len(H), int), np.arange(len(H)))
     results = drive(askers, partial(answer, strips=[strip], width=width, dtype="float64"), 1)
-    coefs = [
-        np.stack([o.coef * (np.nan if o.status == "separable" else 1) for o in outcomes], axis=1)
-        for outcomes in results
-    ]
-    return np.concatenate(coefs, axis=-1)[:, np.argsort(falling)]
+    return np.concatenate(list(map(stacked, results)), axis=-1)

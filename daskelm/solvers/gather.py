@@ -124,11 +124,10 @@ def _summarise(problem: Problem, method: Method, tiles: Tiles) -> Gathered:
     def batches() -> Iterator[Batch]:
         nonlocal total
         for tile in tiles:
-            numbered = replace(tile, groups=np.arange(tile.start, tile.stop))
-            usable, tally = screen(numbered, problem.missing, sketch=True)
+            usable, tally = screen(tile.numbered(), problem.missing, sketch=True)
             total = total.merge(tally)
             if problem.thinning:
-                usable = problem.thinning.apply(usable, usable.groups)
+                usable = problem.thinning.apply(usable)
             if len(usable):
                 batch = Batch(usable.X, *problem.targets.encode(usable.y, usable.weight))
                 if batch.weight.any():  # a class may have weight 0

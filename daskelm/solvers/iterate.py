@@ -15,7 +15,7 @@ from daskelm.maths.hidden import LayerShape
 from daskelm.maths.newton import ROWS_PER_UNIT
 from daskelm.maths.objective import Goal, Outcome
 from daskelm.maths.ridge import Alpha, Solution
-from daskelm.maths.targets import Classes, LabelCounts, Targets
+from daskelm.maths.targets import LabelCounts, Targets, has_rivals
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.gather import Gathered, Method, Problem, gather
 from daskelm.solvers.recipe import Recipe, Start
@@ -59,8 +59,7 @@ def first_sweep(rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe)
 def usual_passes(recipe: Recipe, targets: Targets) -> int:
     if recipe.solver == "sgd":
         return recipe.max_iter
-    many = isinstance(targets, Classes) and targets.n_columns > 2
-    return _USUAL_PASSES * (1 + recipe.is_kinked + 3 * many)
+    return _USUAL_PASSES * (1 + recipe.is_kinked + 3 * has_rivals(targets))
 
 
 def preparations(rows: Rows, sweep: Sweep, recipe: Recipe) -> dict[str, Plan]:

@@ -17,7 +17,7 @@ from daskelm.maths.newton import Effort, Newton
 from daskelm.maths.objective import Goal, Penalty, Solver
 from daskelm.maths.ridge import factorise_anyway, solved
 from daskelm.maths.shuffle import uniform
-from daskelm.maths.targets import Classes, Targets, scored_columns
+from daskelm.maths.targets import Targets, has_rivals, scored_columns
 from daskelm.solvers.screen import screen
 
 ITERATIVE = ("lbfgs", "sgd")
@@ -77,6 +77,8 @@ class Recipe:
 
     def measured(self, rows: Rows, missing: str) -> Self:
         """With a spread of y that outliers do not move, from a sample. It takes a pass over y."""
+        if self.spread is not None:
+            return self
         rows = rows.without("groups") if missing == "drop" else rows.without("X", "groups")
         share = max(_SPREAD_VALUES // (*rows["y"].shape, 1)[1], 1000) / len(rows)
         job = Pass("sampling", partial(Collected.of, partial(_sample, share, missing)), Cost(2000))
@@ -89,7 +91,7 @@ class Recipe:
     ) -> list[Goal]:
         """One for a softmax, and otherwise one for each score."""
         k, epsilons = targets.n_columns, self.epsilons(targets.n_columns).tolist()
-        if self.loss == "logistic" and isinstance(targets, Classes) and k > 2:
+        if self.loss == "logistic" and has_rivals(targets):
             return [Goal(losses.Softmax(), units, slice(0, k), counts)]
         return [
             Goal(
@@ -138,8 +140,8 @@ class Start:
 
 
 def _sample(share: float, missing: str, tile: Tile) -> Tile:
-    tile = screen(replace(tile, groups=np.arange(tile.start, tile.stop)), missing)[0]
-    return replace(tile, X=None).select(uniform(tile.groups, 2) < share)
+    tile = screen(tile.numbered(), missing)[0]
+    return replace(tile, X=None).select(uniform(tile.numbers, 2) < share)
 
 
 def _spread(y: np.ndarray, weight: np.ndarray) -> float:

@@ -96,8 +96,8 @@ def sample_scores(predictor: Predictor, rows: Rows, most: int) -> Scored:
 
 def _sample(predictor: Predictor, share: float, tiles: Tiles) -> Scored:
     def scored(tile: Tile) -> Scored:
-        tile = usable_rows(predictor, replace(tile, groups=np.arange(tile.start, tile.stop)))[0]
-        tile = known_rows(predictor, tile.select(uniform(tile.groups, 0) < share))
+        tile = usable_rows(predictor, tile.numbered())[0]
+        tile = known_rows(predictor, tile.select(uniform(tile.numbers, 0) < share))
         return _scored(predictor, tile, predictor.raw_scores(tile.X))
 
     return merged(map(scored, tiles))

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from daskelm.engine import keeping, settings
-from daskelm.engine.blas import blas_threads
+from daskelm.engine.blas import blas_threads_for
 from daskelm.engine.machine import Machine
 from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, Plan, make_plan
 from daskelm.engine.progress import Progress
@@ -39,7 +39,6 @@ _HESSIAN_BYTES = 2**28  # in one pass
 _MOST_SCORES = 256  # in one pass, unless a softmax has more
 _UNASKED_BYTES = 2**29  # of H in memory, if the user has set no limit
 _READ_FLOPS = 100  # what a byte of a compressed store costs, in a matrix product's operations
-_COLUMNS_PER_THREAD = 600
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class Sweep:
                 with Progress(name, len(rows), client, waited=time.monotonic() - began) as progress:
                     return execute(job, source, plan, progress).checked()
 
-            with blas_threads(load.shape.width // _COLUMNS_PER_THREAD + 1):
+            with blas_threads_for(load.shape.width):
                 return drive(askers, ask, load.solvers)
 
     @classmethod
@@ -215,9 +214,9 @@ def _made(problem: Problem, load: Load, deal: Deal, tiles: Tiles) -> Iterator[St
     layer, step = problem.layer, min(load.strip_rows, tiles.most)
     buffer = tile_buffer(step, layer.shape.width, load.precision)
     for tile in deal(tiles):
-        usable = screen(replace(tile, groups=np.arange(len(tile))), problem.missing)[0]
-        cells = 0 * usable.groups if tile.groups is None else tile.groups[usable.groups]
-        rest = *problem.targets.encode(usable.y, usable.weight), cells, tile.start + usable.groups
+        usable = screen(tile.numbered(), problem.missing)[0]
+        cells = 0 * usable.numbers if usable.groups is None else usable.groups
+        rest = *problem.targets.encode(usable.y, usable.weight), cells, usable.numbers
         for first in range(0, len(usable), step):
             X = usable.X[first : first + step]
             layer.write(X, buffer[: len(X)])

@@ -33,9 +33,9 @@ class Thinning:
     def even(cls, wanted: int, n_rows: int, seed: int) -> Self | None:
         return cls(None, np.array([wanted / n_rows]), seed, False) if wanted < n_rows else None
 
-    def apply(self, tile: Tile, numbers: np.ndarray) -> Tile:
-        """`numbers` are the places of the tile's rows in all the data."""
+    def apply(self, tile: Tile) -> Tile:
+        """The tile must be numbered."""
         rates = self.rates if self.labels is None else self.rates[positions(tile.y, self.labels)]
         rates = np.broadcast_to(rates.ravel(), len(tile))
-        kept = uniform(numbers, self.seed + 1) < rates
+        kept = uniform(tile.numbers, self.seed + 1) < rates
         return (replace(tile, weight=tile.weight / rates) if self.reweighs else tile).select(kept)
