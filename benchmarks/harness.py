@@ -52,13 +52,13 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def write_store(path: Path, rows: int, inputs: int = INPUTS) -> None:
+def write_store(path: Path, rows: int, inputs: int = INPUTS, seed: int = 0) -> None:
     """Gaussian float32 inputs, and a smooth target with noise."""
     import dask.array as da
 
     import daskelm as de
 
-    rng, chunk = da.random.default_rng(0), 2**21 // inputs
+    rng, chunk = da.random.default_rng(seed), 2**21 // inputs
     X = rng.standard_normal((rows, inputs), chunks=(chunk, -1), dtype="float32")
     noise = rng.standard_normal(rows, chunks=chunk, dtype="float32")
     de.write_dataset(path, X, da.sin(X[:, :5].sum(axis=1) / 3) + X[:, 5] * X[:, 6] / 4 + noise / 10)

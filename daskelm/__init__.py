@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from daskelm.data.tables.importing import import_table
     from daskelm.engine.settings import config
     from daskelm.estimators.classifier import ELMClassifier
+    from daskelm.estimators.gaussian_process import GPClassifier
+    from daskelm.estimators.kernels import elm_kernel, nnk
     from daskelm.estimators.loading import load
+    from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
+    from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
     from daskelm.estimators.regressor import ELMRegressor
     from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
     from daskelm.estimators.transformer import RandomHiddenLayer
@@ -26,13 +30,20 @@ __all__ = [
     "ELMClassifierCV",
     "ELMRegressor",
     "ELMRegressorCV",
+    "GPClassifier",
+    "NNKClassifier",
+    "NNKClassifierCV",
+    "NNKRegressor",
+    "NNKRegressorCV",
     "RandomHiddenLayer",
     "certify",
     "config",
+    "elm_kernel",
     "errors",
     "estimate_stability",
     "import_table",
     "load",
+    "nnk",
     "open_dataset",
     "pipeline",
     "report",
@@ -45,12 +56,19 @@ _HOMES = {
     "ELMClassifierCV": "estimators.searches",
     "ELMRegressor": "estimators.regressor",
     "ELMRegressorCV": "estimators.searches",
+    "GPClassifier": "estimators.gaussian_process",
+    "NNKClassifier": "estimators.nnk",
+    "NNKClassifierCV": "estimators.nnk_searches",
+    "NNKRegressor": "estimators.nnk",
+    "NNKRegressorCV": "estimators.nnk_searches",
     "RandomHiddenLayer": "estimators.transformer",
     "certify": "estimators.trust",
     "config": "engine.settings",
+    "elm_kernel": "estimators.kernels",
     "estimate_stability": "estimators.trust",
     "import_table": "data.tables.importing",
     "load": "estimators.loading",
+    "nnk": "estimators.kernels",
     "open_dataset": "data.dataset",
     "write_dataset": "data.dataset",
 }

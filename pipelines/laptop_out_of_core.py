@@ -59,13 +59,17 @@ def import_split(folder: Path, split: str, store: Path) -> de.Dataset:
         return de.write_dataset(store, images, labels, overwrite=True)
 
 
-def run(data: Path, out: Path, hidden: int) -> None:
+def run(data: Path, out: Path, hidden: int, family: str) -> None:
     out.mkdir(parents=True, exist_ok=True)
     train = import_split(data, "train", out / "train.zarr")
     test = import_split(data, "t10k", out / "test.zarr")
 
     start = time.perf_counter()
-    model = de.ELMClassifier(hidden, random_state=0).fit(train.X, train.y)
+    if family == "elm":
+        model = de.ELMClassifier(hidden, random_state=0)
+    else:
+        model = de.NNKClassifier(alpha=0.1, n_centers=hidden, random_state=0)
+    model.fit(train.X, train.y)
     seconds = time.perf_counter() - start
     model.save(out / "model.elm")
 
@@ -80,12 +84,13 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER, help="folder of IDX files")
     parser.add_argument("--out", type=Path, default=Path("fashion"), help="for stores and model")
-    parser.add_argument("--hidden", type=int, default=4096)
+    parser.add_argument("--model", choices=["elm", "nnk"], default="elm")
+    parser.add_argument("--hidden", type=int, default=4096, help="units, or centres")
     parser.add_argument("--memory-limit", default="1GB")
     options = parser.parse_args()
     try:
         with de.config(memory_limit=options.memory_limit):
-            run(options.data, options.out, options.hidden)
+            run(options.data, options.out, options.hidden, options.model)
     except (de.errors.InputError, OSError) as error:
         sys.exit(f"Error: {error}")
 

@@ -93,3 +93,11 @@ if __name__ == "__main__":
         float32=6,
         float64=11,
     )
+    print_polynomial(
+        "ASIN",
+        "asin(z) = z P(z²) for z from 0 to 1/2.",
+        over_root(mp.asin),
+        0.25,
+        float32=5,
+        float64=12,
+    )

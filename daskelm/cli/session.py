@@ -19,6 +19,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
 _ALIASES = {
     "y": "target",
     "widths": "n_hidden",
+    "n_centers": "n_hidden",
     "sigmas": "sigma",
     "alphas": "alpha",
     "method": "select",

@@ -40,15 +40,20 @@ def size(n_bytes: float) -> str:
 
 def of_fit(result: dict[str, Any]) -> str:
     used = f" ({result['units_in_use']:,} in use)" if "units_in_use" in result else ""
-    passes = f", {result['passes']:,} passes" * (result["passes"] > 1)
+    passes = f", {result['passes']:,} passes" * (result["passes"] > 1 and "alpha" in result)
+    units = counted(result["hidden"], "centre" if "kernel" in result["parameters"] else "unit")
     lines = [
-        f"Trained {result['class']} with {counted(result['hidden'], 'unit')}{used} on "
+        f"Trained {result['class']} with {units}{used} on "
         f"{counted(result['rows'], 'row')} in {duration(result['seconds'])} "
         f"({result['solver']}, {result['precision']}{passes})."
     ]
     if "selection" in result:
         chosen = f"sigma {_cell(result['sigma'])} and alpha {_cell(result['alpha'])}"
         lines.append(f"Chose {chosen}: {_selection(result['selection'])}.")
+    if evidence := result.get("log_marginal_likelihood"):
+        lines.append(
+            f"At sigma {result['sigma']:.3g} the log marginal likelihood is {evidence:.1f}."
+        )
     if "certificate" in result:
         lines.append(result["certificate"]["text"])
     saved = f"Saved {printable(result['model'])} ({size(result['bytes'])})"

@@ -35,7 +35,7 @@ class Machine:
     @classmethod
     def current(cls) -> Self:
         """The cluster of the active client if there is one, and otherwise this process."""
-        client = _active_client()
+        client = active_client()
         return cls.local() if client is None else cls._cluster(client)
 
     @classmethod
@@ -74,7 +74,7 @@ def release_memory(collect: bool = False) -> None:
             ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
-def _active_client() -> "Client | None":
+def active_client() -> "Client | None":
     if "distributed" not in sys.modules:  # then there is none, and the import is slow
         return None
     from distributed import Client, default_client, get_worker

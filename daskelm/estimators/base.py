@@ -1,4 +1,4 @@
-"""What every estimator with a random hidden layer has in common."""
+"""What every estimator with a hidden layer has in common."""
 
 from typing import Any, Self
 
@@ -16,31 +16,25 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, warn
 from daskelm.estimators import model_file
 from daskelm.estimators.inputs import first_inputs, later_inputs
-from daskelm.estimators.parameters import seed_from
-from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.layer import Layer, have_shapes
 from daskelm.maths.scaling import ColumnStats, Scaler
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, survey
 
 _SAVED = (
     *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),
-    *("_sketch", "_spread", "_learned", "_conformal", "_certificate"),
+    *("_sketch", "_spread", "_learned", "_conformal", "_certificate", "_sites"),
 )
 
 
 class LayerEstimator(BaseEstimator):
-    n_hidden: int
-    activation: str
     sigma: float | str
     bias_scale: float | str
-    weights: str
-    direct_links: bool
     scaling: str | Scaler | None
     missing: str
-    precision: str
     random_state: Any
 
-    _layer: HiddenLayer
+    _layer: Layer
     _schema: Schema | None
 
     @property
@@ -108,9 +102,6 @@ class LayerEstimator(BaseEstimator):
                 self.feature_names_in_ = np.array(self._schema.table_columns, dtype=object)
         return array
 
-    def _shape(self, n_inputs: int) -> LayerShape:
-        return LayerShape(n_inputs, int(self.n_hidden), bool(self.direct_links))
-
     @property
     def _needs_statistics(self) -> bool:
         given = isinstance(self.scaling, Scaler)
@@ -119,11 +110,6 @@ class LayerEstimator(BaseEstimator):
     def _survey(self, rows: Rows, *, classes: bool = False, first: bool = True) -> Survey:
         columns, known = first and self._needs_statistics, known_statistics(rows["X"])
         return survey(rows, self.missing, classes=classes, columns=columns, known=known)
-
-    def _draw_layer(self, rows: Rows, columns: ColumnStats | None) -> None:
-        d = rows["X"].shape[1]
-        sigma = d**-0.5 if self.sigma == "auto" else float(self.sigma)
-        self._layer = self._drawn(self._scaler(d, columns), int(self.n_hidden), sigma)
 
     def _scaler(self, n_inputs: int, columns: ColumnStats | None) -> Scaler:
         if isinstance(self.scaling, Scaler):
@@ -134,17 +120,22 @@ class LayerEstimator(BaseEstimator):
             return Scaler.of(columns, self.scaling)
         return Scaler.identity(n_inputs)
 
-    def _drawn(self, scaler: Scaler, n_hidden: int, sigma: float) -> HiddenLayer:
-        d = len(scaler.center)
-        return HiddenLayer.draw(
-            LayerShape(d, n_hidden, bool(self.direct_links)),
-            scaler,
-            activation=self.activation,
-            distribution=self.weights,
-            sigma=sigma,
-            bias_scale=d**0.5 if self.bias_scale == "auto" else float(self.bias_scale),
-            seed=seed_from(self.random_state),
-        )
+    def _sigma(self, n_inputs: int) -> float:
+        return n_inputs**-0.5 if self.sigma == "auto" else float(self.sigma)
+
+    def _bias_scale(self, n_inputs: int) -> float:
+        return n_inputs**0.5 if self.bias_scale == "auto" else float(self.bias_scale)
+
+    def _restore(self) -> None:
+        """Check the state that a file gave, and make what was left out of it."""
+        layer, d = self._layer, len(self._schema.inputs) if self._schema else self.n_features_in_
+        scaler = [(values, (d,)) for values in vars(layer.scaler).values()]
+        if not (have_shapes(*scaler, *self._sized_arrays()) and layer.is_consistent()):
+            raise ValueError("its arrays do not fit together")
+
+    def _sized_arrays(self) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+        """Those beside the layer's, each with the shape that it must have."""
+        return []
 
 
 def mapped(function: mapping.RowMap, X: Any) -> Any:

@@ -2,21 +2,24 @@
 
 from typing import Any
 
-import numpy as np
-
 from daskelm.data.files import PathLike
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.estimators import model_file
 from daskelm.estimators.classifier import ELMClassifier
+from daskelm.estimators.gaussian_process import GPClassifier
+from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
+from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.regressor import ELMRegressor
 from daskelm.estimators.search import BaseSearch
 from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.transformer import RandomHiddenLayer
-from daskelm.maths.activations import ACTIVATIONS
 
 _CLASSES = {
     kind.__name__: kind
-    for kind in (ELMRegressor, ELMClassifier, ELMRegressorCV, ELMClassifierCV, RandomHiddenLayer)
+    for kind in (
+        *(ELMRegressor, ELMClassifier, ELMRegressorCV, ELMClassifierCV, RandomHiddenLayer),
+        *(NNKRegressor, NNKClassifier, NNKRegressorCV, NNKClassifierCV, GPClassifier),
+    )
 }
 
 
@@ -47,26 +50,5 @@ def _restored(record: dict[str, Any]) -> Any:
         return model._adopt(_restored(record["best"]))
     state = record["state"].items()
     model.__dict__.update({k: v for k, v in state if getattr(type(model), k, None) in (None, ())})
-    _check_sizes(model)
+    model._restore()
     return model
-
-
-def _check_sizes(model: Any) -> None:
-    """The kernels do not check their indices, so the arrays must agree before they reach one."""
-    layer = model._layer
-    shape = layer.shape
-    expected: list[tuple[np.ndarray, tuple[int, ...]]] = [(layer.bias, (shape.n_hidden,))]
-    expected += [(values, (shape.n_inputs,)) for values in vars(layer.scaler).values()]
-    if hasattr(model, "coef_"):
-        expected.append((np.atleast_2d(model.coef_), (np.size(model.intercept_), shape.width)))
-        size = shape.width + model._targets.n_columns
-        for name, values in vars(model._sums).items() if model._sums else ():
-            if name != "weight":
-                rows = {"root": values.shape[:1], "scatter": (size,)}.get(name, ())
-                expected.append((values, (*rows, size)))
-    if (
-        layer.activation not in ACTIVATIONS
-        or (len(model._schema.inputs) if model._schema else model.n_features_in_) != shape.n_inputs
-        or any(values.shape != wanted or values.dtype.kind != "f" for values, wanted in expected)
-    ):
-        raise ValueError("its arrays do not fit together")

@@ -23,7 +23,10 @@ from daskelm.maths.calibration import Calibration
 from daskelm.maths.conformal import Conformal
 from daskelm.maths.factor import Factor
 from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.kernels import Finite, Named, Precomputed
 from daskelm.maths.moments import Moments
+from daskelm.maths.nystroem import KernelLayer
+from daskelm.maths.propagation import Sites
 from daskelm.maths.scaling import Scaler
 from daskelm.maths.sketch import Sketch
 from daskelm.maths.targets import Classes, LabelCounts, Numbers, Tags
@@ -38,6 +41,11 @@ _SEAL, _DIGEST_LENGTH = b"daskelm model sha256:", 64
 # These names, and those of the types' fields, are part of the format.
 _PARTS: dict[str, Any] = {
     "layer": HiddenLayer,
+    "kernel_layer": KernelLayer,
+    "named_kernel": Named,
+    "finite_kernel": Finite,
+    "precomputed_kernel": Precomputed,
+    "sites": Sites,
     "scaler": Scaler,
     "numbers": Numbers,
     "classes": Classes,

@@ -62,6 +62,8 @@ _FLAG: Rule = ("True or False", lambda v: isinstance(v, bool | np.bool_))
 
 _RULES: dict[str, Rule] = {
     "n_hidden": _WHOLE,
+    "n_centers": _either(_one_of("auto", None), _COUNT),
+    "amplitude": _SIGMA,
     "activation": _one_of(*ACTIVATIONS),
     "sigma": _either(_one_of("auto"), _SIGMA),
     "bias_scale": _either(_one_of("auto"), ("a number from 0 to 1e9", _SCALE[1])),
@@ -132,7 +134,7 @@ def check_arguments(arguments: dict[str, Any]) -> None:
 
 def check_parameters(parameters: dict[str, Any]) -> None:
     check_arguments(parameters)
-    for name in ("n_hidden", "widths", "prune") * (not parameters["direct_links"]):
+    for name in ("n_hidden", "widths", "prune") * (not parameters.get("direct_links", False)):
         widths = parameters.get(name)
         if not isinstance(widths, str | bool | np.bool_ | None) and not np.all(widths):
             raise InputError(f"With {name}=0 there are no features. Set direct_links=True.")

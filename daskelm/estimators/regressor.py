@@ -1,18 +1,13 @@
 from typing import Any, Self
 
-from sklearn.base import MultiOutputMixin, RegressorMixin
-
-from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
-from daskelm.estimators.inputs import require_quantities
+from daskelm.estimators.regression import Regression
 from daskelm.estimators.updates import UpdatableELM
-from daskelm.maths.ridge import Alpha, Solution
+from daskelm.maths.ridge import Alpha
 from daskelm.maths.scaling import Scaler
-from daskelm.maths.targets import Numbers
-from daskelm.solvers.survey import Survey
 
 
-class ELMRegressor(MultiOutputMixin, RegressorMixin, UpdatableELM):
+class ELMRegressor(Regression, UpdatableELM):
     """An Extreme Learning Machine for regression, with one target or many.
 
     The hidden layer H = f(XW + b) is random. The output layer minimises
@@ -84,8 +79,6 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, UpdatableELM):
     n_features_in_ : int
     """
 
-    _targets: Numbers
-
     def __init__(
         self,
         n_hidden: int = 1000,
@@ -130,34 +123,6 @@ class ELMRegressor(MultiOutputMixin, RegressorMixin, UpdatableELM):
         self.missing = missing
         self.precision = precision
         self.random_state = random_state
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², in one streaming pass."""
-        return self._compare(X, y, sample_weight).sums.scores()["r2"]
-
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
-        """Ranges that hold that share of new targets, on average, after `calibrate`.
-
-        The shape is (n_samples, 2), or (n_samples, n_targets, 2). It is lazy as `predict` is.
-        """
-        return self._cover(X, coverage)
-
-    @property
-    def _y_columns(self) -> int:
-        return self._targets.n_columns
-
-    def _check_y(self, rows: Rows, first: bool) -> None:
-        require_quantities(rows["y"])
-
-    def _define_targets(self, rows: Rows, found: Survey, whole: bool) -> None:
-        self._targets = Numbers(rows["y"].shape[1:])
-
-    def _adopt(self, solution: Solution, solver: str) -> None:
-        self.solver_ = solver
-        if self._targets.row_shape:
-            self.coef_, self.intercept_ = solution.coef.T, solution.intercept
-        else:
-            self.coef_, self.intercept_ = solution.coef[:, 0], float(solution.intercept[0])
 
     def _share_targets(self, other: Self) -> None:
         if self._y_columns != other._y_columns:

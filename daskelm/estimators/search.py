@@ -1,12 +1,11 @@
 """What the estimators that choose their own parameters have in common."""
 
 import time
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,18 +14,18 @@ from daskelm.data.store_reader import known_statistics
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, listed
 from daskelm.estimators import model_file
-from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.inputs import with_groups
+from daskelm.estimators.linear import LinearModel
 from daskelm.estimators.parameters import check_parameters, require_clips, seed_from
 from daskelm.maths.calibration import Calibration
 from daskelm.maths.risk import Risk
+from daskelm.maths.scoring import FOR_CLASSES, FOR_NUMBERS
 from daskelm.maths.targets import has_rivals
 from daskelm.selection.criteria import require_uniform_stability
 from daskelm.selection.folds import BOUNDS, Scheme
-from daskelm.selection.grid import Family, Request
+from daskelm.selection.grid import Request
 from daskelm.selection.search import Search
 from daskelm.selection.study import Little
-from daskelm.solvers.gather import load_kernels
 from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import Survey, survey
 
@@ -54,8 +53,9 @@ class BaseSearch(BaseEstimator):
     random_state: Any
 
     best_estimator_: Any
-    _kind: ClassVar[type[BaseELM]]
+    _kind: ClassVar[type[LinearModel]]
     _scorings: ClassVar[tuple[str, ...]]
+    _width_name = "n_hidden"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every candidate, and train the best on all the rows.
@@ -121,15 +121,13 @@ class BaseSearch(BaseEstimator):
 
         winner = search.run(with_unseen)
         with search.timed("final model"):
-            layer = model._layer = winner.layer
-            model.set_params(n_hidden=layer.shape.n_hidden, sigma=layer.sigma, alpha=winner.alpha)
-            model._train(rows, winner.gathered)
+            model._finish_search(rows, winner, search.family, found)
             model._selection, model._unseen = winner.selection, winner.unseen
             if winner.unseen and model._classifies and not model._calibration:
                 model._calibration = _calibrated(winner.unseen, model)
         return self._adopt(model)
 
-    def _model(self) -> BaseELM:
+    def _model(self) -> LinearModel:
         """An unfitted model with the parameters that all the candidates share."""
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
@@ -168,13 +166,16 @@ class BaseSearch(BaseEstimator):
     def _pruning(self) -> bool | np.ndarray:
         return bool(self.prune) if isinstance(self.prune, bool | np.bool_) else np.ravel(self.prune)
 
-    def _search(self, model: BaseELM, rows: Rows, found: Survey, outline: bool = False) -> Search:
+    def _search(
+        self, model: LinearModel, rows: Rows, found: Survey, outline: bool = False
+    ) -> Search:
         """An outline is for a survey that has seen no labels."""
         model.random_state = seed_from(self.random_state)  # every sigma must draw the same units
         folds = "random" if outline and self.folds == "stratified" else self.folds
         recipe, clip = model._recipe if outline else model._measured_recipe(rows), np.ones(1)
+        family = model._family(rows.without("groups"), found, outline)
         if self.method == "uniform_stability":
-            require_uniform_stability(recipe, model.activation, model.direct_links, model._targets)
+            require_uniform_stability(recipe, family.is_bounded, model._targets)
         if self.method in BOUNDS and not model._classifies and not outline:
             given = getattr(self, "clip", None)
             given = recipe.measured(rows, self.missing).spread if given is None else given
@@ -193,19 +194,13 @@ class BaseSearch(BaseEstimator):
             recipe,
             Little.of(self.blocks, self.block_size, self.all_pairs, clip, model.random_state),
         )
-        d = rows["X"].shape[1]
-        scaler = model._scaler(d, found.columns)
-        # relu scales with sigma, which is the same as another alpha.
-        matters = model.activation != "relu" or model.direct_links
-        draw = partial(model._drawn, scaler)
-        family = Family(draw, model._shape(d), scaler, matters, model._targets, model.missing)
-        load_kernels(model.activation, "float64")
         return Search(rows, request, family, found)
 
     def _adopt(self, model: Any) -> Self:
         selection, self.best_estimator_ = model._selection, model
-        self.cv_results_, self.best_index_ = selection.grid.results(), selection.grid.chosen_index
-        self.best_params_ = selection.grid.choice
+        grid = selection.grid.with_width_as(self._width_name)
+        self.cv_results_, self.best_index_ = grid.results(), grid.chosen_index
+        self.best_params_ = grid.choice
         self.best_score_, self.n_splits_ = selection.score, len(selection.grid.scores)
         if np.ndim(model.alpha):
             self.best_params_["alpha"] = model.alpha
@@ -217,6 +212,39 @@ class BaseSearch(BaseEstimator):
         return self
 
 
+class RegressorSearch(MultiOutputMixin, RegressorMixin, BaseSearch):
+    _scorings = FOR_NUMBERS
+
+    score = BaseSearch.score  # the mixin's would load all the predictions
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """That of `best_estimator_`, after `calibrate`."""
+        return self._best.predict_interval(X, coverage)
+
+
+class ClassifierSearch(ClassifierMixin, BaseSearch):
+    _scorings = FOR_CLASSES
+
+    score = BaseSearch.score  # the mixin's would load all the predictions
+
+    def decision_function(self, X: Any) -> Any:
+        """That of `best_estimator_`."""
+        return self._best.decision_function(X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class in `classes_` or, for multilabel, of each label."""
+        return self._best.predict_proba(X)
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
+        """That of `best_estimator_`, after `calibrate`."""
+        return self._best.predict_set(X, coverage)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
 def _axis(values: Any, dtype: type) -> np.ndarray | None:
     """The distinct values, in the order given."""
     if isinstance(values, str):
@@ -224,7 +252,7 @@ def _axis(values: Any, dtype: type) -> np.ndarray | None:
     return np.array(list(dict.fromkeys(np.ravel(values).tolist())), dtype)
 
 
-def _calibrated(unseen: Scored, model: BaseELM) -> Calibration:
+def _calibrated(unseen: Scored, model: LinearModel) -> Calibration:
     usable = unseen.weight > 0
     scores, truth, weight = unseen.scores[usable], unseen.truth[usable], unseen.weight[usable]
     exclusive = has_rivals(model._targets)

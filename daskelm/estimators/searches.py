@@ -3,17 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.utils import Tags
-
 from daskelm.estimators.classifier import ELMClassifier
 from daskelm.estimators.regressor import ELMRegressor
-from daskelm.estimators.search import BaseSearch
+from daskelm.estimators.search import ClassifierSearch, RegressorSearch
 from daskelm.maths.scaling import Scaler
-from daskelm.maths.scoring import FOR_CLASSES, FOR_NUMBERS
 
 
-class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
+class ELMRegressorCV(RegressorSearch):
     """An `ELMRegressor` whose sigma, width and alpha are chosen by validation, out of core.
 
     One pass sums HᵀH for each fold. A narrower model's sums are a corner of the widest one's,
@@ -71,7 +67,6 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
     """
 
     _kind = ELMRegressor
-    _scorings = FOR_NUMBERS
 
     def __init__(
         self,
@@ -140,14 +135,8 @@ class ELMRegressorCV(MultiOutputMixin, RegressorMixin, BaseSearch):
         self.precision = precision
         self.random_state = random_state
 
-    score = BaseSearch.score  # the mixin's would load all the predictions
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
-        """That of `best_estimator_`, after `calibrate`."""
-        return self._best.predict_interval(X, coverage)
-
-
-class ELMClassifierCV(ClassifierMixin, BaseSearch):
+class ELMClassifierCV(ClassifierSearch):
     """An `ELMClassifier` whose sigma, width and alpha are chosen by validation, out of core.
 
     It also gives probabilities, calibrated on the scores of rows that were held out.
@@ -165,7 +154,6 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
     """
 
     _kind = ELMClassifier
-    _scorings = FOR_CLASSES
 
     def __init__(
         self,
@@ -227,22 +215,3 @@ class ELMClassifierCV(ClassifierMixin, BaseSearch):
         self.missing = missing
         self.precision = precision
         self.random_state = random_state
-
-    score = BaseSearch.score  # the mixin's would load all the predictions
-
-    def decision_function(self, X: Any) -> Any:
-        """That of `best_estimator_`."""
-        return self._best.decision_function(X)
-
-    def predict_proba(self, X: Any) -> Any:
-        """The probability of each class in `classes_` or, for multilabel, of each label."""
-        return self._best.predict_proba(X)
-
-    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
-        """That of `best_estimator_`, after `calibrate`."""
-        return self._best.predict_set(X, coverage)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags

@@ -5,14 +5,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from daskelm.engine.plan import make_plan
-from daskelm.estimators.base import LayerEstimator, mapped, report_missing
+from daskelm.estimators.base import mapped, report_missing
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.parameters import check_parameters
+from daskelm.estimators.units import RandomUnits
 from daskelm.maths.scaling import Scaler
 from daskelm.solvers.apply import Features, layer_cost
 
 
-class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEstimator):
+class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RandomUnits):
     """An ELM's hidden layer on its own, to put in front of any other model.
 
     The parameters are those of `ELMRegressor`, and the same `random_state` gives the same units.
@@ -49,7 +50,7 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Layer
         check_parameters(self.get_params(deep=False))
         draft = self._draft()
         rows = as_rows(draft._inputs(X, first=True), None, sample_weight)
-        make_plan("transforming", rows, layer_cost(draft._shape(rows["X"].shape[1]), "float32"))
+        make_plan("transforming", rows, layer_cost(draft._shape(rows), "float32"))
         found = draft._survey(rows)
         draft._draw_layer(rows, found.columns)
         report_missing(found.tally)

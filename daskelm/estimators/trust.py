@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from daskelm.errors import InputError, listed
-from daskelm.estimators.elm import BaseELM
+from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import check_arguments, require_clips, seed_from
 from daskelm.estimators.search import BaseSearch
 from daskelm.selection import stability
@@ -60,7 +60,7 @@ def certify(
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {listed(METHODS)}; got {method!r}.")
-    model = _trained(model)
+    model = _trained(model, with_fixed_features=method != "holdout")
     audit = audit_of(model, method, delta, clip, candidates)
     little = _little(model, audit, blocks, block_size, all_pairs)
     return audit.run(model._rows(X, y, None), little)
@@ -99,7 +99,7 @@ def estimate_stability(
     Stability
         It prints as a sentence, and has `estimate`, `interval`, `blocks` and `block_size`.
     """
-    model = _trained(model)
+    model = _trained(model, with_fixed_features=True)
     audit, rows = audit_of(model, "holdout", delta, clip), model._rows(X, y, None)
     n = survey(rows, model.missing, classes=False, columns=False).tally.rows
     little = replace(_little(model, audit, blocks, block_size, all_pairs), n_usable=n)
@@ -123,13 +123,19 @@ def audit_of(model: Any, method: str, delta: float, clip: Any, candidates: int =
     return Audit(_subject(model), method, delta, clips, candidates)
 
 
-def _trained(model: Any) -> Any:
-    if not isinstance(model, BaseELM | BaseSearch):
+def _trained(model: Any, with_fixed_features: bool) -> Any:
+    if not isinstance(model, Model | BaseSearch):
         raise InputError(
             f"Give one of daskelm's regressors or classifiers, not {type(model).__name__}."
         )
     check_is_fitted(model)
-    return getattr(model, "best_estimator_", model)
+    model = getattr(model, "best_estimator_", model)
+    if with_fixed_features and not model._has_fixed_features:
+        raise InputError(
+            f"{type(model).__name__} takes its centres from the training rows, so those rows "
+            "cannot vouch for it. Certify it on other rows, with method='holdout'."
+        )
+    return model
 
 
 def _little(model: Any, audit: Audit, blocks: Any, size: Any, all_pairs: bool) -> Little:
@@ -154,7 +160,7 @@ def _subject(model: Any) -> Subject:
     return Subject(
         model._whole_predictor,
         recipe,
-        np.atleast_1d(model._alpha).astype(float),
+        np.atleast_1d(getattr(model, "alpha", 0)).astype(float),
         model._sketch,
         selection.candidates if selection else 1,
         selection.nats if selection else 0.0,

@@ -14,7 +14,6 @@ from daskelm.estimators.offering import unless
 from daskelm.maths.factor import Sums
 from daskelm.solvers import update
 from daskelm.solvers.gather import Gathered, Method, combined, gather
-from daskelm.solvers.ridge import Ladder
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, require_rows
 
@@ -95,13 +94,14 @@ class UpdatableELM(BaseELM):
         rows = draft._rows(X, y, sample_weight, first=first)
         before = None if first else draft._training_sums
         n_rows = len(rows) + (0 if first else draft.n_samples_seen_)
-        width = (draft._shape(rows["X"].shape[1]) if first else draft._layer.shape).width
+        width = (draft._shape(rows) if first else draft._layer.shape).width
         solver = "gram" if self.l1_ratio else self.solver
         method = update.method_for_new_rows(
             before, n_rows, width, self._alpha, solver, self.precision
         )
         if first:
-            draft._begin(rows, Ladder([method], 0), whole=False)
+            draft._draw_layer(rows, draft._begin(rows, whole=False, method=method).columns)
+            draft._count_rows(Tally())
             draft.precision_ = method.precision
             draft._note_learned()
         elif self._classifies:

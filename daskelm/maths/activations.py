@@ -53,7 +53,7 @@ def _kernel_for(name: str, dtype: np.dtype) -> tuple[Callable[..., None], tuple[
 
 
 @kernel
-def _horner(polynomial: Polynomial, u: float) -> float:
+def horner(polynomial: Polynomial, u: float) -> float:
     value = polynomial[0]
     for k in range(1, len(polynomial)):
         value = value * u + polynomial[k]
@@ -76,7 +76,7 @@ def _sigmoidal(
         row, root = tile[i], root_weight[i]
         for j in range(len(bias)):
             z = min(max(gain * row[j] + bias[j], -limit), limit)
-            value = middle + z * _horner(top, z * z) / _horner(bottom, z * z)
+            value = middle + z * horner(top, z * z) / horner(bottom, z * z)
             row[j] = (min(max(value, low), high) - shift[j]) * root
 
 
@@ -99,7 +99,7 @@ def _cos(
         for j in range(len(bias)):
             turns = (gain * row[j] + bias[j]) * (0.5 / np.pi)  # in float64, to keep the fraction
             t = turns - np.rint(turns)
-            row[j] = (min(max(_horner(p, t * t), -1.0), 1.0) - shift[j]) * root
+            row[j] = (min(max(horner(p, t * t), -1.0), 1.0) - shift[j]) * root
 
 
 @kernel
@@ -110,7 +110,7 @@ def _exp(
         row, root = tile[i], root_weight[i]
         for j in range(len(bias)):
             # The floor, at 2e-16, also keeps slow denormal numbers out of HᵀH.
-            value = _horner(p, min(max(-(gain * row[j] + bias[j]), 0.0), 36.0))
+            value = horner(p, min(max(-(gain * row[j] + bias[j]), 0.0), 36.0))
             for _ in range(6):
                 value *= value
             row[j] = (min(value, 1.0) - shift[j]) * root

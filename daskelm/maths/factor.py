@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer
 from daskelm.maths.moments import Batch, Moments
 
 
@@ -28,7 +28,7 @@ class Factor:
         return cls(0.0, np.zeros(size), np.zeros((0, size)))
 
     @classmethod
-    def of(cls, batches: Iterable[Batch], layer: HiddenLayer, n_targets: int) -> Self:
+    def of(cls, batches: Iterable[Batch], layer: Layer, n_targets: int) -> Self:
         h = layer.shape.width
         parts = [cls.empty(h + n_targets)]
         for X, Y, weight in batches:

@@ -1,4 +1,7 @@
-"""LAPACK routines without the GIL, which SciPy's Python wrappers hold."""
+"""LAPACK and BLAS routines without the GIL, which SciPy's Python wrappers hold.
+
+Each works on the upper triangle of a matrix in C order, which Fortran sees as the lower one.
+"""
 
 import ctypes
 from functools import cache
@@ -9,16 +12,35 @@ from numba.extending import get_cython_function_address
 
 
 def in_place(routine: str, matrix: np.ndarray) -> bool:
-    """Run "potrf" or "potri" on the upper triangle of a matrix in C order. False if it fails."""
+    """Run "potrf", "potri" or "trtri". False if it fails."""
     assert matrix.flags.c_contiguous
-    size, info = ctypes.c_int(len(matrix)), ctypes.c_int()
-    stride = ctypes.c_int(max(len(matrix), 1))
-    function = _function({"float32": "s", "float64": "d"}[matrix.dtype.name] + routine)
-    function(b"L", ctypes.byref(size), matrix.ctypes.data, ctypes.byref(stride), ctypes.byref(info))
-    return info.value == 0
+    info, flags = np.zeros(1, np.intc), [b"L"] + [b"N"] * (routine == "trtri")
+    _call("lapack", routine, matrix.dtype, *flags, len(matrix), matrix, max(len(matrix), 1), info)
+    return not info[0]
+
+
+def times_triangle(tile: np.ndarray, upper: np.ndarray) -> None:
+    """Multiply the first columns of a tile by `upper`, in place and in half the operations."""
+    size, one = len(upper), np.ones(1, tile.dtype)
+    assert upper.flags.c_contiguous and upper.dtype == tile.dtype and tile.shape[1] >= size
+    assert tile.shape[1] == 1 or tile.strides[1] == tile.itemsize or not len(tile)
+    stride = max(tile.strides[0] // tile.itemsize, size)
+    flags = b"L", b"L", b"N", b"N"
+    _call("blas", "trmm", tile.dtype, *flags, size, len(tile), one, upper, size, tile, stride)
+
+
+def _call(library: str, routine: str, dtype: np.dtype, *arguments: Any) -> None:
+    name = {"float32": "s", "float64": "d"}[dtype.name] + routine
+    _function(library, name, len(arguments))(*map(_by_reference, arguments))
+
+
+def _by_reference(value: bytes | int | np.ndarray) -> Any:
+    if isinstance(value, int):
+        return ctypes.byref(ctypes.c_int(value))
+    return value if isinstance(value, bytes) else value.ctypes.data
 
 
 @cache
-def _function(name: str) -> Any:
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
-    return ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_void_p] * 4)(address)
+def _function(library: str, name: str, n_arguments: int) -> Any:
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)

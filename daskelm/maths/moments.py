@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskelm.maths.hidden import HiddenLayer, Projector
 from daskelm.maths.jit import kernel
+from daskelm.maths.layer import Layer, Projector
 
 _SHIFT_ROWS = 64
 _MEASURED_COLUMNS, _BATCHES_PER_MEASUREMENT = 64, 8
@@ -40,7 +40,7 @@ class Moments:
 
     @classmethod
     def of(
-        cls, batches: Iterable[Batch], layer: HiddenLayer, n_targets: int, dtype: str, most: int
+        cls, batches: Iterable[Batch], layer: Layer, n_targets: int, dtype: str, most: int
     ) -> Self:
         """Sum over batches of at most `most` rows."""
         total = cls.empty(layer.shape.width + n_targets)
@@ -100,7 +100,7 @@ class Adder:
     tile gives every sum. The shift is a rough mean, which keeps that product's rounding small.
     """
 
-    def __init__(self, layers: Sequence[HiddenLayer], n_targets: int, dtype: str, most: int):
+    def __init__(self, layers: Sequence[Layer], n_targets: int, dtype: str, most: int):
         columns = layers[0].shape.width + n_targets + 1
         self._layers, self._project = layers, Projector(layers, most, columns, dtype)
         self._product = np.empty((columns, columns), dtype)

@@ -1,4 +1,4 @@
-"""Randomness that is a function of a row's number, so that no chunking can change it."""
+"""Randomness that is a function of a row's number or values, so that no chunking can change it."""
 
 import numpy as np
 
@@ -15,6 +15,11 @@ def scrambled(values: np.ndarray, seed: int) -> np.ndarray:
 def uniform(values: np.ndarray, seed: int) -> np.ndarray:
     """As `scrambled`, in [0, 1)."""
     return (scrambled(values, seed) >> 10) * 2.0**-53
+
+
+def row_keys(X: np.ndarray, seed: int) -> np.ndarray:
+    """A random 63-bit number for each row of floats, the same for rows that are equal."""
+    return _key_rows(X, np.uint64(seed % 2**64))
 
 
 def shuffled(index: np.ndarray, size: np.ndarray | int, seed: np.ndarray | int) -> np.ndarray:
@@ -41,6 +46,18 @@ def _scramble(values: np.ndarray, seed: np.uint64) -> np.ndarray:
     out, key = np.empty(len(values), np.int64), _mix(seed)
     for i in range(len(values)):
         out[i] = _mix(_mix(values[i]) ^ key) >> np.uint64(1)
+    return out
+
+
+@kernel
+def _key_rows(X: np.ndarray, seed: np.uint64) -> np.ndarray:
+    out, salts = np.empty(len(X), np.int64), _scramble(np.arange(X.shape[1]).view(np.uint64), seed)
+    for i in range(len(X)):
+        total = np.uint64(0)
+        for j in range(len(salts)):
+            bits = np.float64(X[i, j] + 0.0).view(np.uint64)  # adding 0 makes -0 into 0
+            total += _mix(bits ^ np.uint64(salts[j]))
+        out[i] = _mix(total) >> np.uint64(1)
     return out
 
 

@@ -11,13 +11,15 @@ from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import as_list
 from daskelm.data.tables.table import Request
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
+from daskelm.estimators.gaussian_process import GPClassifier
 from daskelm.estimators.inputs import with_groups
+from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.search import BaseSearch
 from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.maths import losses
 from daskelm.maths.targets import Classes, Numbers, Tags, Targets
-from daskelm.pipeline.opening import Model
+from daskelm.pipeline.opening import Estimator
 from daskelm.selection.search import Search
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey
@@ -25,13 +27,20 @@ from daskelm.solvers.task import Guess, guess_task
 
 log = logging.getLogger("daskelm")
 
-_SEARCHES: dict[str, Any] = {"regression": ELMRegressorCV, "classification": ELMClassifierCV}
+_TASKS = ("regression", "classification")
+_SEARCHES: dict[str, dict[str, Any]] = {
+    "elm": {"regression": ELMRegressorCV, "classification": ELMClassifierCV},
+    "nnk": {"regression": NNKRegressorCV, "classification": NNKClassifierCV},
+}
+_CHOSEN = {"elm": {"n_hidden", "sigma", "alpha"}, "nnk": {"sigma", "alpha"}}
 _FOR_SEARCH = {"n_hidden": "widths", "sigma": "sigmas", "alpha": "alphas", "select": "method"}
 _FEW_ROWS, _ENOUGH_TO_HOLD_OUT = 1000, 5000
 
 
 def task_for(task: str | None, parameters: dict[str, Any]) -> str | None:
-    """The task that is named, or that the loss implies."""
+    """The task that is named, or that the family or the loss implies."""
+    if parameters.get("family") == "gp":
+        return task or "classification"
     loss = parameters.get("loss", "squared")
     if task or loss == "squared":
         return task
@@ -42,9 +51,11 @@ def request_for(
     target: Any, drop: Any, groups: Any, task: str | None, parameters: dict[str, Any]
 ) -> Request:
     """What to ask of a table, once the parameters are seen to be sound: it may be long to read."""
-    if groups is not None and parameters.get("select") == "none":
+    if groups is not None and (
+        parameters.get("select") == "none" or parameters.get("family") == "gp"
+    ):
         warn("Only a search uses groups=, so that column is just left out.", SelectionWarning)
-    for name in [task] if task else _SEARCHES:
+    for name in [task] if task else _TASKS:
         try:
             _estimator(name, parameters)
             break
@@ -67,7 +78,7 @@ class Job:
             self.task, reason = self._guess.task, self._guess.reason
             log.info("Task: %s, since the target %s. Change that with task=.", self.task, reason)
 
-    def estimator(self, parameters: dict[str, Any]) -> Model:
+    def estimator(self, parameters: dict[str, Any]) -> Estimator:
         """If no method is named, one that suits the rows and the memory."""
         found = _estimator(self.task, parameters)
         if not isinstance(found, BaseSearch) or parameters.keys() & {"select", "method", "cv"}:
@@ -78,7 +89,7 @@ class Job:
         recipe = found._model()._recipe
         few &= not ordered and found.prune is False and recipe.is_ridge
         costly = not recipe.is_ridge and len(self.dataset.X) >= _ENOUGH_TO_HOLD_OUT
-        optional = _is_plain(self.task, parameters)
+        optional = _is_plain(type(found), _split(parameters)[1])
         for method in ("loo",) * few + ("kfold",) * (not costly) + ("holdout",):
             try:
                 search = self.outline(found.set_params(method=method))
@@ -89,7 +100,7 @@ class Job:
                     raise
         plain: Any = _estimator(self.task, parameters | {"select": "none"})
         rows = plain._rows(self.dataset.X, self.dataset.y, None, first=True)
-        plain._plan(rows, plain._ladder(rows), self.targets)
+        plain._plan(rows, plain._shape(rows), self.targets)
         warn(
             "There is no room for a search within the memory limit, so what is not pinned has its "
             "default value. Raise memory_limit=, or pin n_hidden=, sigma= and alpha=.",
@@ -119,30 +130,51 @@ class Job:
         return guess_task(self.dataset.y)
 
 
-def _estimator(task: str, parameters: dict[str, Any]) -> Model:
-    if task not in _SEARCHES:
-        raise InputError(f"task must be 'regression' or 'classification'; got {task!r}.")
-    search = _SEARCHES[task]()
+def _split(parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The family, and the parameters for its estimators. A kernel's units are its centres."""
     given = {name: value for name, value in parameters.items() if name != "select" or value}
+    family = given.pop("family", "elm")
+    if family not in (*_SEARCHES, "gp"):
+        raise InputError(f"family must be 'elm', 'nnk' or 'gp'; got {family!r}.")
+    if family == "nnk" and "n_hidden" in given:
+        given["n_centers"] = given.pop("n_hidden")
+    return family, given
+
+
+def _estimator(task: str, parameters: dict[str, Any]) -> Estimator:
+    if task not in _TASKS:
+        raise InputError(f"task must be 'regression' or 'classification'; got {task!r}.")
+    family, given = _split(parameters)
+    if family == "gp":
+        return _process(task, given)
+    search = _SEARCHES[family][task]()
     if unknown := [k for k in given if _FOR_SEARCH.get(k, k) not in search.get_params()]:
-        raise InputError(f"{unknown[0]}= is not a parameter for {task}.")
+        raise InputError(f"{unknown[0]}= is not a parameter for {task} with family={family!r}.")
     values = {k: v for k, v in given.items() if k in _FOR_SEARCH and isinstance(v, Real)}
     check_parameters(values | {"direct_links": given.get("direct_links", False)})
-    pinned = values.keys() == {"n_hidden", "sigma", "alpha"}
     if given.get("select") == "none":
         del given["select"]
         for name, value in given.items():
-            if not _is_plain(task, {name: value}):
+            if not _is_plain(type(search), {name: value}):
                 asked = f"{name}= has several values, which" if np.ndim(value) else f"{name}="
                 raise InputError(f"{asked} needs a search, so it cannot go with select='none'.")
-    elif not (pinned and _is_plain(task, given)):
+    elif not (values.keys() == _CHOSEN[family] and _is_plain(type(search), given)):
         search.set_params(**{_FOR_SEARCH.get(k, k): v for k, v in given.items()})._model()
         return search
     (model := search._kind(**given))._check()
     return model
 
 
-def _is_plain(task: str, parameters: dict[str, Any]) -> bool:
-    """Whether one model could take these parameters."""
-    known = _SEARCHES[task]._kind().get_params()
+def _process(task: str, given: dict[str, Any]) -> GPClassifier:
+    if task != "classification":
+        raise InputError("family='gp' only classifies. For regression, use family='nnk'.")
+    if unknown := [name for name in given if name not in GPClassifier().get_params()]:
+        raise InputError(f"{unknown[0]}= is not a parameter for family='gp'.")
+    (model := GPClassifier(**given))._check()
+    return model
+
+
+def _is_plain(search: type[BaseSearch], parameters: dict[str, Any]) -> bool:
+    """Whether one of the search's models could take these parameters."""
+    known = search._kind().get_params()
     return all(name in known and not np.ndim(value) for name, value in parameters.items())

@@ -31,7 +31,6 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
     }
     if hasattr(model, "coef_"):
         facts |= {
-            "alpha": np.asarray(model.alpha).tolist(),
             "solver": model.solver_,
             "precision": model.precision_,
             "passes": model.n_iter_,
@@ -39,7 +38,11 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
             "dropped_rows": model.n_dropped_,
             "imputed_cells": model.n_imputed_,
         }
-        if model.l1_ratio:
+        if hasattr(model, "alpha"):
+            facts["alpha"] = np.asarray(model.alpha).tolist()
+        else:
+            facts["log_marginal_likelihood"] = model.log_marginal_likelihood_
+        if getattr(model, "l1_ratio", 0):
             used = np.atleast_2d(model.coef_)[:, : facts["hidden"]].any(axis=0)
             facts["units_in_use"] = int(used.sum())
         if hasattr(model, "epsilon_"):

@@ -17,11 +17,11 @@ from daskelm.data.tables.schema import Column, Schema
 from daskelm.data.tables.table import Request, Table, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
-from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.loading import load
+from daskelm.estimators.model import Model
 from daskelm.estimators.search import BaseSearch
 
-Model = BaseELM | BaseSearch
+Estimator = Model | BaseSearch
 
 _INPUTS_ALONE: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
 
@@ -79,12 +79,12 @@ class Data:
         return Table(dataset)
 
 
-def trained(model: PathLike | Model) -> Any:
+def trained(model: PathLike | Estimator) -> Any:
     """A model that can predict."""
     found = load(model, compact=True) if isinstance(model, str | os.PathLike) else model
     if isinstance(found, BaseSearch):
         return found._best
-    if not isinstance(found, BaseELM):
+    if not isinstance(found, Model):
         raise InputError(f"A {type(found).__name__} makes no predictions.")
     return found
 

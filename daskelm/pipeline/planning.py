@@ -11,12 +11,16 @@ from daskelm.engine.plan import Plan, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.engine.timing import predicted_seconds
 from daskelm.errors import MemoryLimitError
+from daskelm.estimators.gaussian_process import GPClassifier
 from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.kernel_model import KernelModel
 from daskelm.estimators.search import BaseSearch
+from daskelm.maths.layer import LayerShape
 from daskelm.pipeline.choosing import Job, request_for, task_for
 from daskelm.pipeline.opening import Data
 from daskelm.selection.search import Search
 from daskelm.solvers import iterate
+from daskelm.solvers.centres import Centres
 from daskelm.solvers.gather import Method
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.survey import must_read_inputs, survey_pass
@@ -71,10 +75,17 @@ def _plan(job: Job, estimator: Any) -> dict[str, Any]:
 
 def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     rows = model._rows(job.dataset.X, job.dataset.y, job.dataset.sample_weight, first=True)
-    ladder, recipe, shape = model._ladder(rows), model._recipe, model._shape(rows["X"].shape[1])
-    plan, facts = model._plan(rows, ladder, job.targets), {"hidden": model.n_hidden}
+    if isinstance(model, GPClassifier):
+        plan = make_plan("training", rows, model._cost(rows, len(rows), job.targets))
+        return _exact("ep", rows, plan)
+    shape, recipe = model._shape(rows), model._recipe
+    plan, facts = model._plan(rows, shape, job.targets), {"hidden": shape.n_hidden}
+    if isinstance(model, KernelModel) and not shape.whitens:
+        return _exact("dual", rows, plan)
+    first = _centres(rows, shape)
     if not recipe.iterates:
-        return facts | _solvers(ladder.methods, recipe), [_entry("train", rows, plan)]
+        methods = model._ladder(shape, len(rows)).methods
+        return facts | _solvers(methods, recipe), [*first, _entry("train", rows, plan)]
     sweep = iterate.first_sweep(rows, shape, job.targets, recipe)
     passes = [
         _entry(name, rows, p) for name, p in iterate.preparations(rows, sweep, recipe).items()
@@ -83,7 +94,20 @@ def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[
     repeats = iterate.usual_passes(recipe, job.targets) * -(-solvers // sweep.load.solvers)
     methods = [Method("", p) for p in iterate.precisions(shape, len(rows), recipe.precision)]
     facts |= _solvers(methods, recipe) | {"cache": sweep.cache}
-    return facts, [*passes, _entry("iterate", rows, plan, repeats)]
+    return facts, [*first, *passes, _entry("iterate", rows, plan, repeats)]
+
+
+def _exact(solver: str, rows: Rows, plan: Plan) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Of a model in which every row is a centre."""
+    facts = {"hidden": len(rows)} | _solvers([Method(solver)], Recipe())
+    return facts, [_entry("train", rows, plan)]
+
+
+def _centres(rows: Rows, shape: LayerShape) -> list[dict[str, Any]]:
+    if not shape.whitens:
+        return []
+    plan = make_plan("drawing centres", rows, Centres.cost(rows, shape.n_hidden))
+    return [_entry("centres", rows, plan)]
 
 
 def _of_search(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -96,7 +120,8 @@ def _of_search(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[d
         facts["cache"] = study.sweep(rows, study.methods(rows, 1)[0].precision).cache
     with suppress(MemoryLimitError):  # small alphas often need it, and a search goes straight to it
         facts["seconds_in_float64"] = sum(p["seconds"] for p in _stages(outline, fallback=True))
-    return facts | _solvers(study.methods(rows, n_sigmas), study.recipe), _stages(outline)
+    passes = _centres(rows, study.shape) + _stages(outline)
+    return facts | _solvers(study.methods(rows, n_sigmas), study.recipe), passes
 
 
 def _stages(search: Search, fallback: bool = False) -> list[dict[str, Any]]:

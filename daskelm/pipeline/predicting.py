@@ -14,17 +14,17 @@ from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.table import Request
 from daskelm.engine.rows import Tile
 from daskelm.errors import InputError, listed, warn
-from daskelm.estimators.classifier import UNCALIBRATED, unknown_labels
+from daskelm.estimators.classification import UNCALIBRATED, unknown_labels
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.trust import audit_of
 from daskelm.maths.targets import is_text
-from daskelm.pipeline.opening import Data, Model, schema_for, trained
+from daskelm.pipeline.opening import Data, Estimator, schema_for, trained
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.covering import covering
 
 
 def predict(
-    model: PathLike | Model,
+    model: PathLike | Estimator,
     data: Paths,
     out: PathLike,
     *,
@@ -56,7 +56,9 @@ def predict(
         Those of `import_table` for reading tables, and `x` and `absent_chunks` for stores.
     """
     source = _data(data, options)
-    check_destination(out, overwrite, source.inputs + ([] if isinstance(model, Model) else [model]))
+    check_destination(
+        out, overwrite, source.inputs + ([] if isinstance(model, Estimator) else [model])
+    )
     estimator = trained(model)
     if probabilities and not estimator._calibration:
         raise InputError(UNCALIBRATED if estimator._classifies else "A regressor has no classes.")
@@ -73,7 +75,7 @@ def predict(
 
 
 def evaluate(
-    model: PathLike | Model,
+    model: PathLike | Estimator,
     data: Paths,
     *,
     target: ColumnName | None = None,

@@ -33,7 +33,7 @@ def train(
     compact: bool = False,
     **parameters: Any,
 ) -> Any:
-    """Train an ELM on a store or on tables, and return it.
+    """Train a model on a store or on tables, and return it.
 
     Of `n_hidden`, `sigma` and `alpha`, those that are not given as one value are chosen by
     validation: from the list that is given, or from the default grid.
@@ -57,6 +57,8 @@ def train(
         Where to write an HTML page on the data, the choice and the timings.
     overwrite, compact : bool
         As for `ELMRegressor.save`.
+    family : {"elm", "nnk", "gp"}
+        Random units (the default), a kernel with `n_hidden` centres, or a Gaussian process.
     select : str, optional
         The `method` of `ELMRegressorCV`, or "none" to take the estimators' defaults instead.
     **parameters

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskelm.errors import InputError
-from daskelm.estimators.classifier import UNCALIBRATED
+from daskelm.estimators.classification import UNCALIBRATED
 from daskelm.maths.metrics import Confusion
 from daskelm.maths.targets import Classes, Numbers
 from daskelm.report.style import BLUE, GREY, RED, axes, fitted, label

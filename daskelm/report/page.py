@@ -100,7 +100,7 @@ def write(
 
 
 def _headline(model: Any) -> str:
-    text = f"{type(model).__name__} with {model._layer.shape.n_hidden:,} hidden units"
+    text = f"{type(model).__name__} with {model._layer.shape.n_hidden:,} {_units(model)}"
     if (selection := model._selection) is None:
         return f"{text}, trained with no search."
     if selection.method in BOUNDS:
@@ -113,15 +113,16 @@ def _headline(model: Any) -> str:
     )
 
 
+def _units(model: Any) -> str:
+    return "centres" if hasattr(model, "kernel") else "hidden units"
+
+
 def _model(model: Any) -> dict[str, Any]:
-    facts = {
-        "hidden units": model._layer.shape.n_hidden,
-        "sigma": model.sigma_,
-        "alpha": model.alpha,
-    }
+    facts = {_units(model): model._layer.shape.n_hidden, "sigma": model.sigma_}
     if model._selection and model._selection.pruning:
         facts["pruned from"] = f"{model._selection.grid.choice['n_hidden']:,} units"
-    facts |= {"activation": model.activation, "loss": model.loss, "scaling": model.scaling}
+    shown = ("alpha", "activation", "kernel", "loss", "scaling", "log_marginal_likelihood_")
+    facts |= {n.replace("_", " ").strip(): getattr(model, n) for n in shown if hasattr(model, n)}
     return facts | {"solver": f"{model.solver_}, in {model.precision_}", "seed": model.random_state}
 
 

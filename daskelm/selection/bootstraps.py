@@ -16,7 +16,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
 from daskelm.maths import path
 from daskelm.maths.factor import Factor
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer
 from daskelm.maths.moments import Batch, Moments
 from daskelm.maths.path import Path
 from daskelm.selection import passes
@@ -46,7 +46,7 @@ def folds_for(n_rows: int, n_usable: int, count: int | None, size: int | None, s
     return Folds("little subsets", blocks, train, 1 - train)
 
 
-def validate(rows: Rows, study: Study, layers: Sequence[HiddenLayer]) -> Iterator[Validated]:
+def validate(rows: Rows, study: Study, layers: Sequence[Layer]) -> Iterator[Validated]:
     feed, blocks = study.feed, _blocks(study)
     tested, tally = np.full(feed.folds.n_splits, study.little.n_tested), Tally(blocks.n_usable)
     with blocks.drawn(rows, feed.targets, feed.missing) as piles:
@@ -86,7 +86,7 @@ def _blocks(study: Study) -> Blocks:
 
 
 def _resampled(
-    study: Study, layer: HiddenLayer, number: int, subset: Batch
+    study: Study, layer: Layer, number: int, subset: Batch
 ) -> tuple[list[Path], np.ndarray]:
     """A path for each resample, and the mean of Y."""
     blocks, m = _blocks(study), len(subset.X)
@@ -97,7 +97,7 @@ def _resampled(
     return paths, subset.Y.mean(axis=0)
 
 
-def _path(study: Study, layer: HiddenLayer, rows: Batch) -> Path:
+def _path(study: Study, layer: Layer, rows: Batch) -> Path:
     targets, width = study.feed.targets, study.shape.width
     if not study.recipe.is_ridge:
         H = study.features(layer, rows.X, "float64")

@@ -91,9 +91,7 @@ class Audit:
         subject = self.subject
         if self.method == "uniform_stability":
             layer, targets = subject.problem.layer, subject.problem.targets
-            criteria.require_uniform_stability(
-                subject.recipe, layer.activation, layer.direct_links, targets
-            )
+            criteria.require_uniform_stability(subject.recipe, layer.is_bounded, targets)
         comparison = compare(subject.predictor, rows, observer=self.observe)
         if self.method == "hypothesis_stability":
             return self._by_hypothesis_stability(rows, comparison, little)

@@ -9,7 +9,7 @@ import numpy as np
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
 from daskelm.maths import bounds
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer
 from daskelm.maths.risk import Risk
 from daskelm.maths.targets import Classes, Numbers, Tags, Targets
 from daskelm.selection import stability
@@ -21,7 +21,7 @@ DELTA = 0.05
 
 
 def by_bound(
-    method: str, rows: Rows, study: Study, layers: Sequence[HiddenLayer], nats: float
+    method: str, rows: Rows, study: Study, layers: Sequence[Layer], nats: float
 ) -> Iterator[Validated]:
     """Each layer's results, with minus the bound as the score. `nats` pays for the choice."""
     n, nats = study.little.n_usable, nats + math.log(1 / DELTA)
@@ -56,12 +56,10 @@ def uniform_beta(
     return steepness * heaviest * slope * size / (2 * alpha)
 
 
-def require_uniform_stability(
-    recipe: Recipe, activation: str, direct_links: bool, targets: Targets
-) -> None:
+def require_uniform_stability(recipe: Recipe, is_bounded: bool, targets: Targets) -> None:
     objection = None
-    if activation == "relu" or direct_links:
-        objection = "features with a bound, which relu and direct links do not have"
+    if not is_bounded:
+        objection = "features with a bound, which relu, direct links and some kernels do not have"
     elif recipe.l1_ratio:
         objection = "a pure L2 penalty, so l1_ratio=0"
     elif recipe.loss == "squared" and isinstance(targets, Numbers):

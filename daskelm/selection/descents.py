@@ -7,7 +7,7 @@ import numpy as np
 from daskelm.engine.rows import Rows
 from daskelm.errors import ConvergenceWarning, listed, warn
 from daskelm.maths.factor import as_moments
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer
 from daskelm.maths.objective import Goal, Outcome, along, stacked
 from daskelm.maths.path import Path
 from daskelm.selection.study import Study
@@ -32,7 +32,7 @@ class Descents:
                 starts = recipe.starts(goals, training, width, alphas)
                 self._jobs += [(split, i, *pair) for pair in zip(goals, starts, strict=True)]
 
-    def paths(self, rows: Rows, layer: HiddenLayer, precision: str) -> dict[int, Path]:
+    def paths(self, rows: Rows, layer: Layer, precision: str) -> dict[int, Path]:
         """By split. Each alpha starts from the solution for the next larger one."""
         study, feed, recipe = self._study, self._study.feed, self._study.recipe
         sweep, problem = study.sweep(rows, precision), Problem(layer, feed.targets, feed.missing)

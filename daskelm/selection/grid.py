@@ -9,7 +9,7 @@ import numpy as np
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
-from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.layer import Layer, LayerShape
 from daskelm.maths.risk import Risk
 from daskelm.maths.scaling import ColumnStats, Scaler
 from daskelm.maths.scoring import COUNTS, Scorer
@@ -23,7 +23,7 @@ from daskelm.solvers.survey import Survey
 
 MAX_CANDIDATES = 100_000
 
-_WIDEST, _LEAST_WIDEST = 2048, 128
+WIDEST, _LEAST_WIDEST = 2048, 128
 _N_WIDTHS, _N_COSTLY_WIDTHS = 5, 3  # only for ridge are more candidates next to free
 _SIGMA_STEPS = range(-3, 4)  # powers of 2
 _ALPHA_STEPS, _COSTLY_ALPHA_STEPS = range(1, -9, -1), range(-2, -8, -1)  # powers of 10
@@ -58,12 +58,13 @@ class Request:
 class Family:
     """The models to choose among."""
 
-    draw: Callable[[int, float], HiddenLayer]  # by width and sigma
-    shape: LayerShape  # of any width
+    draw: Callable[[int, list[float]], list[Layer]]  # of one width, for each sigma
+    shape: LayerShape  # of any width or, for a kernel, with all the centres that there are
     scaler: Scaler
-    sigma_matters: bool
     targets: Targets
     missing: str
+    sigma_matters: bool
+    is_bounded: bool  # as its layers are
 
 
 def sigmas_for(request: Request, family: Family, columns: ColumnStats | None) -> np.ndarray:
@@ -91,7 +92,7 @@ def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_si
         scorer.load_kernel()
     alphas = request.alphas
     if alphas is None:
-        alphas = default_alphas(survey, family.targets, recipe)
+        alphas = default_alphas(survey, family, recipe)
     # A default grid is wide, so that reading the rows again for each sigma costs next to nothing.
     most_bytes = 0 if recipe.iterates else _MODEST_BYTES if request.sigmas is None else np.inf
     # Counts of mistakes often tie. On a grid that is given, the first wins, as in GridSearchCV.
@@ -105,15 +106,17 @@ def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_si
         shape = replace(family.shape, n_hidden=max(widths))
         return Study(shape, widths, alphas, feed, scorers, recipe, little, most_bytes=most_bytes)
 
+    of_kernel = family.shape.whitens  # for which fewer centres are never better
     if request.widths is not None:
-        return study(request.widths.tolist())
-    widest = _WIDEST >> (survey.tally.rows < 2 * _WIDEST) + (not recipe.is_ridge)
-    n_widths = _N_WIDTHS if recipe.is_ridge else _N_COSTLY_WIDTHS
+        return study([family.shape.n_hidden] if of_kernel else request.widths.tolist())
+    widest = WIDEST >> (survey.tally.rows < 2 * WIDEST and not of_kernel) + (not recipe.is_ridge)
+    widest = min(widest, family.shape.n_hidden) if of_kernel else widest
+    n_widths = 1 if of_kernel else _N_WIDTHS if recipe.is_ridge else _N_COSTLY_WIDTHS
     while True:
         found = study([widest >> halvings for halvings in reversed(range(n_widths))])
         exact = replace(found.methods(rows, 1)[0], precision="float64")  # which may be needed
         with suppress(MemoryLimitError):
-            if widest == _LEAST_WIDEST or not Schedule.of(rows, found.ahead, 1, exact).cramped:
+            if widest <= _LEAST_WIDEST or not Schedule.of(rows, found.ahead, 1, exact).cramped:
                 return found
         widest //= 2
 
@@ -143,11 +146,13 @@ def _folds(rows: Rows, request: Request, survey: Survey) -> Folds:
     )
 
 
-def default_alphas(survey: Survey, targets: Targets, recipe: Recipe) -> np.ndarray:
+def default_alphas(survey: Survey, family: Family, recipe: Recipe) -> np.ndarray:
     """The penalty is on a sum over the rows, so the grid moves with their total weight."""
-    weight = survey.weight
+    weight, targets = survey.weight, family.targets
     if survey.labels and isinstance(targets, Classes) and targets.class_weight is not None:
         weight = survey.labels.weight @ targets.class_weight or weight
+    if family.shape.whitens:  # a kernel is a mean over units, where HHᵀ is a sum
+        weight /= 100
     if recipe.is_ridge:
         return _powers_of_ten(weight, _ALPHA_STEPS)
     # A loss and a penalty that grow with different powers of y balance at an alpha that follows y.

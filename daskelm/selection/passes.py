@@ -11,7 +11,7 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Pass, Tiles
 from daskelm.engine.rows import Rows
 from daskelm.maths.factor import Factor
-from daskelm.maths.hidden import HiddenLayer, LayerShape, Projector
+from daskelm.maths.layer import Layer, LayerShape, Projector
 from daskelm.maths.moments import Adder, Batch, Moments
 from daskelm.maths.path import Path
 from daskelm.maths.risk import Risk
@@ -56,13 +56,13 @@ class ScoreSums:
 
 
 def gathering(
-    layers: Sequence[HiddenLayer], feed: Feed, method: Method, cost: Cost, name: str
+    layers: Sequence[Layer], feed: Feed, method: Method, cost: Cost, name: str
 ) -> Pass[CellSums]:
     return Pass(name, partial(_gather, layers, feed, method), cost)
 
 
 def scoring(
-    layers: Sequence[HiddenLayer],
+    layers: Sequence[Layer],
     paths: Paths,
     feed: Feed,
     scorers: Sequence[Scorer | Risk],
@@ -72,7 +72,7 @@ def scoring(
     return Pass("scoring", partial(_score, layers, paths, feed, scorers, centre), cost)
 
 
-def predicting(layer: HiddenLayer, paths: dict[int, Path], feed: Feed, cost: Cost) -> Pass[Scored]:
+def predicting(layer: Layer, paths: dict[int, Path], feed: Feed, cost: Cost) -> Pass[Scored]:
     """For paths of one solution."""
     return Pass("checking", partial(_predict, layer, paths, feed), cost)
 
@@ -115,7 +115,7 @@ def scoring_cost(
     return feed.cost(rows, cost)
 
 
-def _gather(layers: Sequence[HiddenLayer], feed: Feed, method: Method, tiles: Tiles) -> CellSums:
+def _gather(layers: Sequence[Layer], feed: Feed, method: Method, tiles: Tiles) -> CellSums:
     n_cells, n_targets = feed.folds.n_cells, feed.targets.n_columns
     kind: Any = Moments if method.solver == "gram" else Factor
     sums = [[kind.empty(layer.shape.width + n_targets) for _ in range(n_cells)] for layer in layers]
@@ -134,7 +134,7 @@ def _gather(layers: Sequence[HiddenLayer], feed: Feed, method: Method, tiles: Ti
 
 
 def _score(
-    layers: Sequence[HiddenLayer],
+    layers: Sequence[Layer],
     paths: Paths,
     feed: Feed,
     scorers: Sequence[Scorer | Risk],
@@ -153,7 +153,7 @@ def _score(
     return ScoreSums(total)
 
 
-def _predict(layer: HiddenLayer, paths: dict[int, Path], feed: Feed, tiles: Tiles) -> Scored:
+def _predict(layer: Layer, paths: dict[int, Path], feed: Feed, tiles: Tiles) -> Scored:
     columns, nothing = next(iter(paths.values())).intercepts.shape[-1], np.empty(0)
     parts = [(np.empty((0, columns)), np.empty((0, feed.targets.n_columns)), nothing, nothing)]
     for (_, split), scores, (cell, batch, weight) in _tested([layer], [paths], feed, tiles):
@@ -164,7 +164,7 @@ def _predict(layer: HiddenLayer, paths: dict[int, Path], feed: Feed, tiles: Tile
 
 
 def _tested(
-    layers: Sequence[HiddenLayer], paths: Paths, feed: Feed, tiles: Tiles
+    layers: Sequence[Layer], paths: Paths, feed: Feed, tiles: Tiles
 ) -> Iterator[tuple[tuple[int, int], np.ndarray, Dealt]]:
     """The scores of each layer and split for strips of the rows that the split tests."""
     example, splits = next(iter(paths[0].values())), np.array(list(paths[0]))

@@ -1,8 +1,8 @@
 """The record of a search, and where it may fall short."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.stats
@@ -34,6 +34,9 @@ class Table:
         return {
             name: self.axes[name][i].item() for name, i in zip(self.axes, self.chosen, strict=True)
         }
+
+    def with_width_as(self, name: str) -> Self:
+        return replace(self, axes={k.replace("n_hidden", name): v for k, v in self.axes.items()})
 
     def results(self) -> dict[str, Any]:
         """As scikit-learn's `cv_results_`."""

@@ -12,7 +12,7 @@ import numpy as np
 from daskelm.engine.plan import Plan, plan_of_tasks
 from daskelm.engine.rows import Rows
 from daskelm.errors import SelectionWarning, listed, warn
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer
 from daskelm.maths.ridge import Alpha
 from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import Scorer
@@ -41,7 +41,7 @@ _UNSEEN_ROWS, _UNSEEN_SCORES = (256, 2**16), 2**19
 
 @dataclass(frozen=True)
 class Winner:
-    layer: HiddenLayer
+    layer: Layer
     alpha: Alpha
     gathered: Gathered | None  # of all the rows, through that layer
     selection: Selection
@@ -156,7 +156,7 @@ class Search:
             study = replace(study, feed=replace(study.feed, folds=folds))
         if not study.recipe.is_ridge:
             ridge = Recipe(precision=study.recipe.precision)
-            alphas = grid.default_alphas(self.survey, study.feed.targets, ridge)
+            alphas = grid.default_alphas(self.survey, self.family, ridge)
             study = replace(study, recipe=ridge, alphas=alphas)
         return replace(
             study,
@@ -207,9 +207,7 @@ class Search:
         return board
 
     def _validate(self, study: Study, sigmas: np.ndarray) -> Iterator[Validated]:
-        drawn = (self.family.draw(study.shape.n_hidden, sigma) for sigma in sigmas.tolist())
-        first = next(drawn)
-        layers = [first, *(replace(layer, weights=first.weights) for layer in drawn)]
+        layers = self.family.draw(study.shape.n_hidden, sigmas.tolist())
         if isinstance(study.scorer, Risk):
             method, nats = self.request.scheme.method, math.log(self._candidates)
             return criteria.by_bound(method, self.rows, study, layers, nats)

@@ -16,7 +16,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted
 from daskelm.maths import pairs
 from daskelm.maths.bounds import kl_inverse
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer
 from daskelm.maths.moments import Batch
 from daskelm.maths.risk import Risk
 from daskelm.selection.blocks import Blocks
@@ -80,7 +80,7 @@ def blocks_for(rows: Rows, study: Study, n_layers: int) -> Blocks:
     return Blocks(count, size, n, len(rows), little.seed)
 
 
-def changes(rows: Rows, study: Study, layers: Sequence[HiddenLayer], blocks: Blocks) -> np.ndarray:
+def changes(rows: Rows, study: Study, layers: Sequence[Layer], blocks: Blocks) -> np.ndarray:
     """Each block's estimate, by [block, layer, alpha, width]."""
     large = blocks.count * len(layers) * _flops(study, blocks.size) > SMALL_JOB
     single = study.recipe.precision == "float32" or (study.recipe.precision == "auto" and large)
@@ -119,14 +119,14 @@ def _flops(study: Study, m: int) -> float:
 
 
 def _of_block(
-    study: Study, layers: Sequence[HiddenLayer], single: bool, number: int, block: Batch
+    study: Study, layers: Sequence[Layer], single: bool, number: int, block: Batch
 ) -> np.ndarray | None:
     if len(block.X) < _FEWEST_ROWS:
         return None
     return np.array([_of_layer(study, layer, single, block) for layer in layers])
 
 
-def _of_layer(study: Study, layer: HiddenLayer, single: bool, block: Batch) -> np.ndarray:
+def _of_layer(study: Study, layer: Layer, single: bool, block: Batch) -> np.ndarray:
     (X, Y, weight), risk = block, Risk(study.feed.targets, study.little.clip)
     H = study.features(layer, X, "float32" if single and study.recipe.is_ridge else "float64")
     if not study.recipe.is_ridge:

@@ -12,7 +12,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import MemoryLimitError
 from daskelm.maths import path
 from daskelm.maths.factor import Sums, as_moments
-from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.layer import Layer, LayerShape
 from daskelm.maths.pruning import ranked
 from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import Scorer
@@ -115,7 +115,7 @@ class Study:
         count = max((size for size in self.sizes if size < width), default=0)
         return ranked(as_moments(sums), width, self.ranking_alpha, links, count)[: max(self.sizes)]
 
-    def features(self, layer: HiddenLayer, X: np.ndarray, dtype: str) -> np.ndarray:
+    def features(self, layer: Layer, X: np.ndarray, dtype: str) -> np.ndarray:
         """H in its natural order."""
         H = layer.features(X, dtype)
         return H if self.natural_order is None else H.take(self.natural_order, axis=1)

@@ -12,7 +12,7 @@ from daskelm.engine.reduce import run
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, listed, warn
 from daskelm.maths.factor import Factor
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer
 from daskelm.maths.path import Path
 from daskelm.maths.scoring import loss_sums
 from daskelm.maths.targets import Classes
@@ -33,7 +33,7 @@ _PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path give
 class Validated:
     """One layer's results."""
 
-    layer: HiddenLayer
+    layer: Layer
     scores: np.ndarray  # [split, alpha, width, target]; NaN where rounding left a doubt
     tiebreak: np.ndarray  # [alpha, width, 1], summed over the splits
     test_rows: np.ndarray  # of each split
@@ -45,7 +45,7 @@ class Validated:
         scores, rows = np.r_[self.scores, later.scores], np.r_[self.test_rows, later.test_rows]
         return replace(self, scores=scores, tiebreak=self.tiebreak + later.tiebreak, test_rows=rows)
 
-    def narrowed(self, study: Study, width: int) -> tuple[HiddenLayer, Gathered | None]:
+    def narrowed(self, study: Study, width: int) -> tuple[Layer, Gathered | None]:
         """The layer and the sums of one of the study's widths, if all the rows were summed."""
         sums, size = self.gathered.sums, study.sizes[width]
         if not sums.weight:
@@ -71,7 +71,7 @@ class Validated:
 
 
 def validate(
-    rows: Rows, study: Study, layers: Sequence[HiddenLayer], methods: list[Method] | None = None
+    rows: Rows, study: Study, layers: Sequence[Layer], methods: list[Method] | None = None
 ) -> Iterator[Validated]:
     """Each layer's results, in any order. Where rounding leaves a doubt, the next method runs."""
     method, *fallbacks = methods or _worth_trying(rows, study, layers)
@@ -93,7 +93,7 @@ def validate(
         yield from validate(rows, study, doubtful, fallbacks)
 
 
-def _worth_trying(rows: Rows, study: Study, layers: Sequence[HiddenLayer]) -> list[Method]:
+def _worth_trying(rows: Rows, study: Study, layers: Sequence[Layer]) -> list[Method]:
     """The smallest sigma's units are the most alike, so float32 is tried on a sample of those."""
     methods = study.methods(rows, len(layers))
     settled = methods[0].precision == "float64" or study.recipe.iterates
@@ -112,7 +112,7 @@ def _can_retry(rows: Rows, study: Study, fallbacks: list[Method]) -> bool:
 
 
 def _round(
-    rows: Rows, study: Study, layers: Sequence[HiddenLayer], method: Method, first_split: int
+    rows: Rows, study: Study, layers: Sequence[Layer], method: Method, first_split: int
 ) -> list[Validated]:
     feed, scorer, costs = study.feed, study.scorer, study.costs(rows, len(layers), method)
     gathered = run(passes.gathering(layers, feed, method, costs[study.name], study.name), rows)

@@ -5,11 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from daskelm.engine.machine import active_client
 from daskelm.engine.mapping import RowMap
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Tile
 from daskelm.maths.calibration import Calibration
-from daskelm.maths.hidden import HiddenLayer, LayerShape, tile_buffer
+from daskelm.maths.layer import Layer, LayerShape, tile_buffer
 from daskelm.maths.targets import Targets
 from daskelm.solvers.screen import refuse_missing
 
@@ -21,16 +22,17 @@ _THINNEST_STRIP = 256
 def layer_cost(shape: LayerShape, precision: str) -> Cost:
     """The cost of making H."""
     item, d, h = np.dtype(precision).itemsize, shape.n_inputs, shape.n_hidden
-    return Cost(
-        flops=(2 * d + _ACTIVATION_FLOPS) * max(h, 1) * item / 4,
-        row_bytes=item * (shape.width + d) + 10 * d,
-        shared_bytes=(4 if item == 4 else 12) * d * h,
-    )
+    flops, shared = (2 * d + _ACTIVATION_FLOPS) * max(h, 1), (4 if item == 4 else 12) * d * h
+    if shape.whitens:
+        to_come = not shape.is_made or active_client() is not None
+        flops, shared = flops + h**2, (8 * to_come + 4 * (item == 4)) * h * (h + d)
+    row_bytes = item * (shape.width + d) + 10 * d
+    return Cost(flops=flops * item / 4, row_bytes=row_bytes, shared_bytes=shared)
 
 
 @dataclass(frozen=True)
 class Features:
-    layer: HiddenLayer
+    layer: Layer
     precision: str
     missing: str  # with "error" a missing input is refused; otherwise it is imputed
 

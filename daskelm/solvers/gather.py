@@ -11,7 +11,8 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Pass, Tiles, run
 from daskelm.engine.rows import Rows
 from daskelm.maths.factor import Factor, Sums, as_moments
-from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer, LayerShape
 from daskelm.maths.moments import Batch, Moments
 from daskelm.maths.scaling import Scaler
 from daskelm.maths.sketch import Sketch
@@ -71,7 +72,7 @@ class Method:
 class Problem:
     """What turns rows of X and y into rows of H and Y."""
 
-    layer: HiddenLayer
+    layer: Layer
     targets: Targets
     missing: str
     thinning: Thinning | None = None

@@ -11,7 +11,7 @@ from daskelm.engine.reduce import Pass, Tiles, merged, run
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, PrecisionWarning, counted, warn
 from daskelm.maths.factor import as_moments
-from daskelm.maths.hidden import LayerShape
+from daskelm.maths.layer import LayerShape
 from daskelm.maths.newton import ROWS_PER_UNIT
 from daskelm.maths.objective import Goal, Outcome
 from daskelm.maths.ridge import Alpha, Solution

@@ -15,8 +15,8 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, warn
 from daskelm.maths import ridge
 from daskelm.maths.factor import Factor, Sums, as_moments
-from daskelm.maths.hidden import HiddenLayer, LayerShape
 from daskelm.maths.lasso import elastic_net
+from daskelm.maths.layer import Layer, LayerShape
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.solvers.gather import Gathered, Method, Problem, gather
 from daskelm.solvers.screen import Tally
@@ -52,7 +52,8 @@ class Ladder:
         l1_ratio *= bool(np.any(alpha))
         solver = "gram" if l1_ratio else solver
         few = n_rows < shape.width
-        large = n_rows * (2 * shape.n_inputs * shape.n_hidden + shape.width**2) > SMALL_JOB
+        products = 2 * shape.n_inputs * shape.n_hidden + (1 + shape.whitens) * shape.width**2
+        large = n_rows * products > SMALL_JOB
         fast = precision == "float32" or (precision == "auto" and large)
         if solver == "svd" or (solver == "auto" and few and not np.all(alpha)):
             methods = [Method("svd")]
@@ -149,9 +150,7 @@ def worth_trying(
     while (always or share <= _PILOT_SHARE) and len(methods) > 1:
         sums = gather(pilot, problem, methods[0], "sampling").sums
         # The sample's HᵀH is `share` of the whole, so this alpha gives the same conditioning.
-        solution = solve(
-            sums, methods[0].solver, problem.layer.shape.width, alpha * share, ladder.l1_ratio
-        )
+        solution = _solve_checked(rows, problem, methods[0], sums, alpha * share, ladder.l1_ratio)
         if not sums.weight or (solution and solution.error <= 4 * ladder.tolerance):
             break
         if not _fits(rows, problem, methods[1], freed=sums.__sizeof__()):
@@ -160,7 +159,7 @@ def worth_trying(
     return methods
 
 
-def feature_errors(rows: Rows, layer: HiddenLayer, coef: np.ndarray) -> np.ndarray:
+def feature_errors(rows: Rows, layer: Layer, coef: np.ndarray) -> np.ndarray:
     """What float32 does to each score by way of H itself, judged on the first rows."""
     X = first_rows(rows["X"], _CHECKED_ROWS)
     single = layer.features(X, np.float32) @ coef.astype(np.float32)
@@ -173,7 +172,7 @@ def _solve_checked(
     """Solve and, in float32, add the error of H itself."""
     layer = problem.layer
     solution = solve(sums, method.solver, layer.shape.width, alpha, l1_ratio)
-    if solution is None or isinstance(sums, Factor) or method.precision == "float64":
+    if not (solution and sums.weight) or isinstance(sums, Factor) or method.precision == "float64":
         return solution
     error = feature_errors(rows, layer, solution.coef)
     spread = np.sqrt(sums.scatter.diagonal()[layer.shape.width :] / sums.weight)

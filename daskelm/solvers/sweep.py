@@ -20,7 +20,7 @@ from daskelm.engine.reduce import Pass, Tiles, execute
 from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.answering import WAITING_ROWS, Strip, answer
-from daskelm.maths.hidden import LayerShape, tile_buffer
+from daskelm.maths.layer import LayerShape, tile_buffer
 from daskelm.maths.newton import ROWS_PER_UNIT
 from daskelm.maths.objective import Answer, Asking, Query, drive
 from daskelm.solvers.apply import layer_cost

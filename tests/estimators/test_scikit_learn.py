@@ -16,6 +16,11 @@ ESTIMATORS = (
     "ELMRegressorCV",
     "ELMClassifierCV",
     "RandomHiddenLayer",
+    "NNKRegressor",
+    "NNKClassifier",
+    "NNKRegressorCV",
+    "NNKClassifierCV",
+    "GPClassifier",
 )
 
 

@@ -4,7 +4,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import erf, expit
 
 from daskelm.maths.activations import ACTIVATIONS, activate
-from daskelm.maths.hidden import HiddenLayer, LayerShape
+from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import LayerShape
 from daskelm.maths.scaling import Scaler
 from tests.helpers import assert_close
 

@@ -1,0 +1,193 @@
+"""An output layer on a kernel: exact for few rows, and on Nyström's features for many."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from daskelm.engine.plan import Cost, Plan, make_plan
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, MemoryLimitError, listed
+from daskelm.estimators.linear import LinearModel
+from daskelm.estimators.parameters import seed_from
+from daskelm.maths.kernel_ridge import kernel_ridge
+from daskelm.maths.kernels import NAMED, Given, Kernel, Named, Precomputed
+from daskelm.maths.layer import Layer, LayerShape
+from daskelm.maths.nystroem import KernelLayer
+from daskelm.maths.scaling import ColumnStats, Scaler
+from daskelm.maths.targets import Numbers, Targets
+from daskelm.selection.grid import WIDEST, Family
+from daskelm.selection.search import Winner
+from daskelm.solvers.centres import AllRows, Centres
+from daskelm.solvers.gather import Gathered, Method
+from daskelm.solvers.survey import Survey
+
+KERNELS = (*NAMED, "precomputed")
+
+_AUTO_COUNTS = (4096, 2048, 1024, 512, 256, 128)
+
+
+class KernelModel(LinearModel):
+    n_centers: int | str | None
+    kernel: Any
+
+    l1_ratio = 0.0  # it would favour the centres that happen to come first
+    _layer: KernelLayer
+    _has_fixed_features = False
+
+    @property
+    def centers_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._layer.centres
+
+    @property
+    def n_centers_(self) -> int:
+        return len(self.centers_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+    def _check(self) -> None:
+        if not (callable(self.kernel) or (isinstance(self.kernel, str) and self.kernel in KERNELS)):
+            raise InputError(
+                f"kernel must be one of {listed(KERNELS)}, or a function; got {self.kernel!r}."
+            )
+        super()._check()
+
+    def _inputs(self, X: Any, *, first: bool = False) -> Any:
+        X = super()._inputs(X, first=first)
+        if first and self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+            raise InputError(
+                "A precomputed kernel's matrix must be square, with a row and a column for each "
+                f"training row, but its shape is {X.shape}."
+            )
+        return X
+
+    def _record(self, compact: bool) -> dict[str, Any]:
+        if callable(self.kernel):
+            raise InputError(
+                "A model whose kernel is a function cannot be saved, since loading it would have "
+                "to run code. Use a named kernel, or kernel='precomputed' with the function's "
+                "values."
+            )
+        return super()._record(compact)
+
+    @property
+    def _needs_statistics(self) -> bool:
+        return (
+            self.missing != "error" if self.kernel == "precomputed" else super()._needs_statistics
+        )
+
+    def _scaler(self, n_inputs: int, columns: ColumnStats | None) -> Scaler:
+        if self.kernel != "precomputed":
+            return super()._scaler(n_inputs, columns)
+        return Scaler.of(columns, None) if columns else Scaler.identity(n_inputs)
+
+    def _kernel(self, n_inputs: int, sigma: float) -> Kernel:
+        if self.kernel in NAMED:
+            return Named(self.kernel, sigma, self._bias_scale(n_inputs))
+        return Given(self.kernel) if callable(self.kernel) else Precomputed()
+
+    def _shape(self, rows: Rows, found: Survey | None = None) -> LayerShape:
+        """One that does not whiten is exact."""
+        n = found.tally.rows if found else len(rows)
+        targets = self._targets if found else Numbers(rows["y"].shape[1:])
+        direct = not self._recipe.iterates and self.solver in ("auto", "dual")
+        counts = _AUTO_COUNTS if self.n_centers == "auto" else [int(self.n_centers or n)]
+        *shapes, least = (
+            LayerShape(rows["X"].shape[1], min(count, n), whitens=count < n or not direct)
+            for count in counts
+        )
+        for shape in shapes:
+            with suppress(MemoryLimitError):
+                self._plan(rows, shape, targets)
+                return shape
+        return least
+
+    def _plan(
+        self, rows: Rows, shape: LayerShape, targets: Targets, method: Method | None = None
+    ) -> Plan:
+        if shape.whitens:
+            return super()._plan(rows, shape, targets)
+        return make_plan("exact training", rows, _exact_cost(rows, shape.n_hidden))
+
+    def _begin(self, rows: Rows, *, whole: bool, method: Method | None = None) -> Survey:
+        if "weight" not in rows and self.missing == "error":
+            return super()._begin(rows, whole=whole)
+        # Far fewer of the rows may be usable, so the plan waits for their number.
+        self._define_targets(rows, found := self._survey(rows, classes=self._classifies), whole)
+        return found
+
+    def _fit(self, rows: Rows) -> None:
+        found, d = self._begin(rows, whole=True), rows["X"].shape[1]
+        shape, scaler = self._shape(rows, found), self._scaler(d, found.columns)
+        self._plan(rows, shape, self._targets)
+        kernel = self._kernel(d, self._sigma(d))
+        if not shape.whitens:
+            return self._solve_exactly(rows, kernel, scaler, shape.n_hidden)
+        self._layer = self._centres(rows, shape.n_hidden).layer(kernel, scaler, shape.n_hidden)
+        return self._train(rows)
+
+    def _centres(self, rows: Rows, most: int) -> Centres:
+        return Centres.draw(rows, self.missing, most, seed_from(self.random_state))
+
+    def _train(self, rows: Rows, at_hand: Gathered | None = None) -> None:
+        super()._train(rows, at_hand)
+        self._layer, coef = self._layer.folded(self.coef_.T)
+        self.coef_, self._sums = coef.T, None
+
+    def _solve_exactly(self, rows: Rows, kernel: Kernel, scaler: Scaler, n_usable: int) -> None:
+        tile, tally = AllRows.read("training", rows, self.missing, _exact_cost(rows, n_usable))
+        self._layer = KernelLayer.about(kernel, scaler, tile.X, tile.numbers)
+        Y, weight = self._targets.encode(tile.y, tile.weight)
+        alpha = np.resize(self._alpha, Y.shape[1]).astype(float)
+        self._adopt(kernel_ridge(self._layer.matrix(tile.X), Y, weight, alpha), "dual")
+        self.precision_, self.n_iter_ = "float64", 1
+        self._spread = np.sqrt(weight @ (Y - weight @ Y / weight.sum()) ** 2 / weight.sum())
+        self._count_rows(tally)
+
+    def _family(self, rows: Rows, found: Survey, outline: bool) -> Family:
+        d, n = rows["X"].shape[1], found.tally.rows
+        most = min(WIDEST if self.n_centers == "auto" else int(self.n_centers or n), n)
+        shape, scaler = LayerShape(d, most, whitens=True), self._scaler(d, found.columns)
+        if self.n_centers != "auto":
+            self._plan(rows, shape, self._targets)
+        centres = None if outline else self._centres(rows, most)
+        return Family(
+            partial(self._layers, centres, scaler),
+            replace(shape, n_hidden=len(centres.X)) if centres else shape,
+            scaler,
+            self._targets,
+            self.missing,
+            sigma_matters=self.kernel in ("nnk", "gaussian"),
+            is_bounded=self.kernel in ("nnk", "gaussian"),
+        )
+
+    def _layers(
+        self, centres: Centres | None, scaler: Scaler, count: int, sigmas: list[float]
+    ) -> list[Layer]:
+        assert centres is not None
+        kernels = (self._kernel(len(scaler.center), sigma) for sigma in sigmas)
+        return [centres.layer(kernel, scaler, count) for kernel in kernels]
+
+    def _finish_search(self, rows: Rows, winner: Winner, family: Family, found: Survey) -> None:
+        layer, n = winner.layer, found.tally.rows
+        assert isinstance(layer, KernelLayer)
+        asked = WIDEST if self.n_centers == "auto" else int(self.n_centers or n)
+        every_row = n <= asked and layer.shape.n_hidden == family.shape.n_hidden
+        count = None if every_row else layer.shape.n_hidden
+        self.set_params(n_centers=count, sigma=layer.sigma, alpha=winner.alpha)
+        if not self._shape(rows, found).whitens:
+            return self._solve_exactly(rows, layer.kernel, layer.scaler, n)
+        self._layer = layer
+        return self._train(rows, winner.gathered)
+
+
+def _exact_cost(rows: Rows, n_usable: int) -> Cost:
+    return AllRows.cost(rows, n_usable, matrices=3, factorings=1, advice="lower n_centers=")

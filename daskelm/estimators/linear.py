@@ -1,0 +1,134 @@
+"""Trains an output layer on any hidden layer, by the engine's passes."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from daskelm.engine.plan import Plan, make_plan
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, counted, warn
+from daskelm.estimators.model import Model, NotConvergedWarning
+from daskelm.maths import losses
+from daskelm.maths.calibration import Calibration
+from daskelm.maths.factor import Sums
+from daskelm.maths.layer import LayerShape
+from daskelm.maths.ridge import Alpha
+from daskelm.maths.targets import Numbers, Targets, has_rivals
+from daskelm.selection.grid import Family
+from daskelm.selection.search import Winner
+from daskelm.solvers import iterate
+from daskelm.solvers.gather import Gathered, Method, Problem, load_kernels
+from daskelm.solvers.recipe import Recipe
+from daskelm.solvers.ridge import Ladder, train
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import Survey
+
+
+class LinearModel(Model):
+    alpha: Alpha
+    loss: str
+    l1_ratio: float
+    solver: str
+    precision: str
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, *, first: bool = False) -> Rows:
+        rows = super()._rows(X, y, sample_weight, first=first)
+        n_targets = 1 if self._classifies else (*rows["y"].shape, 1)[1]
+        if np.ndim(self.alpha) and (self._classifies or np.size(self.alpha) != n_targets):
+            raise InputError(
+                f"alpha has {counted(np.size(self.alpha), 'value')}, but it must be one number or, "
+                "in regression, one for each column of y. To choose among several, use "
+                f"{type(self).__name__}CV."
+            )
+        return rows
+
+    def _ladder(self, shape: LayerShape, n_rows: int) -> Ladder:
+        return Ladder.of(shape, n_rows, self._alpha, self.solver, self.precision, self.l1_ratio)
+
+    def _plan(
+        self, rows: Rows, shape: LayerShape, targets: Targets, method: Method | None = None
+    ) -> Plan:
+        """The memory plan of the first method, or of an iteration. Raises if that does not fit."""
+        method = method or self._ladder(shape, len(rows)).methods[0]
+        load_kernels(getattr(self, "activation", "erf"), method.precision)
+        if self._recipe.iterates:
+            return iterate.first_sweep(rows, shape, targets, self._recipe).plan
+        return make_plan("training", rows, method.cost(shape, targets.n_columns, len(rows)))
+
+    def _begin(self, rows: Rows, *, whole: bool, method: Method | None = None) -> Survey:
+        """Survey the first rows, and set up the targets."""
+        # A model that is too wide is refused now, before any rows are read or weights drawn.
+        self._plan(rows, self._shape(rows), Numbers(rows["y"].shape[1:]), method)
+        found = self._survey(rows, classes=self._classifies)
+        self._define_targets(rows, found, whole)
+        return found
+
+    def _train(self, rows: Rows, at_hand: Gathered | None = None) -> None:
+        solve = self._iterate if self._recipe.iterates else self._solve_directly
+        self._count_rows(solve(rows, at_hand))
+        self._note_learned()
+
+    def _solve_directly(self, rows: Rows, at_hand: Gathered | None) -> Tally:
+        ladder = self._ladder(self._layer.shape, len(rows))
+        trained = train(rows, self._problem, self._alpha, ladder, at_hand)
+        self._sums, self.precision_, self.n_iter_ = trained.sums, trained.method.precision, 1
+        self._adopt(trained.solution, trained.method.solver)
+        self._note_spread(trained.sums)
+        return trained.tally
+
+    def _note_spread(self, sums: Sums) -> None:
+        squares = np.maximum(sums.squares[self._layer.shape.width :], 0)  # rounding can go below
+        self._spread = np.sqrt(squares / sums.weight)
+
+    def _note_learned(self) -> None:
+        learned = {
+            "scaling": self._needs_statistics,
+            "class_weight": getattr(self, "class_weight", None) == "balanced",
+            "epsilon": self.loss in losses.WITH_EPSILON and self._recipe.epsilon == "auto",
+        }
+        self._learned = tuple(name for name in learned if learned[name])
+
+    def _iterate(self, rows: Rows, at_hand: Gathered | None) -> Tally:
+        recipe = self._measured_recipe(rows)
+        found = iterate.train(rows, self._problem, self._alpha, recipe, self._class_rows, at_hand)
+        self._sums, self.precision_, self.cache_ = None, found.precision, found.cache
+        self._adopt(found.solution, str(recipe.iteration))
+        self.n_iter_ = found.outcome.passes
+        self._spread = recipe.spread
+        if self.loss in losses.WITH_EPSILON:
+            epsilons = recipe.epsilons(self._targets.n_columns)
+            self.epsilon_ = epsilons if np.ndim(self.intercept_) else float(epsilons[0])
+        if self.loss == "logistic":
+            self._calibration = Calibration.identity(has_rivals(self._targets))
+        if message := iterate.shortfall(found.outcome, recipe):
+            warn(message, NotConvergedWarning)
+        return found.tally
+
+    def _measured_recipe(self, rows: Rows) -> Recipe:
+        recipe = self._recipe
+        return (
+            recipe if recipe.is_ridge or self._classifies else recipe.measured(rows, self.missing)
+        )
+
+    @property
+    def _alpha(self) -> Alpha:
+        return np.array(self.alpha, float) if np.ndim(self.alpha) else self.alpha
+
+    @property
+    def _problem(self) -> Problem:
+        return Problem(self._layer, self._targets, self.missing)
+
+    # What follows depends on the kind of hidden layer.
+
+    @abstractmethod
+    def _shape(self, rows: Rows) -> LayerShape:
+        """Of the layer that these rows would get."""
+
+    @abstractmethod
+    def _family(self, rows: Rows, found: Survey, outline: bool) -> Family:
+        """The layers that a search is to choose among. For an outline, no row is read."""
+
+    @abstractmethod
+    def _finish_search(self, rows: Rows, winner: Winner, family: Family, found: Survey) -> None:
+        """Take the winner's parameters, and train on all the rows."""

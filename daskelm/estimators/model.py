@@ -1,0 +1,188 @@
+"""Predicting, scoring and calibrating, which all the regressors and classifiers share."""
+
+from abc import ABCMeta, abstractmethod
+from dataclasses import fields
+from typing import Any, Self
+
+import numpy as np
+from sklearn import exceptions
+from sklearn.utils.validation import check_is_fitted
+
+from daskelm.engine.rows import Rows
+from daskelm.errors import ConvergenceWarning, InputError, counted, warn
+from daskelm.estimators.base import LayerEstimator, mapped, report_missing
+from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.parameters import check_parameters, check_recipe
+from daskelm.maths.calibration import Calibration
+from daskelm.maths.conformal import Conformal
+from daskelm.maths.factor import Sums
+from daskelm.maths.ridge import Solution
+from daskelm.maths.sketch import Sketch
+from daskelm.maths.targets import LabelCounts, Targets
+from daskelm.selection.certificate import Certificate
+from daskelm.selection.record import Selection
+from daskelm.solvers import covering
+from daskelm.solvers.apply import Features, Predictor
+from daskelm.solvers.recipe import Recipe
+from daskelm.solvers.score import Comparison, Scored, compare
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import Survey
+
+
+class NotConvergedWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Filters for either package's warning catch it."""
+
+
+class Model(LayerEstimator, metaclass=ABCMeta):
+    precision_: str
+    coef_: np.ndarray
+    intercept_: Any
+    _targets: Targets
+    _sums: Sums | None = None  # of a model that can be updated
+    _class_rows: LabelCounts | None = None  # None but for one class to a row
+    _selection: Selection | None = None  # if a search made the model
+    _calibration: Calibration | None = None
+    _unseen: Scored | None = None  # from that search; not saved
+    _sketch: Sketch | None = None  # of the training rows
+    _spread: np.ndarray | None = None  # of each training target, in regression
+    _learned: tuple[str, ...] = ()  # the parameters whose values came from the training rows
+    _conformal: Conformal | None = None
+    _certificate: Certificate | None = None  # from rows that the pipeline held out
+    _classifies = False
+    _has_fixed_features = True  # whether the hidden layer is blind to the rows, but for their scale
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on all the rows, which need not fit in memory.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            NumPy, dask, zarr, xarray, h5py or sparse, or a pandas or dask data frame.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            It need not be chunked as X is.
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 2 is the same as a repeated row, and 0 as a dropped one.
+        """
+        draft = self._draft()
+        draft._fit(draft._rows(X, y, sample_weight, first=True))
+        return self._become(draft)
+
+    def predict(self, X: Any) -> Any:
+        """The predictions: a NumPy array or, if X is a dask or zarr array, a lazy dask array."""
+        X = self._inputs(X)
+        return mapped(self._predictor.prediction_map(), X)
+
+    def hidden_features(self, X: Any) -> Any:
+        """H, scaling included, so that the scores are `H @ coef_.T + intercept_`."""
+        X = self._inputs(X)
+        return mapped(self._features.row_map(), X)
+
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Learn how wide intervals or sets must be, from rows that the model has not seen."""
+        return self._calibrate(self._rows(X, y, None))
+
+    def _calibrate(self, rows: Rows) -> Self:
+        self._conformal, tally = covering.calibrate(self._predictor, rows)
+        if unknown := int(np.sum(self._conformal.strangeness == np.inf)):
+            warn(
+                f"{counted(unknown, 'calibration row')} had a label that the model does not know. "
+                "No set can hold such a label, which limits the coverage that can be met."
+            )
+        if self._sketch and tally.sketch and self._sketch.overlaps(tally.sketch):
+            warn(
+                "The model was trained on some of these rows, so its intervals or sets will cover "
+                "less than they state. Calibrate on rows that it has not seen."
+            )
+        return self
+
+    def _limit(self, coverage: float) -> np.ndarray:
+        check_is_fitted(self)
+        if self._conformal is None:
+            raise InputError(
+                "This model has not been calibrated on rows that it has not seen. In Python, give "
+                "such rows to its calibrate method. In the shell, use `fit --holdout 0.2`."
+            )
+        return self._conformal.limit(coverage)
+
+    def _cover(self, X: Any, coverage: float) -> Any:
+        limit = self._limit(coverage)
+        return mapped(covering.covering_map(self._predictor, limit), self._inputs(X))
+
+    def _compare(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Comparison:
+        rows = self._rows(X, y, sample_weight)
+        comparison = compare(self._predictor, rows, **options)
+        report_missing(comparison.tally)
+        return comparison
+
+    def _check(self) -> None:
+        check_parameters(self.get_params(deep=False))
+        check_recipe(self._recipe, self._classifies)
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, *, first: bool = False) -> Rows:
+        self._check()
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        rows = as_rows(self._inputs(X, first=first), y, sample_weight)
+        self._check_y(rows, first)
+        if not first:
+            found, wanted = (*rows["y"].shape, 1)[1], self._y_columns
+            if found != wanted:
+                raise InputError(
+                    f"y has {counted(found, 'column')}, but the model was trained on {wanted}."
+                )
+        return rows
+
+    @property
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            **{f.name: vars(self)[f.name] for f in fields(Recipe) if f.name in vars(self)}
+        )
+
+    @property
+    def _features(self) -> Features:
+        return Features(self._layer, self.precision_, self.missing)
+
+    @property
+    def _whole_predictor(self) -> Predictor:
+        coef, intercept = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
+        return Predictor(self._features, coef, intercept, self._targets, self._calibration)
+
+    @property
+    def _predictor(self) -> Predictor:
+        return self._whole_predictor.without_idle_units()
+
+    def _count_rows(self, tally: Tally) -> None:
+        self.n_samples_seen_, self._sketch = tally.rows, tally.sketch
+        self.n_dropped_, self.n_imputed_ = tally.dropped, tally.imputed
+        report_missing(tally)
+
+    def _sized_arrays(self) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+        width = self._layer.shape.width
+        arrays: list[Any] = [(np.atleast_2d(self.coef_), (np.size(self.intercept_), width))]
+        size = width + self._targets.n_columns
+        for name, values in vars(self._sums).items() if self._sums else ():
+            if name != "weight":
+                rows = {"root": values.shape[:1], "scatter": (size,)}.get(name, ())
+                arrays.append((values, (*rows, size)))
+        return arrays
+
+    @abstractmethod
+    def _fit(self, rows: Rows) -> None: ...
+
+    # What follows depends on the kind of target.
+
+    @property
+    @abstractmethod
+    def _y_columns(self) -> int: ...
+
+    @abstractmethod
+    def _check_y(self, rows: Rows, first: bool) -> None: ...
+
+    @abstractmethod
+    def _define_targets(self, rows: Rows, found: Survey, whole: bool) -> None: ...
+
+    @abstractmethod
+    def _adopt(self, solution: Solution, solver: str) -> None:
+        """Set `coef_`, `intercept_` and `solver_`."""
