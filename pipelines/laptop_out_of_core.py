@@ -67,8 +67,8 @@ def run(data: Path, out: Path, hidden: int, family: str) -> None:
     start = time.perf_counter()
     if family == "elm":
         model = de.ELMClassifier(hidden, random_state=0)
-    else:
-        model = de.NNKClassifier(alpha=0.1, n_centers=hidden, random_state=0)
+    else:  # this alpha did best on held-out training images
+        model = de.NNKClassifier(alpha=1e-3, n_centers=hidden, random_state=0)
     model.fit(train.X, train.y)
     seconds = time.perf_counter() - start
     model.save(out / "model.elm")
