@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 __all__ = [
+    "ClusterError",
     "ConvergenceWarning",
     "DamagedFileError",
     "DaskelmWarning",
@@ -28,6 +29,10 @@ class DamagedFileError(InputError):
 
 class MemoryLimitError(InputError):
     """No way to run the job fits within the memory limit."""
+
+
+class ClusterError(OSError):
+    """The cluster cannot run the job: it lacks this daskelm, or its processes keep dying."""
 
 
 class DaskelmWarning(UserWarning):

@@ -4,7 +4,6 @@ import json
 import shlex
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -80,10 +79,11 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
       daskelm fit train.zarr model.elm --hidden 500,2000 --alpha 1 --memory-limit 1GB
     """
     from daskelm.pipeline.describing import describe_model
+    from daskelm.storage.files import locate
 
     start = time.perf_counter()
     estimator = daskelm.pipeline.train(data, model, **options.given(arguments))
-    result = describe_model(estimator, Path(model).expanduser())
+    result = describe_model(estimator, locate(model))
     result |= {
         "model": model,
         "report": arguments["report"],

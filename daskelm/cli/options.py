@@ -65,7 +65,12 @@ running = _together(
         metavar="N",
         help="Threads to use.  [default: one for each core]",
     ),
-    click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster at this address."),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Run on this dask cluster: an address, or its file."
+    ),
+    click.option(
+        "--checkpoint", metavar="DIR", help="Save progress here, and resume from what is here."
+    ),
     output,
 )
 
@@ -214,7 +219,11 @@ certificate = _together(
 )
 
 solving = _together(
-    _choice("--solver", "auto", "gram", "dual", "svd", "lbfgs", "sgd", help="[default: auto]"),
+    _choice(
+        "--solver",
+        *("auto", "gram", "dual", "svd", "cg", "blocked", "lbfgs", "sgd"),
+        help="[default: auto]",
+    ),
     _choice("--precision", "auto", "float32", "float64", help="[default: auto]"),
     _number("--tol", "T", "Of an iterative solver.  [default: 1e-6, or 3e-4 for kinked losses]"),
     click.option("--max-iter", type=int, metavar="N", help="Its most passes.  [default: 300]"),

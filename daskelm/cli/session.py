@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -32,7 +33,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def run(**options: Any) -> None:
-        names = ("memory_limit", "workers", "scheduler", "quiet")
+        names = ("memory_limit", "workers", "scheduler", "checkpoint", "quiet")
         with session(**{name: options.pop(name) for name in names if name in options}):
             function(**options)
 
@@ -44,10 +45,25 @@ def session(
     memory_limit: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
+    checkpoint: str | None = None,
     quiet: bool = False,
 ) -> Iterator[None]:
     try:
-        with _terminable(), _notes(quiet), _resources(memory_limit, workers, scheduler, quiet):
+        with _terminable(), _notes(quiet), ExitStack() as stack:
+            from daskelm.engine.settings import config
+
+            if scheduler and workers:
+                raise InputError(
+                    "--workers counts local threads, so it cannot go with --scheduler."
+                )
+            chosen: Any = {
+                "memory_limit": memory_limit,
+                "workers": workers,
+                "checkpoint": checkpoint,
+            }
+            stack.enter_context(config(**chosen, progress=False if quiet else None))
+            if scheduler:
+                stack.enter_context(_client(scheduler))
             yield
     except KeyboardInterrupt:
         click.echo("\nInterrupted.", err=True)
@@ -59,6 +75,10 @@ def session(
         raise click.ClickException(_for_shell(str(error))) from error
     except MemoryError as error:
         raise click.ClickException("Out of memory. Set a lower --memory-limit.") from error
+    except Exception as error:
+        if not type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp")):
+            raise
+        raise click.ClickException(f"The storage failed: {printable(error)}") from error
 
 
 def _for_shell(message: str) -> str:
@@ -111,26 +131,14 @@ def _notes(quiet: bool) -> Iterator[None]:
         log.setLevel(level)
 
 
-@contextmanager
-def _resources(
-    memory_limit: str | None, workers: int | None, scheduler: str | None, quiet: bool
-) -> Iterator[None]:
-    from daskelm.engine.settings import config
+def _client(scheduler: str) -> Any:
+    from distributed import Client
 
-    with ExitStack() as stack:
-        progress = False if quiet else None
-        stack.enter_context(config(memory_limit=memory_limit, workers=workers, progress=progress))
-        if scheduler:
-            from distributed import Client
+    from daskelm.storage.files import existing
 
-            if workers:
-                raise InputError(
-                    "--workers counts local threads, so it cannot go with --scheduler."
-                )
-            try:
-                stack.enter_context(Client(scheduler))
-            except (OSError, ValueError) as error:
-                raise InputError(
-                    f"Cannot reach a dask scheduler at {scheduler}: {error}"
-                ) from error
-        yield
+    is_file = scheduler.endswith(".json") or Path(scheduler).is_file()
+    place = {"scheduler_file": str(existing(scheduler))} if is_file else {"address": scheduler}
+    try:
+        return Client(**place)
+    except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
+        raise InputError(f"Cannot reach a dask scheduler at {scheduler}: {error}") from error

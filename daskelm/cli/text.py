@@ -126,6 +126,7 @@ def of_plan(plan: dict[str, Any]) -> str:
         f"{counted(plan['inputs'], 'input')}, {counted(plan['hidden'], 'hidden unit')}",
         **({"search": _search(plan["search"])} if plan["search"] else {}),
         "solver": solver,
+        **({"why": plan["reason"]} if plan["reason"] else {}),
         **({"cache of H": plan["cache"]} if plan["cache"] else {}),
         "peak memory": f"{size(plan['peak_bytes'])}{where} (limit {size(plan['memory_limit'])})",
         "time": f"about {duration(plan['seconds'])}",

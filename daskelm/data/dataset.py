@@ -9,9 +9,8 @@ import numpy as np
 import zarr
 
 from daskelm.data.arrays import check_groups, check_inputs, check_targets, check_weights, to_source
-from daskelm.data.files import PathLike, existing, written_aside
 from daskelm.data.foreign import ABSENT_CHUNKS, Flattened, Hierarchy
-from daskelm.data.manifest import Manifest, layout
+from daskelm.data.manifest import UNFINISHED, Manifest, layout
 from daskelm.data.store_reader import CheckedRows
 from daskelm.data.store_writer import Chunk, StoreWriter
 from daskelm.data.tables.schema import Schema
@@ -19,6 +18,7 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError, InputError, listed
+from daskelm.storage.files import PathLike, existing, store_aside
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def write_dataset(
     Parameters
     ----------
     path : str or path
-        The folder to create. It appears only once it is whole.
+        The folder or the fsspec URL to create. It appears only once it is whole.
     X : array of shape (n_samples, n_features)
         An array of numbers, of any kind that the estimators take. Its dtype is kept.
     y : array of shape (n_samples,) or (n_samples, n_targets), optional
@@ -80,7 +80,7 @@ def write_dataset(
     rows = Rows.of(**sources)
     empty = {name: np.empty((0, *s.shape[1:]), s.dtype) for name, s in sources.items()}
     inputs = [s.path for s in sources.values() if isinstance(s, Stored) and s.path]
-    with written_aside(path, overwrite, inputs) as partial:
+    with store_aside(path, overwrite, UNFINISHED, inputs) as partial:
         writer = StoreWriter(partial, _named(Tile(0, 0, **empty)), len(rows))
         schema = getattr(sources["X"], "schema", None)
         writer.finish(writer.fill("writing", rows, _named, Cost()), schema and schema.to_json())
@@ -102,7 +102,7 @@ def open_dataset(
     Parameters
     ----------
     path : str or path
-        A folder or a zip. A store that is one array is taken as X.
+        A folder, a zip or an fsspec URL. A store that is one array is taken as X.
     x, y, sample_weight, groups : str
         The paths of the arrays within the store. None leaves any but X out, and so does a store
         that has no array of the default name.

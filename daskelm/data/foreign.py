@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import zarr
 
-from daskelm.data.files import ZARR_MARKERS, not_found
 from daskelm.data.raw import SparseRows
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError, InputError, listed, warn
+from daskelm.storage import remote
+from daskelm.storage.files import ZARR_MARKERS, require_present
 
 ABSENT_CHUNKS = ("warn", "error", "ignore")
 
@@ -36,10 +37,12 @@ class ZarrRows(Stored):
         super().__init__(array.shape, np.dtype(dtype), array.chunks[0])
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        if self.path and not self.path.exists():  # zarr would hand out fill values
-            raise not_found(self.path)
+        if self.path:  # or zarr would hand out fill values
+            require_present(self.path)
         try:
-            stored = np.asarray(self.array[start:stop])
+            stored = np.asarray(
+                remote.patiently(self.path or Path(), lambda: self.array[start:stop])
+            )
         except (ValueError, RuntimeError, zipfile.BadZipFile) as error:
             where = f"Rows {start:,} to {stop - 1:,} of {self.path or 'the zarr array'}"
             raise DamagedFileError(f"{where} cannot be decoded: {error}") from error
@@ -52,6 +55,9 @@ class ZarrRows(Stored):
         if self.scale is not None:
             values = values * self.scale
         return values if self.offset is None else values + self.offset
+
+    def signature(self) -> Any:
+        return self.path and (self.array.path, remote.listing(self.path))
 
 
 class Categories(Stored):
@@ -78,14 +84,19 @@ class Flattened(Stored):
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.source.read(start, stop).reshape(stop - start, self.shape[1])
 
+    def signature(self) -> Any:
+        return self.source.signature()
+
 
 class Hierarchy:
     """A store opened read-only: a folder or a zip, with or without metadata at its root."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.root = path, ""
-        self.store: Any = zarr.storage.LocalStore(path, read_only=True)
+        self.store: Any = remote.zarr_store(path, read_only=True)
         if path.is_file():
+            if remote.is_remote(path):
+                raise InputError(f"{path} is a file. On object storage, a store must be unzipped.")
             self.store = zarr.storage.ZipStore(path, mode="r")
             self.root = min(self.node_names(), key=len, default="")  # a zipped folder
         if not is_store(path):
@@ -97,8 +108,9 @@ class Hierarchy:
         return sorted({n.removeprefix(self.root).lstrip("/") for n in _node_names(self.path)})
 
     def node(self, name: str) -> zarr.Array | zarr.Group | None:
+        inner = f"{self.root}/{name}".strip("/")
         try:
-            return zarr.open(self.store, mode="r", path=f"{self.root}/{name}".strip("/"))
+            return remote.patiently(self.path, lambda: zarr.open(self.store, mode="r", path=inner))
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError) as error:
@@ -149,8 +161,10 @@ class Hierarchy:
 
 
 def is_store(path: Path) -> bool:
-    if any((path / marker).is_file() for marker in ZARR_MARKERS):
+    if remote.patiently(path, lambda: any((path / marker).is_file() for marker in ZARR_MARKERS)):
         return True
+    if remote.is_remote(path):  # where a look into every folder would take too long
+        return False
     return (path.is_dir() or path.is_file()) and bool(_node_names(path))
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -15,13 +14,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from daskelm.data.files import PathLike, check_output, written_aside
+from daskelm.data.manifest import UNFINISHED
 from daskelm.data.store_writer import Chunk, StoreWriter
 from daskelm.data.tables.spool import Carried
+from daskelm.engine import checkpoint
+from daskelm.engine.fingerprint import digest
 from daskelm.engine.mapping import stream
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError, listed
+from daskelm.storage.files import PathLike, check_output, locate, store_aside, written_aside
 
 STANDARD_OUTPUT = "-"
 _SUFFIXES = (".zarr", ".parquet", ".csv")
@@ -35,7 +37,7 @@ _NUMBER = r"^ *[+-](\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
 def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]) -> None:
     if out != STANDARD_OUTPUT:
         check_output(out, overwrite, inputs)
-        if Path(out).suffix.lower() not in _SUFFIXES:
+        if locate(out).suffix.lower() not in _SUFFIXES:
             raise InputError(
                 f"Cannot tell what format {out} should have. End its name in .zarr, .parquet or "
                 ".csv, or use - for standard output."
@@ -69,13 +71,11 @@ def write_rows(
     ours = {*results.example, *results.columns(results.example)}
     if carried and (taken := ours.intersection(carried.names)):
         raise InputError(f"A column to keep may not be called {listed(taken)}, as the output's is.")
-    suffix, cost = Path(out).suffix.lower(), results.cost
+    suffix, cost = locate(out).suffix.lower(), results.cost
+    if suffix == ".zarr":
+        _write_store(out, results, rows, overwrite, carried)
+        return
     with nullcontext() if out == STANDARD_OUTPUT else written_aside(out, overwrite) as path:
-        if path and suffix == ".zarr":  # each worker writes its own chunks
-            example = _as_arrays(carried, 0, 1) | results.example
-            writer = StoreWriter(path, example, len(rows), most_rows=4 * cost.tile_rows)
-            writer.finish(writer.fill("predicting", rows, partial(_chunk, results, carried), cost))
-            return
         columns = results.columns(results.example).values()
         size = sum(column.itemsize + 8 * column.dtype.hasobject for column in columns)
         chunks = stream("predicting", results.make, rows, cost, size)
@@ -86,6 +86,19 @@ def write_rows(
         else:
             with path.open("wb") as file:
                 (_write_parquet if suffix == ".parquet" else _write_csv)(file, tables)
+
+
+def _write_store(
+    out: PathLike, results: Results, rows: Rows, overwrite: bool, carried: Carried | None
+) -> None:
+    """Each worker writes its own chunks."""
+    resumes = checkpoint.current() is not None and carried is None
+    name = digest((results.make, rows)) if resumes else None
+    with store_aside(out, overwrite, UNFINISHED, kept_as=name) as path:
+        example, cost = _as_arrays(carried, 0, 1) | results.example, results.cost
+        writer = StoreWriter(path, example, len(rows), most_rows=4 * cost.tile_rows)
+        make = partial(_chunk, results, carried)
+        writer.finish(writer.fill("predicting", rows, make, cost, resumes))
 
 
 def _chunk(results: Results, carried: Carried | None, tile: Tile) -> Chunk:

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
-from daskelm.data.files import not_found
 from daskelm.engine.sources import Stored, edges
 from daskelm.errors import DamagedFileError
+from daskelm.storage.files import require_present
 
 _SMALL_BLOCK = 2**20
 
@@ -39,8 +39,7 @@ class RawFile(Stored):
         return None
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        if not self.path.exists():
-            raise not_found(self.path)
+        require_present(self.path)
         count = (stop - start) * math.prod(self.shape[1:])
         values = np.fromfile(
             self.path, self.dtype, count, offset=self.offset + start * self.row_bytes
@@ -86,6 +85,8 @@ class SparseRows(Stored):
 class Hdf5Rows(Stored):
     """An h5py dataset. A worker opens the file for itself."""
 
+    path: Path
+
     def __init__(self, dataset: Any) -> None:
         text = dataset.dtype.kind == "O"
         super().__init__(dataset.shape, dataset.dtype, (dataset.chunks or (1,))[0])
@@ -97,6 +98,7 @@ class Hdf5Rows(Stored):
             return self._read(self._dataset, start, stop)
         import h5py
 
+        require_present(self.path)
         with h5py.File(self.path, "r") as file:
             return self._read(file[self.name], start, stop)
 

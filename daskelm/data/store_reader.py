@@ -8,12 +8,13 @@ import numcodecs
 import numpy as np
 import zarr
 
-from daskelm.data.files import not_found
 from daskelm.data.manifest import CRC_BYTES, Manifest, chunk_file, layout
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError
 from daskelm.maths.scaling import ColumnStats
+from daskelm.storage.files import require_present
+from daskelm.storage.remote import patiently
 
 
 class CheckedRows(Stored):
@@ -51,18 +52,19 @@ class CheckedRows(Stored):
         offset = first * self.chunk_rows
         return chunks.reshape(-1, *self.shape[1:])[start - offset : stop - offset]
 
+    def signature(self) -> Any:
+        return self.shape, self.dtype.name, self.checksums
+
     def _verified(self, index: int) -> bytes:
         """A chunk's compressed bytes."""
         file = chunk_file(self.path, index, self.ndim)
         try:
-            with file.open("rb") as stream:
-                packed = stream.read(max(file.stat().st_size - CRC_BYTES, 0))
-                stated = stream.read()
+            content = memoryview(patiently(file, file.read_bytes))
         except FileNotFoundError:
-            if not self.path.exists():
-                raise not_found(self.path) from None
+            require_present(self.path)
             fault = "is missing"
         else:
+            packed, stated = bytes(content[:-CRC_BYTES]), content[-CRC_BYTES:]
             found = google_crc32c.value(packed).to_bytes(CRC_BYTES, "little")
             if found == stated == self.checksums[CRC_BYTES * index : CRC_BYTES * (index + 1)]:
                 return packed

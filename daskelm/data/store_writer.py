@@ -1,6 +1,7 @@
 """Writes our stores: zarr 3 groups whose arrays are chunked alike, by rows."""
 
 import math
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,10 +14,13 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from daskelm.data.manifest import UNFINISHED, Manifest, chunk_file, layout, stored_crc
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.reduce import Memo, Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 from daskelm.errors import InputError, listed
 from daskelm.maths.scaling import ColumnStats
+from daskelm.storage import remote
+from daskelm.storage.files import require_present
 
 _CHUNK_BYTES, _MOST_CHUNK_ROWS = 4 * 2**20, 2**17
 _TEXT_BYTES = 32
@@ -43,7 +47,10 @@ class StoreWriter:
     def __init__(
         self, path: Path, examples: Chunk, n_rows: int, most_rows: int = _MOST_CHUNK_ROWS
     ) -> None:
-        """`examples` gives each array's dtype and the shape of its rows."""
+        """`examples` gives each array's dtype and the shape of its rows.
+
+        What an interrupted writer left at the path is carried on with.
+        """
         self.path = path
         self.row_bytes = max(
             math.prod(example.shape[1:]) * (_TEXT_BYTES if _is_text(example) else example.itemsize)
@@ -52,42 +59,58 @@ class StoreWriter:
         # A power of two, as tiles are, so that training never has to join two chunks' rows.
         fitting = 2 ** (max(_CHUNK_BYTES // self.row_bytes, 1).bit_length() - 1)
         self.chunk_rows = min(fitting, most_rows, _MOST_CHUNK_ROWS, 2 ** (n_rows - 1).bit_length())
-        group = zarr.create_group(path, attributes=UNFINISHED)
+        group = zarr.open_group(remote.zarr_store(path, read_only=False), mode="a")
+        self._token = group.attrs.get("writing") or uuid.uuid4().hex
+        group.attrs.put(UNFINISHED | {"writing": self._token})
         self.arrays = {
-            name: group.create_array(
+            name: group.require_array(
                 name,
                 shape=(n_rows, *example.shape[1:]),
-                dtype=str if _is_text(example) else example.dtype.newbyteorder("="),
+                dtype=np.dtypes.StringDType()
+                if _is_text(example)
+                else example.dtype.newbyteorder("="),
                 chunks=(self.chunk_rows, *example.shape[1:]),
                 compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
                 chunk_key_encoding={"name": "default", "separator": "."},
-                config={"write_empty_chunks": True},
-            )
+            ).with_config({"write_empty_chunks": True})
             for name, example in examples.items()
         }
 
-    def fill(self, name: str, rows: Rows, make: Callable[[Tile], Chunk], cost: Cost) -> Written:
+    def fill(
+        self,
+        name: str,
+        rows: Rows,
+        make: Callable[[Tile], Chunk],
+        cost: Cost,
+        resumes: bool = False,
+    ) -> Written:
         """Write `make(tile)` for all the rows, in one pass."""
         row_bytes = cost.row_bytes + 5 * self.row_bytes
         cost = replace(cost, row_bytes=row_bytes, tile_rows=self.chunk_rows, whole_tiles=True)
         cost = replace(cost, flops=cost.flops + 200 * self.row_bytes)
-        return run(Pass(name, partial(self._write_tiles, make), cost), rows)
+        memo = Memo((Written,), (self._token, self.chunk_rows, make, rows)) if resumes else None
+        return run(Pass(name, partial(self._write_tiles, make), cost, memo), rows)
 
     def write_chunk(self, start: int, chunk: Chunk) -> Written:
         checksums = {}
         for name, values in chunk.items():
-            array = self.arrays[name]
-            array[start : start + len(values)] = _storable(name, values, start)
-            file = chunk_file(self.path / name, start // self.chunk_rows, array.ndim)
-            checksums[name] = stored_crc(file)
+            write = partial(self._write_array, name, start, _storable(name, values, start))
+            checksums[name] = remote.patiently(self.path, write)
         return Written(checksums, ColumnStats.of(chunk["X"]) if "X" in chunk else None)
 
     def finish(self, written: Written, schema: str | None = None) -> None:
         layouts = {name: layout(array) for name, array in self.arrays.items()}
         manifest = Manifest(layouts, written.checksums, written.columns, schema)
-        zarr.open_group(self.path, mode="r+").attrs.update(manifest.attributes())
+        store, attributes = remote.zarr_store(self.path, read_only=False), manifest.attributes()
+        remote.patiently(self.path, lambda: zarr.open_group(store, mode="r+").attrs.put(attributes))
+
+    def _write_array(self, name: str, start: int, values: np.ndarray) -> bytes:
+        array = self.arrays[name]
+        array[start : start + len(values)] = values
+        return stored_crc(chunk_file(self.path / name, start // self.chunk_rows, array.ndim))
 
     def _write_tiles(self, make: Callable[[Tile], Chunk], tiles: Tiles) -> Written:
+        require_present(self.path / "zarr.json")  # or a worker would write to a disk of its own
         return merged(self.write_chunk(tile.start, make(tile)) for tile in tiles)
 
 

@@ -17,11 +17,13 @@ import dask.config
 import numpy as np
 import psutil
 
+from daskelm.engine.cluster import submitting
 from daskelm.engine.machine import Machine
 from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Tiles, leaf_tasks, run
+from daskelm.engine.reduce import Pass, Tiles, leaf_tasks
 from daskelm.engine.rows import Rows
+from daskelm.engine.running import run
 from daskelm.engine.settings import format_size
 from daskelm.engine.sources import Stored, edges
 from daskelm.errors import InputError
@@ -52,12 +54,16 @@ def kept(records: Records, dtype: np.dtype, rows: Rows, cost: Cost, place: str) 
 
 def scratch_file(size: int) -> IO[bytes]:
     """A file without a name, which the system removes however the process ends."""
-    if size > (free := shutil.disk_usage(_folder()).free):
+    if size > (free := free_disk()):
         raise InputError(
             f"Storing the rows takes {format_size(size)}, but {_folder()} has {format_size(free)} "
             "free. Point TMPDIR at a larger disk."
         )
     return tempfile.TemporaryFile(dir=_folder())
+
+
+def free_disk() -> int:
+    return shutil.disk_usage(_folder()).free
 
 
 def disk_rate(size: int) -> float:
@@ -113,7 +119,8 @@ def _on_workers(
     leaves = list(pairwise(edges(0, len(rows), max(most // step, 1) * step)))
     cost = replace(cost, task_bytes=cost.task_bytes + 2 * leaves[0][1] * dtype.itemsize)
     plan = replace(make_plan("storing", rows, cost, machine), leaves=leaves)
-    with Progress("storing", len(rows), machine.client) as progress:
+    assert machine.client is not None
+    with submitting(machine.client), Progress("storing", len(rows), machine.client) as progress:
         parts = leaf_tasks("storing", partial(_joined, records), rows, plan, progress)
         chunks = [
             da.from_delayed(part, (stop - start,), dtype)

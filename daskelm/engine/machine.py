@@ -12,13 +12,14 @@ import dask.config
 import psutil
 from dask.system import CPU_COUNT
 
-from daskelm.engine import settings
+from daskelm.engine import cluster, settings
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _SHARE_OF_FREE = 0.75
 _SHARE_OF_WORKER = 0.7  # dask pauses a worker at 0.8
+_WORKER_BYTES = 250 * 10**6  # that one holds once it has loaded the libraries and the kernels
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -50,16 +51,21 @@ class Machine:
 
     @classmethod
     def _cluster(cls, client: "Client") -> Self:
-        workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+        if client.status != "running":
+            raise cluster.lost(ConnectionError(f"the client is {client.status}"))
+        members = client.scheduler_info(n_workers=-1)["workers"]
+        cluster.check_members(client, list(members))
+        workers = list(members.values())
         if not workers:  # an adaptive cluster starts them once there is work; assume modest ones
-            return cls(1, settings.memory_limit() or 4 * 10**9, 3 * 10**8, 16, client)
+            return cls(1, settings.memory_limit() or 4 * 10**9, _WORKER_BYTES, 16, client)
         limits = [int(_SHARE_OF_WORKER * w["memory_limit"]) for w in workers if w["memory_limit"]]
         if chosen := settings.memory_limit():
             limits.append(chosen)
+        unmanaged = [w["metrics"]["memory"] - w["metrics"]["managed_bytes"] for w in workers]
         return cls(
             threads=max(worker["nthreads"] for worker in workers),
             limit=min(limits, default=cls.local().limit // len(workers)),
-            held=max(w["metrics"]["memory"] - w["metrics"]["managed_bytes"] for w in workers),
+            held=max(_WORKER_BYTES, *unmanaged),
             processes=len(workers),
             client=client,
         )

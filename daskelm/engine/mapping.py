@@ -14,16 +14,19 @@ import dask.array as da
 import numpy as np
 
 from daskelm.engine.blas import blas_threads
-from daskelm.engine.machine import Machine
+from daskelm.engine.cluster import submitting
+from daskelm.engine.machine import Machine, active_client
 from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, make_plan
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Tiles, execute, run
+from daskelm.engine.reduce import Memo, Pass, Tiles
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import resumed, run
 from daskelm.engine.sources import Source, Stored, dense, edges, sliceable
 
 T = TypeVar("T")
 
 _LAZY_BYTES = 64 * 2**20
+_LARGE_SETUP = 5 * 10**6
 _ROUND_BYTES = 8 * 2**20
 _INSTANT = 0.02  # seconds of work that are not worth a plan
 
@@ -83,6 +86,9 @@ def lazy(function: RowMap, X: da.Array) -> da.Array:
     starts = np.cumsum([0, *X.chunks[0]])
     token = uuid.uuid4().hex
     shared = dask.delayed((function, starts), name=f"{function.name}-setup-{token}", traverse=False)
+    if function.cost.shared_bytes > _LARGE_SETUP and (client := active_client()):
+        with submitting(client):  # now, so that the graph which the user sends is small
+            shared = client.persist(shared)
     return da.map_blocks(
         _apply_to_chunk,
         X,
@@ -105,16 +111,21 @@ def stream(
         name,
         partial(Collected.of, function),
         replace(cost, shared_bytes=cost.shared_bytes + 2 * min(step, len(rows)) * result_bytes),
+        Memo((Collected,)),
     )
     with Progress(name, len(rows), machine.client) as progress:
         for start, stop in pairwise(edges(rows.start, rows.stop, step)):
             part = rows.between(start, stop)
-            yield from execute(job, part, make_plan(name, part, job.cost, machine), progress).parts
+            yield from resumed(job, part, make_plan(name, part, job.cost, machine), progress).parts
+
+
+def each_tile(function: Callable[[Tile], T], rows: Rows, cost: Cost) -> list[T]:
+    """For a few rows."""
+    return run(Pass("sampling", partial(Collected.of, function), cost), rows).parts
 
 
 def first_rows(source: Source, count: int) -> np.ndarray:
-    job = Pass("sampling", partial(Collected.of, attrgetter("X")), Cost())
-    return np.concatenate(run(job, Rows.of(X=source).head(count)).parts)
+    return np.concatenate(each_tile(attrgetter("X"), Rows.of(X=source).head(count), Cost()))
 
 
 def _apply_to_chunk(

@@ -4,7 +4,7 @@ import io
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,13 +16,17 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
+from daskelm.engine import checkpoint
 from daskelm.engine.blas import blas_threads
+from daskelm.engine.cluster import submitting
+from daskelm.engine.fingerprint import digest
 from daskelm.engine.keeping import scratch_file
 from daskelm.engine.machine import Machine, release_memory
 from daskelm.engine.plan import Cost, make_plan, threads_for
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Tiles, leaf_tasks, run
+from daskelm.engine.reduce import Pass, Tiles, leaf_tasks
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 
 T = TypeVar("T")
 Sorter = Callable[[Tile], tuple[np.ndarray, np.ndarray]]  # records, and the pile of each
@@ -34,20 +38,42 @@ _WAITING_BYTES = 2**23  # in a leaf, so that it writes large pieces
 @dataclass(frozen=True)
 class Piles:
     piles: list[Delayed]  # each gives its records, in no certain order
+    identity: Any  # all that they follow from
 
-    def map(self, name: str, work: Callable[[np.ndarray], T], cost: Cost) -> list[T]:
-        """The work's result for each pile. `cost.task_bytes` is what one such task holds."""
+    def map(
+        self, name: str, work: Callable[[np.ndarray], T], cost: Cost, kinds: Sequence[type] = ()
+    ) -> list[T]:
+        """The work's result for each pile. `cost.task_bytes` is what one such task holds.
+
+        The results are made of `kinds`, beside plain values and arrays.
+        """
+        saved = checkpoint.current()
+        stem = saved and digest((self.identity, work))
+        keys = [f"{stem}-{i}" for i in range(len(self.piles))]
+        results: dict[int, Any] = {
+            i: saved.recall(key, kinds) if saved else None for i, key in enumerate(keys)
+        }
+        missing = [i for i, result in results.items() if result is None]
+        with Progress(name, len(keys), None, unit=" batches") as progress:
+            progress.skip(len(keys) - len(missing))
+            for done, (i, result) in enumerate(self._worked(name, work, cost, missing), 1):
+                results[i] = result
+                if saved:
+                    saved.record(keys[i], kinds, result)
+                progress.report(0, done, len(keys))
+        return list(results.values())
+
+    def _worked(
+        self, name: str, work: Callable[[np.ndarray], T], cost: Cost, which: list[int]
+    ) -> Iterator[tuple[int, T]]:
         machine, token = Machine.current(), uuid.uuid4().hex
         threads, key = threads_for(name, cost, machine), name.replace(" ", "_")
         shared = dask.delayed(_Work(work), name=f"{key}-setup-{token}", traverse=False)
-        tasks = [
-            dask.delayed(_Work.apply)(shared, pile, dask_key_name=(f"{key}-{token}", i))
-            for i, pile in enumerate(self.piles)
-        ]
-        with Progress(name, len(tasks), None, unit=" batches") as progress:
-            if machine.client:
-                return _on_cluster(machine.client, tasks, progress)
-            return _on_threads(threads, tasks, progress)
+        apply = dask.delayed(_Work.apply)
+        tasks = {
+            i: apply(shared, self.piles[i], dask_key_name=(f"{key}-{token}", i)) for i in which
+        }
+        return _on_cluster(machine.client, tasks) if machine.client else _on_threads(threads, tasks)
 
 
 @contextmanager
@@ -60,14 +86,18 @@ def piled(sorter: Sorter, count: int, size: int, rows: Rows, cost: Cost) -> Iter
             leaves = leaf_tasks("drawing", partial(_pieces, sorter, count), rows, plan, progress)
             join, take = dask.delayed(np.concatenate), dask.delayed(getitem)
             piles = [join([take(leaf, pile) for leaf in leaves]) for pile in range(count)]
-            yield Piles(list(dask.persist(*piles, scheduler=machine.client)))
+            with submitting(machine.client):
+                piles = list(dask.persist(*piles, scheduler=machine.client))
+            yield Piles(piles, (sorter, rows))
         return
     with io.BytesIO() if size <= _HELD_BYTES else scratch_file(size) as file:
         heap = _Heap(file)
         cost = replace(cost, shared_bytes=cost.shared_bytes + 2 * min(size, _HELD_BYTES))
         with dask.config.set(scheduler="threads"):
             run(Pass("drawing", partial(heap.fill, sorter), cost), rows)
-        yield Piles([dask.delayed(heap.read, pure=False)(pile) for pile in range(count)])
+        yield Piles(
+            [dask.delayed(heap.read, pure=False)(pile) for pile in range(count)], (sorter, rows)
+        )
 
 
 class _Heap:
@@ -125,25 +155,22 @@ def _pieces(sorter: Sorter, count: int, tiles: Tiles) -> list[np.ndarray]:
     return [records[piles == pile] for pile in range(count)]
 
 
-def _on_cluster(client: Any, tasks: list[Delayed], progress: Progress) -> list[Any]:
+def _on_cluster(client: Any, tasks: dict[int, Delayed]) -> Iterator[tuple[int, Any]]:
     from distributed import as_completed
 
-    futures = client.compute(tasks)
-    for done, future in enumerate(as_completed(futures), 1):
-        future.result()  # a failure ends the job at once
-        progress.report(0, done, len(tasks))
-    return client.gather(futures)
+    with submitting(client):
+        places = dict(zip(client.compute(list(tasks.values())), tasks, strict=True))
+        for future in as_completed(list(places)):
+            yield places[future], future.result()
 
 
-def _on_threads(threads: int, tasks: list[Delayed], progress: Progress) -> list[Any]:
+def _on_threads(threads: int, tasks: dict[int, Delayed]) -> Iterator[tuple[int, Any]]:
     """Each task is computed on its own, so that no pile is read before a thread is free for it."""
     with blas_threads(1), ThreadPoolExecutor(threads, "daskelm") as pool:
-        futures = [pool.submit(task.compute, scheduler="sync") for task in tasks]
+        places = {pool.submit(task.compute, scheduler="sync"): i for i, task in tasks.items()}
         try:
-            for done, future in enumerate(as_completed(futures), 1):
-                future.result()
-                progress.report(0, done, len(tasks))
+            for future in as_completed(places):
+                yield places[future], future.result()
         finally:
             pool.shutdown(cancel_futures=True)
     release_memory()
-    return [future.result() for future in futures]

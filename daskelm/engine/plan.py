@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
 import numpy as np
@@ -22,6 +23,7 @@ _BYTES_PER_SECOND = 5e8
 _SHORTEST_LEAF, _USUAL_LEAF = 0.05, 5.0  # seconds
 _LEAVES_PER_THREAD = 4  # enough to even out fast and slow cores
 _LEAVES_PER_WORKER_THREAD = 1000  # a lost worker costs little, yet the graph stays small
+_MOST_LEAVES = 100_000
 _MERGES_PER_LEAF = 60  # a leaf takes at least this many times as long as its summary's merge
 _TILE_BYTES, _LEAF_BYTES, _MERGE_BYTES = 96 * _MB, 48 * _MB, 16 * _MB
 _THIN_TILE = 512  # below this many rows, the matrix products slow down a lot
@@ -46,6 +48,11 @@ class Cost:
     whole_tiles: bool = False  # if so, tiles have exactly that size and no leaf splits one
     leaf_step: int = 0  # if given, leaves begin at its multiples
     advice: str = ""  # how the user can make the pass smaller
+
+    @property
+    def cut(self) -> int:
+        """If not 0, the rows may be cut only at its multiples."""
+        return self.tile_rows if self.whole_tiles else self.leaf_step
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,23 @@ def make_plan(name: str, rows: Rows, cost: Cost, machine: Machine | None = None)
         raise _refusal(name, smallest, machine, _advice(rows, cost, machine))
     _check_client(name, cost, machine)
     return plan
+
+
+def up_to_date(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
+    """A new plan if workers have joined or left, and one fits."""
+    if plan.machine.client:
+        old, new = plan.machine, Machine.current()
+        if (new.processes, new.threads) != (old.processes, old.threads):
+            with suppress(MemoryLimitError):
+                return make_plan(name, rows, cost, new)
+    return plan
+
+
+def for_part(plan: Plan, part: Rows, cost: Cost) -> Plan:
+    """For some of the rows, in leaves that are no longer, and enough to keep every thread busy."""
+    longest, slots = max(b - a for a, b in plan.leaves), plan.threads * plan.machine.processes
+    count = math.ceil(len(part) / longest / slots) * slots
+    return replace(plan, leaves=_split(part, min(count, len(part)), cost.cut))
 
 
 def threads_for(name: str, cost: Cost, machine: Machine) -> int:
@@ -111,7 +135,7 @@ def _candidates(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
     for sizes in (roomy, tile_sizes[len(roomy) :]):
         for threads in thread_counts:
             splits = [
-                _split(rows, count, cost.tile_rows if cost.whole_tiles else cost.leaf_step)
+                _split(rows, count, cost.cut)
                 for count in _leaf_counts(rows, seconds, cost.summary_bytes, threads, machine)
             ]
             for size, leaves, fan_in in product(sizes, splits, fan_ins):
@@ -145,6 +169,7 @@ def _leaf_counts(
     slots = threads * machine.processes
     fewest = max(min(slots, int(seconds / _SHORTEST_LEAF)), 1)
     best = max(fewest, int(seconds / _USUAL_LEAF) // slots * slots)
+    best = min(best, max(_MOST_LEAVES // slots, 1) * slots)
     best = min(best, (_LEAVES_PER_WORKER_THREAD if machine.client else _LEAVES_PER_THREAD) * slots)
     merging = _MERGES_PER_LEAF * summary_bytes / _BYTES_PER_SECOND
     best = min(best, max(fewest, int(seconds / max(merging, 1e-12)) // slots * slots))

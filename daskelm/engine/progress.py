@@ -29,12 +29,17 @@ class Progress:
         self, name: str, total: int, client: "Client | None", unit: str = " rows", waited: float = 0
     ) -> None:
         """`waited` is the seconds that the user has spent on earlier passes of the job."""
-        self._bar = _open_bar(name, total, unit, waited)
+        self._bar = _open_bar(name, total, unit, waited) if name else None
         self._client = client if self._bar is not None else None
         self._topic = f"daskelm-progress-{uuid.uuid4().hex}"
         self._done: dict[int, int] = {}  # by leaf, so that a leaf that is run again counts once
         self._lock = threading.Lock()
         self._stopped = False
+
+    @classmethod
+    def unseen(cls) -> Self:
+        """For a pass that is a small part of what the bar shows."""
+        return cls("", 0, None)
 
     def __enter__(self) -> Self:
         if self._client:
@@ -53,6 +58,11 @@ class Progress:
     def stop(self) -> None:
         """Make every leaf in this process give up at its next tile."""
         self._stopped = True
+
+    def skip(self, count: int) -> None:
+        """Count rows that an earlier run has done."""
+        if self._bar is not None:
+            self._bar.update(count)
 
     def report(self, start: int, reached: int, stop: int) -> None:
         if self._stopped:

@@ -13,9 +13,10 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from daskelm.engine import cluster
 from daskelm.engine.blas import blas_threads
-from daskelm.engine.machine import Machine, release_memory
-from daskelm.engine.plan import Cost, Plan, make_plan
+from daskelm.engine.machine import release_memory
+from daskelm.engine.plan import Cost, Plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.rows import Rows, Tile, tiles
 from daskelm.engine.sources import InMemory, Stored
@@ -41,29 +42,28 @@ class Tiles:
 
 
 @dataclass(frozen=True)
+class Memo:
+    """What a checkpoint needs to keep a pass's summary."""
+
+    kinds: tuple[type, ...]  # that it is made of; their names and fields are part of the format
+    identity: Any = None  # all that it depends on, if that is not the pass's function and its rows
+
+
+@dataclass(frozen=True)
 class Pass(Generic[S]):
     name: str  # as in "training": shown in the progress bar, the dashboard and messages
     summarise: Callable[[Tiles], S]
     cost: Cost
+    memo: Memo | None = None
 
 
 def merged(summaries: Iterable[S]) -> S:
     return reduce(lambda total, summary: total.merge(summary), summaries)
 
 
-def run(job: Pass[S], rows: Rows, machine: Machine | None = None) -> S:
-    """The summary of all the rows."""
-    plan = make_plan(job.name, rows, job.cost, machine)
-    with Progress(job.name, len(rows), plan.machine.client) as progress:
-        return execute(job, rows, plan, progress)
-
-
 def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
-    client = plan.machine.client
-    # With fewer leaves than cores, BLAS may have the rest.
-    spare = 1 if client else plan.machine.threads // plan.threads
-    trims = len(plan.leaves) > plan.threads and job.cost.summary_bytes > 2**20
-    leaf = _Leaf(job.summarise, list(rows.sources), plan.tile_rows, spare, trims, progress)
+    """The summary of all the rows."""
+    client, leaf = plan.machine.client, _Leaf.of(job, rows, plan, progress)
 
     # One leaf whose rows are at hand needs no scheduler, which would take longer than it does.
     sources, at_hand = rows.sources.values(), InMemory if client else (InMemory, Stored)
@@ -71,12 +71,13 @@ def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
         shared = {key: node() for source in sources for key, node in source.graph().items()}
         return leaf(rows.start, rows.stop, _blocks(rows, rows.start, rows.stop, plan)(shared))
 
-    root = _tree(job.name, leaf, rows, plan)
+    root = tree(job, rows, plan, progress)
     if client:
-        return root.compute(scheduler=client)
+        with cluster.submitting(client):
+            return root.compute(scheduler=client)
     if dask.config.get("scheduler", None) not in (None, "threads", "threading"):
         return root.compute()
-    with blas_threads(spare), ThreadPoolExecutor(plan.threads, "daskelm") as pool:
+    with blas_threads(leaf.blas), ThreadPoolExecutor(plan.threads, "daskelm") as pool:
         try:
             summary = root.compute(scheduler=pool)
         except BaseException:
@@ -90,7 +91,7 @@ def leaf_tasks(
     name: str, make: Callable[[Tiles], Any], rows: Rows, plan: Plan, progress: Progress
 ) -> list[Delayed]:
     """What `make` gives for each leaf, with no merging."""
-    leaf: _Leaf[Any] = _Leaf(make, list(rows.sources), plan.tile_rows, 1, False, progress)
+    leaf = _Leaf.of(Pass(name, make, Cost()), rows, plan, progress)
     graph = _Graph(name, leaf, rows, plan)
     layer = HighLevelGraph.from_collections(name := f"{name}-{uuid.uuid4().hex}", dict(graph))
     return [Delayed(part.key, layer, layer=name) for part in graph.leaves]
@@ -106,6 +107,16 @@ class _Leaf(Generic[S]):
     blas: int
     trims: bool  # whether earlier leaves and merges leave enough behind to be worth handing back
     progress: Progress
+    build: str | None  # that a worker must have, though it joins while the pass runs
+
+    @classmethod
+    def of(cls, job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> "_Leaf[S]":
+        client = plan.machine.client
+        # With fewer leaves than cores, BLAS may have the rest.
+        spare = 1 if client else plan.machine.threads // plan.threads
+        trims = len(plan.leaves) > plan.threads and job.cost.summary_bytes > 2**20
+        build = cluster.build() if client else None
+        return cls(job.summarise, list(rows.sources), plan.tile_rows, spare, trims, progress, build)
 
     def __call__(self, start: int, stop: int, blocks: list[Iterable[np.ndarray]]) -> S:
         def reported() -> Iterator[Tile]:
@@ -114,6 +125,8 @@ class _Leaf(Generic[S]):
                 yield tile
                 self.progress.report(start, tile.stop, stop)
 
+        if self.build:
+            cluster.require_build(self.build, cluster.build(), "A worker that has just joined")
         if self.trims:
             release_memory()
         with blas_threads(self.blas):
@@ -142,8 +155,9 @@ class _Graph(dict[Any, Any]):
         return TaskRef(key)
 
 
-def _tree(name: str, leaf: _Leaf[Any], rows: Rows, plan: Plan) -> Delayed:
-    graph = _Graph(name, leaf, rows, plan)
+def tree(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> Delayed:
+    """The summary of all the rows, to be computed."""
+    graph = _Graph(job.name, _Leaf.of(job, rows, plan, progress), rows, plan)
     level, add = graph.leaves, graph.add
     if plan.fan_in == 1:
         level = [reduce(lambda total, part: add("merge", _merge, total, part), level)]

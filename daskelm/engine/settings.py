@@ -2,12 +2,13 @@
 
 import math
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import dask.config
 from dask.utils import parse_bytes
 
 from daskelm.errors import InputError
+from daskelm.storage.files import PathLike, is_path
 
 
 def config(
@@ -15,6 +16,7 @@ def config(
     memory_limit: int | str | None = None,
     progress: bool | str | None = None,
     workers: int | None = None,
+    checkpoint: PathLike | Literal[False] | None = None,
 ) -> dask.config.set:
     """Change settings, for a `with` block or, without one, from now on.
 
@@ -27,6 +29,9 @@ def config(
         Whether to show a progress bar. "auto", the default, shows it in terminals and notebooks.
     workers : int
         How many threads to use when there is no `distributed.Client`. The default is one a core.
+    checkpoint : str, path or False
+        A folder or URL in which jobs save their progress, and from which they resume if they are
+        run again. It serves one fit. False, the default, turns it off.
     """
     changes: dict[str, Any] = {}
     if memory_limit is not None:
@@ -40,6 +45,10 @@ def config(
         if not isinstance(workers, Integral) or workers < 1:
             raise InputError(f"workers must be a whole number from 1, not {workers!r}.")
         changes["num_workers"] = workers
+    if checkpoint is not None:
+        if not (checkpoint is False or is_path(checkpoint)):
+            raise InputError(f"checkpoint must be a folder, a URL or False, not {checkpoint!r}.")
+        changes["daskelm.checkpoint"] = checkpoint
     return dask.config.set(changes)
 
 
@@ -50,6 +59,10 @@ def memory_limit() -> int | None:
 
 def progress() -> bool | str:
     return dask.config.get("daskelm.progress", "auto")
+
+
+def checkpoint() -> PathLike | None:
+    return dask.config.get("daskelm.checkpoint", None) or None
 
 
 def format_size(size: float) -> str:

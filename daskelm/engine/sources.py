@@ -28,6 +28,7 @@ class Source(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
     chunk_rows: int = 1  # rows that are loaded together, whether or not all are wanted
+    digest: str | None = None  # of its rows, once a checkpoint has needed it
 
     @property
     def ndim(self) -> int:
@@ -37,6 +38,10 @@ class Source(ABC):
     def row_bytes(self) -> int:
         size = _OBJECT_BYTES if self.dtype.hasobject else self.dtype.itemsize
         return math.prod(self.shape[1:]) * size
+
+    def signature(self) -> Any:
+        """Plain values that change whenever the rows do, if there are any to be had cheaply."""
+        return None
 
     @abstractmethod
     def task(self, start: int, stop: int, tile_rows: int) -> Task:

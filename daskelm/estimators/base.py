@@ -8,7 +8,6 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from daskelm.data.files import PathLike
 from daskelm.data.store_reader import known_statistics
 from daskelm.data.tables.schema import Schema
 from daskelm.engine import mapping
@@ -20,6 +19,7 @@ from daskelm.maths.layer import Layer, have_shapes
 from daskelm.maths.scaling import ColumnStats, Scaler
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, survey
+from daskelm.storage.files import PathLike
 
 _SAVED = (
     *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),

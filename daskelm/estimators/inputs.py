@@ -59,7 +59,10 @@ def as_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
         sample_weight = np.broadcast_to(float(sample_weight), inputs.shape[:1])
     if sample_weight is not None:
         arrays.check_weights(weight := arrays.to_source(sample_weight, "sample_weight"))
-    return Rows.of(X=inputs, y=targets, weight=weight)
+    rows = Rows.of(X=inputs, y=targets, weight=weight)
+    for source in rows.sources.values():
+        source.digest = None  # a store may have been rewritten since the last job
+    return rows
 
 
 def with_groups(rows: Rows, groups: Any) -> Rows:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from daskelm.engine.plan import Cost, Plan, make_plan
+from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError, listed
 from daskelm.estimators.linear import LinearModel
@@ -57,6 +57,11 @@ class KernelModel(LinearModel):
         if not (callable(self.kernel) or (isinstance(self.kernel, str) and self.kernel in KERNELS)):
             raise InputError(
                 f"kernel must be one of {listed(KERNELS)}, or a function; got {self.kernel!r}."
+            )
+        if self.solver == "blocked":
+            raise InputError(
+                "solver='blocked' cannot serve a kernel, whose features need a matrix as large as "
+                "HᵀH. Use fewer centres, or an ELM."
             )
         super()._check()
 
@@ -112,10 +117,11 @@ class KernelModel(LinearModel):
 
     def _plan(
         self, rows: Rows, shape: LayerShape, targets: Targets, method: Method | None = None
-    ) -> Plan:
+    ) -> None:
         if shape.whitens:
-            return super()._plan(rows, shape, targets)
-        return make_plan("exact training", rows, _exact_cost(rows, shape.n_hidden))
+            super()._plan(rows, shape, targets)
+        else:
+            make_plan("exact training", rows, exact_cost(rows, shape.n_hidden))
 
     def _begin(self, rows: Rows, *, whole: bool, method: Method | None = None) -> Survey:
         if "weight" not in rows and self.missing == "error":
@@ -143,7 +149,7 @@ class KernelModel(LinearModel):
         self.coef_, self._sums = coef.T, None
 
     def _solve_exactly(self, rows: Rows, kernel: Kernel, scaler: Scaler, n_usable: int) -> None:
-        tile, tally = AllRows.read("training", rows, self.missing, _exact_cost(rows, n_usable))
+        tile, tally = AllRows.read("training", rows, self.missing, exact_cost(rows, n_usable))
         self._layer = KernelLayer.about(kernel, scaler, tile.X, tile.numbers)
         Y, weight = self._targets.encode(tile.y, tile.weight)
         alpha = np.resize(self._alpha, Y.shape[1]).astype(float)
@@ -189,5 +195,5 @@ class KernelModel(LinearModel):
         return self._train(rows, winner.gathered)
 
 
-def _exact_cost(rows: Rows, n_usable: int) -> Cost:
+def exact_cost(rows: Rows, n_usable: int) -> Cost:
     return AllRows.cost(rows, n_usable, matrices=3, factorings=1, advice="lower n_centers=")

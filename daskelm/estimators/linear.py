@@ -1,11 +1,12 @@
 """Trains an output layer on any hidden layer, by the engine's passes."""
 
+import logging
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
-from daskelm.engine.plan import Plan, make_plan
+from daskelm.engine.plan import make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, warn
 from daskelm.estimators.model import Model, NotConvergedWarning
@@ -17,12 +18,15 @@ from daskelm.maths.ridge import Alpha
 from daskelm.maths.targets import Numbers, Targets, has_rivals
 from daskelm.selection.grid import Family
 from daskelm.selection.search import Winner
-from daskelm.solvers import iterate
+from daskelm.solvers import blocked, conjugate, iterate
 from daskelm.solvers.gather import Gathered, Method, Problem, load_kernels
-from daskelm.solvers.recipe import Recipe
+from daskelm.solvers.recipe import WIDE, Recipe
 from daskelm.solvers.ridge import Ladder, train
+from daskelm.solvers.routing import route
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey
+
+log = logging.getLogger("daskelm")
 
 
 class LinearModel(Model):
@@ -48,13 +52,16 @@ class LinearModel(Model):
 
     def _plan(
         self, rows: Rows, shape: LayerShape, targets: Targets, method: Method | None = None
-    ) -> Plan:
-        """The memory plan of the first method, or of an iteration. Raises if that does not fit."""
-        method = method or self._ladder(shape, len(rows)).methods[0]
-        load_kernels(getattr(self, "activation", "erf"), method.precision)
-        if self._recipe.iterates:
-            return iterate.first_sweep(rows, shape, targets, self._recipe).plan
-        return make_plan("training", rows, method.cost(shape, targets.n_columns, len(rows)))
+    ) -> None:
+        """Raises if the fit, or the given method of an update, does not fit in memory."""
+        first = method or self._ladder(shape, len(rows)).methods[0]
+        load_kernels(getattr(self, "activation", "erf"), first.precision)
+        if method:
+            make_plan("training", rows, method.cost(shape, targets.n_columns, len(rows)))
+        elif self._recipe.iterates:
+            iterate.first_sweep(rows, shape, targets, self._recipe)
+        else:
+            route(rows, shape, targets, self._alpha, self._recipe)
 
     def _begin(self, rows: Rows, *, whole: bool, method: Method | None = None) -> Survey:
         """Survey the first rows, and set up the targets."""
@@ -65,9 +72,27 @@ class LinearModel(Model):
         return found
 
     def _train(self, rows: Rows, at_hand: Gathered | None = None) -> None:
-        solve = self._iterate if self._recipe.iterates else self._solve_directly
+        solve = self._iterate if self._recipe.iterates else self._solve_ridge
         self._count_rows(solve(rows, at_hand))
         self._note_learned()
+
+    def _solve_ridge(self, rows: Rows, at_hand: Gathered | None) -> Tally:
+        if at_hand and self.solver not in WIDE:
+            return self._solve_directly(rows, at_hand)
+        way = route(rows, self._layer.shape, self._targets, self._alpha, self._recipe)
+        if way.solver not in WIDE:
+            return self._solve_directly(rows, None)
+        if self.solver == "auto":
+            log.info("Solver: %s. %s", way.solver, way.reason)
+        if way.solver == "cg":
+            found, self._spread = conjugate.train(
+                rows, self._problem, self._alpha, self._recipe, self._class_rows, way.precisions
+            )
+            return self._take_iterated(found, "cg", self._recipe)
+        solved = blocked.train(rows, self._problem, self._alpha, way.precisions)
+        self._adopt(solved.solution, "blocked")
+        self.precision_, self._spread, self.n_iter_ = solved.precision, solved.spread, 1
+        return solved.tally
 
     def _solve_directly(self, rows: Rows, at_hand: Gathered | None) -> Tally:
         ladder = self._ladder(self._layer.shape, len(rows))
@@ -92,15 +117,22 @@ class LinearModel(Model):
     def _iterate(self, rows: Rows, at_hand: Gathered | None) -> Tally:
         recipe = self._measured_recipe(rows)
         found = iterate.train(rows, self._problem, self._alpha, recipe, self._class_rows, at_hand)
-        self._sums, self.precision_, self.cache_ = None, found.precision, found.cache
-        self._adopt(found.solution, str(recipe.iteration))
-        self.n_iter_ = found.outcome.passes
+        tally = self._take_iterated(found, str(recipe.iteration), recipe)
         self._spread = recipe.spread
         if self.loss in losses.WITH_EPSILON:
             epsilons = recipe.epsilons(self._targets.n_columns)
             self.epsilon_ = epsilons if np.ndim(self.intercept_) else float(epsilons[0])
         if self.loss == "logistic":
             self._calibration = Calibration.identity(has_rivals(self._targets))
+        return tally
+
+    def _take_iterated(self, found: iterate.Iterated, solver: str, recipe: Recipe) -> Tally:
+        self.precision_, self.cache_, self.n_iter_ = (
+            found.precision,
+            found.cache,
+            found.outcome.passes,
+        )
+        self._adopt(found.solution, solver)
         if message := iterate.shortfall(found.outcome, recipe):
             warn(message, NotConvergedWarning)
         return found.tally

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from daskelm.data.files import PathLike
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.estimators import model_file
 from daskelm.estimators.classifier import ELMClassifier
@@ -13,6 +12,7 @@ from daskelm.estimators.regressor import ELMRegressor
 from daskelm.estimators.search import BaseSearch
 from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.transformer import RandomHiddenLayer
+from daskelm.storage.files import PathLike
 
 _CLASSES = {
     kind.__name__: kind

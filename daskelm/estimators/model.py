@@ -12,7 +12,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import ConvergenceWarning, InputError, counted, warn
 from daskelm.estimators.base import LayerEstimator, mapped, report_missing
 from daskelm.estimators.inputs import as_rows
-from daskelm.estimators.parameters import check_parameters, check_recipe
+from daskelm.estimators.parameters import check_parameters, check_recipe, claim_checkpoint
 from daskelm.maths.calibration import Calibration
 from daskelm.maths.conformal import Conformal
 from daskelm.maths.factor import Sums
@@ -34,6 +34,7 @@ class NotConvergedWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
 
 
 class Model(LayerEstimator, metaclass=ABCMeta):
+    solver_: str
     precision_: str
     coef_: np.ndarray
     intercept_: Any
@@ -64,7 +65,8 @@ class Model(LayerEstimator, metaclass=ABCMeta):
             A weight of 2 is the same as a repeated row, and 0 as a dropped one.
         """
         draft = self._draft()
-        draft._fit(draft._rows(X, y, sample_weight, first=True))
+        claim_checkpoint(self, rows := draft._rows(X, y, sample_weight, first=True))
+        draft._fit(rows)
         return self._become(draft)
 
     def predict(self, X: Any) -> Any:

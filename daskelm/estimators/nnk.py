@@ -33,7 +33,7 @@ class NNKRegressor(Regression, KernelModel):
         holds each row's similarity to every training row, and is not scaled.
     bias_scale : float or "auto"
         The biases' standard deviation over sigma. The paper has 1, and "auto" is √n_features.
-    solver : {"auto", "gram", "dual", "svd", "lbfgs", "sgd"}
+    solver : {"auto", "gram", "dual", "svd", "cg", "lbfgs", "sgd"}
         If every row is a centre, "auto" and "dual" solve the squared loss from the kernel's
         matrix. Otherwise they are as in `ELMRegressor`, on the Nyström features.
     random_state : int, NumPy generator or None

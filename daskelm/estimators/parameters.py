@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from daskelm.engine import checkpoint
+from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, listed
 from daskelm.maths import losses
 from daskelm.maths.activations import ACTIVATIONS
 from daskelm.maths.hidden import DISTRIBUTIONS
 from daskelm.maths.scaling import SCALINGS, Scaler
 from daskelm.selection.folds import FOLDS, MAX_SPLITS, METHODS
-from daskelm.solvers.recipe import ITERATIVE, Recipe
+from daskelm.solvers.recipe import ITERATIVE, WIDE, Recipe
 from daskelm.solvers.ridge import PRECISIONS, SOLVERS
 from daskelm.solvers.screen import MISSING
 from daskelm.solvers.sweep import CACHES
@@ -78,7 +80,7 @@ _RULES: dict[str, Rule] = {
     "epsilon": _either(_one_of("auto"), _NUMBER),
     "quantile": _SHARE,
     "penalize_intercept": _FLAG,
-    "solver": _one_of(*SOLVERS, *ITERATIVE),
+    "solver": _one_of(*SOLVERS, *WIDE, *ITERATIVE),
     "tol": _either(_one_of("auto"), _NUMBER),
     "max_iter": _COUNT,
     "cache": _one_of(*CACHES),
@@ -154,7 +156,7 @@ def check_recipe(recipe: Recipe, classifies: bool) -> None:
             f"solver={solver!r} solves only loss='squared'. For loss={loss!r}, use solver='auto', "
             "'lbfgs' or 'sgd'."
         )
-    if recipe.l1_ratio and solver in ("dual", "svd"):
+    if recipe.l1_ratio and solver in ("dual", "svd", *WIDE):
         raise InputError(f"solver={solver!r} has no L1 penalty. Use solver='auto', or l1_ratio=0.")
     if recipe.penalize_intercept and (recipe.l1_ratio or solver not in ("auto", *ITERATIVE)):
         raise InputError("penalize_intercept=True needs l1_ratio=0, and solver='auto'.")
@@ -176,5 +178,14 @@ def seed_from(random_state: Any) -> int:
     if isinstance(random_state, Integral):
         return int(random_state)
     if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**32))
-    return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+        drawn = int(random_state.integers(2**32))
+    else:
+        drawn = int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+    return saved.seed(drawn) if (saved := checkpoint.current()) else drawn
+
+
+def claim_checkpoint(estimator: Any, rows: Rows) -> None:
+    """Parameters that leave the passes' results as they are may change between tries."""
+    if saved := checkpoint.current():
+        parameters = estimator.get_params(deep=False) | {"cache": None, "max_iter": None}
+        saved.claim({"class": type(estimator).__name__} | parameters, rows)

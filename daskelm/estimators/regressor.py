@@ -46,14 +46,17 @@ class ELMRegressor(Regression, UpdatableELM):
         The share of the targets that loss="quantile" is to stay above.
     penalize_intercept : bool
         Count the intercept among β, as a certificate by uniform stability wants. It iterates.
-    solver : {"auto", "gram", "dual", "svd", "lbfgs", "sgd"}
+    solver : {"auto", "gram", "dual", "svd", "cg", "blocked", "lbfgs", "sgd"}
         For the squared loss, "auto" takes "gram" (Cholesky of HᵀH), or "dual" with fewer rows
-        than units, and moves on to "svd" (of a streaming QR) if alpha is too small for them. For
-        the others it takes "lbfgs". "sgd" is plain gradient descent, which needs no n_hidden²
+        than units, and moves on to "svd" (of a streaming QR) if alpha is too small for them. It
+        takes "cg" (conjugate gradients) where that should be much faster, and "blocked" (HᵀH in
+        tiles) where HᵀH does not fit in memory; models of those two cannot be updated. For the
+        other losses it takes "lbfgs". "sgd" is plain gradient descent, which needs no n_hidden²
         memory but far more passes.
     tol : float or "auto"
         The share of the objective by which an iterative solver may miss its least. "auto" is
-        1e-6 for the smooth losses, and 3e-4 for those with kinks.
+        1e-6 for the smooth losses, and 3e-4 for those with kinks. For "cg" it is the share of the
+        target's spread by which predictions may miss, and "auto" is 5e-5 in float32.
     max_iter : int
         The most passes for an iterative solver.
     cache : {"auto", "memory", "disk", "none"}

@@ -9,14 +9,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, Regre
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from daskelm.data.files import PathLike
 from daskelm.data.store_reader import known_statistics
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, listed
 from daskelm.estimators import model_file
 from daskelm.estimators.inputs import with_groups
 from daskelm.estimators.linear import LinearModel
-from daskelm.estimators.parameters import check_parameters, require_clips, seed_from
+from daskelm.estimators.parameters import (
+    check_parameters,
+    claim_checkpoint,
+    require_clips,
+    seed_from,
+)
 from daskelm.maths.calibration import Calibration
 from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import FOR_CLASSES, FOR_NUMBERS
@@ -28,6 +32,7 @@ from daskelm.selection.search import Search
 from daskelm.selection.study import Little
 from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import Survey, survey
+from daskelm.storage.files import PathLike
 
 # A model that resists outliers must not be chosen by a score that does not.
 _USUAL_SCORING = {
@@ -112,7 +117,7 @@ class BaseSearch(BaseEstimator):
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, with_unseen: bool) -> Self:
         start, model = time.perf_counter(), self._model()
         rows = model._rows(X, y, sample_weight, first=True)
-        grouped = with_groups(rows, groups)
+        claim_checkpoint(self, grouped := with_groups(rows, groups))
         columns, known = self._needs_statistics, known_statistics(rows["X"])
         found = survey(rows, self.missing, classes=model._classifies, columns=columns, known=known)
         model._define_targets(rows, found, whole=True)

@@ -14,12 +14,13 @@ from daskelm.estimators.offering import unless
 from daskelm.maths.factor import Sums
 from daskelm.solvers import update
 from daskelm.solvers.gather import Gathered, Method, combined, gather
+from daskelm.solvers.recipe import WIDE
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, require_rows
 
 
 def needs_sums(model: BaseELM) -> str | None:
-    if not model._recipe.iterates:
+    if not (model._recipe.iterates or model.solver in WIDE):
         return None
     return (
         "partial_fit, forget and merge work from HᵀH, so they exist only for loss='squared' with "
@@ -142,6 +143,11 @@ class UpdatableELM(BaseELM):
 
     @property
     def _training_sums(self) -> Sums:
+        if self._sums is None and self.solver_ in WIDE:
+            raise InputError(
+                f"This model was trained by solver={self.solver_!r}, which keeps no HᵀH, so it "
+                "cannot be updated. Fit it with solver='gram'."
+            )
         if self._sums is None:
             raise InputError(
                 "This model was saved compact, without its training sums, so it cannot be updated."

@@ -96,6 +96,13 @@ class HiddenLayer(Layer):
     def take(self, units: np.ndarray) -> Self:
         return replace(self, weights=self.weights[units], bias=self.bias[units])
 
+    def parts(self, most: int) -> list[Self]:
+        """Layers of at most so many units, and one of the direct links, that together make H."""
+        bare, firsts = replace(self, direct_links=False), range(0, len(self.bias), most)
+        cuts = [slice(first, first + most) for first in firsts]
+        parts = [replace(bare, weights=self.weights[cut], bias=self.bias[cut]) for cut in cuts]
+        return parts + [self.take(np.arange(0))] * self.direct_links
+
     def is_consistent(self) -> bool:
         h, d = len(self.weights), len(self.scaler.center)
         arrays = (self.weights, (h, d)), (self.bias, (h,))

@@ -87,10 +87,9 @@ class Finite(Kernel):
     layer: HiddenLayer
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
-        total, units = out[:, : len(centres)], np.arange(self.layer.shape.width)
+        total = out[:, : len(centres)]
         total[:] = 0
-        for first in units[::_UNITS_AT_ONCE]:
-            part = self.layer.take(units[first : first + _UNITS_AT_ONCE])
+        for part in self.layer.parts(_UNITS_AT_ONCE):
             H = part.features(inputs, float)
             total += H @ (H if centres is inputs else part.features(centres, float)).T
         total /= self.layer.shape.width

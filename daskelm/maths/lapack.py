@@ -21,12 +21,21 @@ def in_place(routine: str, matrix: np.ndarray) -> bool:
 
 def times_triangle(tile: np.ndarray, upper: np.ndarray) -> None:
     """Multiply the first columns of a tile by `upper`, in place and in half the operations."""
+    _with_triangle("trmm", tile, upper)
+
+
+def over_triangle(tile: np.ndarray, upper: np.ndarray) -> None:
+    """The same, by the inverse of `upper`."""
+    _with_triangle("trsm", tile, upper)
+
+
+def _with_triangle(routine: str, tile: np.ndarray, upper: np.ndarray) -> None:
     size, one = len(upper), np.ones(1, tile.dtype)
     assert upper.flags.c_contiguous and upper.dtype == tile.dtype and tile.shape[1] >= size
     assert tile.shape[1] == 1 or tile.strides[1] == tile.itemsize or not len(tile)
     stride = max(tile.strides[0] // tile.itemsize, size)
     flags = b"L", b"L", b"N", b"N"
-    _call("blas", "trmm", tile.dtype, *flags, size, len(tile), one, upper, size, tile, stride)
+    _call("blas", routine, tile.dtype, *flags, size, len(tile), one, upper, size, tile, stride)
 
 
 def _call(library: str, routine: str, dtype: np.dtype, *arguments: Any) -> None:

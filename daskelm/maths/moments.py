@@ -130,12 +130,12 @@ class Adder:
             mean = np.concatenate([shift, target_shift]) + offset
             total._absorb(mass, mean, product, unit, offset * np.sqrt(mass))
             if self._batches % _BATCHES_PER_MEASUREMENT == 0:
-                self._errors[i] = _relative_error(tile, product)
+                self._errors[i] = relative_error(tile, product)
             total.rounding += self._errors[i] * unit * product.diagonal()[:size]
         self._batches += 1
 
 
-def _relative_error(tile: np.ndarray, product: np.ndarray) -> float:
+def relative_error(tile: np.ndarray, product: np.ndarray) -> float:
     """How far off the sums in `product` are, judged by a block of it against float64.
 
     That is less than one rounding as a rule, but many times more where values repeat, as they do
@@ -144,7 +144,7 @@ def _relative_error(tile: np.ndarray, product: np.ndarray) -> float:
     eps = float(np.finfo(tile.dtype).eps)
     if tile.dtype == np.float64:
         return eps
-    part = np.s_[: min(_MEASURED_COLUMNS, len(product) - 1)]
+    part = np.s_[: min(_MEASURED_COLUMNS, max(len(product) - 1, 1))]
     columns = tile[:, part].astype(float)
     exact = columns.T @ columns
     sizes = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))

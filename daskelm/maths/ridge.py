@@ -109,23 +109,31 @@ def rounding_errors(moments: Moments, width: int, factor: np.ndarray, coef: np.n
     """
     size = len(coef)
     noise = moments.rounding[:size]
-    draws = np.random.default_rng(0).standard_normal((size, _PROBES)) * np.sqrt(noise)[:, None]
-    moves = solved(factor, draws)
+    moves = solved(factor, rounding_draws(noise))
+    overlaps = moves.T @ (moments.scatter[:size, :size] @ moves)
+    return errors_from(noise, moves, overlaps, drive(moments, width, coef))
+
+
+def rounding_draws(noise: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((len(noise), _PROBES)) * np.sqrt(noise)[:, None]
+
+
+def errors_from(noise: np.ndarray, moves: np.ndarray, overlaps: np.ndarray, drive: float) -> Errors:
+    """`moves` are the draws solved for, and `overlaps` is movesᵀ HᵀH moves."""
     if not noise @ np.mean(moves**2, axis=1) < LINEAR_RANGE**2:
         return Errors(np.inf, np.inf)
-    overlaps = moves.T @ (moments.scatter[:size, :size] @ moves)
     effect = abs(overlaps.trace()) / _PROBES
     # The fewer directions the error lies in, the more the probes overlap, and the more of the
     # error falls on a few outlying rows. The factors are from trials on hard cases.
     overlap = np.sqrt(np.mean(overlaps[np.triu_indices(_PROBES, 1)] ** 2))
-    typical = float(np.sqrt(effect * drive(moments, width, coef)))
+    typical = float(np.sqrt(effect * drive))
     return Errors(typical, float(typical * (5 + 100 * overlap / effect)) if effect else 0.0)
 
 
-def drive(moments: Moments, width: int, coef: np.ndarray) -> float:
+def drive(moments: Any, width: int, coef: np.ndarray) -> float:
     """The square of the rounding in HᵀH β - HᵀY, relative to the target that it hurts most."""
     noise = moments.rounding[: len(coef)] @ coef**2 + moments.rounding[width:]
-    spread = moments.scatter.diagonal()[width:]
+    spread = moments.squares[width:]
     return np.divide(noise, spread, out=np.zeros_like(noise), where=spread > 0).max()
 
 

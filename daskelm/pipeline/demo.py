@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 
 from daskelm.data.dataset import write_dataset
-from daskelm.data.files import PathLike
+from daskelm.storage.files import PathLike
 
 log = logging.getLogger("daskelm")
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from daskelm.data.dataset import describe_store
-from daskelm.data.files import PathLike, existing
 from daskelm.data.foreign import is_store
 from daskelm.estimators.loading import load
+from daskelm.storage.files import PathLike, existing
 
 
 def info(path: PathLike) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Opens what the commands are given: a store or tables, and a model."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from daskelm.data.dataset import open_dataset
-from daskelm.data.files import PathLike
 from daskelm.data.foreign import is_store
 from daskelm.data.tables import names
 from daskelm.data.tables.formats import Paths, table_files
@@ -20,6 +18,7 @@ from daskelm.errors import InputError
 from daskelm.estimators.loading import load
 from daskelm.estimators.model import Model
 from daskelm.estimators.search import BaseSearch
+from daskelm.storage.files import PathLike, is_path, locate
 
 Estimator = Model | BaseSearch
 
@@ -39,7 +38,7 @@ class Data:
     @classmethod
     def take(cls, data: Paths, arguments: dict[str, Any]) -> Self:
         """Remove the options for reading from `arguments`."""
-        single = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+        single = locate(data) if is_path(data) else None
         stored = single is not None and is_store(single)
         paths = [single] if single and stored else table_files(data)
         x, absent = arguments.pop("x", "X"), arguments.pop("absent_chunks", "warn")
@@ -55,7 +54,7 @@ class Data:
         if self.is_store:
             yield self._open_store(request)
             return
-        near = None if output in (None, "-") else Path(str(output)).expanduser().resolve().parent
+        near = None if output in (None, "-") else locate(output).resolve().parent
         with open_table(self.paths, replace(request, options=self.options), near) as table:
             yield table
 
@@ -81,7 +80,7 @@ class Data:
 
 def trained(model: PathLike | Estimator) -> Any:
     """A model that can predict."""
-    found = load(model, compact=True) if isinstance(model, str | os.PathLike) else model
+    found = load(model, compact=True) if is_path(model) else model  # type: ignore[arg-type]
     if isinstance(found, BaseSearch):
         return found._best
     if not isinstance(found, Model):

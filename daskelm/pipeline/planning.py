@@ -13,7 +13,7 @@ from daskelm.engine.timing import predicted_seconds
 from daskelm.errors import MemoryLimitError
 from daskelm.estimators.gaussian_process import GPClassifier
 from daskelm.estimators.inputs import as_rows
-from daskelm.estimators.kernel_model import KernelModel
+from daskelm.estimators.kernel_model import KernelModel, exact_cost
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths.layer import LayerShape
 from daskelm.pipeline.choosing import Job, request_for, task_for
@@ -22,7 +22,8 @@ from daskelm.selection.search import Search
 from daskelm.solvers import iterate
 from daskelm.solvers.centres import Centres
 from daskelm.solvers.gather import Method
-from daskelm.solvers.recipe import Recipe
+from daskelm.solvers.recipe import WIDE, Recipe
+from daskelm.solvers.routing import route
 from daskelm.solvers.survey import must_read_inputs, survey_pass
 
 
@@ -63,6 +64,7 @@ def _plan(job: Job, estimator: Any) -> dict[str, Any]:
         "inputs": rows["X"].shape[1],
         "search": None,
         "cache": None,
+        "reason": None,
         "seconds_in_float64": None,
         **facts,
         "passes": passes,
@@ -79,13 +81,16 @@ def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[
         plan = make_plan("training", rows, model._cost(rows, len(rows), job.targets))
         return _exact("ep", rows, plan)
     shape, recipe = model._shape(rows), model._recipe
-    plan, facts = model._plan(rows, shape, job.targets), {"hidden": shape.n_hidden}
+    model._plan(rows, shape, job.targets)
     if isinstance(model, KernelModel) and not shape.whitens:
-        return _exact("dual", rows, plan)
-    first = _centres(rows, shape)
+        return _exact("dual", rows, make_plan("training", rows, exact_cost(rows, len(rows))))
+    first, facts = _centres(rows, shape), {"hidden": shape.n_hidden}
     if not recipe.iterates:
-        methods = model._ladder(shape, len(rows)).methods
-        return facts | _solvers(methods, recipe), [*first, _entry("train", rows, plan)]
+        way = route(rows, shape, job.targets, model._alpha, recipe)
+        methods = [Method(way.solver, precision) for precision in way.precisions]
+        methods = methods if way.solver in WIDE else model._ladder(shape, len(rows)).methods
+        passes = [_entry(name, rows, plan, times) for name, plan, times in way.stages]
+        return facts | _solvers(methods, recipe) | {"reason": way.reason}, first + passes
     sweep = iterate.first_sweep(rows, shape, job.targets, recipe)
     passes = [
         _entry(name, rows, p) for name, p in iterate.preparations(rows, sweep, recipe).items()
@@ -94,7 +99,7 @@ def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[
     repeats = iterate.usual_passes(recipe, job.targets) * -(-solvers // sweep.load.solvers)
     methods = [Method("", p) for p in iterate.precisions(shape, len(rows), recipe.precision)]
     facts |= _solvers(methods, recipe) | {"cache": sweep.cache}
-    return facts, [*first, *passes, _entry("iterate", rows, plan, repeats)]
+    return facts, [*first, *passes, _entry("iterate", rows, sweep.plan, repeats)]
 
 
 def _exact(solver: str, rows: Rows, plan: Plan) -> tuple[dict[str, Any], list[dict[str, Any]]]:

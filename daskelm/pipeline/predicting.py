@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.data.files import PathLike
 from daskelm.data.outputs import Results, check_destination, write_rows
 from daskelm.data.tables.formats import Paths
 from daskelm.data.tables.names import ColumnName, as_list
@@ -21,6 +20,7 @@ from daskelm.maths.targets import is_text
 from daskelm.pipeline.opening import Data, Estimator, schema_for, trained
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.covering import covering
+from daskelm.storage.files import PathLike
 
 
 def predict(

@@ -1,11 +1,9 @@
 """Training on a store or on tables."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from daskelm import report as reports
-from daskelm.data.files import PathLike, check_output
 from daskelm.data.tables.formats import Paths
 from daskelm.data.tables.names import ColumnName
 from daskelm.errors import InputError
@@ -16,6 +14,7 @@ from daskelm.pipeline.holding import Holdout
 from daskelm.pipeline.opening import Data
 from daskelm.report.style import require_matplotlib
 from daskelm.selection.folds import BOUNDS
+from daskelm.storage.files import PathLike, check_output
 
 
 def train(
@@ -78,7 +77,7 @@ def train(
     outputs = [check_output(p, overwrite, source.inputs) for p in (model, report) if p is not None]
     if report is not None:
         require_matplotlib()
-        if outputs.count(Path(report).expanduser().resolve()) > 1:
+        if len(set(map(str, outputs))) < len(outputs):
             raise InputError("The model and the report need different names.")
     with source.open(request_for(target, drop, groups, task, parameters), model) as table:
         dataset = table.dataset

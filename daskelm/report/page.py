@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 import daskelm
-from daskelm.data.files import PathLike, written_aside
 from daskelm.errors import printable
 from daskelm.maths.targets import Classes, Numbers
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
@@ -20,6 +19,7 @@ from daskelm.report.style import fitted, require_matplotlib, score_name
 from daskelm.selection.folds import BOUNDS
 from daskelm.selection.record import Selection
 from daskelm.solvers.score import compare
+from daskelm.storage.files import PathLike, written_aside
 
 _LISTED, _BEST, _TARGETS = 200, 10, 4
 _COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99)

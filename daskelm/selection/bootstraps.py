@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import run
 from daskelm.engine.rows import Rows
+from daskelm.engine.running import run
 from daskelm.errors import InputError
 from daskelm.maths import path
 from daskelm.maths.factor import Factor
@@ -52,7 +52,7 @@ def validate(rows: Rows, study: Study, layers: Sequence[Layer]) -> Iterator[Vali
     with blocks.drawn(rows, feed.targets, feed.missing) as piles:
         for layer in layers:
             work = partial(blocks.each, partial(_resampled, study, layer))
-            batches = piles.map("training subsets", work, cost(rows, study))
+            batches = piles.map("training subsets", work, cost(rows, study), [Path])
             subsets = [subset for batch in batches for subset in batch]
             if len(subsets) < blocks.count:
                 raise InputError("A subset has no usable rows. Raise block_size=.")

@@ -14,8 +14,9 @@ from typing import Protocol, Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.reduce import Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 from daskelm.errors import InputError
 from daskelm.maths.shuffle import scrambled, shuffled
 from daskelm.maths.targets import distinct, positions

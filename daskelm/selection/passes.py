@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles
+from daskelm.engine.reduce import Memo, Pass, Tiles
 from daskelm.engine.rows import Rows
 from daskelm.maths.factor import Factor
 from daskelm.maths.layer import Layer, LayerShape, Projector
@@ -18,7 +18,7 @@ from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import Scorer
 from daskelm.selection.feed import Dealt, Feed
 from daskelm.solvers.apply import layer_cost
-from daskelm.solvers.gather import Method
+from daskelm.solvers.gather import SUMS, Method
 from daskelm.solvers.score import Scored
 from daskelm.solvers.screen import Tally
 
@@ -58,7 +58,7 @@ class ScoreSums:
 def gathering(
     layers: Sequence[Layer], feed: Feed, method: Method, cost: Cost, name: str
 ) -> Pass[CellSums]:
-    return Pass(name, partial(_gather, layers, feed, method), cost)
+    return Pass(name, partial(_gather, layers, feed, method), cost, Memo((CellSums, *SUMS)))
 
 
 def scoring(
@@ -69,12 +69,13 @@ def scoring(
     centre: np.ndarray,
     cost: Cost,
 ) -> Pass[ScoreSums]:
-    return Pass("scoring", partial(_score, layers, paths, feed, scorers, centre), cost)
+    summarise = partial(_score, layers, paths, feed, scorers, centre)
+    return Pass("scoring", summarise, cost, Memo((ScoreSums,)))
 
 
 def predicting(layer: Layer, paths: dict[int, Path], feed: Feed, cost: Cost) -> Pass[Scored]:
     """For paths of one solution."""
-    return Pass("checking", partial(_predict, layer, paths, feed), cost)
+    return Pass("checking", partial(_predict, layer, paths, feed), cost, Memo((Scored,)))
 
 
 def gathering_cost(

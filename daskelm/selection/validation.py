@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from daskelm.engine.blas import blas_threads_for
-from daskelm.engine.reduce import run
 from daskelm.engine.rows import Rows
+from daskelm.engine.running import run
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, listed, warn
 from daskelm.maths.factor import Factor
 from daskelm.maths.layer import Layer

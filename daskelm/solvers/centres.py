@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.reduce import Memo, Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 from daskelm.maths.kernels import Kernel
 from daskelm.maths.nystroem import KernelLayer
 from daskelm.maths.scaling import Scaler, as_floats
@@ -31,7 +32,7 @@ class Centres:
     @classmethod
     def draw(cls, rows: Rows, missing: str, most: int, seed: int) -> Self:
         summarise = partial(cls._of, missing, most, seed)
-        return run(Pass("drawing centres", summarise, cls.cost(rows, most)), rows)
+        return run(Pass("drawing centres", summarise, cls.cost(rows, most), Memo((cls,))), rows)
 
     @staticmethod
     def cost(rows: Rows, most: int) -> Cost:

@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskelm.engine.mapping import RowMap
-from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.reduce import Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 from daskelm.maths.conformal import Conformal
 from daskelm.maths.shuffle import uniform
 from daskelm.maths.targets import Classes, Numbers, positions

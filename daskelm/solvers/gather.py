@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, run
-from daskelm.engine.rows import Rows
+from daskelm.engine.reduce import Memo, Pass, Tiles
+from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 from daskelm.maths.factor import Factor, Sums, as_moments
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.layer import Layer, LayerShape
@@ -20,6 +21,8 @@ from daskelm.maths.targets import Targets
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.screen import Tally, screen
 from daskelm.solvers.thinning import Thinning
+
+SUMS = (Moments, Factor, Tally, Sketch)
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,8 @@ class Gathered:
 
 
 def gather(rows: Rows, problem: Problem, method: Method, name: str = "training") -> Gathered:
-    job = Pass(name, partial(_summarise, problem, method), problem.cost(method, len(rows)))
-    return run(job, rows)
+    cost, memo = problem.cost(method, len(rows)), Memo((Gathered, Method, *SUMS))
+    return run(Pass(name, partial(_summarise, problem, method), cost, memo), rows)
 
 
 @cache
@@ -119,24 +122,40 @@ def combined(first: Sums, second: Sums) -> Sums:
     return as_moments(first).merge(as_moments(second))
 
 
+class Batches:
+    """A leaf's usable rows, with their targets encoded. `tally` is of those that have passed."""
+
+    def __init__(self, problem: Problem, tiles: Tiles, sketch: bool = True) -> None:
+        self._problem, self._tiles, self._sketch, self.tally = problem, tiles, sketch, Tally()
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The rows of a sample wait until there are enough to multiply fast."""
+        problem, waiting = self._problem, list[Tile]()
+        for tile in self._tiles:
+            usable, tally = screen(tile.numbered(), problem.missing, self._sketch)
+            self.tally = self.tally.merge(tally)
+            usable = problem.thinning.apply(usable) if problem.thinning else usable
+            if sum(map(len, waiting)) + len(usable) > self._tiles.most:
+                yield from self._encoded(waiting)
+            waiting.append(usable)
+            if not problem.thinning:
+                yield from self._encoded(waiting)
+        yield from self._encoded(waiting)
+
+    def _encoded(self, waiting: list[Tile]) -> Iterator[Batch]:
+        if sum(map(len, waiting)):
+            tile = Tile.joined(waiting) if len(waiting) > 1 else waiting[0]
+            batch = Batch(tile.X, *self._problem.targets.encode(tile.y, tile.weight))
+            if batch.weight.any():  # a class may have weight 0
+                yield batch
+        waiting.clear()
+
+
 def _summarise(problem: Problem, method: Method, tiles: Tiles) -> Gathered:
-    total = Tally()
-
-    def batches() -> Iterator[Batch]:
-        nonlocal total
-        for tile in tiles:
-            usable, tally = screen(tile.numbered(), problem.missing, sketch=True)
-            total = total.merge(tally)
-            if problem.thinning:
-                usable = problem.thinning.apply(usable)
-            if len(usable):
-                batch = Batch(usable.X, *problem.targets.encode(usable.y, usable.weight))
-                if batch.weight.any():  # a class may have weight 0
-                    yield batch
-
+    batches = Batches(problem, tiles)
     layer, n_targets = problem.layer, problem.targets.n_columns
     if method.solver == "gram":
-        sums: Sums = Moments.of(batches(), layer, n_targets, method.precision, tiles.most)
+        sums: Sums = Moments.of(batches, layer, n_targets, method.precision, tiles.most)
     else:
-        sums = Factor.of(batches(), layer, n_targets)
-    return Gathered(sums, total, method)
+        sums = Factor.of(batches, layer, n_targets)
+    return Gathered(sums, batches.tally, method)

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from daskelm.engine.plan import Plan, make_plan
-from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.reduce import Pass, Tiles, merged
 from daskelm.engine.rows import Rows
+from daskelm.engine.running import run
 from daskelm.errors import InputError, PrecisionWarning, counted, warn
 from daskelm.maths.factor import as_moments
 from daskelm.maths.layer import LayerShape
@@ -111,17 +112,21 @@ def train(
         if error <= TOLERANCE and all(outcome.status != "stalled" for outcome in outcomes):
             break
         starts = [s and replace(s, coef=o.coef) for s, o in zip(starts, outcomes, strict=True)]
+    check_rounding(error, alpha)
+    if coef.shape[1] < targets.n_columns:  # the first of two classes has minus the second's score
+        coef = np.hstack([-coef, coef])
+    worst = max(outcomes, key=lambda outcome: (outcome.status != "converged", outcome.error))
+    solution = Solution(coef[:-1], coef[-1], error)
+    return Iterated(solution, worst._replace(passes=passes), precision, sweep.cache, tally)
+
+
+def check_rounding(error: float, alpha: Alpha) -> None:
     if error > TOLERANCE:
         warn(
             f"At alpha={np.min(alpha):g}, rounding may move predictions by about {error:.1g} of "
             "the target's spread. Raise alpha, or use precision='auto'.",
             PrecisionWarning,
         )
-    if coef.shape[1] < targets.n_columns:  # the first of two classes has minus the second's score
-        coef = np.hstack([-coef, coef])
-    worst = max(outcomes, key=lambda outcome: (outcome.status != "converged", outcome.error))
-    solution = Solution(coef[:-1], coef[-1], error)
-    return Iterated(solution, worst._replace(passes=passes), precision, sweep.cache, tally)
 
 
 def shortfall(outcome: Outcome, recipe: Recipe) -> str | None:
@@ -136,11 +141,11 @@ def shortfall(outcome: Outcome, recipe: Recipe) -> str | None:
     advice = "Raise max_iter=, tol= or alpha."
     if outcome.status == "stalled":
         advice = "Rounding hides any further gain. Raise tol= or alpha."
-    return (
-        f"The solver did not converge: after {counted(outcome.passes, 'pass')} the objective may "
-        f"be {outcome.error:.1g} of itself above its least, and tol is {recipe.tolerance:g}. "
-        f"{advice}"
-    )
+    state = f"the objective may be {outcome.error:.1g} of itself above its least, and tol is "
+    state += f"{recipe.tolerance:g}"
+    if not recipe.iterates:
+        state = f"predictions may be {outcome.error:.1g} of the target's spread from the exact ones"
+    return f"The solver did not converge: after {counted(outcome.passes, 'pass')} {state}. {advice}"
 
 
 def rounding_error(rows: Rows, problem: Problem, recipe: Recipe, coef: np.ndarray) -> float:

@@ -8,8 +8,9 @@ import numpy as np
 
 from daskelm.engine.mapping import Collected
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, run
+from daskelm.engine.reduce import Pass
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 from daskelm.maths import losses
 from daskelm.maths.descent import GradientDescent
 from daskelm.maths.moments import Moments
@@ -20,7 +21,8 @@ from daskelm.maths.shuffle import uniform
 from daskelm.maths.targets import Targets, has_rivals, scored_columns
 from daskelm.solvers.screen import screen
 
-ITERATIVE = ("lbfgs", "sgd")
+ITERATIVE = ("lbfgs", "sgd")  # for any loss
+WIDE = ("cg", "blocked")  # for ridge, without the whole HᵀH of all the rows
 
 _SMOOTH_TOL, _KINKED_TOL = 1e-6, 3e-4
 _EPSILON_SHARE, _SPREAD_VALUES = 0.1, 2**17

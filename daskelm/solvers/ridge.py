@@ -6,12 +6,13 @@ error, and the next method is tried if that is too large.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from daskelm.engine.mapping import first_rows
-from daskelm.engine.plan import make_plan
-from daskelm.engine.rows import Rows
+from daskelm.engine.mapping import each_tile
+from daskelm.engine.plan import Cost, make_plan
+from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, warn
 from daskelm.maths import ridge
 from daskelm.maths.factor import Factor, Sums, as_moments
@@ -161,9 +162,14 @@ def worth_trying(
 
 def feature_errors(rows: Rows, layer: Layer, coef: np.ndarray) -> np.ndarray:
     """What float32 does to each score by way of H itself, judged on the first rows."""
-    X = first_rows(rows["X"], _CHECKED_ROWS)
-    single = layer.features(X, np.float32) @ coef.astype(np.float32)
-    return 2 * np.abs(single - layer.features(X, np.float64) @ coef).max(axis=0)
+    cost = Cost(tile_rows=min(max(2**20 // layer.shape.width, 16), _CHECKED_ROWS))
+    first = Rows.of(X=rows["X"]).head(_CHECKED_ROWS)
+    return 2 * np.max(each_tile(partial(_feature_errors, layer, coef), first, cost), axis=0)
+
+
+def _feature_errors(layer: Layer, coef: np.ndarray, tile: Tile) -> np.ndarray:
+    single = layer.features(tile.X, np.float32) @ coef.astype(np.float32)
+    return np.abs(single - layer.features(tile.X, np.float64) @ coef).max(axis=0)
 
 
 def _solve_checked(

@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, get_type_hints
 
 import numpy as np
 
-from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.reduce import Memo, Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 from daskelm.errors import InputError
 from daskelm.maths.metrics import Confusion, Residuals, TagConfusion
 from daskelm.maths.ranking import RANKING_BYTES, Ranking
+from daskelm.maths.scaling import ColumnStats
 from daskelm.maths.shuffle import uniform
-from daskelm.maths.targets import Classes, Numbers, positions
+from daskelm.maths.sketch import Sketch
+from daskelm.maths.targets import Classes, LabelCounts, Numbers, positions
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.screen import Tally, screen
 from daskelm.solvers.survey import indicators, require_rows
@@ -78,9 +81,11 @@ def compare(
         summary_bytes=size,
         task_bytes=cost.task_bytes + 3 * size,
     )
-    comparison = run(
-        Pass("evaluating", partial(_summarise, predictor, ranks, observer), cost), rows
-    )
+    kinds = (Comparison, Residuals, ColumnStats, Confusion, TagConfusion, LabelCounts, Ranking)
+    observed = [get_type_hints(observer)["return"]] if observer else []
+    memo = Memo((*kinds, Tally, Sketch, *observed))
+    summarise = partial(_summarise, predictor, ranks, observer)
+    comparison = run(Pass("evaluating", summarise, cost, memo), rows)
     require_rows(comparison.tally)
     return comparison
 

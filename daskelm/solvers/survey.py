@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.reduce import Memo, Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import run
 from daskelm.errors import InputError, counted, listed
 from daskelm.maths.scaling import ColumnStats
 from daskelm.maths.targets import LabelCounts
@@ -76,7 +77,8 @@ def survey_pass(rows: Rows, missing: str, classes: bool) -> Pass[Survey]:
         summary_bytes=40 * d,
         tile_rows=8192 if d else 2**17,
     )
-    return Pass("surveying", partial(_summarise, missing, classes), cost)
+    memo = Memo((Survey, Tally, ColumnStats, LabelCounts))
+    return Pass("surveying", partial(_summarise, missing, classes), cost, memo)
 
 
 def _summarise(missing: str, classes: bool, tiles: Tiles) -> Survey:

@@ -14,10 +14,11 @@ import numpy as np
 from daskelm.engine import keeping, settings
 from daskelm.engine.blas import blas_threads_for
 from daskelm.engine.machine import Machine
-from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, Plan, make_plan
+from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, Plan, make_plan, up_to_date
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Tiles, execute
+from daskelm.engine.reduce import Memo, Pass, Tiles
 from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import resumed
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.answering import WAITING_ROWS, Strip, answer
 from daskelm.maths.layer import LayerShape, tile_buffer
@@ -110,7 +111,7 @@ class Sweep:
     @classmethod
     def of(cls, rows: Rows, wanted: Load, recipe: Recipe) -> "Sweep":
         """The most that fits in memory. Raises a MemoryLimitError if even the least does not."""
-        *loads, least = _loads(wanted, hessians=recipe.solver != "sgd")
+        *loads, least = _loads(wanted, hessians=recipe.solver not in ("sgd", "cg"))
         for load in loads:
             with suppress(MemoryLimitError):
                 return cls._cached(rows, load, recipe.cache)
@@ -135,10 +136,13 @@ class Sweep:
             plan, passes, began = make_plan("iterating", source, cost), count(1), time.monotonic()
 
             def ask(queries: list[Query]) -> list[Answer]:
-                job = Pass("iterating", partial(_Answers.of, queries, strips, load), cost)
+                nonlocal plan
+                memo = Memo((_Answers, Answer), (rows, problem, deal, load.precision, queries))
+                job = Pass("iterating", partial(_Answers.of, queries, strips, load), cost, memo)
+                plan = up_to_date(plan, job.name, source, cost)
                 name, client = f"pass {next(passes)}", plan.machine.client
                 with Progress(name, len(rows), client, waited=time.monotonic() - began) as progress:
-                    return execute(job, source, plan, progress).checked()
+                    return resumed(job, source, plan, progress).checked()
 
             with blas_threads_for(load.shape.width):
                 return drive(askers, ask, load.solvers)

@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged, run
+from daskelm.engine.reduce import Pass, Tiles, merged
 from daskelm.engine.rows import Rows
+from daskelm.engine.running import run
 from daskelm.errors import counted
 from daskelm.maths.targets import MAX_CLASSES
 from daskelm.solvers.screen import find_missing

@@ -19,8 +19,9 @@ from daskelm.engine import mapping
 from daskelm.engine.mapping import Collected
 from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, execute, run
+from daskelm.engine.reduce import Pass, execute
 from daskelm.engine.rows import Rows
+from daskelm.engine.running import run
 from daskelm.engine.sources import Computed, Stored, as_source
 from daskelm.errors import InputError
 from tests.helpers import chunkings, tiny_tasks

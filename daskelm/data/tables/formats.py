@@ -2,7 +2,6 @@
 
 import glob
 import math
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -11,11 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from daskelm.data.files import PathLike, existing
 from daskelm.data.tables import names, streams
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.options import MAX_COLUMNS, ReadOptions
 from daskelm.errors import InputError
+from daskelm.storage.files import PathLike, existing, is_path, locate
+from daskelm.storage.remote import is_remote
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -36,10 +36,8 @@ class TableFile(Protocol):
 def table_files(sources: Paths) -> list[Path]:
     """The files that paths, folders and patterns such as "part-*.csv" stand for."""
     found: list[Path] = []
-    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
-        pattern = str(Path(source).expanduser())
-        matches = [] if Path(pattern).exists() else sorted(glob.glob(pattern), key=_natural)  # noqa: PTH207
-        for path in map(existing, matches or [str(source)]):
+    for source in [sources] if is_path(sources) else sources:  # type: ignore[union-attr]
+        for path in map(existing, _matches(locate(source)) or [source]):  # type: ignore[list-item]
             if not (path.is_file() or path.is_dir()):
                 raise InputError(f"{source} is a pipe or a device. Save the table to a file first.")
             inside = (
@@ -53,6 +51,14 @@ def table_files(sources: Paths) -> list[Path]:
     if not found:
         raise InputError("No file was given to read.")
     return found
+
+
+def _matches(pattern: Path) -> list[Any]:
+    if not glob.has_magic(str(pattern)) or pattern.exists():
+        return []
+    if is_remote(pattern):
+        return sorted(pattern.parent.glob(pattern.name), key=_natural)
+    return sorted(glob.glob(str(pattern)), key=_natural)  # noqa: PTH207
 
 
 def format_of(path: Path, options: ReadOptions) -> str:

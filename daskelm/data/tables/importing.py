@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from daskelm.data.dataset import Dataset, open_dataset, write_dataset
-from daskelm.data.files import PathLike, check_output
 from daskelm.data.tables.formats import Paths, table_files
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.table import Request, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
+from daskelm.storage.files import PathLike, check_output
 
 
 def import_table(

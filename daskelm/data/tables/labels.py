@@ -4,12 +4,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskelm.data.files import PathLike, existing
 from daskelm.data.tables import names
 from daskelm.data.tables.formats import open_file
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.options import ReadOptions
 from daskelm.errors import InputError
+from daskelm.storage.files import PathLike, existing
 
 
 class LabelFile:

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from daskelm.data.files import PathLike
 from daskelm.errors import InputError, listed
+from daskelm.storage.files import PathLike
 
 MAX_COLUMNS = 100_000
 MAX_ROW_BYTES = 4 * 2**20

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -25,6 +25,8 @@ from daskelm.data.tables.profile import learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.spool import Carried, spool
 from daskelm.errors import InputError, counted
+from daskelm.storage import remote
+from daskelm.storage.files import existing
 
 log = logging.getLogger("daskelm")
 
@@ -53,11 +55,22 @@ class Table:
 @contextmanager
 def open_table(paths: list[Path], request: Request, near: Path | None = None) -> Iterator[Table]:
     """Read the files into scratch space, in the folder `near` if given, for a `with` block."""
+    near = None if near is None or remote.is_remote(near) else near
     with tempfile.TemporaryDirectory(prefix="daskelm-", suffix=".partial", dir=near) as folder:
+        paths = [_local(path, folder) for path in paths]
+        if labels := request.options.labels:
+            options = replace(request.options, labels=_local(existing(labels), folder))
+            request = replace(request, options=options)
         sparse = format_of(paths[0], request.options) == "svmlight"
         table = (_read_svmlight if sparse else _read)(paths, request, Path(folder))
         pa.default_memory_pool().release_unused()
         yield table
+
+
+def _local(path: Path, folder: str) -> Path:
+    if not remote.is_remote(path):
+        return path
+    return remote.download(path, Path(tempfile.mkdtemp(dir=folder), path.name))
 
 
 def _read_svmlight(paths: list[Path], request: Request, folder: Path) -> Table:

@@ -1,0 +1,132 @@
+"""The folder from which a killed job resumes.
+
+A job is a series of passes, each of which follows from the results of those before. So it resumes
+by starting again, and finding the results here. Each is filed under a digest of all that it
+depends on, its rows included, so that none can be taken for another's.
+"""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from daskelm.engine import settings
+from daskelm.engine.fingerprint import digest
+from daskelm.engine.rows import Rows
+from daskelm.errors import DamagedFileError, InputError, listed, warn
+from daskelm.storage.archive import Format
+from daskelm.storage.files import check_output, locate, replacing
+from daskelm.storage.remote import is_remote, patiently
+
+FORMAT_VERSION = 1
+
+log = logging.getLogger("daskelm")
+
+_MARK = "daskelm-checkpoint.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+
+    def claim(self, parameters: dict[str, Any], rows: Rows) -> None:
+        """Make this the folder of one fit. That of another is refused."""
+        plain = str | int | float | None
+        described = {
+            k: repr(v) if isinstance(v, plain) else digest(v) for k, v in parameters.items()
+        }
+        mine = {"settings": described, "data": {k: digest(s) for k, s in rows.sources.items()}}
+        theirs = self._noted("fit", mine)
+        for part, values in mine.items():
+            names = values.keys() | theirs[part].keys()
+            if others := sorted(k for k in names if values.get(k) != theirs[part].get(k)):
+                raise InputError(
+                    f"The checkpoint {self.folder} was made from other {part}: they differ in "
+                    f"{listed(others, 4)}. Delete it, or name another folder with checkpoint=."
+                )
+        if theirs is not mine:
+            log.info("Resuming from %s.", self.folder)
+
+    def seed(self, drawn: int) -> int:
+        """The first seed that was drawn here, so that a job without one resumes too."""
+        return self._noted("seed", drawn)
+
+    def holds(self, key: str) -> bool:
+        return patiently(self.folder, self._file(key).exists)
+
+    def recall(self, key: str, kinds: Sequence[type]) -> Any:
+        """None if there is no such result, or it is damaged."""
+        try:
+            return _format(kinds).read(self._file(key))["result"]
+        except FileNotFoundError:
+            return None
+        except InputError:
+            warn(f"{self._file(key)} is damaged, so that part of the job is done again.")
+            return None
+
+    def record(self, key: str, kinds: Sequence[type], result: Any) -> None:
+        """A job is worth more than its checkpoint, so it goes on if this fails."""
+        try:
+            with replacing(self._file(key)) as file:
+                _format(kinds).write(file, {"result": result})
+        except OSError as error:
+            cause = getattr(error.__cause__, "strerror", None) or error.strerror or "it is failing"
+            warn(f"The job goes on, but cannot add to the checkpoint {self.folder}: {cause}.")
+
+    def forget(self, key: str) -> None:
+        self._file(key).unlink(missing_ok=True)
+
+    def _file(self, key: str) -> Path:
+        return self.folder / f"{key}.result"
+
+    def _noted(self, name: str, value: Any) -> Any:
+        """What the folder's mark has under this name, which is `value` if it had nothing."""
+        mark = self._mark()
+        if name not in mark:
+            mark[name] = value
+            self._write_mark(mark)
+        return mark[name]
+
+    def _mark(self) -> dict[str, Any]:
+        """A new or an empty folder gets one."""
+        folder, file = self.folder, self.folder / _MARK
+        try:
+            mark = json.loads(patiently(file, file.read_bytes))
+            _format(()).require_known(folder, mark["version"])
+            return mark
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedFileError(f"The checkpoint {folder} is damaged. Delete it.") from error
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        if folder.is_file() or (folder.exists() and _has_others(folder)):
+            raise InputError(f"{folder} holds other files. A checkpoint needs a folder of its own.")
+        if not is_remote(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        check_output(file, overwrite=True)
+        self._write_mark(mark := {"version": FORMAT_VERSION})
+        return mark
+
+    def _write_mark(self, mark: dict[str, Any]) -> None:
+        with replacing(self.folder / _MARK) as file:
+            file.write_text(json.dumps(mark, indent=1))
+
+
+def current() -> Checkpoint | None:
+    """The checkpoint that the user has asked for."""
+    if not (folder := settings.checkpoint()):
+        return None
+    found = Checkpoint(locate(folder).resolve())
+    found._mark()
+    return found
+
+
+def _has_others(folder: Path) -> bool:
+    return any(not entry.name.startswith((_MARK, ".")) for entry in folder.iterdir())
+
+
+def _format(kinds: Sequence[type]) -> Format:
+    return Format("checkpoint", FORMAT_VERSION, {kind.__name__: kind for kind in kinds}, {})

@@ -1,0 +1,96 @@
+"""Digests of data and settings, which are the same in every process and on every day."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from daskelm.engine.plan import Cost, make_plan
+from daskelm.engine.progress import Progress
+from daskelm.engine.reduce import Pass, Tiles, execute
+from daskelm.engine.rows import Rows
+from daskelm.engine.sources import InMemory, Source, dense
+
+_TILE_BYTES = 2**22
+
+
+def digest(value: Any) -> str:
+    """Of plain values, arrays, rows, and the objects and partial functions that hold them."""
+    total = hashlib.sha256()
+    for piece in _pieces(value):
+        total.update(piece.encode() + b"\0" if isinstance(piece, str) else piece)
+    return total.hexdigest()[:32]
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield f"{value.dtype.str}{value.shape}"
+        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+    elif isinstance(value, np.ndarray):
+        yield ascii(value.tolist())
+    elif isinstance(value, Source):
+        yield _of_source(value)
+    elif (parts := _parts(value)) is None:
+        yield ascii(value)
+    else:
+        yield str(len(parts))
+        for part in parts:
+            yield from _pieces(part)
+
+
+def _parts(value: Any) -> list[Any] | None:
+    if isinstance(value, tuple | list):
+        return list(value)
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if callable(value) and hasattr(value, "__name__"):
+        return [
+            value.__name__,
+            getattr(value, "__self__", None) if hasattr(value, "__func__") else 0,
+        ]
+    if is_dataclass(value):
+        return [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
+    if isinstance(value, np.random.Generator | np.random.RandomState | Iterator):
+        return [type(value).__name__]
+    return [type(value).__name__, vars(value)] if hasattr(value, "__dict__") else None
+
+
+def _of_source(source: Source) -> str:
+    """Rows that come with no signature are read for one."""
+    if source.digest is None:
+        signature = source.signature()
+        source.digest = digest(signature or (source.shape, _read(source)))
+    return source.digest
+
+
+@dataclass(frozen=True)
+class _Sum:
+    """Of the digests of tiles, each with its place. It does not depend on how they are merged."""
+
+    value: int
+
+    @classmethod
+    def of(cls, tiles: Tiles) -> Self:
+        return cls(sum(int(digest((tile.start, tile.X)), 16) for tile in tiles))
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.value + other.value)
+
+
+def _read(source: Source) -> int:
+    rows, step = Rows.of(X=source), max(_TILE_BYTES // source.row_bytes, 1)
+    if isinstance(source, InMemory):  # which need not go to a cluster for this
+        tiles = ((i, dense(source.array[i : i + step])) for i in range(0, len(rows), step))
+        return sum(int(digest(tile), 16) for tile in tiles)
+    cost = Cost(100 * source.row_bytes, 2 * source.row_bytes, tile_rows=step, whole_tiles=True)
+    job = Pass("identifying", _Sum.of, cost)
+    plan = make_plan(job.name, rows, cost)
+    with Progress(job.name, len(rows), plan.machine.client) as progress:
+        return execute(job, rows, plan, progress).value

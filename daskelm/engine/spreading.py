@@ -1,0 +1,206 @@
+"""Tasks on arrays that are too large to hold together.
+
+On a cluster the arrays stay with the workers, which spill them to disk as they are set to, and
+make again those that are lost. In one process they are kept in a scratch file.
+"""
+
+import threading
+import uuid
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+import dask.threaded
+import numpy as np
+from dask.delayed import Delayed
+from dask.task_spec import DataNode, Task, TaskRef
+
+from daskelm.engine import checkpoint
+from daskelm.engine.blas import blas_threads
+from daskelm.engine.checkpoint import Checkpoint
+from daskelm.engine.cluster import submitting
+from daskelm.engine.keeping import scratch_file
+from daskelm.engine.machine import Machine, release_memory
+from daskelm.engine.plan import Plan, make_plan, up_to_date
+from daskelm.engine.progress import Progress
+from daskelm.engine.reduce import Pass, tree
+from daskelm.engine.rows import Rows
+from daskelm.engine.running import key_of, resumed
+from daskelm.errors import DamagedFileError
+from daskelm.storage.files import require_present
+
+
+@dataclass(frozen=True)
+class Block:
+    """A summary that is one array of sums."""
+
+    values: np.ndarray
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.values + other.values)
+
+    def __sizeof__(self) -> int:
+        return self.values.nbytes
+
+
+class Spread:
+    """A graph in the making, whose nodes each give an array."""
+
+    def __init__(self, machine: Machine, shelf: "_Shelf | None") -> None:
+        self._machine, self._shelf, self._token = machine, shelf, uuid.uuid4().hex
+        self._graph: dict[Any, Any] = {}
+
+    def sums(self, jobs: list[Pass[Block]], rows: Rows) -> list[TaskRef]:
+        """Run passes that cost no more than the first, and leave their results where they are."""
+        name, cost = jobs[0].name, jobs[0].cost
+        plan = make_plan(name, rows, cost, self._machine)
+        with Progress(name, len(jobs), None, unit=" tiles") as progress:
+            results = self._on_workers if self._machine.client else self._here
+            nodes = []
+            for node in results(jobs, rows, plan):
+                nodes.append(node)
+                progress.report(0, len(nodes), len(jobs))
+        return nodes
+
+    def given(self, array: np.ndarray) -> TaskRef:
+        return self._add("given", lambda key: DataNode(key, array))
+
+    def task(self, name: str, function: Callable[..., np.ndarray], *inputs: Any) -> TaskRef:
+        """The function must not write to its inputs."""
+        return self._add(name, lambda key: Task(key, _call, self._shelf, function, *inputs))
+
+    def compute(self, wanted: list[TaskRef], threads: int) -> list[np.ndarray]:
+        """It ends the graph, so that each array is let go after its last use."""
+        graph, keys, self._graph = self._graph, [node.key for node in wanted], {}
+        if client := self._machine.client:
+            with submitting(client):
+                futures = client.get(graph, keys, sync=False)
+                graph.clear()
+                return client.gather(futures)
+        with blas_threads(self._machine.threads // threads), ThreadPoolExecutor(threads) as pool:
+            return list(map(_loaded, dask.threaded.get(graph, keys, pool=pool)))
+
+    def _add(self, name: str, node: Callable[[Any], Any]) -> TaskRef:
+        key = (f"{name}-{self._token}", len(self._graph))
+        self._graph[key] = node(key)
+        return TaskRef(key)
+
+    def _here(self, jobs: Iterable[Pass[Block]], rows: Rows, plan: Plan) -> Iterator[TaskRef]:
+        assert self._shelf is not None
+        for job in jobs:
+            # The graph must not hold on to the slot, so its node hands it over.
+            slot = [self._shelf.put(resumed(job, rows, plan, Progress.unseen()).values)]
+            yield self._add("tile", lambda key: Task(key, slot.pop))  # noqa: B023
+
+    def _on_workers(self, jobs: Iterable[Pass[Block]], rows: Rows, plan: Plan) -> Iterator[TaskRef]:
+        """No more passes are under way than keep the workers busy."""
+        client, saved, running = self._machine.client, checkpoint.current(), deque[Any]()
+        assert client is not None
+        with submitting(client):
+            for job in jobs:
+                plan = up_to_date(plan, job.name, rows, job.cost)
+                future = client.compute(_tile(job, rows, plan, saved))
+                self._graph[future.key] = future
+                running.append(future)
+                while (len(running) - 1) * len(
+                    plan.leaves
+                ) >= plan.threads * plan.machine.processes:
+                    yield _finished(running.popleft())
+            yield from map(_finished, running)
+
+
+@contextmanager
+def spread(size: int, largest: int) -> Iterator[Spread]:
+    """For arrays of `size` bytes in all, and of `largest` at most."""
+    if (machine := Machine.current()).client:
+        yield Spread(machine, None)
+        return
+    with scratch_file(size) as file:
+        yield Spread(machine, _Shelf(file, largest))
+
+
+def _tile(job: Pass[Block], rows: Rows, plan: Plan, saved: Checkpoint | None) -> Delayed:
+    """The workers write it to the checkpoint, and read it from there, themselves."""
+    key = saved and key_of(job, rows)
+    if saved and key and saved.holds(key):
+        return dask.delayed(_recalled, pure=False)(saved, key, rows.stop)
+    root = tree(job, rows, plan, Progress.unseen())
+    return dask.delayed(_summed, pure=False)(root, saved, key, rows.stop)
+
+
+def _summed(block: Block, saved: Checkpoint | None, key: str, stop: int) -> np.ndarray:
+    if saved:
+        saved.record(key, [Block], (stop, block))
+    return block.values
+
+
+def _recalled(saved: Checkpoint, key: str, stop: int) -> np.ndarray:
+    require_present(saved.folder)
+    reached, block = saved.recall(key, [Block]) or (None, None)
+    if reached != stop or block is None:
+        saved.forget(key)
+        raise DamagedFileError(f"A tile in {saved.folder} was not whole. Run the job again.")
+    return block.values
+
+
+def _finished(future: Any) -> TaskRef:
+    from distributed import wait
+
+    wait(future)
+    if future.status in ("error", "cancelled"):
+        future.result()
+    return TaskRef(future.key)
+
+
+def _call(shelf: "_Shelf | None", function: Callable[..., np.ndarray], *inputs: Any) -> Any:
+    if shelf:
+        return shelf.put(function(*map(_loaded, inputs)))
+    release_memory()  # what the worker has spilled
+    with blas_threads(1):
+        return function(*inputs)
+
+
+def _loaded(value: Any) -> Any:
+    return value.read() if isinstance(value, _Slot) else value
+
+
+class _Shelf:
+    """A file of equal slots. One is free again once nothing refers to it."""
+
+    def __init__(self, file: IO[bytes], slot_bytes: int) -> None:
+        self._file, self._slot_bytes, self._lock = file, slot_bytes, threading.Lock()
+        self._free: list[int] = []
+        self._end = 0
+
+    def put(self, array: np.ndarray) -> "_Slot | np.ndarray":
+        """Arrays that are thin beside the slots stay in memory."""
+        if not self._slot_bytes / 16 < array.nbytes <= self._slot_bytes:
+            return array
+        with self._lock:
+            offset = self._free.pop() if self._free else self._end
+            self._end = max(self._end, offset + self._slot_bytes)
+            self._file.seek(offset)
+            self._file.write(np.ascontiguousarray(array).data)
+        weakref.finalize(slot := _Slot(self, offset, array.shape), self._free.append, offset)
+        return slot
+
+    def read(self, offset: int, shape: tuple[int, ...]) -> np.ndarray:
+        array = np.empty(shape)
+        with self._lock:
+            self._file.seek(offset)
+            self._file.readinto(array.data)  # type: ignore[attr-defined]
+        return array
+
+
+@dataclass(frozen=True, eq=False)
+class _Slot:
+    shelf: _Shelf
+    offset: int
+    shape: tuple[int, ...]
+
+    def read(self) -> np.ndarray:
+        return self.shelf.read(self.offset, self.shape)

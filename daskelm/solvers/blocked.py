@@ -1,0 +1,259 @@
+"""Trains ridge with HᵀH in tiles, so that no process holds the whole of it.
+
+One pass finds the means and HᵀY. Each tile then takes a pass of its own, through the two parts of
+the layer that it is of.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Self
+
+import numpy as np
+
+from daskelm.engine import keeping
+from daskelm.engine.plan import Cost, Plan, make_plan, plan_of_tasks
+from daskelm.engine.reduce import Memo, Pass, Tiles
+from daskelm.engine.rows import Rows
+from daskelm.engine.running import run
+from daskelm.engine.settings import format_size
+from daskelm.engine.spreading import Block, spread
+from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, warn
+from daskelm.maths import ridge, tiled
+from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.layer import Layer, LayerShape
+from daskelm.maths.ridge import Alpha, Solution
+from daskelm.maths.sketch import Sketch
+from daskelm.maths.tiled import Margins
+from daskelm.solvers.apply import layer_cost
+from daskelm.solvers.gather import Batches, Problem
+from daskelm.solvers.ridge import TOLERANCE, feature_errors
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import require_rows
+
+MAX_PARTS = 128  # the solve has a sixth of their cube in tasks
+
+_SIDES = (4096, 2048, 1024, 512)
+_FEWEST_PARTS = 4
+_TILES_IN_A_STEP = 5
+_SHARE_OF_WORKER = 0.5  # of its room; the rest is for tiles that wait, or are on their way
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The side of the tiles, and the plans of the three stages."""
+
+    side: int
+    n_tiles: int
+    margins: Plan
+    tile: Plan  # of one
+    solve: Plan
+
+    @classmethod
+    def of(cls, rows: Rows, shape: LayerShape, n_targets: int, precision: str) -> Self:
+        """The largest tiles that fit. Raises a MemoryLimitError if even the smallest do not."""
+        most = -(-shape.width // _FEWEST_PARTS)
+        *sides, least = dict.fromkeys(min(side, most) for side in _SIDES)
+        for side in sides:
+            with suppress(MemoryLimitError):
+                if (found := cls._with(side, rows, shape, n_targets, precision))._is_roomy:
+                    return found
+        return cls._with(least, rows, shape, n_targets, precision)
+
+    @property
+    def size(self) -> int:
+        """The bytes of all the tiles, with those that the solve has under way."""
+        return 8 * self.side**2 * (self.n_tiles + self.solve.threads + int(2 * self.n_tiles**0.5))
+
+    @property
+    def core_seconds(self) -> float:
+        plans = self.margins, self.solve
+        return self.n_tiles * self.tile.core_seconds + sum(plan.core_seconds for plan in plans)
+
+    @classmethod
+    def _with(
+        cls, side: int, rows: Rows, shape: LayerShape, n_targets: int, precision: str
+    ) -> Self:
+        count = -(-shape.n_hidden // side) + shape.direct_links
+        if count > MAX_PARTS:
+            raise MemoryLimitError(
+                f"The memory limit leaves room for tiles of {side:,} units, so for at most "
+                f"{MAX_PARTS * side:,} units in all. Raise the limit, or use fewer hidden units."
+            )
+        margins = make_plan("training", rows, _margins_cost(shape, n_targets, side, precision))
+        side = max(side, shape.n_inputs * shape.direct_links)
+        tile = make_plan("training", rows, _tile_cost(shape, side, precision))
+        steps = Cost(task_bytes=8 * _TILES_IN_A_STEP * side**2, finish_flops=shape.width**3)
+        solve = plan_of_tasks("solving", count**3 // 6 + 1, replace(steps, tile_rows=side))
+        found = cls(side, count * (count + 1) // 2, margins, tile, solve)
+        if not tile.machine.client and found.size > (free := keeping.free_disk()):
+            raise MemoryLimitError(
+                f"HᵀH does not fit within the memory limit, and its tiles take "
+                f"{format_size(found.size)} of disk, where {format_size(free)} is free. Use fewer "
+                "hidden units, or point TMPDIR at a larger disk."
+            )
+        return found
+
+    @property
+    def _is_roomy(self) -> bool:
+        machine = self.tile.machine
+        if not machine.client:
+            return self.solve.threads == machine.threads and self.tile.tile_rows >= 1024
+        return self.solve.peak_bytes - machine.held <= _SHARE_OF_WORKER * (
+            machine.limit - machine.held
+        )
+
+
+@dataclass(frozen=True)
+class Summed:
+    margins: Margins | None  # None if no row had a weight
+    tally: Tally
+
+    def merge(self, other: Self) -> Self:
+        mine, theirs = self.margins, other.margins
+        both = mine.merge(theirs) if mine and theirs else mine or theirs
+        return type(self)(both, self.tally.merge(other.tally))
+
+
+@dataclass(frozen=True)
+class Solved:
+    solution: Solution
+    precision: str
+    spread: np.ndarray  # of each target
+    tally: Tally
+
+
+def train(rows: Rows, problem: Problem, alpha: Alpha, precisions: list[str]) -> Solved:
+    """In the first of the precisions whose rounding does not matter."""
+    layer, k = problem.layer, problem.targets.n_columns
+    assert isinstance(layer, HiddenLayer)
+    for precision in precisions:
+        tiling = Tiling.of(rows, layer.shape, k, precision)
+        parts = layer.parts(min(tiling.side, -(-layer.shape.width // _FEWEST_PARTS)))
+        margins, tally = _margins(rows, problem, parts, tiling, precision)
+        width, alphas = layer.shape.width, np.resize(alpha, k).astype(float)
+        floor = 4 * np.sqrt(width) * margins.rounding[:width].max()
+        if floor > alphas.min() and precision != precisions[-1]:
+            continue
+        solution = _solve(
+            rows, problem, parts, tiling, margins, np.maximum(alphas, floor), precision
+        )
+        spreads = np.sqrt(margins.squares[width:] / margins.weight)
+        if precision == "float32" and solution.error < np.inf:
+            errors = feature_errors(rows, layer, solution.coef) / np.where(spreads > 0, spreads, 1)
+            solution = solution._replace(error=solution.error + float(errors.max()))
+        if solution.error <= TOLERANCE:
+            break
+    _check(solution, alphas.min(), floor)
+    return Solved(solution, precision, spreads, tally)
+
+
+def _check(solution: Solution, alpha: float, floor: float) -> None:
+    if not np.isfinite(solution.coef).all():
+        raise InputError("Rounding has left HᵀH with no factor. Raise alpha, or use float64.")
+    if floor > alpha:
+        warn(
+            f"Rounding hides an alpha of {alpha:g} from solver='blocked', so {floor:.1g} was used.",
+            PrecisionWarning,
+        )
+    elif solution.error > TOLERANCE:
+        warn(
+            f"At alpha={alpha:g}, rounding may move predictions by about "
+            f"{min(solution.error, 1):.1g} of the target's spread. Raise alpha, or use "
+            "precision='auto'.",
+            PrecisionWarning,
+        )
+
+
+def _margins(
+    rows: Rows, problem: Problem, parts: list[HiddenLayer], tiling: Tiling, precision: str
+) -> tuple[Margins, Tally]:
+    cost = _margins_cost(problem.layer.shape, problem.targets.n_columns, tiling.side, precision)
+    summarise = partial(_sum_margins, replace(problem, layer=parts[0]), parts, precision)
+    found = run(Pass("training", summarise, cost, Memo((Summed, Margins, Tally, Sketch))), rows)
+    require_rows(found.tally if found.margins else Tally())
+    assert found.margins is not None
+    if not np.isfinite(found.margins.squares).all():
+        raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
+    return found.margins, found.tally
+
+
+def _solve(
+    rows: Rows,
+    problem: Problem,
+    parts: list[HiddenLayer],
+    tiling: Tiling,
+    margins: Margins,
+    alphas: np.ndarray,
+    precision: str,
+) -> Solution:
+    width, k = margins.cross.shape
+    cuts = np.cumsum([part.shape.width for part in parts])[:-1]
+    centred = list(zip(parts, np.split(margins.mean[:width], cuts), strict=True))
+    places = [(i, j) for j, i in combinations_with_replacement(range(len(parts)), 2)]
+    cost = _tile_cost(problem.layer.shape, tiling.side, precision)
+
+    def job(i: int, j: int) -> Pass[Block]:
+        pair, own = [centred[i], centred[j]][: 1 + (i != j)], replace(problem, layer=parts[i])
+        return Pass("tiling", partial(_sum_tile, own, pair, precision), cost, Memo((Block,)))
+
+    # Random draws of the rounding are solved for too, which tells what it does.
+    noise, distinct = margins.rounding[:width], np.unique(alphas).tolist()
+    sides = np.c_[margins.cross, draws := ridge.rounding_draws(noise)]
+    with spread(tiling.size * len(distinct), 8 * tiling.side**2) as graph:
+        gram = dict(zip(places, graph.sums([job(*place) for place in places], rows), strict=True))
+        blocks = [graph.given(block.T.copy()) for block in np.split(sides, cuts)]
+        wanted = [node for a in distinct for node in tiled.solve(graph.task, gram, blocks, a)]
+        solved = np.split(np.hstack(graph.compute(wanted, tiling.solve.threads)).T, len(distinct))
+    coef = np.column_stack([solved[distinct.index(a)][:, j] for j, a in enumerate(alphas.tolist())])
+    moves = solved[0][:, k:]
+    overlaps = moves.T @ (draws - distinct[0] * moves)
+    error = ridge.errors_from(noise, moves, overlaps, ridge.drive(margins, width, coef)).worst
+    return Solution(coef, margins.mean[width:] - margins.mean[:width] @ coef, error)
+
+
+def _sum_margins(
+    problem: Problem, parts: list[HiddenLayer], precision: str, tiles: Tiles
+) -> Summed:
+    batches, total = Batches(problem, tiles), Summed(None, Tally())
+    with np.errstate(over="ignore", invalid="ignore"):
+        for batch in batches:
+            total = total.merge(Summed(Margins.of(batch, parts, precision), Tally()))
+    return replace(total, tally=batches.tally)
+
+
+def _sum_tile(
+    problem: Problem, pair: Sequence[tuple[Layer, np.ndarray]], precision: str, tiles: Tiles
+) -> Block:
+    return Block(
+        tiled.gram_tile(Batches(problem, tiles, sketch=False), pair, precision, tiles.most)
+    )
+
+
+def _margins_cost(shape: LayerShape, n_targets: int, side: int, precision: str) -> Cost:
+    layer, size = layer_cost(shape, precision), 8 * shape.width * (n_targets + 3)
+    return replace(
+        layer,
+        flops=layer.flops + (100 + 4 * n_targets) * shape.width,
+        row_bytes=20 * (side + shape.n_inputs) + 40 * n_targets,
+        task_bytes=4 * size,
+        summary_bytes=size,
+        tile_rows=2048,
+        advice="use fewer hidden units",
+    )
+
+
+def _tile_cost(shape: LayerShape, side: int, precision: str) -> Cost:
+    pair, item = (
+        layer_cost(LayerShape(shape.n_inputs, 2 * side), precision),
+        np.dtype(precision).itemsize,
+    )
+    return replace(
+        pair,
+        flops=pair.flops + side**2 * item / 2,
+        task_bytes=item * side**2,
+        summary_bytes=8 * side**2,
+        tile_rows=2048,
+    )

@@ -1,0 +1,122 @@
+"""Trains ridge by conjugate gradients, whose passes cost a projection a row and not HᵀH."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskelm.engine.plan import Plan, make_plan
+from daskelm.engine.rows import Rows
+from daskelm.maths.conjugate import Preconditioner, conjugate_gradients
+from daskelm.maths.factor import as_moments
+from daskelm.maths.layer import LayerShape
+from daskelm.maths.losses import Loss
+from daskelm.maths.objective import Goal
+from daskelm.maths.ridge import Alpha, Solution
+from daskelm.maths.targets import LabelCounts, Targets, scored_columns
+from daskelm.solvers.gather import Method, Problem, gather
+from daskelm.solvers.iterate import Iterated, check_rounding
+from daskelm.solvers.recipe import Recipe
+from daskelm.solvers.ridge import TOLERANCE, feature_errors, require_finite
+from daskelm.solvers.screen import Tally
+from daskelm.solvers.survey import require_rows
+from daskelm.solvers.sweep import Load, Sweep
+from daskelm.solvers.thinning import Thinning
+
+USUAL_PASSES = 7
+
+_ROWS_PER_UNIT = 16  # in the sample, with which each pass cuts the error to about a quarter
+# By the first precision and the one in use. Where float32 will not do, a few outlying rows have
+# most of the error; and a small job is cheap to finish.
+_TOLS = {("float32", "float32"): 5e-5, ("float32", "float64"): 1e-5, ("float64", "float64"): 1e-10}
+
+
+def plans(
+    rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe, precision: str
+) -> tuple[Plan, Sweep]:
+    """Of the pass that sums the sample, and of each one after it."""
+    cost, share = Method("gram", precision).cost(shape, targets.n_columns, len(rows)), 1.0
+    if sample := _sample(rows, shape, None):
+        share = sample.rates[0]
+    sampling = make_plan("training", rows, replace(cost, flops=cost.flops * share))
+    return sampling, _sweep(rows, shape, targets, recipe, precision)
+
+
+def train(
+    rows: Rows,
+    problem: Problem,
+    alpha: Alpha,
+    recipe: Recipe,
+    classes: LabelCounts | None,
+    precisions: list[str],
+) -> tuple[Iterated, np.ndarray]:
+    """In the first of the precisions whose rounding does not matter. Also gives y's spread."""
+    shape, targets = problem.layer.shape, problem.targets
+    columns = slice(*scored_columns(targets).indices(targets.n_columns)[:2])
+    goal, passes = Goal(Loss(), np.arange(shape.width), columns), 0
+    alphas = np.resize(alpha, goal.shape[1]).astype(float)
+    for precision in precisions:
+        model, tally = _preconditioner(rows, problem, columns, alphas, classes, precision)
+        spread = np.sqrt(model.variance)
+
+        def rounding(coef: np.ndarray, spread: np.ndarray = spread) -> float:
+            errors = feature_errors(rows, problem.layer, coef[:-1])
+            return float(np.max(errors / np.where(spread > 0, spread, 1)))
+
+        last = precision == precisions[-1]
+        if not last and (model.floor > alphas.min() or rounding(model.start) > TOLERANCE):
+            del model
+            continue
+        sweep = _sweep(rows, shape, targets, recipe, precision)
+        tol = _TOLS[precisions[0], precision] if recipe.tol == "auto" else recipe.tol
+        asker = conjugate_gradients(goal, model, float(tol), recipe.max_iter)
+        del model
+        (outcome,) = sweep.run(rows, problem, [asker])
+        passes += outcome.passes
+        error = precision == "float32" and rounding(outcome.coef)
+        if error <= TOLERANCE and outcome.status != "stalled":
+            break
+    check_rounding(error, alpha)
+    if recipe.tol == "auto" and outcome.error <= max(_TOLS.values()):
+        outcome = outcome._replace(status="converged")
+    coef = np.hstack([-outcome.coef] * columns.start + [outcome.coef])
+    solution, outcome = Solution(coef[:-1], coef[-1], error), outcome._replace(passes=passes)
+    return Iterated(solution, outcome, precision, sweep.cache, tally), spread
+
+
+def _sample(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> Thinning | None:
+    n_usable = int(classes.rows.sum()) if classes else len(rows)
+    return Thinning.of(_ROWS_PER_UNIT * shape.width, n_usable, classes, 0)
+
+
+def _preconditioner(
+    rows: Rows,
+    problem: Problem,
+    columns: slice,
+    alphas: np.ndarray,
+    classes: LabelCounts | None,
+    precision: str,
+) -> tuple[Preconditioner, Tally]:
+    shape, method = problem.layer.shape, Method("gram", precision)
+    gathered = gather(rows, replace(problem, thinning=_sample(rows, shape, classes)), method)
+    if gathered.tally.rows < len(rows) / 2:  # most were not usable, so the sample is too small
+        sample = Thinning.of(_ROWS_PER_UNIT * shape.width, gathered.tally.rows, None, 0)
+        del gathered
+        gathered = gather(rows, replace(problem, thinning=sample), method)
+    require_rows(gathered.tally if gathered.sums.weight else Tally())
+    require_finite(gathered.sums)
+    model = Preconditioner.of(as_moments(gathered.sums), shape.width, columns, alphas)
+    return model, gathered.tally
+
+
+def _sweep(
+    rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe, precision: str
+) -> Sweep:
+    """There are too few passes for a file of H to pay for its writing."""
+    load, recipe = (
+        Load(shape, targets.n_columns, 1, targets.n_columns, precision),
+        replace(recipe, solver="cg"),
+    )
+    sweep = Sweep.of(rows, load, recipe)
+    if (recipe.cache, sweep.cache) == ("auto", "disk"):
+        return Sweep.of(rows, load, replace(recipe, cache="none"))
+    return sweep

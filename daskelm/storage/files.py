@@ -1,0 +1,217 @@
+"""Finding inputs, and writing outputs so that none is ever seen half written, and none is lost."""
+
+import errno
+import json
+import os
+import shutil
+import socket
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from daskelm.errors import DamagedFileError, InputError
+from daskelm.storage import remote
+from daskelm.storage.remote import is_remote, patiently
+
+PathLike = str | os.PathLike[str]
+
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) or hasattr(value, "storage_options")
+
+
+def locate(path: Any) -> Path:
+    """A local path, or what stands in for one on object storage."""
+    if remote.is_url(path):
+        return remote.open_url(path)
+    return Path(path).expanduser() if isinstance(path, str | os.PathLike) else path
+
+
+def existing(path: PathLike) -> Path:
+    """The path of something that exists, made absolute for workers in other directories."""
+    found = locate(path)
+    if not patiently(found, found.exists):
+        from difflib import get_close_matches
+
+        listed = not is_remote(found) and found.parent.is_dir()
+        beside = [entry.name for entry in found.parent.iterdir()] if listed else []
+        close = get_close_matches(found.name, beside, n=1)
+        hint = f" Did you mean {found.with_name(close[0])}?" if close else ""
+        raise FileNotFoundError(f"{path} does not exist.{hint}")
+    return found.resolve()
+
+
+def require_present(path: Path) -> None:
+    """For a path that was there when the job began."""
+    if patiently(path, path.exists):
+        return
+    from distributed import get_worker
+
+    place = socket.gethostname()
+    with suppress(ValueError):
+        place = f"the worker {get_worker().address} ({place})"
+    raise DamagedFileError(
+        f"{path} cannot be found on {place}. It has been removed, or this is a worker that does "
+        "not share the file system."
+    )
+
+
+def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> Path:
+    """Where to write, once it is seen that doing so destroys nothing by accident."""
+    target = locate(path).resolve()
+    for name in inputs:
+        if relation := _relation(target, locate(name).resolve()):
+            raise InputError(f"The output {path} {relation} the input {name}. Choose another name.")
+    if is_remote(target):
+        patiently(target, lambda: _try_writing(target))
+    elif not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    elif not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: the folder {target.parent} is read-only.")
+    if not patiently(target, target.exists):
+        return target
+    if not patiently(target, lambda: target.is_file() or _is_store_or_empty(target)):
+        raise FileExistsError(
+            f"{path} exists and is neither a plain file nor a zarr store, so it is never "
+            "replaced. Choose another name."
+        )
+    if not overwrite:
+        raise FileExistsError(
+            f"{path} exists already. Choose another name, or replace it with overwrite=True."
+        )
+    return target
+
+
+@contextmanager
+def written_aside(path: PathLike, overwrite: bool) -> Iterator[Path]:
+    """A local file to write, which takes the place of `path` if the block ends without an error."""
+    target = check_output(path, overwrite)
+    with replacing(target) as partial:
+        yield partial
+        check_output(path, overwrite)  # something may have appeared there meanwhile
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """As `written_aside`, for a file of our own that needs no checks."""
+    with _beside(target, "partial") as partial, _naming_a_full_disk(target):
+        if is_remote(target):
+            with tempfile.TemporaryDirectory(prefix="daskelm-") as folder:
+                yield (local := Path(folder, "file"))
+                remote.publish_file(local, partial, target)
+            return
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        _swap(partial, target)
+
+
+@contextmanager
+def store_aside(
+    path: PathLike,
+    overwrite: bool,
+    unfinished: dict[str, Any],
+    inputs: Iterable[PathLike] = (),
+    kept_as: str | None = None,
+) -> Iterator[Path]:
+    """As `written_aside`, for a zarr store, which has the attributes `unfinished` till it is whole.
+
+    With `kept_as`, the folder's name is always the same, and a failure leaves it for another try.
+    """
+    target = check_output(path, overwrite, inputs)
+    partial, keep = _name_beside(target, "partial", kept_as), kept_as is not None
+    try:
+        with _naming_a_full_disk(target):
+            yield partial
+        check_output(path, overwrite)
+        if is_remote(target):
+            keep, group = True, {"zarr_format": 3, "node_type": "group", "attributes": unfinished}
+            try:
+                remote.publish_store(partial, target, json.dumps(group).encode())
+            except OSError as error:
+                raise OSError(f"{error} The new store is whole at {partial}.") from error
+        else:
+            _swap(partial, target)
+        keep = False
+    finally:
+        if not keep:
+            _remove(partial)
+
+
+def _swap(partial: Path, target: Path) -> None:
+    with _beside(target, "previous") as previous:
+        if target.exists() and (target.is_dir() or partial.is_dir()):
+            target.rename(previous)  # a rename cannot replace a folder
+        try:
+            partial.replace(target)
+        finally:
+            if previous.exists() and not target.exists():
+                previous.rename(target)
+
+
+@contextmanager
+def _beside(target: Path, suffix: str) -> Iterator[Path]:
+    try:
+        yield (path := _name_beside(target, suffix))
+    finally:
+        _remove(path)
+
+
+def _name_beside(target: Path, suffix: str, token: str | None = None) -> Path:
+    return target.with_name(f"{target.name[:100]}.{(token or uuid.uuid4().hex)[:8]}.{suffix}")
+
+
+@contextmanager
+def _naming_a_full_disk(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        cause = os.strerror(error.errno or 0)
+        raise OSError(f"No room to write {target}: {cause}. Nothing was replaced.") from error
+
+
+def _relation(target: Path, source: Path) -> str | None:
+    local = not (is_remote(target) or is_remote(source))
+    if str(target) == str(source) or (
+        local and target.exists() and source.exists() and target.samefile(source)
+    ):
+        return "is"
+    if str(source) in map(str, target.parents):
+        return "lies inside"
+    return "holds" if str(target) in map(str, source.parents) else None
+
+
+def _try_writing(target: Path) -> None:
+    """Object storage tells of a missing bucket, or of rights, only when it is written to."""
+    if not target.name:
+        raise InputError(f"{target} is a whole bucket. Add a name to it.")
+    with _beside(target, "partial") as probe:
+        try:
+            probe.fs.pipe_file(probe.path, b"")  # type: ignore[attr-defined]
+        except FileNotFoundError as error:
+            raise FileNotFoundError(f"Cannot write {target}: {error}") from error
+
+
+def _is_store_or_empty(path: Path) -> bool:
+    return path.is_dir() and (
+        any((path / marker).exists() for marker in ZARR_MARKERS) or not any(path.iterdir())
+    )
+
+
+def _remove(path: Any) -> None:
+    if is_remote(path):
+        with suppress(Exception):  # what is left has a name that says so
+            path.fs.rm(path.path, recursive=True)
+    elif path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

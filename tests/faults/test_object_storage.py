@@ -1,0 +1,179 @@
+"""Against moto's S3 server on loopback, with made-up credentials."""
+
+import logging
+import os
+import threading
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+import s3fs
+import zarr
+from click.testing import CliRunner
+from moto.server import create_backend_app
+from upath import UPath
+from werkzeug.serving import make_server
+
+import daskelm as de
+from daskelm.cli import main
+from daskelm.data import store_writer
+from daskelm.errors import DamagedFileError, InputError
+from daskelm.storage import remote
+from tests.faults.helpers import Killed, watched
+from tests.helpers import assert_close, regression
+
+X, y = regression(1000)
+SECRET = "made-up-secret-0123"
+
+
+class Server:
+    """`fails` says which requests get an error, by their method and path."""
+
+    def __init__(self):
+        self.app, self.fails = create_backend_app("s3"), None
+
+    def __call__(self, request, start):
+        if self.fails and self.fails(request["REQUEST_METHOD"], request["PATH_INFO"]):
+            start("503 Service Unavailable", [("Content-Length", "0"), ("Connection", "close")])
+            return []
+        return self.app(request, start)
+
+
+@pytest.fixture(scope="module")
+def running():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, app := Server(), threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    app.environment = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}",
+        "AWS_ACCESS_KEY_ID": "made-up-key",
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_MAX_ATTEMPTS": "1",
+        "NO_PROXY": "127.0.0.1",
+    }
+    with mock.patch.dict(os.environ, app.environment):
+        yield app
+    server.shutdown()
+
+
+@pytest.fixture
+def bucket(running, here, monkeypatch):
+    monkeypatch.setattr(store_writer, "_MOST_CHUNK_ROWS", 256)
+    monkeypatch.setattr(remote, "_PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+    name, running.fails = f"b{abs(hash(here))}", None
+    s3fs.S3FileSystem().mkdir(name)
+    return f"s3://{name}"
+
+
+def run(words):
+    result = CliRunner().invoke(main, words.split(), catch_exceptions=False)
+    assert SECRET not in result.output
+    return result
+
+
+def everything(bucket):
+    return s3fs.S3FileSystem(use_listings_cache=False).cat(bucket, recursive=True, on_error="omit")
+
+
+def test_every_command_reads_and_writes_urls(bucket):
+    pd.DataFrame(X, columns=list("abcde")).assign(y=y).to_csv(f"{bucket}/t.csv", index=False)
+    pinned = "--hidden 20 --sigma 0.4 --alpha 1"
+    for words in (
+        "import B/t*.csv B/in/d.zarr --target y",
+        f"fit B/in/d.zarr B/m.elm {pinned} --checkpoint B/saved --report B/r.html",
+        f"fit B/in/d.zarr B/m.elm {pinned} --checkpoint B/saved --overwrite",
+        "predict B/m.elm B/in/d.zarr B/p.zarr",
+        "predict B/m.elm B/t.csv B/p.parquet",
+        "evaluate B/m.elm B/in/d.zarr",
+        "info B/in/d.zarr",
+        "info B/m.elm",
+    ):
+        result = run(words.replace("B/", f"{bucket}/"))
+        assert result.exit_code == 0, result.output
+    expected = de.ELMRegressor(20, sigma=0.4, random_state=0).fit(X, y).predict(X)
+    assert_close(zarr.open_array(f"{bucket}/p.zarr/prediction", mode="r")[:], expected)
+    assert_close(pd.read_parquet(f"{bucket}/p.parquet").prediction, expected)
+    assert "exists already" in run(f"predict {bucket}/m.elm {bucket}/t.csv {bucket}/p.zarr").stderr
+    for name, content in everything(bucket).items():
+        assert "partial" not in name
+        assert SECRET.encode() not in content
+
+
+def test_workers_read_and_write_for_themselves(bucket, running, client, many_tasks):
+    client.run(lambda values: os.environ.update(values), running.environment)
+    data = de.write_dataset(f"{bucket}/d.zarr", X, y)
+    model = de.ELMRegressor(20, random_state=0).fit(data.X, data.y)
+    assert_close(model.predict(X), de.ELMRegressor(20, random_state=0).fit(X, y).predict(X))
+
+
+def test_a_killed_fit_resumes_from_a_bucket(bucket):
+    model = de.ELMRegressor(20, random_state=0)
+    with de.config(checkpoint=UPath(f"{bucket}/saved", secret=SECRET, key="k")):
+        with watched(die_after=5) as first, pytest.raises(Killed):
+            model.fit(X, y)
+        with watched() as second:
+            model.fit(X, y)
+    assert sum(first + second) == 2000
+    assert not any(SECRET.encode() in content for content in everything(bucket).values())
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_server_that_fails_gives_the_same_model_or_an_error(bucket, running, foreign):
+    if foreign:
+        group = zarr.create_group(f"{bucket}/d.zarr")
+        group.create_array("X", data=X, chunks=(300, 5))
+        group.create_array("y", data=y)
+    else:
+        de.write_dataset(f"{bucket}/d.zarr", X, y)
+    data, model = de.open_dataset(f"{bucket}/d.zarr"), de.ELMRegressor(20, random_state=0)
+    expected, failed = model.fit(X, y).predict(X), set()
+    running.fails = lambda _, path: path not in failed and not failed.add(path)  # each once
+    assert_close(model.fit(data.X, data.y).predict(X), expected)
+    assert len(failed) > 4
+    running.fails = lambda _, path: "/X/c" in path and "2" in path[-3:]
+    with pytest.raises(ConnectionError, match=r"d\.zarr/X.* keeps failing"):
+        model.fit(data.X, data.y)
+
+
+def test_a_failed_write_leaves_what_was_there(bucket, running):
+    de.write_dataset(f"{bucket}/d.zarr", X, y)
+    de.ELMRegressor(9).fit(X, y).save(f"{bucket}/m.elm")
+    before = everything(bucket)
+    running.fails = lambda method, path: method == "PUT" and path.endswith(("c.2.0", "m.elm"))
+    with pytest.raises(ConnectionError):
+        de.write_dataset(f"{bucket}/d.zarr", -X, y, overwrite=True)
+    with pytest.raises(ConnectionError):
+        de.ELMRegressor(5).fit(X, y).save(f"{bucket}/m.elm")
+    assert everything(bucket) == before
+
+    running.fails = lambda method, path: method == "PUT" and path.endswith("d.zarr/X/c.2.0")
+    with pytest.raises(OSError, match="The new store is whole at") as caught:
+        de.write_dataset(f"{bucket}/d.zarr", -X, y, overwrite=True)
+    assert_close(de.open_dataset(str(caught.value).split()[-1][:-1]).X.compute(), -X, 0)
+    with pytest.raises(DamagedFileError, match="incomplete"):
+        de.open_dataset(f"{bucket}/d.zarr")
+    running.fails = None
+    assert_close(de.write_dataset(f"{bucket}/d.zarr", X[:9], overwrite=True).X.compute(), X[:9], 0)
+    assert sum("d.zarr/" in name for name in everything(bucket)) == 3
+
+
+def test_mistakes_are_named(bucket):
+    data = de.write_dataset(f"{bucket}/d.zarr", X, y)
+    s3fs.S3FileSystem().rm_file(f"{bucket}/d.zarr/X/c.1.0")
+    with pytest.raises(DamagedFileError, match=r"c\.1\.0 \(rows 256 to 511\) is missing"):
+        np.asarray(data.X)
+    assert "does not exist" in run(f"info {bucket}/e.zarr").stderr
+    assert "Cannot write s3://absent/m" in run(f"fit {bucket}/d.zarr s3://absent/m").stderr
+    assert "lies inside the input" in run(f"fit {bucket}/d.zarr {bucket}/d.zarr/m").stderr
+    for url in (f"s3://key:{SECRET}/+x@b/d.zarr", f"s3://b/d.zarr?token={SECRET}"):
+        assert "holds a password or a token" in run(f"info {url}").stderr
+    with pytest.raises(InputError, match="nonsense"):
+        de.load("nonsense://m.elm")
+    assert not list(Path().iterdir())
