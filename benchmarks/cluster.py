@@ -84,15 +84,21 @@ def main(arguments: list[str] | None = None) -> None:
     harness.write_store(store := Path(folder.name, "d.zarr"), options.rows)
     data = de.open_dataset(store)
 
-    def fit() -> None:
-        de.ELMRegressor(h, random_state=0).fit(data.X, data.y)
+    def fit(share: float = 1) -> float:
+        start, arrays = time.perf_counter(), (data.X, data.y)
+        if share < 1:
+            arrays = tuple(array[: int(share * options.rows)] for array in arrays)
+        de.ELMRegressor(h, random_state=0).fit(*arrays)
+        return time.perf_counter() - start
 
-    with de.config(workers=2):
-        seconds = {"two threads": best(fit, options.rounds)}
-    with workers(1):
-        seconds["one worker"] = best(fit, options.rounds)
+    seconds = dict.fromkeys(("two threads", "one worker", "two workers"), math.inf)
+    for _ in range(options.rounds):  # in turns, since the machine's speed drifts
+        for way, count in zip(seconds, range(3), strict=True):
+            with workers(count) if count else de.config(workers=2):
+                fit(0.1)
+                seconds[way] = min(seconds[way], fit())
     with folder, workers(2) as client:
-        seconds["two workers"] = best(fit, options.rounds)
+        fit(0.1)
         with get_task_stream() as tasks:
             fit()
         leaves = [task for task in tasks.data if str(task["key"][0]).startswith("training")]
@@ -109,9 +115,7 @@ def main(arguments: list[str] | None = None) -> None:
     table = [(way, f"{s:.2f} s", f"{seconds['one worker'] / s:.2f}") for way, s in seconds.items()]
     harness.print_table(("way", "time", "speed, against one worker"), table)
     print(f"A row: {row * 1e6:.1f} µs. A task: {task * 1e3:.2f} ms. A merge: {merge * 1e3:.1f} ms.")
-    print(
-        f"Graph of {terabyte:,} rows: {len(graph):,} nodes, {len(small.leaves):,} leaves, {built:.1f} s"
-    )
+    print(f"Graph of {terabyte:,} rows: {len(small.leaves):,} leaves, built in {built:.1f} s")
 
     n = 4 * terabyte
     parts = {

@@ -23,7 +23,7 @@ _BYTES_PER_SECOND = 5e8
 _SHORTEST_LEAF, _USUAL_LEAF = 0.05, 5.0  # seconds
 _LEAVES_PER_THREAD = 4  # enough to even out fast and slow cores
 _LEAVES_PER_WORKER_THREAD = 1000  # a lost worker costs little, yet the graph stays small
-_MOST_LEAVES = 100_000
+_MOST_LEAVES = 20_000  # a scheduler spends about a millisecond on each
 _MERGES_PER_LEAF = 60  # a leaf takes at least this many times as long as its summary's merge
 _TILE_BYTES, _LEAF_BYTES, _MERGE_BYTES = 96 * _MB, 48 * _MB, 16 * _MB
 _THIN_TILE = 512  # below this many rows, the matrix products slow down a lot
@@ -169,7 +169,7 @@ def _leaf_counts(
     slots = threads * machine.processes
     fewest = max(min(slots, int(seconds / _SHORTEST_LEAF)), 1)
     best = max(fewest, int(seconds / _USUAL_LEAF) // slots * slots)
-    best = min(best, max(_MOST_LEAVES // slots, 1) * slots)
+    best = min(best, max(_MOST_LEAVES // slots, _LEAVES_PER_THREAD) * slots)
     best = min(best, (_LEAVES_PER_WORKER_THREAD if machine.client else _LEAVES_PER_THREAD) * slots)
     merging = _MERGES_PER_LEAF * summary_bytes / _BYTES_PER_SECOND
     best = min(best, max(fewest, int(seconds / max(merging, 1e-12)) // slots * slots))

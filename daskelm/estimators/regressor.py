@@ -56,7 +56,7 @@ class ELMRegressor(Regression, UpdatableELM):
     tol : float or "auto"
         The share of the objective by which an iterative solver may miss its least. "auto" is
         1e-6 for the smooth losses, and 3e-4 for those with kinks. For "cg" it is the share of the
-        target's spread by which predictions may miss, and "auto" is 5e-5 in float32.
+        target's spread by which predictions may miss, and "auto" is 1e-4 in float32.
     max_iter : int
         The most passes for an iterative solver.
     cache : {"auto", "memory", "disk", "none"}

@@ -11,9 +11,11 @@ import numpy as np
 
 from daskelm.maths.moments import Moments
 from daskelm.maths.objective import Asking, Goal, Outcome, Query
-from daskelm.maths.ridge import factorise_anyway, solved
+from daskelm.maths.ridge import factorise_anyway, rounding_draws, solved
 
 _PATIENCE = 20  # passes without a gain
+_STEADY = 0.35  # a share of the error left by each pass, below which the steps are all alike
+_BLUR = 0.1  # the share of a step by which rounding may move it
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,19 @@ class Preconditioner:
     factors: dict[float, np.ndarray]  # by alpha
     start: np.ndarray  # the sample's own solution
     variance: np.ndarray  # of each target
-    floor: float  # the least alpha that stands clear of the sample's rounding
+    is_sharp: bool  # whether the factors stand clear of the sample's rounding
 
     @classmethod
     def of(cls, sample: Moments, width: int, columns: slice, alphas: np.ndarray) -> Self:
-        gram, floor = sample.scatter[:width, :width], sample.rounding[:width].max() * width**0.5
-        factors = {a: factorise_anyway(gram, max(a, floor)) for a in set(alphas.tolist())}
+        gram, noise = sample.scatter[:width, :width], sample.rounding[:width]
+        factors = {alpha: factorise_anyway(gram, alpha) for alpha in set(alphas.tolist())}
+        moves = solved(factors[alphas.min()], rounding_draws(noise))
+        is_sharp = noise @ np.mean(moves**2, axis=1) < _BLUR**2
         cross, (mean, target_mean) = sample.scatter[:width, width:], np.split(sample.mean, [width])
         coef = _solved(factors, alphas, cross[:, columns])
         start = np.vstack([coef, target_mean[columns] - mean @ coef])
         variance = sample.squares[width:][columns] / sample.weight
-        return cls(sample.weight, mean, alphas, factors, start, variance, floor)
+        return cls(sample.weight, mean, alphas, factors, start, variance, is_sharp)
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
         """To the minimum, if all the rows were like the sample."""
@@ -59,21 +63,26 @@ def conjugate_gradients(
 
     coef, scale = model.start, 2 * model.weight * np.where(model.variance > 0, model.variance, 1)
     gradient = yield from gradient_at(coef)
-    direction, before = np.zeros_like(coef), np.ones(coef.shape[1])
-    best, status = Outcome(coef, 1, np.inf, "unfinished"), "unfinished"
-    for passes in range(1, most_passes + 1):
+    direction, promised, length = np.zeros_like(coef), np.ones(len(scale)), np.ones(len(scale))
+    best, errors = Outcome(coef, 1, np.inf, "unfinished"), list[float]()
+    while True:
         step = model.step(gradient)
         promise = np.maximum(-np.sum(gradient * step, axis=0), 0)
-        if (error := float(np.sqrt(promise / scale).max())) < best.error:
-            best = Outcome(coef, passes, error, status)
-        if error <= tol or passes > best.passes + _PATIENCE or passes == most_passes:
-            status = "converged" if error <= tol else status if passes == most_passes else "stalled"
-            break
-        direction, before = step + _ratio(promise, before) * direction, promise
+        direction, promised = step + _ratio(promise, promised) * direction, promise
+        errors.append(error := float(np.sqrt(promise / scale).max()))
+        if error <= tol:
+            return Outcome(coef, len(errors), error, "converged")
+        rate = max(np.divide(errors[1:], errors[:-1])[-2:]) if len(errors) > 2 else 1
+        if rate < _STEADY and rate * error <= tol:  # then the last step needs no pass
+            return Outcome(coef + length * direction, len(errors), rate * error, "converged")
+        best = Outcome(coef, len(errors), error, "unfinished") if error < best.error else best
+        if len(errors) > best.passes + _PATIENCE:
+            return best._replace(passes=len(errors), status="stalled")
+        if len(errors) == most_passes:
+            return best._replace(passes=most_passes)
         bent = (yield from gradient_at(coef + direction)) - gradient
         length = _ratio(-np.sum(gradient * direction, axis=0), np.sum(direction * bent, axis=0))
         coef, gradient = coef + length * direction, gradient + length * bent
-    return best._replace(passes=passes, status=status)
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -134,9 +134,8 @@ def train(rows: Rows, problem: Problem, alpha: Alpha, precisions: list[str]) -> 
         parts = layer.parts(min(tiling.side, -(-layer.shape.width // _FEWEST_PARTS)))
         margins, tally = _margins(rows, problem, parts, tiling, precision)
         width, alphas = layer.shape.width, np.resize(alpha, k).astype(float)
-        floor = 4 * np.sqrt(width) * margins.rounding[:width].max()
-        if floor > alphas.min() and precision != precisions[-1]:
-            continue
+        # With no more exact method to fall back on, a singular HᵀH gets the least alpha that works.
+        floor = 4 * np.sqrt(width) * margins.rounding[:width].max() * (precision == "float64")
         solution = _solve(
             rows, problem, parts, tiling, margins, np.maximum(alphas, floor), precision
         )
@@ -153,7 +152,7 @@ def train(rows: Rows, problem: Problem, alpha: Alpha, precisions: list[str]) -> 
 def _check(solution: Solution, alpha: float, floor: float) -> None:
     if not np.isfinite(solution.coef).all():
         raise InputError("Rounding has left HᵀH with no factor. Raise alpha, or use float64.")
-    if floor > alpha:
+    if floor > alpha and solution.error > TOLERANCE:
         warn(
             f"Rounding hides an alpha of {alpha:g} from solver='blocked', so {floor:.1g} was used.",
             PrecisionWarning,

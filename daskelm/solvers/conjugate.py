@@ -22,12 +22,12 @@ from daskelm.solvers.survey import require_rows
 from daskelm.solvers.sweep import Load, Sweep
 from daskelm.solvers.thinning import Thinning
 
-USUAL_PASSES = 7
+USUAL_PASSES = 6
 
 _ROWS_PER_UNIT = 16  # in the sample, with which each pass cuts the error to about a quarter
 # By the first precision and the one in use. Where float32 will not do, a few outlying rows have
 # most of the error; and a small job is cheap to finish.
-_TOLS = {("float32", "float32"): 5e-5, ("float32", "float64"): 1e-5, ("float64", "float64"): 1e-10}
+_TOLS = {("float32", "float32"): 1e-4, ("float32", "float64"): 1e-5, ("float64", "float64"): 1e-10}
 
 
 def plans(
@@ -63,7 +63,7 @@ def train(
             return float(np.max(errors / np.where(spread > 0, spread, 1)))
 
         last = precision == precisions[-1]
-        if not last and (model.floor > alphas.min() or rounding(model.start) > TOLERANCE):
+        if not last and (not model.is_sharp or rounding(model.start) > TOLERANCE):
             del model
             continue
         sweep = _sweep(rows, shape, targets, recipe, precision)

@@ -23,6 +23,11 @@ LABELS = classification(2000)[1].astype(object)
 GRID = {"sigmas": [0.3, 0.6], "alphas": [0.1, 10]}
 
 
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(store_writer, "_MOST_CHUNK_ROWS", 128)
+
+
 @pytest.mark.parametrize(
     "model",
     [
@@ -105,7 +110,7 @@ def test_scores_of_other_rows_are_never_reused(here):
 
 
 @pytest.mark.parametrize("targets", [y, LABELS, np.c_[y > 3, X[:, 0] > 0]])
-def test_an_evaluation_resumes(targets, here):
+def test_an_evaluation_resumes(targets, here, small_chunks):
     model = de.pipeline.train(
         de.write_dataset("d.zarr", X, targets).path, n_hidden=9, select="none"
     )
@@ -138,8 +143,7 @@ def test_damage_costs_only_time_and_strange_folders_are_left_alone(here):
 
 
 @pytest.mark.parametrize("out", ["p.zarr", "p.csv"])
-def test_predictions_resume_and_never_look_complete(out, here, monkeypatch):
-    monkeypatch.setattr(store_writer, "_MOST_CHUNK_ROWS", 128)
+def test_predictions_resume_and_never_look_complete(out, here, small_chunks):
     de.write_dataset("d.zarr", X)
     model = de.ELMClassifier(20).fit(X, LABELS)
     with de.config(checkpoint="saved"):
