@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from daskelm import errors, pipeline, report
     from daskelm.data.dataset import Dataset, open_dataset, write_dataset
     from daskelm.data.tables.importing import import_table
+    from daskelm.data.tables.reading import read_table
     from daskelm.engine.settings import config
     from daskelm.estimators.classifier import ELMClassifier
     from daskelm.estimators.gaussian_process import GPClassifier
@@ -46,6 +47,7 @@ __all__ = [
     "nnk",
     "open_dataset",
     "pipeline",
+    "read_table",
     "report",
     "write_dataset",
 ]
@@ -70,6 +72,7 @@ _HOMES = {
     "load": "estimators.loading",
     "nnk": "estimators.kernels",
     "open_dataset": "data.dataset",
+    "read_table": "data.tables.reading",
     "write_dataset": "data.dataset",
 }
 

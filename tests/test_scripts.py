@@ -44,6 +44,7 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
         ("caching", "--rows 2000 --hidden 16 --rounds 1 --memory-limit 9GB", "| auto: memory |"),
         ("trust", "--rows 900 --hidden 16 --certified-rows 900 --certified-hidden 9", "Occam"),
         ("nystroem", "--rows 3000 --centres 32 --rounds 1", "| scikit-learn"),
+        ("wide", "--rows 3000 --hidden 32", "| cg, float64 |"),
         ("importing", "--megabytes 0.1 --rounds 1", "import_table"),
         ("larger_than_memory", "--share 1e-4 --hidden 32", "| 1GB |"),
     ],

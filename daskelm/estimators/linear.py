@@ -2,6 +2,7 @@
 
 import logging
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from daskelm.solvers import blocked, conjugate, iterate
 from daskelm.solvers.gather import Gathered, Method, Problem, load_kernels
 from daskelm.solvers.recipe import WIDE, Recipe
 from daskelm.solvers.ridge import Ladder, train
-from daskelm.solvers.routing import route
+from daskelm.solvers.routing import Route, route
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey
 
@@ -85,14 +86,21 @@ class LinearModel(Model):
         if self.solver == "auto":
             log.info("Solver: %s. %s", way.solver, way.reason)
         if way.solver == "cg":
-            found, self._spread = conjugate.train(
-                rows, self._problem, self._alpha, self._recipe, self._class_rows, way.precisions
-            )
-            return self._take_iterated(found, "cg", self._recipe)
+            return self._solve_by_gradients(rows, way)
         solved = blocked.train(rows, self._problem, self._alpha, way.precisions)
         self._adopt(solved.solution, "blocked")
         self.precision_, self._spread, self.n_iter_ = solved.precision, solved.spread, 1
         return solved.tally
+
+    def _solve_by_gradients(self, rows: Rows, way: Route) -> Tally:
+        recipe = replace(self._recipe, max_iter=way.patience or self._recipe.max_iter)
+        found, self._spread = conjugate.train(
+            rows, self._problem, self._alpha, recipe, self._class_rows, way.precisions
+        )
+        if way.patience and found.outcome.status != "converged":
+            log.info("Conjugate gradients are slow on these rows, so HᵀH is summed after all.")
+            return self._solve_directly(rows, None)
+        return self._take_iterated(found, "cg", recipe)
 
     def _solve_directly(self, rows: Rows, at_hand: Gathered | None) -> Tally:
         ladder = self._ladder(self._layer.shape, len(rows))

@@ -13,6 +13,8 @@ from daskelm.maths.moments import Moments
 from daskelm.maths.objective import Asking, Goal, Outcome, Query
 from daskelm.maths.ridge import factorise_anyway, rounding_draws, solved
 
+USUAL_PASSES = 6
+
 _PATIENCE = 20  # passes without a gain
 _STEADY = 0.35  # a share of the error left by each pass, below which the steps are all alike
 _BLUR = 0.1  # the share of a step by which rounding may move it
@@ -50,11 +52,13 @@ class Preconditioner:
 
 
 def conjugate_gradients(
-    goal: Goal, model: Preconditioner, tol: float, most_passes: int
+    goal: Goal, model: Preconditioner, tols: tuple[float, float], most_passes: int
 ) -> Asking[Outcome]:
-    """It ends once the predictions are within about `tol` of each target's spread.
+    """It ends once the predictions are within about a tolerance of each target's spread.
 
-    That is in root mean square, judged by the decrease that the preconditioner still promises.
+    That is in root mean square, judged by the decrease that the preconditioner still promises. Slow
+    progress shows that the sample has missed outlying rows, on which the error will then fall, so
+    after the usual passes the second tolerance holds.
     """
 
     def gradient_at(coef: np.ndarray) -> Asking[np.ndarray]:
@@ -70,7 +74,7 @@ def conjugate_gradients(
         promise = np.maximum(-np.sum(gradient * step, axis=0), 0)
         direction, promised = step + _ratio(promise, promised) * direction, promise
         errors.append(error := float(np.sqrt(promise / scale).max()))
-        if error <= tol:
+        if error <= (tol := tols[len(errors) > USUAL_PASSES]):
             return Outcome(coef, len(errors), error, "converged")
         rate = max(np.divide(errors[1:], errors[:-1])[-2:]) if len(errors) > 2 else 1
         if rate < _STEADY and rate * error <= tol:  # then the last step needs no pass

@@ -22,12 +22,8 @@ from daskelm.solvers.survey import require_rows
 from daskelm.solvers.sweep import Load, Sweep
 from daskelm.solvers.thinning import Thinning
 
-USUAL_PASSES = 6
-
 _ROWS_PER_UNIT = 16  # in the sample, with which each pass cuts the error to about a quarter
-# By the first precision and the one in use. Where float32 will not do, a few outlying rows have
-# most of the error; and a small job is cheap to finish.
-_TOLS = {("float32", "float32"): 1e-4, ("float32", "float64"): 1e-5, ("float64", "float64"): 1e-10}
+_TOLS, _SMALL_JOB_TOLS = (1e-4, 3e-6), (1e-10, 1e-10)
 
 
 def plans(
@@ -54,6 +50,8 @@ def train(
     columns = slice(*scored_columns(targets).indices(targets.n_columns)[:2])
     goal, passes = Goal(Loss(), np.arange(shape.width), columns), 0
     alphas = np.resize(alpha, goal.shape[1]).astype(float)
+    tols = _TOLS if precisions[0] == "float32" else _SMALL_JOB_TOLS
+    tols = tols if recipe.tol == "auto" else (float(recipe.tol), float(recipe.tol))
     for precision in precisions:
         model, tally = _preconditioner(rows, problem, columns, alphas, classes, precision)
         spread = np.sqrt(model.variance)
@@ -67,8 +65,8 @@ def train(
             del model
             continue
         sweep = _sweep(rows, shape, targets, recipe, precision)
-        tol = _TOLS[precisions[0], precision] if recipe.tol == "auto" else recipe.tol
-        asker = conjugate_gradients(goal, model, float(tol), recipe.max_iter)
+        most = max(recipe.max_iter - passes, 1)
+        asker = conjugate_gradients(goal, model, tols, most)
         del model
         (outcome,) = sweep.run(rows, problem, [asker])
         passes += outcome.passes
@@ -76,7 +74,7 @@ def train(
         if error <= TOLERANCE and outcome.status != "stalled":
             break
     check_rounding(error, alpha)
-    if recipe.tol == "auto" and outcome.error <= max(_TOLS.values()):
+    if recipe.tol == "auto" and outcome.error <= _TOLS[1]:
         outcome = outcome._replace(status="converged")
     coef = np.hstack([-outcome.coef] * columns.start + [outcome.coef])
     solution, outcome = Solution(coef[:-1], coef[-1], error), outcome._replace(passes=passes)

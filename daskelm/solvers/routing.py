@@ -8,6 +8,7 @@ import numpy as np
 from daskelm.engine.plan import Plan, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import MemoryLimitError
+from daskelm.maths.conjugate import USUAL_PASSES
 from daskelm.maths.layer import LayerShape
 from daskelm.maths.ridge import Alpha
 from daskelm.maths.targets import Targets
@@ -28,6 +29,7 @@ class Route:
     precisions: list[str]  # to try in turn
     stages: list[Stage]
     reason: str = "It was asked for."
+    patience: int | None = None  # the passes after which "cg" gives way to a direct solve
 
     @property
     def core_seconds(self) -> float:
@@ -48,7 +50,7 @@ def route(rows: Rows, shape: LayerShape, targets: Targets, alpha: Alpha, recipe:
 
     def cg() -> Route:
         sample, sweep = conjugate.plans(rows, shape, targets, recipe, precisions[0])
-        stages = [("sample", sample, 1), ("iterate", sweep.plan, conjugate.USUAL_PASSES)]
+        stages = [("sample", sample, 1), ("iterate", sweep.plan, USUAL_PASSES)]
         return Route("cg", precisions, stages)
 
     def blocked() -> Route:
@@ -76,7 +78,8 @@ def route(rows: Rows, shape: LayerShape, targets: Targets, alpha: Alpha, recipe:
         return replace(first, reason="There are fewer rows than units.")
     rival = _fitting(cg) if shape.width > _NARROW and np.all(alpha) else None
     if rival and (lead := first.core_seconds / rival.core_seconds) > _LEAD:
-        return replace(rival, reason=f"It should be {lead:.1f} times as fast as 'gram'.")
+        reason = f"It should be {lead:.1f} times as fast as 'gram'."
+        return replace(rival, reason=reason, patience=round(lead * USUAL_PASSES))
     return replace(first, reason="It fits, it is exact, and 'cg' would gain little or nothing.")
 
 

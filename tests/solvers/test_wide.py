@@ -12,7 +12,7 @@ from daskelm.errors import ConvergenceWarning, InputError, MemoryLimitError, Pre
 from daskelm.maths.layer import LayerShape
 from daskelm.maths.targets import Numbers
 from daskelm.solvers.recipe import Recipe
-from daskelm.solvers.routing import route
+from daskelm.solvers.routing import Route, route
 from tests.helpers import (
     assert_close,
     chunkings,
@@ -55,14 +55,24 @@ def test_classifiers_on_threads_and_a_cluster(solver, labels, anywhere, tmp_path
 
 
 @WIDE
-@pytest.mark.parametrize(("alpha", "precision"), [(10, "float32"), (1e-6, "float64")])
-def test_float32_is_used_only_where_it_is_accurate(solver, alpha, precision, monkeypatch):
+@pytest.mark.parametrize(("inputs", "alpha"), [(20, 10), (3, 1), (2, 1e-6)])
+def test_float32_is_used_only_where_it_is_accurate(solver, inputs, alpha, monkeypatch):
     monkeypatch.setattr("daskelm.solvers.ridge.SMALL_JOB", 0)
-    rows, targets = regression(6000, 3)
+    rows, targets = regression(6000, inputs)
     model = de.ELMRegressor(100, alpha=alpha, solver=solver, random_state=0).fit(rows, targets)
-    assert model.precision_ == precision
     assert_close(model.predict(rows), ridge_oracle(model, rows, targets), 1e-3 * targets.std())
-    assert model.n_iter_ <= (10 if alpha == 10 else 25)  # the sample misses the outlying rows
+    assert inputs < 20 or (model.precision_ == "float32" and model.n_iter_ <= 7)
+    assert alpha >= 1 or model.precision_ == "float64"
+
+
+@pytest.mark.parametrize(("inputs", "solver"), [(20, "cg"), (2, "gram")])
+def test_auto_gives_up_on_slow_conjugate_gradients(inputs, solver, monkeypatch):
+    slow = Route("cg", ["float32", "float64"], [], patience=9)
+    monkeypatch.setattr("daskelm.estimators.linear.route", lambda *_: slow)
+    rows, targets = regression(6000, inputs)
+    model = de.ELMRegressor(100, alpha=0.01, random_state=0).fit(rows, targets)
+    assert model.solver_ == solver
+    assert_close(model.predict(rows), ridge_oracle(model, rows, targets), 1e-3 * targets.std())
 
 
 def test_what_they_cannot_reach_is_said():

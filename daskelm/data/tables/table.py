@@ -57,9 +57,9 @@ def open_table(paths: list[Path], request: Request, near: Path | None = None) ->
     """Read the files into scratch space, in the folder `near` if given, for a `with` block."""
     near = None if near is None or remote.is_remote(near) else near
     with tempfile.TemporaryDirectory(prefix="daskelm-", suffix=".partial", dir=near) as folder:
-        paths = [_local(path, folder) for path in paths]
+        paths = [local_copy(path, folder) for path in paths]
         if labels := request.options.labels:
-            options = replace(request.options, labels=_local(existing(labels), folder))
+            options = replace(request.options, labels=local_copy(existing(labels), folder))
             request = replace(request, options=options)
         sparse = format_of(paths[0], request.options) == "svmlight"
         table = (_read_svmlight if sparse else _read)(paths, request, Path(folder))
@@ -67,7 +67,7 @@ def open_table(paths: list[Path], request: Request, near: Path | None = None) ->
         yield table
 
 
-def _local(path: Path, folder: str) -> Path:
+def local_copy(path: Path, folder: str) -> Path:
     if not remote.is_remote(path):
         return path
     return remote.download(path, Path(tempfile.mkdtemp(dir=folder), path.name))
