@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> None:
     print(f"Wrote model.elm and predictions.zarr to {out}. Its checkpoint can now be deleted.")
 
 
-def main(arguments: list[str] | None = None) -> None:
+def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -73,10 +73,14 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--scheduler", help="an address, or a scheduler file that ends in .json")
     parser.add_argument("--workers", type=int, default=2, help="to start without a scheduler")
     parser.add_argument("--worker-memory", default="1GB", help="of each of those")
+    return parser
+
+
+def main() -> None:
     (log := logging.getLogger("daskelm")).addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     try:
-        run(parser.parse_args(arguments))
+        run(parser().parse_args())
     except (de.errors.InputError, OSError) as error:
         sys.exit(f"Error: {error}")
 

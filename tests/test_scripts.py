@@ -3,14 +3,16 @@
 import gzip
 import importlib
 import zipfile
+from contextlib import nullcontext
 
+import cluster_job
 import numpy as np
 import pytest
 from hatchling.build import build_wheel
 
 import daskelm as de
-from benchmarks import harness
-from tests.helpers import ROOT, run_python
+from benchmarks import cluster, harness
+from tests.helpers import ROOT, regression, run_python
 
 LAPTOP = ROOT / "pipelines" / "laptop_out_of_core.py"
 
@@ -53,6 +55,21 @@ def test_the_benchmarks_run(name, arguments, expected, monkeypatch, capsys):
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
     importlib.import_module(f"benchmarks.{name}").main(arguments.split())
     assert expected in capsys.readouterr().out
+
+
+def test_the_cluster_benchmark_runs(client, monkeypatch, capsys):
+    monkeypatch.setattr(cluster, "workers", lambda count: nullcontext(client))
+    cluster.main(["--rows", "3000", "--hidden", "32", "--rounds", "1", "--scale", "1e-3"])
+    assert "| projection: 10,000,000 rows, 1 cores |" in capsys.readouterr().out
+
+
+def test_the_cluster_job_goes_from_stores_to_predictions(client, here, capsys):
+    X, y = regression()
+    de.write_dataset("d.zarr", X, y)
+    words = "--train d.zarr --test d.zarr --out job --hidden 99 --solver blocked --scheduler"
+    cluster_job.run(cluster_job.parser().parse_args([*words.split(), client.scheduler.address]))
+    assert f"Test r2: {de.load('job/model.elm').score(X, y):.4f}" in capsys.readouterr().out
+    assert de.open_dataset("job/predictions.zarr", x="prediction").X.shape == y.shape
 
 
 def test_the_wheel_holds_the_whole_package(tmp_path, monkeypatch):

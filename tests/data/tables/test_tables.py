@@ -229,3 +229,12 @@ def test_real_tables_train_from_their_raw_files(path, options, rows, inputs):
     model = de.pipeline.train(SHARED / path, **options, **SMALL)
     assert (model.n_samples_seen_, len(model.scaler_.center)) == (rows, inputs)
     assert hasattr(model, "classes_") == ("housing" not in path)
+
+
+def test_read_table_gives_the_cells_of_many_files_by_name(tmp_path):
+    (tmp_path / "1.csv").write_bytes('id;Text\r\n007;"caf\xe9;\r\nau lait"\r\n'.encode("cp1252"))
+    (tmp_path / "2.csv").write_text("text,id\nNA,2\n")
+    batches = [batch.to_pydict() for batch in de.read_table(tmp_path, ["text", 0])]
+    assert batches == [{"Text": ["café;\r\nau lait"], "id": ["007"]}, {"Text": ["NA"], "id": ["2"]}]
+    with pytest.raises(InputError, match="converts no cells"):
+        de.read_table(tmp_path, decimal=",")
