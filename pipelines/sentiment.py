@@ -20,24 +20,23 @@ from parts.running import guarded, on_a_fixed_grid, say, study_parser
 import daskelm as de
 from daskelm.errors import InputError
 
-MODEL, HOURGLASS, ABOUT = "model.elm", "hourglass.elm", "encoder.json"
+STORE, MODEL, HOURGLASS, ABOUT = "texts.zarr", "model.elm", "hourglass.elm", "encoder.json"
 
 
 def train(options: argparse.Namespace) -> None:
     out = options.out
-    if out.exists() and any(out.iterdir()) and not (options.overwrite and (out / ABOUT).exists()):
+    if any(out.glob("[!.]*")) and not (options.overwrite and (out / ABOUT).exists()):
         raise InputError(f"{out} is not empty. If it holds a model to replace, add --overwrite.")
     concepts = options.hourglass and sentic.Concepts.read(options.hourglass)
     labelled = texts.chunks(options.texts, [options.text, options.label], **_reading(options))
     if options.neutral is not None:
         labelled = ([part, texts.by_sign(ratings, options.neutral)] for part, ratings in labelled)
     encode = encoder.Encoder(options.encoder)
-    out.parent.mkdir(parents=True, exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
 
-    with tempfile.TemporaryDirectory(dir=out.parent, suffix=".partial") as scratch:
-        new = Path(scratch, "new")
-        new.mkdir()
-        store = texts.embed(labelled, encode, new / "texts.zarr")
+    with tempfile.TemporaryDirectory(dir=out, prefix=".", suffix=".partial") as scratch:
+        new = Path(scratch)
+        store = texts.embed(labelled, encode, new / STORE)
         say("Selecting and training")
         with on_a_fixed_grid():
             model = de.pipeline.train(
@@ -53,12 +52,13 @@ def train(options: argparse.Namespace) -> None:
                 new / HOURGLASS, compact=True
             )
         (new / ABOUT).write_text(json.dumps({"version": 1, "encoder": encode.name}))
-        out.mkdir(exist_ok=True)
-        for name in (MODEL, HOURGLASS, ABOUT, "texts.zarr"):
-            if (out / name).exists():
-                (out / name).rename(Path(scratch, name))
+        if (out / STORE).exists():
+            (out / STORE).rename(new / "previous")
+        for name in (STORE, HOURGLASS, ABOUT, MODEL):
             if (new / name).exists():
-                (new / name).rename(out / name)
+                (new / name).replace(out / name)
+            else:
+                (out / name).unlink(missing_ok=True)
     print(
         f"Trained on {model.n_samples_seen_:,} texts of {len(model.classes_)} labels, into {out}."
     )

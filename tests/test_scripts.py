@@ -2,16 +2,19 @@
 
 import gzip
 import importlib
+import json
 import zipfile
 from contextlib import nullcontext
 
 import cluster_job
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from hatchling.build import build_wheel
 
 import daskelm as de
 from benchmarks import cluster, harness
+from daskelm.cli import main
 from tests.helpers import ROOT, regression, run_python
 
 LAPTOP = ROOT / "pipelines" / "laptop_out_of_core.py"
@@ -20,6 +23,11 @@ LAPTOP = ROOT / "pipelines" / "laptop_out_of_core.py"
 def write_idx(path, array):
     header = bytes([0, 0, 8, array.ndim]) + b"".join(n.to_bytes(4) for n in array.shape)
     path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes()))
+
+
+def run_here(*words):
+    result = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)
+    return json.loads(result.stdout) | {"peak": harness.peak_bytes(), "wall": 1}
 
 
 def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
@@ -53,6 +61,8 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
 )
 def test_the_benchmarks_run(name, arguments, expected, monkeypatch, capsys):
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
+    if name != "larger_than_memory":  # which starts real processes, as the others would
+        monkeypatch.setattr(harness, "run_command", run_here)
     importlib.import_module(f"benchmarks.{name}").main(arguments.split())
     assert expected in capsys.readouterr().out
 

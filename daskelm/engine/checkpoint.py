@@ -8,6 +8,7 @@ depends on, its rows included, so that none can be taken for another's.
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ FORMAT_VERSION = 1
 log = logging.getLogger("daskelm")
 
 _MARK = "daskelm-checkpoint.json"
+_working: set[str] = set()  # the folders that this process has used
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class Checkpoint:
             k: repr(v) if isinstance(v, plain) else digest(v) for k, v in parameters.items()
         }
         mine = {"settings": described, "data": {k: digest(s) for k, s in rows.sources.items()}}
+        if not any(self.folder.glob("*.result")):  # any earlier fit was refused, or did nothing
+            self._write_mark(self._mark() | {"fit": mine})
+            return
         theirs = self._noted("fit", mine)
         for part, values in mine.items():
             names = values.keys() | theirs[part].keys()
@@ -54,13 +59,15 @@ class Checkpoint:
         return self._noted("seed", drawn)
 
     def holds(self, key: str) -> bool:
-        return patiently(self.folder, self._file(key).exists)
+        with suppress(OSError):
+            return patiently(self.folder, self._file(key).exists)
+        return False
 
     def recall(self, key: str, kinds: Sequence[type]) -> Any:
-        """None if there is no such result, or it is damaged."""
+        """None if there is no such result, or it cannot be read."""
         try:
             return _format(kinds).read(self._file(key))["result"]
-        except FileNotFoundError:
+        except OSError:
             return None
         except InputError:
             warn(f"{self._file(key)} is damaged, so that part of the job is done again.")
@@ -74,9 +81,6 @@ class Checkpoint:
         except OSError as error:
             cause = getattr(error.__cause__, "strerror", None) or error.strerror or "it is failing"
             warn(f"The job goes on, but cannot add to the checkpoint {self.folder}: {cause}.")
-
-    def forget(self, key: str) -> None:
-        self._file(key).unlink(missing_ok=True)
 
     def _file(self, key: str) -> Path:
         return self.folder / f"{key}.result"
@@ -120,7 +124,12 @@ def current() -> Checkpoint | None:
     if not (folder := settings.checkpoint()):
         return None
     found = Checkpoint(locate(folder).resolve())
-    found._mark()
+    try:
+        found._mark()
+    except OSError:
+        if str(found.folder) not in _working:  # or a job that is under way goes on without it
+            raise
+    _working.add(str(found.folder))
     return found
 
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
+from types import FunctionType, MethodType
 from typing import Any, Self
 
 import numpy as np
@@ -50,14 +51,21 @@ def _parts(value: Any) -> list[Any] | None:
         return list(value.items())
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__name__, value.__self__]
+    if isinstance(value, FunctionType) and not value.__module__.startswith("daskelm."):
+        code = value.__code__  # a user's kernel, which may have been edited
+        constants = [item for item in code.co_consts if isinstance(item, int | float | str)]
+        return [code.co_code, code.co_names, constants, value.__defaults__]
     if callable(value) and hasattr(value, "__name__"):
-        return [
-            value.__name__,
-            getattr(value, "__self__", None) if hasattr(value, "__func__") else 0,
-        ]
+        return [value.__name__]
     if is_dataclass(value):
         return [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
-    if isinstance(value, np.random.Generator | np.random.RandomState | Iterator):
+    if isinstance(value, np.random.Generator):
+        return [value.bit_generator.state]
+    if isinstance(value, np.random.RandomState):
+        return [value.get_state()]
+    if isinstance(value, Iterator):
         return [type(value).__name__]
     return [type(value).__name__, vars(value)] if hasattr(value, "__dict__") else None
 

@@ -47,6 +47,7 @@ class Memo:
 
     kinds: tuple[type, ...]  # that it is made of; their names and fields are part of the format
     identity: Any = None  # all that it depends on, if that is not the pass's function and its rows
+    divisible: bool = True  # False if its rows are not in the places that the identity has them
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ def resumed(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
         return execute(job, rows, plan, progress)
     key, kinds = key_of(job, rows), job.memo.kinds
     reached, total = saved.recall(key, kinds) or (rows.start, None)
+    if reached < rows.stop and not job.memo.divisible:
+        reached, total = rows.start, None
     progress.skip(reached - rows.start)
     for part, part_plan in _rounds(job, rows, reached, plan):
         summary = execute(job, part, part_plan, progress)
@@ -52,7 +54,7 @@ def _rounds(job: Pass[S], rows: Rows, reached: int, plan: Plan) -> Iterator[tupl
     seconds = plan.core_seconds / (plan.machine.threads * plan.machine.processes)
     wanted = min(max(seconds / _ROUNDS, _SHORTEST_ROUND), _LONGEST_ROUND)
     wanted = max(wanted, _ROUND_PER_BYTE * cost.summary_bytes)
-    if reached < rows.stop and seconds > 2 * wanted:
+    if reached < rows.stop and seconds > 2 * wanted and job.memo and job.memo.divisible:
         with suppress(MemoryLimitError):
             totals = cost.summary_bytes * (2 if reached == rows.start else 1)
             plan = make_plan(job.name, rows, replace(cost, later_bytes=cost.later_bytes + totals))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from typing import IO, Any, Self
 
 import dask.threaded
@@ -30,7 +31,7 @@ from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Pass, tree
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import key_of, resumed
-from daskelm.errors import DamagedFileError
+from daskelm.errors import DamagedFileError, warn
 from daskelm.storage.files import require_present
 
 
@@ -103,14 +104,15 @@ class Spread:
         with submitting(client):
             for job in jobs:
                 plan = up_to_date(plan, job.name, rows, job.cost)
-                future = client.compute(_tile(job, rows, plan, saved))
+                key = key_of(job, rows) if saved else ""
+                future = client.compute(_tile(job, rows, plan, saved, key))
                 self._graph[future.key] = future
-                running.append(future)
+                running.append((future, saved, key))
                 while (len(running) - 1) * len(
                     plan.leaves
                 ) >= plan.threads * plan.machine.processes:
-                    yield _finished(running.popleft())
-            yield from map(_finished, running)
+                    yield _finished(*running.popleft())
+            yield from starmap(_finished, running)
 
 
 @contextmanager
@@ -123,11 +125,10 @@ def spread(size: int, largest: int) -> Iterator[Spread]:
         yield Spread(machine, _Shelf(file, largest))
 
 
-def _tile(job: Pass[Block], rows: Rows, plan: Plan, saved: Checkpoint | None) -> Delayed:
+def _tile(job: Pass[Block], rows: Rows, plan: Plan, saved: Checkpoint | None, key: str) -> Delayed:
     """The workers write it to the checkpoint, and read it from there, themselves."""
-    key = saved and key_of(job, rows)
-    if saved and key and saved.holds(key):
-        return dask.delayed(_recalled, pure=False)(saved, key, rows.stop)
+    if saved and (saved.recall(key, [Block]) or [None])[0] == rows.stop:
+        return dask.delayed(_recalled, pure=False)(saved, key)
     root = tree(job, rows, plan, Progress.unseen())
     return dask.delayed(_summed, pure=False)(root, saved, key, rows.stop)
 
@@ -138,21 +139,23 @@ def _summed(block: Block, saved: Checkpoint | None, key: str, stop: int) -> np.n
     return block.values
 
 
-def _recalled(saved: Checkpoint, key: str, stop: int) -> np.ndarray:
+def _recalled(saved: Checkpoint, key: str) -> np.ndarray:
     require_present(saved.folder)
-    reached, block = saved.recall(key, [Block]) or (None, None)
-    if reached != stop or block is None:
-        saved.forget(key)
-        raise DamagedFileError(f"A tile in {saved.folder} was not whole. Run the job again.")
-    return block.values
+    if (found := saved.recall(key, [Block])) is None:
+        raise DamagedFileError(
+            f"A tile in {saved.folder} can no longer be read. Run the job again."
+        )
+    return found[1].values
 
 
-def _finished(future: Any) -> TaskRef:
+def _finished(future: Any, saved: Checkpoint | None, key: str) -> TaskRef:
     from distributed import wait
 
     wait(future)
     if future.status in ("error", "cancelled"):
         future.result()
+    if saved and not saved.holds(key):
+        warn(f"The workers cannot write to {saved.folder}, so the checkpoint gets no tiles.")
     return TaskRef(future.key)
 
 

@@ -100,7 +100,7 @@ class GPClassifier(Classification):
         process.require_few(0 if "weight" in rows else len(rows), 1)
         found = self._survey(rows, classes=True)
         self._define_targets(rows, found, whole=True)
-        cost = self._cost(rows, round(found.weight), self._targets)
+        cost = self._cost(rows, max(round(found.weight), found.tally.rows), self._targets)
         tile, tally = AllRows.read("training", rows, self.missing, cost)
         tile, d = _repeated(tile), rows["X"].shape[1]
         kernel = partial(self._kernel, d, seed_from(self.random_state))

@@ -69,6 +69,7 @@ def with_groups(rows: Rows, groups: Any) -> Rows:
     if groups is None:
         return rows
     arrays.check_groups(source := arrays.to_source(groups, "groups"))
+    source.digest = None
     return Rows.of(**rows.sources, groups=source)
 
 

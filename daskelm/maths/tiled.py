@@ -74,17 +74,17 @@ def gram_tile(
 
 
 def solve(
-    task: Callable[..., Any], gram: dict[tuple[int, int], Any], sides: list[Any], alpha: float
+    task: Callable[..., Any], gram: dict[tuple[int, int], Any], sides: list[Any], alphas: list[Any]
 ) -> list[Any]:
-    """The blocks of sides · (gram + alpha I)⁻¹, by Cholesky. NaN if there is no factor.
+    """The blocks of sides · (gram + diag(alphas))⁻¹, by Cholesky. NaN if there is no factor.
 
-    `gram` has the tiles on and below the diagonal, and `sides` a block of columns for each.
+    `gram` has the tiles on and below the diagonal, and the others a block for each column.
     `task(name, function, *inputs)` stands for the function's result, whenever it is computed.
     """
     count = len(sides)
     tiles = gram | {(count, j): block for j, block in enumerate(sides)}  # as one more row
     for k in range(count):
-        tiles[k, k] = task("factorising", _root, tiles[k, k], alpha)
+        tiles[k, k] = task("factorising", _root, tiles[k, k], alphas[k])
         for i in range(k + 1, count + 1):
             tiles[i, k] = task("dividing", _divided, tiles[i, k], tiles[k, k])
             for j in range(k + 1, min(i + 1, count)):
@@ -97,7 +97,7 @@ def solve(
     return found
 
 
-def _root(tile: np.ndarray, alpha: float) -> np.ndarray:
+def _root(tile: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """The factor's transpose, in the upper triangle."""
     root = np.array(tile, order="C")
     return np.full_like(root, np.nan) if factorise(root, alpha) is None else root

@@ -134,36 +134,26 @@ def train(rows: Rows, problem: Problem, alpha: Alpha, precisions: list[str]) -> 
         parts = layer.parts(min(tiling.side, -(-layer.shape.width // _FEWEST_PARTS)))
         margins, tally = _margins(rows, problem, parts, tiling, precision)
         width, alphas = layer.shape.width, np.resize(alpha, k).astype(float)
-        # With no more exact method to fall back on, a singular HᵀH gets the least alpha that works.
-        floor = 4 * np.sqrt(width) * margins.rounding[:width].max() * (precision == "float64")
-        solution = _solve(
-            rows, problem, parts, tiling, margins, np.maximum(alphas, floor), precision
-        )
+        solution = _solve(rows, problem, parts, tiling, margins, alphas, precision)
         spreads = np.sqrt(margins.squares[width:] / margins.weight)
         if precision == "float32" and solution.error < np.inf:
             errors = feature_errors(rows, layer, solution.coef) / np.where(spreads > 0, spreads, 1)
             solution = solution._replace(error=solution.error + float(errors.max()))
         if solution.error <= TOLERANCE:
             break
-    _check(solution, alphas.min(), floor)
+    _check(solution, alphas.min(), precision)
     return Solved(solution, precision, spreads, tally)
 
 
-def _check(solution: Solution, alpha: float, floor: float) -> None:
+def _check(solution: Solution, alpha: float, precision: str) -> None:
     if not np.isfinite(solution.coef).all():
         raise InputError("Rounding has left HᵀH with no factor. Raise alpha, or use float64.")
-    if floor > alpha and solution.error > TOLERANCE:
-        warn(
-            f"Rounding hides an alpha of {alpha:g} from solver='blocked', so {floor:.1g} was used.",
-            PrecisionWarning,
-        )
-    elif solution.error > TOLERANCE:
-        warn(
-            f"At alpha={alpha:g}, rounding may move predictions by about "
-            f"{min(solution.error, 1):.1g} of the target's spread. Raise alpha, or use "
-            "precision='auto'.",
-            PrecisionWarning,
-        )
+    if solution.error > TOLERANCE:
+        effect = f"may move predictions by about {solution.error:.1g} of the target's spread"
+        if solution.error == np.inf:
+            effect = "hides some directions of HᵀH, which were damped"
+        remedy = ", or use precision='auto'" * (precision == "float32")
+        warn(f"At alpha={alpha:g}, rounding {effect}. Raise alpha{remedy}.", PrecisionWarning)
 
 
 def _margins(
@@ -200,15 +190,19 @@ def _solve(
 
     # Random draws of the rounding are solved for too, which tells what it does.
     noise, distinct = margins.rounding[:width], np.unique(alphas).tolist()
+    # With no more exact method to fall back on, each unit gets the least alpha that surely works.
+    floor = 4 * np.sqrt(width) * noise * (precision == "float64")
+    ridges = [np.maximum(alpha, floor) for alpha in distinct]
     sides = np.c_[margins.cross, draws := ridge.rounding_draws(noise)]
     with spread(tiling.size * len(distinct), 8 * tiling.side**2) as graph:
         gram = dict(zip(places, graph.sums([job(*place) for place in places], rows), strict=True))
         blocks = [graph.given(block.T.copy()) for block in np.split(sides, cuts)]
-        wanted = [node for a in distinct for node in tiled.solve(graph.task, gram, blocks, a)]
+        solves = (tiled.solve(graph.task, gram, blocks, np.split(r, cuts)) for r in ridges)
+        wanted = [node for nodes in solves for node in nodes]
         solved = np.split(np.hstack(graph.compute(wanted, tiling.solve.threads)).T, len(distinct))
     coef = np.column_stack([solved[distinct.index(a)][:, j] for j, a in enumerate(alphas.tolist())])
     moves = solved[0][:, k:]
-    overlaps = moves.T @ (draws - distinct[0] * moves)
+    overlaps = moves.T @ (draws - ridges[0][:, None] * moves)
     error = ridge.errors_from(noise, moves, overlaps, ridge.drive(margins, width, coef)).worst
     return Solution(coef, margins.mean[width:] - margins.mean[:width] @ coef, error)
 

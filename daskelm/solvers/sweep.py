@@ -137,7 +137,8 @@ class Sweep:
 
             def ask(queries: list[Query]) -> list[Answer]:
                 nonlocal plan
-                memo = Memo((_Answers, Answer), (rows, problem, deal, load.precision, queries))
+                identity = rows, problem, deal, load.precision, queries
+                memo = Memo((_Answers, Answer), identity, divisible=not stored)
                 job = Pass("iterating", partial(_Answers.of, queries, strips, load), cost, memo)
                 plan = up_to_date(plan, job.name, source, cost)
                 name, client = f"pass {next(passes)}", plan.machine.client

@@ -1,8 +1,8 @@
 """Finding inputs, and writing outputs so that none is ever seen half written, and none is lost."""
 
-import errno
 import json
 import os
+import re
 import shutil
 import socket
 import tempfile
@@ -19,8 +19,6 @@ from daskelm.storage.remote import is_remote, patiently
 PathLike = str | os.PathLike[str]
 
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def is_path(value: Any) -> bool:
@@ -173,7 +171,7 @@ def _naming_a_full_disk(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in remote.NO_ROOM:
             raise
         cause = os.strerror(error.errno or 0)
         raise OSError(f"No room to write {target}: {cause}. Nothing was replaced.") from error
@@ -181,17 +179,26 @@ def _naming_a_full_disk(target: Path) -> Iterator[None]:
 
 def _relation(target: Path, source: Path) -> str | None:
     local = not (is_remote(target) or is_remote(source))
-    if str(target) == str(source) or (
+    if _place(target) == _place(source) or (
         local and target.exists() and source.exists() and target.samefile(source)
     ):
         return "is"
-    if str(source) in map(str, target.parents):
+    if _place(source) in map(_place, target.parents):
         return "lies inside"
-    return "holds" if str(target) in map(str, source.parents) else None
+    return "holds" if _place(target) in map(_place, source.parents) else None
+
+
+def _place(path: Any) -> Any:
+    """The same for s3:// and s3a://."""
+    return (type(path.fs), path.path) if is_remote(path) else path
 
 
 def _try_writing(target: Path) -> None:
     """Object storage tells of a missing bucket, or of rights, only when it is written to."""
+    if re.search(r"[*?\[\]]", str(target).partition(target.drive)[2]):  # fsspec would expand them
+        raise InputError(
+            f"Cannot write {target}: a name on object storage may not hold * ? [ or ]."
+        )
     if not target.name:
         raise InputError(f"{target} is a whole bucket. Add a name to it.")
     with _beside(target, "partial") as probe:

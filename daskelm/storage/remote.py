@@ -1,5 +1,6 @@
 """Object storage, through fsspec. Its credentials stay in the environment, out of every name."""
 
+import errno
 import re
 import time
 from collections.abc import Callable
@@ -10,7 +11,9 @@ from daskelm.errors import InputError
 
 T = TypeVar("T")
 
-_URL = re.compile(r"([a-zA-Z][\w+.-]+)://([^/]*)")
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_URL = re.compile(r"([a-zA-Z][\w+.:-]+?)://([^/]*)")
 _PAUSES = (0.5, 2, 8, 20)  # seconds between tries
 _ANSWERS = (FileNotFoundError, FileExistsError, PermissionError, ValueError)  # final ones
 _METADATA = "zarr.json"
@@ -29,7 +32,10 @@ def open_url(url: str) -> Path:
     from upath import UPath
 
     scheme, host = cast(re.Match[str], _URL.match(url)).groups()
-    if re.search(r"^[^/]*//[^/]*:[^@]*@|\?.*=", url) or ("@" in host and scheme.startswith("s3")):
+    if "::" in scheme:
+        raise InputError(f"Chained URLs, such as {scheme}://, are not supported.")
+    has_user = "@" in host and scheme.startswith(("s3", "http"))
+    if has_user or re.search(r"^[^/]*//[^/]*:[^@]*@|\?.*=", url):
         raise InputError(
             f"This {scheme}:// URL holds a password or a token, which would end up in messages and "
             "logs. Give credentials through the environment, such as AWS_ACCESS_KEY_ID."
@@ -60,6 +66,10 @@ def patiently(path: Path, action: Callable[[], T]) -> T:
                 raise PermissionError(f"Access to {path} was refused: {error}") from error
             raise
         except Exception as error:  # each storage library has exceptions of its own
+            if isinstance(error, MemoryError) or getattr(error, "errno", None) in NO_ROOM:
+                raise
+            if type(error) is RuntimeError:  # a codec's verdict on what was read
+                raise
             if "credentials" in type(error).__name__.lower():
                 raise PermissionError(f"No credentials were found for {path}.") from error
             if not pauses:

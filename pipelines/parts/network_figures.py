@@ -66,7 +66,7 @@ def effect_of_sigma(
             for sigma, curve, shade in zip(sigmas, values.T, shades, strict=True):
                 ax.plot(widths, curve, color=shade, label=f"sigma {sigma}")
             ax.set(title=name)
-        axes[0].legend(fontsize=8)
+        axes[0].figure.legend(handles=axes[0].lines, loc="outside upper center", ncols=len(sigmas))
 
 
 def responses(path: Path, x: np.ndarray, found: dict[float, np.ndarray]) -> None:

@@ -14,7 +14,7 @@ import daskelm as de
 from daskelm.data import store_writer
 from daskelm.errors import DamagedFileError, DataWarning, InputError
 from tests.faults.helpers import Killed, watched
-from tests.helpers import assert_close, classification, regression, run_python
+from tests.helpers import assert_close, classification, regression, ridge_oracle, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
 
@@ -74,6 +74,9 @@ def test_tiles_are_saved_by_the_workers(client, here):
         assert_close(model.fit(data.X, data.y).predict(X), expected, 1e-12)
     assert len(written) == 12
     assert written == {file: file.stat().st_mtime_ns for file in here.glob("saved/*.result")}
+    max(written, key=lambda file: written[file]).write_bytes(b"")
+    with de.config(checkpoint="saved"), pytest.warns(DataWarning, match="done again"):
+        assert_close(model.fit(data.X, data.y).predict(X), expected, 1e-12)
 
 
 def as_foreign(rows):
@@ -99,6 +102,41 @@ def test_other_data_or_settings_are_refused(held, here):
             de.ELMRegressor(9).fit(rows, y + 1, 2)
         with pytest.raises(InputError, match="other data: they differ in 'X'"):
             de.ELMRegressor(9).fit(held(other), y)
+
+
+def test_a_store_that_is_rewritten_in_place_is_other_data(here):
+    rows = de.open_dataset(as_foreign(X).store.root).X
+    with de.config(checkpoint="saved"):
+        de.ELMRegressor(9).fit(rows, y)
+        zarr.open_array("foreign.zarr")[5] = 0
+        with pytest.raises(InputError, match="other data"):
+            de.ELMRegressor(9).fit(rows, y)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"random_state": np.random.default_rng(1)}, {"random_state": np.random.default_rng(2)}),
+        ({"kernel": lambda A, B: A @ B.T}, {"kernel": lambda A, B: (A @ B.T) ** 2}),
+    ],
+)
+def test_other_generators_and_functions_are_other_settings(first, second, here):
+    with de.config(checkpoint="saved"):
+        with pytest.raises(de.errors.MemoryLimitError):  # which leaves the folder free
+            de.ELMRegressor(10**7).fit(X, y)
+        de.NNKRegressor(n_centers=9, **first).fit(X, y)
+        with pytest.raises(InputError, match="other settings"):
+            de.NNKRegressor(n_centers=9, **second).fit(X, y)
+
+
+@pytest.mark.parametrize("caches", [("memory", "none"), ("none", "memory")])
+def test_the_cache_may_change_between_tries(caches, here):
+    model, weight = de.ELMRegressor(20, solver="cg", random_state=0), np.arange(2000) % 2
+    with de.config(checkpoint="saved"):
+        with watched(die_after=10), pytest.raises(Killed):
+            model.set_params(cache=caches[0]).fit(X, y, weight)
+        model.set_params(cache=caches[1]).fit(X, y, weight)
+    assert_close(model.predict(X), ridge_oracle(model, X, y, weight))
 
 
 def test_scores_of_other_rows_are_never_reused(here):

@@ -124,6 +124,14 @@ def test_a_killed_fit_resumes_from_a_bucket(bucket):
     assert not any(SECRET.encode() in content for content in everything(bucket).values())
 
 
+def test_a_job_outlives_its_checkpoints_server(bucket, running):
+    model = de.ELMRegressor(20).fit(X, y)
+    with de.config(checkpoint=f"{bucket}/saved"):
+        expected, running.fails = model.score(X, y), lambda *_: True
+        with pytest.warns(de.errors.DataWarning, match="The job goes on"):
+            assert model.score(X, y) == expected
+
+
 @pytest.mark.parametrize("foreign", [False, True])
 def test_a_server_that_fails_gives_the_same_model_or_an_error(bucket, running, foreign):
     if foreign:
@@ -174,6 +182,9 @@ def test_mistakes_are_named(bucket):
     assert "lies inside the input" in run(f"fit {bucket}/d.zarr {bucket}/d.zarr/m").stderr
     for url in (f"s3://key:{SECRET}/+x@b/d.zarr", f"s3://b/d.zarr?token={SECRET}"):
         assert "holds a password or a token" in run(f"info {url}").stderr
+    assert "Chained" in run(f"info simplecache::s3://key:{SECRET}@b/x").stderr
+    assert "may not hold" in run(f"fit {bucket}/d.zarr {bucket}/m[1]").stderr
+    assert "is the input" in run(f"fit {bucket}/d.zarr s3a{bucket[2:]}/d.zarr --overwrite").stderr
     with pytest.raises(InputError, match="nonsense"):
         de.load("nonsense://m.elm")
     assert not list(Path().iterdir())

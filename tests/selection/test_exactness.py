@@ -76,9 +76,10 @@ def assert_equals_refits(search, X, y, weight, splits, tolerance=1e-9):
 
 
 @pytest.mark.parametrize(("target", "scoring"), SCORES)
-def test_every_score_equals_refits(target, scoring, many_tasks):
+def test_every_score_equals_refits(target, scoring):
     search, truth = search_for(target, scoring=scoring, cv=3), TARGETS[target]
-    search.fit(X, truth, weights)
+    with tiny_tasks():
+        search.fit(X, truth, weights)
     assert_equals_refits(search, X, truth, weights, splits_of(search, X, truth, weights))
 
 
@@ -125,10 +126,11 @@ def test_class_weights_count_only_in_the_default_score():
         ("classes", "accuracy", metrics.accuracy_score),
     ],
 )
-def test_leave_one_out_equals_n_refits(target, scoring, metric, widths, many_tasks):
+def test_leave_one_out_equals_n_refits(target, scoring, metric, widths):
     rows, truth, weight = X[:40], TARGETS[target][:40], weights[:40] + 0.1
     search = search_for(target, method="loo", scoring=scoring, widths=widths, sigmas=0.6)
-    search.fit(rows, truth, weight)
+    with tiny_tasks():
+        search.fit(rows, truth, weight)
     expected = []
     for entry in search.cv_results_["params"]:
         predicted = [

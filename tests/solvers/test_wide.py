@@ -78,12 +78,18 @@ def test_auto_gives_up_on_slow_conjugate_gradients(inputs, solver, monkeypatch):
 def test_what_they_cannot_reach_is_said():
     with pytest.warns(ConvergenceWarning, match="after 2 passes predictions may be"):
         de.ELMRegressor(30, solver="cg", max_iter=2).fit(X, y)
-    with pytest.warns(PrecisionWarning, match="hides an alpha of 0"):
+    with pytest.warns(PrecisionWarning, match="At alpha=0, rounding hides some directions"):
         model = de.ELMRegressor(200, alpha=0, solver="blocked").fit(X[:, :1], np.sin(X[:, 0] / 9))
     assert model.score(X[:, :1], np.sin(X[:, 0] / 9)) > 0.999
     with pytest.raises(InputError, match="has no L1 penalty"):
         de.ELMRegressor(solver="cg", l1_ratio=0.5).fit(X, y)
     assert not hasattr(model, "partial_fit")
+
+
+def test_one_large_column_does_not_raise_the_others_alpha():
+    rows, options = X * [1e6, 0.05, 0.05, 0.05, 0.05], {"direct_links": True, "scaling": None}
+    model = de.ELMRegressor(20, solver="blocked", sigma=1e-8, **options).fit(rows, y)
+    assert_close(model.predict(rows), ridge_oracle(model, rows, y), 1e-6)
 
 
 def test_a_search_trains_its_choice_by_them():
