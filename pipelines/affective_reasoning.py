@@ -111,7 +111,9 @@ def task_of(space: Space, target: str, protocol: Protocol) -> Task:
     if min(len(set(y[training])), len(set(y[reference]))) < 2:
         raise de.errors.InputError(f"SenticNet's {target} has too few concepts of one sign.")
     training = np.random.default_rng(0).permutation(training)[: protocol.training_rows]
-    X, families = space.vectors, space.concepts.families()[reference]
+    # One scale for all the coordinates: each its own would make PCA's last as loud as its first.
+    X = space.vectors - space.vectors[training].mean(axis=0)
+    X, families = X / (X[training].std() or 1), space.concepts.families()[reference]
     return Task(X[training], y[training], X[reference], y[reference], families)
 
 
@@ -119,7 +121,8 @@ def select(task: Task, loss: str, method: str, protocol: Protocol) -> Outcome:
     """On one core, so that several can be timed at once."""
     search = de.ELMRegressorCV(clip=1) if loss == "absolute" else de.ELMClassifierCV()
     search.set_params(widths=protocol.widths, sigmas=[DIMENSIONS**-0.5], alphas=protocol.alphas)
-    search.set_params(loss=loss, method=method, blocks=protocol.blocks, tol=1e-3, random_state=0)
+    search.set_params(scaling=None, random_state=0)
+    search.set_params(loss=loss, method=method, blocks=protocol.blocks, tol=1e-3)
     with de.config(workers=1, progress=False), threadpool_limits(1):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", de.errors.DaskelmWarning)

@@ -51,15 +51,15 @@ def test_one_huge_chunk_is_refused_with_the_reason():
     assert "smaller chunks: one chunk, of 4 GB" in str(refusal.value)
 
 
-@pytest.mark.parametrize("n_hidden", [50_000, 10**12])
-def test_a_model_too_wide_is_refused_before_any_row_is_read(n_hidden):
+@pytest.mark.parametrize(("n_hidden", "solver"), [(50_000, "gram"), (10**12, "auto")])
+def test_a_model_too_wide_is_refused_before_any_row_is_read(n_hidden, solver):
     def unreadable(block):
         raise AssertionError
 
     X = da.zeros((10**6, 5), chunks=10**5).map_blocks(unreadable, meta=np.empty((0, 0)))
     message = r"needs at least [\d.,]+ [GTP]B .* limit is 3 GB.* fewer hidden units"
     with de.config(memory_limit="3GB"), pytest.raises(MemoryLimitError, match=message):
-        de.ELMRegressor(n_hidden).fit(X, X[:, 0])
+        de.ELMRegressor(n_hidden, solver=solver).fit(X, X[:, 0])
 
 
 def test_a_wide_model_on_few_rows_finds_a_solver_that_fits():

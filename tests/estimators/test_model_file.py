@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import daskelm as de
 from daskelm.errors import DamagedFileError, InputError
-from daskelm.estimators import model_file
+from daskelm.storage.archive import _digest
 from tests.helpers import classification, regression
 
 X, y = regression(100)
@@ -37,7 +37,7 @@ def resealed(path, change):
             for name, content in members.items():
                 archive.writestr(name, content)
             archive.comment = comment
-        file.write(model_file._digest(file))
+        file.write(_digest(file))
 
 
 @pytest.mark.parametrize(
