@@ -54,6 +54,8 @@ def detect(
     )
     if declared := re.match(r'"?sep=(.)"?[\r\n]', text):  # Excel's first line
         skip, separators = max(skip, 1), [options.separator or declared[1]]
+    elif not options.separator and _is_one_named_column(text, known):
+        separators = ["\t"]  # its cells may be sentences, with commas and spaces
     quotings = (True, False) if options.quoting is None else (options.quoting,)
     tried = [
         (separator, quoting, _split(text, whole, skip, separator, quoting))
@@ -96,6 +98,17 @@ def detect(
         raise InputError(f"{path.name} has a header but no rows.")
     header = names.tidy(heading[:used], path.name)
     return Dialect(separator, quoting, first.line, rows[1].line, header, True, n_fields)
+
+
+def _is_one_named_column(text: str, known: Collection[str]) -> bool:
+    """Whether the first line is the one name that is wanted, and not a title above a header."""
+    wanted = {names.folded(name) for name in known}
+    first, *later = (
+        [names.folded(cell.strip(' "')) for cell in re.split(r"[,;|\t]", line)]
+        for line in text[:10_000].splitlines()[:20] or [""]
+    )
+    heads_more = any(len(cells) > 1 and wanted.intersection(cells) for cells in later)
+    return len(first) == 1 and wanted == set(first) and not first[0].isdigit() and not heads_more
 
 
 def tabs_for_spaces(lines: str, quoting: bool) -> str:

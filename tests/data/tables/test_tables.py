@@ -238,3 +238,14 @@ def test_read_table_gives_the_cells_of_many_files_by_name(tmp_path):
     assert batches == [{"Text": ["café;\r\nau lait"], "id": ["007"]}, {"Text": ["NA"], "id": ["2"]}]
     with pytest.raises(InputError, match="converts no cells"):
         de.read_table(tmp_path, decimal=",")
+
+
+@pytest.mark.parametrize("second", ['"I love this, truly"', "I love this, truly"])
+def test_one_named_column_of_sentences_is_not_split(second, tmp_path):
+    (tmp_path / "t.csv").write_text(f"Text\n{second}\nworst service ever seen\nnot good at all\n")
+    (batch,) = de.read_table(tmp_path / "t.csv", "text")
+    assert batch[0].to_pylist() == [
+        "I love this, truly",
+        "worst service ever seen",
+        "not good at all",
+    ]
