@@ -41,8 +41,9 @@ class Server:
         return self.app(request, start)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def running():
+    """One for the process, since fsspec keeps its connections for as long."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = make_server("127.0.0.1", 0, app := Server(), threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
