@@ -160,7 +160,7 @@ class KernelModel(LinearModel):
 
     def _family(self, rows: Rows, found: Survey, outline: bool) -> Family:
         d, n = rows["X"].shape[1], found.tally.rows
-        most = min(WIDEST if self.n_centers == "auto" else int(self.n_centers or n), n)
+        most = self._most_searched(n)
         shape, scaler = LayerShape(d, most, whitens=True), self._scaler(d, found.columns)
         if self.n_centers != "auto":
             self._plan(rows, shape, self._targets)
@@ -175,6 +175,11 @@ class KernelModel(LinearModel):
             is_bounded=self.kernel in ("nnk", "gaussian"),
         )
 
+    def _most_searched(self, n_usable: int) -> int:
+        """The centres that a search draws."""
+        asked = WIDEST if self.n_centers == "auto" else int(self.n_centers or n_usable)
+        return min(asked, n_usable)
+
     def _layers(
         self, centres: Centres | None, scaler: Scaler, count: int, sigmas: list[float]
     ) -> list[Layer]:
@@ -185,8 +190,7 @@ class KernelModel(LinearModel):
     def _finish_search(self, rows: Rows, winner: Winner, family: Family, found: Survey) -> None:
         layer, n = winner.layer, found.tally.rows
         assert isinstance(layer, KernelLayer)
-        asked = WIDEST if self.n_centers == "auto" else int(self.n_centers or n)
-        every_row = n <= asked and layer.shape.n_hidden == family.shape.n_hidden
+        every_row = self._most_searched(n) == n and layer.shape.n_hidden == family.shape.n_hidden
         count = None if every_row else layer.shape.n_hidden
         self.set_params(n_centers=count, sigma=layer.sigma, alpha=winner.alpha)
         if not self._shape(rows, found).whitens:

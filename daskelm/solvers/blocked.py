@@ -67,11 +67,6 @@ class Tiling:
         """The bytes of all the tiles, with those that the solve has under way."""
         return 8 * self.side**2 * (self.n_tiles + self.solve.threads + int(2 * self.n_tiles**0.5))
 
-    @property
-    def core_seconds(self) -> float:
-        plans = self.margins, self.solve
-        return self.n_tiles * self.tile.core_seconds + sum(plan.core_seconds for plan in plans)
-
     @classmethod
     def _with(
         cls, side: int, rows: Rows, shape: LayerShape, n_targets: int, precision: str
