@@ -17,6 +17,7 @@ lint: .venv/installed-lint
 # The peers have an environment of their own, so that they never reach the tests.
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks.limits
 	.venv-bench/bin/python -m benchmarks.memory
 
 clean:
@@ -27,8 +28,15 @@ clean:
 	.venv/bin/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-%: .venv/installed
-	.venv/bin/pip install --quiet --editable '.[$*]'
+# s3fs needs an older botocore than moto would get, and pip can take hours to find that out.
+.venv/installed-test: .venv/installed
+	.venv/bin/pip install --quiet --editable '.[s3]'
+	.venv/bin/pip install --quiet "boto3==$$(.venv/bin/python -c 'import botocore as b; print(b.__version__)')"
+	.venv/bin/pip install --quiet --editable '.[test]'
+	touch $@
+
+.venv/installed-lint: .venv/installed
+	.venv/bin/pip install --quiet --editable '.[lint]'
 	touch $@
 
 .venv-bench/installed: pyproject.toml

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from daskelm.data.tables.reading import read_table
     from daskelm.engine.settings import config
     from daskelm.estimators.classifier import ELMClassifier
+    from daskelm.estimators.elm_searches import ELMClassifierCV, ELMRegressorCV
     from daskelm.estimators.gaussian_process import GPClassifier
     from daskelm.estimators.kernels import elm_kernel, nnk
     from daskelm.estimators.loading import load
     from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
     from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
     from daskelm.estimators.regressor import ELMRegressor
-    from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
     from daskelm.estimators.transformer import RandomHiddenLayer
     from daskelm.estimators.trust import certify, estimate_stability
 
@@ -55,9 +55,9 @@ __all__ = [
 _HOMES = {
     "Dataset": "data.dataset",
     "ELMClassifier": "estimators.classifier",
-    "ELMClassifierCV": "estimators.searches",
+    "ELMClassifierCV": "estimators.elm_searches",
     "ELMRegressor": "estimators.regressor",
-    "ELMRegressorCV": "estimators.searches",
+    "ELMRegressorCV": "estimators.elm_searches",
     "GPClassifier": "estimators.gaussian_process",
     "NNKClassifier": "estimators.nnk",
     "NNKClassifierCV": "estimators.nnk_searches",

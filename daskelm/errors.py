@@ -1,5 +1,6 @@
 """What daskelm raises and warns of. Each message says what was found and what to do."""
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Collection
@@ -57,9 +58,9 @@ class SelectionWarning(DaskelmWarning):
 
 def warn(message: str, category: type[DaskelmWarning] = DataWarning) -> None:
     """Warn, pointing at the nearest caller outside this package."""
-    package = str(Path(__file__).parent / "_")[:-1]
+    inside = str(Path(__file__).parent / "_")[:-1], contextlib.__file__
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(package):
+    while frame and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

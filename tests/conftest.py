@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
@@ -13,6 +15,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each of a plan's collections would walk through every library
 
 
 @pytest.fixture(scope="session")

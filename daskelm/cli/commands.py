@@ -10,7 +10,8 @@ import click
 
 import daskelm
 from daskelm.cli import options, text
-from daskelm.cli.session import command, session
+from daskelm.cli.sections import Sectioned
+from daskelm.cli.session import command, loaded, session
 from daskelm.errors import InputError, printable
 
 
@@ -46,22 +47,16 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
     Example:
       daskelm import sales-*.csv.gz sales.zarr --target price --drop note
     """
-    dataset = daskelm.import_table(sources, store, **options.given(arguments))
+    dataset = loaded("import_table")(sources, store, **options.given(arguments))
     rows, inputs = dataset.X.shape
     _show({"store": store, "rows": rows, "inputs": inputs}, as_json, text.of_import)
 
 
-@main.command()
+@main.command(cls=Sectioned)
 @click.argument("data")
 @click.argument("model")
 @options.model
-@click.option(
-    "--holdout",
-    type=float,
-    metavar="FRACTION",
-    help="Keep rows back for a certificate, and for intervals or sets.",
-)
-@options.certificate
+@options.holdout
 @click.option("--report", metavar="FILE", help="Write an HTML page on the choice, with plots.")
 @click.option("--compact", is_flag=True, help="Save a smaller model that cannot be updated.")
 @options.overwrite
@@ -70,20 +65,20 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
 def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
     """Train on DATA, and save the model as MODEL.
 
-    DATA is a zarr store, or anything that `daskelm import` takes. Of --hidden, --sigma and
-    --alpha, those that are not given as one value are chosen by validation.
+    DATA is a zarr store, a table, a folder of tables, or a pattern in quotes such as "part-*.csv".
+    Of --hidden, --sigma and --alpha, those that are not given as one value are chosen by
+    validation.
 
     \b
     Examples:
       daskelm fit houses.csv model.elm --target price --report report.html
       daskelm fit train.zarr model.elm --hidden 500,2000 --alpha 1 --memory-limit 1GB
     """
+    pipeline, start = loaded("pipeline"), time.perf_counter()
     from daskelm.pipeline.describing import describe_model
-    from daskelm.storage.files import locate
 
-    start = time.perf_counter()
-    estimator = daskelm.pipeline.train(data, model, **options.given(arguments))
-    result = describe_model(estimator, locate(model))
+    estimator = pipeline.train(data, model, **options.given(arguments))
+    result = describe_model(estimator, model)
     result |= {
         "model": model,
         "report": arguments["report"],
@@ -119,7 +114,7 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
     """
     if out == "-" and as_json:
         raise InputError("--json needs standard output, so write the predictions to a file.")
-    rows = daskelm.pipeline.predict(model, data, out, **options.given(arguments))
+    rows = loaded("pipeline").predict(model, data, out, **options.given(arguments))
     if out != "-":
         _show({"rows": rows, "out": out}, as_json, text.of_prediction)
 
@@ -143,13 +138,14 @@ def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
     Example:
       daskelm evaluate model.elm test.zarr --json
     """
-    scores = daskelm.pipeline.evaluate(model, data, **options.given(arguments))
+    scores = loaded("pipeline").evaluate(model, data, **options.given(arguments))
     _show(scores, as_json, text.of_scores)
 
 
-@main.command()
+@main.command(cls=Sectioned)
 @click.argument("data")
 @options.model
+@options.holdout
 @options.running
 @command
 def plan(data: str, as_json: bool, **arguments: Any) -> None:
@@ -159,16 +155,18 @@ def plan(data: str, as_json: bool, **arguments: Any) -> None:
     Example:
       daskelm plan train.zarr --hidden 8000 --memory-limit 4GB
     """
-    _show(daskelm.pipeline.plan(data, **options.given(arguments)), as_json, text.of_plan)
+    _show(loaded("pipeline").plan(data, **options.given(arguments)), as_json, text.of_plan)
 
 
 @main.command()
 @click.argument("path", metavar="MODEL|DATA")
+@options.types
+@options.tables
 @options.output
 @command
-def info(path: str, as_json: bool) -> None:
-    """Describe a model file or a store."""
-    _show(daskelm.pipeline.info(path), as_json, text.of_info)
+def info(path: str, as_json: bool, **arguments: Any) -> None:
+    """Describe a model file or a store, or show what is detected in a table."""
+    _show(loaded("pipeline").info(path, **options.given(arguments)), as_json, text.of_info)
 
 
 @main.command()
@@ -180,6 +178,7 @@ def demo(folder: str | None, overwrite: bool) -> None:
     The files go into FOLDER. By default that is a new one, named daskelm-demo.
     """
     with session():
+        loaded("pipeline")
         from daskelm.pipeline.demo import write_demo_data
 
         where = write_demo_data(folder, overwrite)

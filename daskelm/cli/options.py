@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import csv
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,11 @@ def _numbers(flag: str, name: str, kind: click.ParamType, letter: str, help: str
     def parse(context: click.Context, option: click.Parameter, text: str | None) -> Any:
         if text is None:
             return None
+        if re.search(r",0\d", text) or (kind is click.INT and re.fullmatch(r"\d,\d{3}", text)):
+            raise click.BadParameter(
+                f"a comma separates values, so {text} would be several. Write one number without "
+                f"it, or several as '{text.replace(',', ', ')}'."
+            )
         values = [kind(item, option, context) for item in text.split(",")]
         return values if len(values) > 1 else values[0]
 
@@ -56,8 +62,8 @@ running = _together(
     click.option(
         "--memory-limit",
         metavar="SIZE",
-        help="The most memory for the whole process, such as 2GB.  "
-        "[default: a share of what is free]",
+        help="The most memory for the whole process, such as 2GB. Parsing a table may take more."
+        "  [default: a share of what is free]",
     ),
     click.option(
         "--workers",
@@ -185,8 +191,9 @@ selection = _together(
     click.option(
         "--scoring",
         metavar="NAME",
-        help="r2, neg_mean_squared_error, neg_mean_absolute_error or neg_mean_pinball_loss; "
-        "accuracy, balanced_accuracy, f1, f1_macro or neg_log_loss.  [default: suits the loss]",
+        help="r2, neg_mean_squared_error, neg_root_mean_squared_error, neg_mean_absolute_error or "
+        "neg_mean_pinball_loss; accuracy, balanced_accuracy, f1, f1_macro or neg_log_loss.  "
+        "[default: suits the loss]",
     ),
     _flag("--one-standard-error", "Take the simplest model that is as good as the best."),
     _flag("--alpha-per-target", "Choose an alpha for each column of y."),
@@ -218,6 +225,12 @@ certificate = _together(
     _number("--clip", "SIZE", "The residual that counts as wholly wrong.  [default: y's spread]"),
 )
 
+holdout = _together(
+    _number(
+        "--holdout", "FRACTION", "Keep rows back for a certificate, and for intervals or sets."
+    ),
+    certificate,
+)
 solving = _together(
     _choice(
         "--solver",
@@ -225,7 +238,7 @@ solving = _together(
         help="[default: auto]",
     ),
     _choice("--precision", "auto", "float32", "float64", help="[default: auto]"),
-    _number("--tol", "T", "Of an iterative solver.  [default: 1e-6, or 3e-4 for kinked losses]"),
+    _number("--tol", "T", "Of an iterative solver.  [default: suits the solver and the loss]"),
     click.option("--max-iter", type=int, metavar="N", help="Its most passes.  [default: 300]"),
     _choice("--cache", "auto", "memory", "disk", "none", help="Where it keeps H.  [default: auto]"),
 )
@@ -252,7 +265,9 @@ model = _together(
     selection,
     objective,
     _choice("--activation", "erf", "tanh", "sigmoid", "relu", "cos", "rbf", help="[default: erf]"),
-    _choice("--weights", "normal", "uniform", help="Of the hidden layer.  [default: normal]"),
+    _choice(
+        "--weights", "normal", "uniform", help="How hidden weights are drawn.  [default: normal]"
+    ),
     click.option(
         "--bias-scale",
         type=float,

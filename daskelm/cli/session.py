@@ -1,5 +1,6 @@
 """What surrounds every command: settings, the cluster, notes, and errors as one message."""
 
+import gc
 import logging
 import os
 import re
@@ -14,6 +15,7 @@ from typing import Any
 
 import click
 
+import daskelm
 from daskelm.errors import DaskelmWarning, InputError, printable
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
@@ -38,6 +40,21 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             function(**options)
 
     return run
+
+
+def loaded(name: str) -> Any:
+    """One of daskelm's names, with the libraries that it needs.
+
+    Their objects all stay, so looking for garbage among them would only add a quarter to the start.
+    """
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        return getattr(daskelm, name)
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+        gc.enable()
 
 
 @contextmanager

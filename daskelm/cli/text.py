@@ -48,18 +48,25 @@ def of_fit(result: dict[str, Any]) -> str:
         f"({result['solver']}, {result['precision']}{passes})."
     ]
     if "selection" in result:
-        chosen = f"sigma {_cell(result['sigma'])} and alpha {_cell(result['alpha'])}"
+        chosen = f"sigma {_cell(result['sigma'])} and " * bool(result["hidden"])
+        chosen += f"alpha {_cell(result['alpha'])}"
         lines.append(f"Chose {chosen}: {_selection(result['selection'])}.")
     if evidence := result.get("log_marginal_likelihood"):
         lines.append(
             f"At sigma {result['sigma']:.3g} the log marginal likelihood is {evidence:.1f}."
         )
     if "certificate" in result:
-        lines.append(result["certificate"]["text"])
+        lines.append(_certificate(result))
     saved = f"Saved {printable(result['model'])} ({size(result['bytes'])})"
     return "\n".join(
         [*lines, saved + (f" and {printable(r)}." if (r := result["report"]) else ".")]
     )
+
+
+def _certificate(result: dict[str, Any]) -> str:
+    found = result["certificate"]
+    note = " That divisor is --clip, by default the spread of y." * ("min(" in found["error"])
+    return found["text"] + note
 
 
 def _selection(found: dict[str, Any]) -> str:
@@ -87,7 +94,7 @@ def of_scores(scores: dict[str, Any]) -> str:
     text = facts(
         {name: value for name, value in scores.items() if not isinstance(value, list | dict)}
     )
-    text += f"\n\n{scores['certificate']['text']}"
+    text += f"\n\n{_certificate(scores)}"
     if "confusion_matrix" not in scores:
         return text
     classes = [str(label) for label in scores["classes"]]
@@ -148,7 +155,11 @@ def of_info(info: dict[str, Any]) -> str:
     if "columns" in info:
         kinds = [f"{name} ({kind})" for name, kind in info["columns"].items()]
         entries["columns"] = ", ".join(kinds[:30]) + ", ..." * (len(kinds) > 30)
+    if info["kind"] == "table":
+        return facts(entries)
     if info["kind"] == "model":
+        if "columns" in info:  # the schema fills a table's cells, before they could be counted
+            entries.pop("imputed_cells", None)
         entries["size"] = size(entries.pop("bytes"))
         if "classes" in entries:
             shown = ", ".join(map(str, entries["classes"][:30]))

@@ -8,7 +8,14 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from daskelm.data.arrays import check_groups, check_inputs, check_targets, check_weights, to_source
+from daskelm.data.arrays import (
+    check_groups,
+    check_inputs,
+    check_targets,
+    check_weights,
+    is_frame,
+    to_source,
+)
 from daskelm.data.foreign import ABSENT_CHUNKS, Flattened, Hierarchy
 from daskelm.data.manifest import UNFINISHED, Manifest, layout
 from daskelm.data.store_reader import CheckedRows
@@ -67,6 +74,11 @@ def write_dataset(
     Dataset
         The new store, opened.
     """
+    if is_frame(X) and not all(dtype.kind in "biuf" for dtype in X.dtypes):
+        raise InputError(
+            "X must hold real numbers, but this data frame has other columns too. Save it as "
+            "Parquet and use import_table, which learns how to encode them."
+        )
     given = {"X": X, "y": y, "weight": sample_weight, "groups": groups}
     sources = {name: to_source(a, name) for name, a in given.items() if a is not None}
     checks = {
@@ -132,7 +144,7 @@ def open_dataset(
             return None
         return source(name).to_dask()
 
-    inputs = source("" if x == "X" and isinstance(store.node(""), zarr.Array) else x)
+    inputs = source("" if x == "X" and not manifest and store.is_one_array else x)
     X = (Flattened(inputs) if flatten and inputs.ndim > 2 else inputs).to_dask()
     names = {"y": y, "sample_weight": sample_weight, "groups": groups}
     return Dataset(store.path, X, *(optional(name, default) for default, name in names.items()))

@@ -76,9 +76,7 @@ class Flattened(Stored):
     """Images, or any other arrays, as one flat row each."""
 
     def __init__(self, source: Stored) -> None:
-        super().__init__(
-            (source.shape[0], int(np.prod(source.shape[1:]))), source.dtype, source.chunk_rows
-        )
+        super().__init__((source.shape[0], source.n_columns), source.dtype, source.chunk_rows)
         self.source, self.path = source, source.path
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -93,6 +91,7 @@ class Hierarchy:
 
     def __init__(self, path: Path) -> None:
         self.path, self.root = path, ""
+        self._is_folder = not remote.is_remote(path) and path.is_dir()
         self.store: Any = remote.zarr_store(path, read_only=True)
         if path.is_file():
             if remote.is_remote(path):
@@ -109,6 +108,8 @@ class Hierarchy:
 
     def node(self, name: str) -> zarr.Array | zarr.Group | None:
         inner = f"{self.root}/{name}".strip("/")
+        if self._is_folder and not (self.path / inner).exists():  # zarr would try every format
+            return None
         try:
             return remote.patiently(self.path, lambda: zarr.open(self.store, mode="r", path=inner))
         except FileNotFoundError:
@@ -117,6 +118,10 @@ class Hierarchy:
             raise DamagedFileError(
                 f"The metadata of {self.path / name} cannot be read: {error}"
             ) from error
+
+    @property
+    def is_one_array(self) -> bool:
+        return isinstance(self.node(""), zarr.Array)
 
     def arrays(self) -> dict[str, zarr.Array]:
         nodes = {name: self.node(name) for name in self.node_names()}
@@ -186,7 +191,7 @@ def _node_names(path: Path) -> list[str]:
         try:
             with zipfile.ZipFile(path) as archive:
                 files = [PurePosixPath(name) for name in archive.namelist()]
-        except zipfile.BadZipFile:
+        except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
             return []
         return ["/".join(file.parts[:-1]) for file in files if file.name in ZARR_MARKERS]
     found, folders = [], [path]

@@ -1,6 +1,5 @@
 """Sources of rows beside zarr: raw files, sparse rows and HDF5."""
 
-import math
 import mmap
 from collections.abc import Iterator
 from itertools import pairwise
@@ -40,7 +39,7 @@ class RawFile(Stored):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         require_present(self.path)
-        count = (stop - start) * math.prod(self.shape[1:])
+        count = (stop - start) * self.n_columns
         values = np.fromfile(
             self.path, self.dtype, count, offset=self.offset + start * self.row_bytes
         )

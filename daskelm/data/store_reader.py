@@ -1,5 +1,8 @@
 """The arrays of our own stores, as sources of rows."""
 
+import os
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError
 from daskelm.maths.scaling import ColumnStats
 from daskelm.storage.files import require_present
-from daskelm.storage.remote import patiently
+from daskelm.storage.remote import is_remote, patiently
 
 
 class CheckedRows(Stored):
@@ -49,22 +52,29 @@ class CheckedRows(Stored):
                 chunk.flat = numcodecs.VLenUTF8().decode(numcodecs.Blosc().decode(packed))
             else:
                 numcodecs.Blosc().decode(packed, out=chunk.view(np.uint8))
+        self._announce(range(last, 2 * last - first))
         offset = first * self.chunk_rows
         return chunks.reshape(-1, *self.shape[1:])[start - offset : stop - offset]
 
     def signature(self) -> Any:
         return self.shape, self.dtype.name, self.checksums
 
+    def _announce(self, indices: range) -> None:
+        """Have the system fetch the next chunks from the disk while these are worked on."""
+        if hasattr(os, "posix_fadvise") and not is_remote(self.path):
+            for index in indices:
+                with suppress(OSError), chunk_file(self.path, index, self.ndim).open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
     def _verified(self, index: int) -> bytes:
         """A chunk's compressed bytes."""
         file = chunk_file(self.path, index, self.ndim)
         try:
-            content = memoryview(patiently(file, file.read_bytes))
+            packed, stated = patiently(file, partial(_content, file))
         except FileNotFoundError:
             require_present(self.path)
             fault = "is missing"
         else:
-            packed, stated = bytes(content[:-CRC_BYTES]), content[-CRC_BYTES:]
             found = google_crc32c.value(packed).to_bytes(CRC_BYTES, "little")
             if found == stated == self.checksums[CRC_BYTES * index : CRC_BYTES * (index + 1)]:
                 return packed
@@ -80,6 +90,15 @@ class CheckedRows(Stored):
 def known_statistics(source: Any) -> ColumnStats | None:
     """The statistics of a source's columns, if its store keeps them."""
     return source.columns if isinstance(source, CheckedRows) else None
+
+
+def _content(file: Path) -> tuple[bytes, bytes]:
+    """The compressed bytes and their CRC. A local file is read in those parts, to spare a copy."""
+    if is_remote(file):
+        whole = file.read_bytes()
+        return whole[:-CRC_BYTES], whole[-CRC_BYTES:]
+    with file.open("rb") as stream:
+        return stream.read(max(file.stat().st_size - CRC_BYTES, 0)), stream.read()
 
 
 def _dtype(array: zarr.Array) -> np.dtype:

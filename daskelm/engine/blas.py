@@ -10,7 +10,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-_COLUMNS_PER_THREAD = 600  # more threads would only wait for each other
+_COLUMNS_PER_THREAD = 1200  # more threads would only wait for each other
 
 _lock = threading.Lock()
 _saved: list[int] = []

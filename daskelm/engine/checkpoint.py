@@ -45,7 +45,8 @@ class Checkpoint:
             return
         theirs = self._noted("fit", mine)
         for part, values in mine.items():
-            names = values.keys() | theirs[part].keys()
+            # A setting that the folder lacks was added by a later release.
+            names = theirs[part].keys() | (values.keys() if part == "data" else set())
             if others := sorted(k for k in names if values.get(k) != theirs[part].get(k)):
                 raise InputError(
                     f"The checkpoint {self.folder} was made from other {part}: they differ in "

@@ -2,9 +2,11 @@
 
 import ctypes
 import gc
+import math
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -99,11 +101,16 @@ def active_client() -> "Client | None":
 
 def _free_memory(held: int) -> int:
     """What the machine has free or, if that is less, what a container leaves to this process."""
-    free = psutil.virtual_memory().available
+    return max(int(min(psutil.virtual_memory().available, _container_limit() - held)), 0)
+
+
+@cache  # reading the files would take longer than a small fit
+def _container_limit() -> float:
+    limit = math.inf
     for file in _cgroup_files():
         with suppress(OSError, ValueError):  # absent, or "max"
-            free = min(free, int(file.read_text()) - held)
-    return max(free, 0)
+            limit = min(limit, int(file.read_text()))
+    return limit
 
 
 def _cgroup_files() -> list[Path]:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -20,6 +20,8 @@ from daskelm.engine.plan import Cost, Plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.rows import Rows, Tile, tiles
 from daskelm.engine.sources import InMemory, Stored
+
+_BRIEF = 0.1  # seconds of work, for which waking BLAS's threads costs more than they save
 
 
 class Summary(Protocol):
@@ -78,24 +80,32 @@ def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
             return root.compute(scheduler=client)
     if dask.config.get("scheduler", None) not in (None, "threads", "threading"):
         return root.compute()
-    with blas_threads(leaf.blas), ThreadPoolExecutor(plan.threads, "daskelm") as pool:
+    with blas_threads(leaf.blas):
+        summary = _on_threads(root, plan.threads, progress)
+    release_memory()
+    return summary
+
+
+def _on_threads(root: Delayed, threads: int, progress: Progress) -> Any:
+    """The caller waits in short spells. dask's own wait can sleep through a Ctrl-C."""
+    with ThreadPoolExecutor(threads, "daskelm") as pool, ThreadPoolExecutor(1) as scheduler:
         try:
-            summary = root.compute(scheduler=pool)
+            result = scheduler.submit(root.compute, scheduler=pool)
+            while not result.done():
+                wait([result], timeout=0.1)
+            return result.result()
         except BaseException:
             progress.stop()
             raise
-    release_memory()
-    return summary
 
 
 def leaf_tasks(
     name: str, make: Callable[[Tiles], Any], rows: Rows, plan: Plan, progress: Progress
 ) -> list[Delayed]:
     """What `make` gives for each leaf, with no merging."""
-    leaf = _Leaf.of(Pass(name, make, Cost()), rows, plan, progress)
-    graph = _Graph(name, leaf, rows, plan)
+    graph, leaves = _leaves(Pass(name, make, Cost()), rows, plan, progress)
     layer = HighLevelGraph.from_collections(name := f"{name}-{uuid.uuid4().hex}", dict(graph))
-    return [Delayed(part.key, layer, layer=name) for part in graph.leaves]
+    return [Delayed(part.key, layer, layer=name) for part in leaves]
 
 
 @dataclass(frozen=True)
@@ -114,7 +124,8 @@ class _Leaf(Generic[S]):
     def of(cls, job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> "_Leaf[S]":
         client = plan.machine.client
         # With fewer leaves than cores, BLAS may have the rest.
-        spare = 1 if client else plan.machine.threads // plan.threads
+        brief = plan.core_seconds < _BRIEF
+        spare = 1 if client or brief else plan.machine.threads // plan.threads
         trims = len(plan.leaves) > plan.threads and job.cost.summary_bytes > 2**20
         build = cluster.build() if client else None
         return cls(job.summarise, list(rows.sources), plan.tile_rows, spare, trims, progress, build)
@@ -138,28 +149,43 @@ def _blocks(rows: Rows, start: int, stop: int, plan: Plan) -> Task:
     return List(*(source.task(start, stop, plan.tile_rows) for source in rows.sources.values()))
 
 
-class _Graph(dict[Any, Any]):
-    def __init__(self, name: str, leaf: _Leaf[Any], rows: Rows, plan: Plan) -> None:
-        name, self._token = name.replace(" ", "_"), uuid.uuid4().hex
-        shared = f"{name}-setup-{self._token}"
-        self[shared] = DataNode(shared, leaf)
-        for source in rows.sources.values():
-            self.update(source.graph())
-        self.leaves = [
-            self.add(name, _Leaf.__call__, TaskRef(shared), *span, _blocks(rows, *span, plan))
-            for span in plan.leaves
-        ]
+class Graph(dict[Any, Any]):
+    """A dask graph whose keys are its own, and begin with the names that the dashboard shows."""
 
-    def add(self, kind: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
-        key = (f"{kind}-{self._token}", len(self))
+    def __init__(self) -> None:
+        self._token = uuid.uuid4().hex
+
+    def add(self, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = self._key(name)
         self[key] = Task(key, function, *arguments)
         return TaskRef(key)
+
+    def given(self, name: str, value: Any) -> TaskRef:
+        key = self._key(name)
+        self[key] = DataNode(key, value)
+        return TaskRef(key)
+
+    def _key(self, name: str) -> tuple[str, int]:
+        return f"{name.replace(' ', '_')}-{self._token}", len(self)
+
+
+def _leaves(
+    job: Pass[S], rows: Rows, plan: Plan, progress: Progress
+) -> tuple[Graph, list[TaskRef]]:
+    graph = Graph()
+    leaf = graph.given(f"{job.name}-setup", _Leaf.of(job, rows, plan, progress))
+    for source in rows.sources.values():
+        graph.update(source.graph())
+    return graph, [
+        graph.add(job.name, _Leaf.__call__, leaf, *span, _blocks(rows, *span, plan))
+        for span in plan.leaves
+    ]
 
 
 def tree(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> Delayed:
     """The summary of all the rows, to be computed."""
-    graph = _Graph(job.name, _Leaf.of(job, rows, plan, progress), rows, plan)
-    level, add = graph.leaves, graph.add
+    graph, level = _leaves(job, rows, plan, progress)
+    add = graph.add
     if plan.fan_in == 1:
         level = [reduce(lambda total, part: add("merge", _merge, total, part), level)]
     while len(level) > 1:

@@ -35,9 +35,14 @@ class Source(ABC):
         return len(self.shape)
 
     @property
+    def n_columns(self) -> int:
+        """A vector has one."""
+        return math.prod(self.shape[1:])
+
+    @property
     def row_bytes(self) -> int:
         size = _OBJECT_BYTES if self.dtype.hasobject else self.dtype.itemsize
-        return math.prod(self.shape[1:]) * size
+        return self.n_columns * size
 
     def signature(self) -> Any:
         """Plain values that change whenever the rows do, if there are any to be had cheaply."""

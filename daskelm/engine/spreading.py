@@ -5,7 +5,6 @@ make again those that are lost. In one process they are kept in a scratch file.
 """
 
 import threading
-import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +17,7 @@ from typing import IO, Any, Self
 import dask.threaded
 import numpy as np
 from dask.delayed import Delayed
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import TaskRef
 
 from daskelm.engine import checkpoint
 from daskelm.engine.blas import blas_threads
@@ -28,7 +27,7 @@ from daskelm.engine.keeping import scratch_file
 from daskelm.engine.machine import Machine, release_memory
 from daskelm.engine.plan import Plan, make_plan, up_to_date
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, tree
+from daskelm.engine.reduce import Graph, Pass, tree
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import key_of, resumed
 from daskelm.errors import DamagedFileError, warn
@@ -52,8 +51,7 @@ class Spread:
     """A graph in the making, whose nodes each give an array."""
 
     def __init__(self, machine: Machine, shelf: "_Shelf | None") -> None:
-        self._machine, self._shelf, self._token = machine, shelf, uuid.uuid4().hex
-        self._graph: dict[Any, Any] = {}
+        self._machine, self._shelf, self._graph = machine, shelf, Graph()
 
     def sums(self, jobs: list[Pass[Block]], rows: Rows) -> list[TaskRef]:
         """Run passes that cost no more than the first, and leave their results where they are."""
@@ -68,15 +66,16 @@ class Spread:
         return nodes
 
     def given(self, array: np.ndarray) -> TaskRef:
-        return self._add("given", lambda key: DataNode(key, array))
+        return self._graph.given("given", array)
 
     def task(self, name: str, function: Callable[..., np.ndarray], *inputs: Any) -> TaskRef:
         """The function must not write to its inputs."""
-        return self._add(name, lambda key: Task(key, _call, self._shelf, function, *inputs))
+        return self._graph.add(name, _call, self._shelf, function, *inputs)
 
     def compute(self, wanted: list[TaskRef], threads: int) -> list[np.ndarray]:
         """It ends the graph, so that each array is let go after its last use."""
-        graph, keys, self._graph = self._graph, [node.key for node in wanted], {}
+        graph, keys = dict(self._graph), [node.key for node in wanted]
+        self._graph.clear()
         if client := self._machine.client:
             with submitting(client):
                 futures = client.get(graph, keys, sync=False)
@@ -85,17 +84,12 @@ class Spread:
         with blas_threads(self._machine.threads // threads), ThreadPoolExecutor(threads) as pool:
             return list(map(_loaded, dask.threaded.get(graph, keys, pool=pool)))
 
-    def _add(self, name: str, node: Callable[[Any], Any]) -> TaskRef:
-        key = (f"{name}-{self._token}", len(self._graph))
-        self._graph[key] = node(key)
-        return TaskRef(key)
-
     def _here(self, jobs: Iterable[Pass[Block]], rows: Rows, plan: Plan) -> Iterator[TaskRef]:
         assert self._shelf is not None
         for job in jobs:
             # The graph must not hold on to the slot, so its node hands it over.
             slot = [self._shelf.put(resumed(job, rows, plan, Progress.unseen()).values)]
-            yield self._add("tile", lambda key: Task(key, slot.pop))  # noqa: B023
+            yield self._graph.add("tile", slot.pop)
 
     def _on_workers(self, jobs: Iterable[Pass[Block]], rows: Rows, plan: Plan) -> Iterator[TaskRef]:
         """No more passes are under way than keep the workers busy."""
@@ -108,9 +102,8 @@ class Spread:
                 future = client.compute(_tile(job, rows, plan, saved, key))
                 self._graph[future.key] = future
                 running.append((future, saved, key))
-                while (len(running) - 1) * len(
-                    plan.leaves
-                ) >= plan.threads * plan.machine.processes:
+                slots = plan.threads * plan.machine.processes
+                while (len(running) - 1) * len(plan.leaves) >= slots:
                     yield _finished(*running.popleft())
             yield from starmap(_finished, running)
 

@@ -15,11 +15,13 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, warn
 from daskelm.estimators import model_file
 from daskelm.estimators.inputs import first_inputs, later_inputs
-from daskelm.maths.layer import Layer, have_shapes
+from daskelm.estimators.parameters import check_parameters
+from daskelm.maths.layer import Layer
 from daskelm.maths.scaling import ColumnStats, Scaler
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, survey
 from daskelm.storage.files import PathLike
+from daskelm.storage.typecheck import annotations, require_types
 
 _SAVED = (
     *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),
@@ -34,6 +36,7 @@ class LayerEstimator(BaseEstimator):
     missing: str
     random_state: Any
 
+    n_features_in_: int
     _layer: Layer
     _schema: Schema | None
 
@@ -56,7 +59,8 @@ class LayerEstimator(BaseEstimator):
         ----------
         path : str or path
         overwrite : bool
-            Whether to replace a file that is there. It stays until the new one is whole.
+            Whether to replace a model that is there. It stays until the new one is whole. No
+            other file is ever replaced.
         compact : bool
             Leave out the training sums, about 4 · n_hidden² bytes. The model then predicts as
             before, but cannot `partial_fit`, `forget` or `merge`.
@@ -65,7 +69,8 @@ class LayerEstimator(BaseEstimator):
 
     def _record(self, compact: bool) -> dict[str, Any]:
         check_is_fitted(self)
-        state = {k: v for k, v in vars(self).items() if k in _SAVED or k.endswith("_")}
+        self._check()  # as loading will
+        state = {k: v for k, v in vars(self).items() if _is_state(k)}
         if compact and "_sums" in state:
             state["_sums"] = None
         return {"class": type(self).__name__, "parameters": self.get_params(), "state": state}
@@ -79,12 +84,15 @@ class LayerEstimator(BaseEstimator):
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
+    def _check(self) -> None:
+        check_parameters(self.get_params(deep=False))
+
     def _draft(self) -> Self:
         """An unfitted twin. Fits work on it, so that one that fails leaves this model as it was."""
         return type(self)(**self.get_params(deep=False))
 
     def _become(self, draft: Self) -> Self:
-        for name in [k for k in vars(self) if k in (*_SAVED, "_unseen") or k.endswith("_")]:
+        for name in [k for k in vars(self) if _is_state(k) or k == "_unseen"]:
             del self.__dict__[name]
         self.__dict__.update(vars(draft))
         return self
@@ -128,14 +136,20 @@ class LayerEstimator(BaseEstimator):
 
     def _restore(self) -> None:
         """Check the state that a file gave, and make what was left out of it."""
-        layer, d = self._layer, len(self._schema.inputs) if self._schema else self.n_features_in_
-        scaler = [(values, (d,)) for values in vars(layer.scaler).values()]
-        if not (have_shapes(*scaler, *self._sized_arrays()) and layer.is_consistent()):
-            raise ValueError("its arrays do not fit together")
+        require_types(self, filter(_is_state, annotations(type(self))))
+        self._check()
+        if not self._is_consistent():
+            raise ValueError("its parts do not fit together")
 
-    def _sized_arrays(self) -> list[tuple[np.ndarray, tuple[int, ...]]]:
-        """Those beside the layer's, each with the shape that it must have."""
-        return []
+    def _is_consistent(self) -> bool:
+        schema, d = self._schema, len(self._layer.scaler.center)
+        inputs, columns = (len(schema.inputs), len(schema.table_columns)) if schema else (d, d)
+        return inputs == d > 0 and columns == self.n_features_in_ and self._layer.is_consistent()
+
+
+def _is_state(name: str) -> bool:
+    """Whether an attribute is one that a fit sets and a file keeps."""
+    return name in _SAVED or (name.endswith("_") and not name.startswith("_"))
 
 
 def mapped(function: mapping.RowMap, X: Any) -> Any:

@@ -35,6 +35,7 @@ def _uncalibrated(model: "Classification") -> str | None:
 class Classification(ClassifierMixin, Model):
     class_weight: Mapping[Any, float] | str | None
 
+    classes_: np.ndarray
     _targets: Classes | Tags
     _classifies = True
 
@@ -76,6 +77,10 @@ class Classification(ClassifierMixin, Model):
     @property
     def _y_columns(self) -> int:
         return self._targets.n_columns if isinstance(self._targets, Tags) else 1
+
+    def _is_consistent(self) -> bool:
+        shape = (self._targets.n_columns,)
+        return self.classes_.shape == shape and super()._is_consistent()
 
     def _check_y(self, rows: Rows, first: bool) -> None:
         if first and rows["y"].shape[1:] == (1,):

@@ -16,8 +16,9 @@ from daskelm.estimators.model import NotConvergedWarning
 from daskelm.estimators.parameters import check_arguments, seed_from
 from daskelm.maths.calibration import Calibration
 from daskelm.maths.kernels import NAMED, Kernel, Named
+from daskelm.maths.layer import have_shapes
 from daskelm.maths.nystroem import KernelLayer
-from daskelm.maths.propagation import Posterior
+from daskelm.maths.propagation import Posterior, Sites
 from daskelm.maths.scaling import Scaler
 from daskelm.maths.targets import Targets, has_rivals, scored_columns
 from daskelm.solvers import process
@@ -61,7 +62,9 @@ class GPClassifier(Classification):
     """
 
     class_weight = None
+    log_marginal_likelihood_: float
     _layer: KernelLayer
+    _sites: list[Sites]
     _has_fixed_features = False
     _has_log_odds = True
 
@@ -153,10 +156,11 @@ class GPClassifier(Classification):
         self.coef_ = self.amplitude * np.array([posterior.coef for posterior in posteriors])
         self.intercept_ = np.zeros(len(posteriors))
 
-    def _sized_arrays(self) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+    def _is_consistent(self) -> bool:
         shape = (self._layer.shape.width,)
         own = [(values, shape) for sites in self._sites for values in vars(sites).values()]
-        return [*super()._sized_arrays(), *own, (self.intercept_, (len(self._sites),))]
+        shaped = have_shapes(*own) and len(self._sites) == len(self.coef_)
+        return shaped and super()._is_consistent()
 
     def _restore(self) -> None:
         super()._restore()

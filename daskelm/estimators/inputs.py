@@ -12,6 +12,7 @@ from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source, dense, schema_of
 from daskelm.errors import InputError, listed
+from daskelm.storage.files import is_path
 
 
 def first_inputs(X: Any, missing: str) -> tuple[Any, Schema | None]:
@@ -36,8 +37,8 @@ def later_inputs(X: Any, schema: Schema | None, width: int, owner: str) -> Any:
         differing = sorted(set(schema.inputs) ^ set(other.inputs))
         raise InputError(
             f"The data was imported with another schema than the model's: they differ in "
-            f"{listed(differing, 4) or 'order'}. Give the table itself, or import it again with "
-            "like= and the training store."
+            f"{listed(differing, 4) or 'order'}. Give the table itself or, if the model was "
+            "trained on a store, import it again with like= and that store."
         )
     if array.shape[1] != width:
         advice = " It was trained on a table, so give it one." if schema else ""
@@ -83,6 +84,11 @@ def require_quantities(y: Source) -> None:
 
 def _as_array(X: Any) -> Any:
     """A dask array if X is lazy, and otherwise something whose rows can be sliced."""
+    if is_path(X):
+        raise InputError(
+            f"X must be an array or a data frame, not the path {X}. Open a store with "
+            "daskelm.open_dataset, or give the path to daskelm.pipeline."
+        )
     if arrays.is_lazy(X):
         X = arrays.to_dask(X, "X")
     elif scipy.sparse.issparse(X):

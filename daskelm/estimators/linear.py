@@ -39,7 +39,7 @@ class LinearModel(Model):
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, *, first: bool = False) -> Rows:
         rows = super()._rows(X, y, sample_weight, first=first)
-        n_targets = 1 if self._classifies else (*rows["y"].shape, 1)[1]
+        n_targets = 1 if self._classifies else rows["y"].n_columns
         if np.ndim(self.alpha) and (self._classifies or np.size(self.alpha) != n_targets):
             raise InputError(
                 f"alpha has {counted(np.size(self.alpha), 'value')}, but it must be one number or, "
@@ -135,11 +135,8 @@ class LinearModel(Model):
         return tally
 
     def _take_iterated(self, found: iterate.Iterated, solver: str, recipe: Recipe) -> Tally:
-        self.precision_, self.cache_, self.n_iter_ = (
-            found.precision,
-            found.cache,
-            found.outcome.passes,
-        )
+        self.precision_, self.cache_ = found.precision, found.cache
+        self.n_iter_ = found.outcome.passes
         self._adopt(found.solution, solver)
         if message := iterate.shortfall(found.outcome, recipe):
             warn(message, NotConvergedWarning)

@@ -5,12 +5,12 @@ from typing import Any
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.estimators import model_file
 from daskelm.estimators.classifier import ELMClassifier
+from daskelm.estimators.elm_searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.gaussian_process import GPClassifier
 from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
 from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.regressor import ELMRegressor
 from daskelm.estimators.search import BaseSearch
-from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.transformer import RandomHiddenLayer
 from daskelm.storage.files import PathLike
 
@@ -33,14 +33,13 @@ def load(path: PathLike, *, compact: bool = False) -> Any:
         Leave the training sums on disk, which saves memory if the model is only to predict.
     """
     record = model_file.read(path, sums=not compact)
-    if record.get("class") not in list(_CLASSES):
+    if isinstance(name := record.get("class"), str) and name not in _CLASSES:
         raise InputError(
-            f"{path} holds a {record.get('class')!r}, which this daskelm does not have. "
-            "Upgrade daskelm."
+            f"{path} holds a {name!r}, which this daskelm does not have. Upgrade daskelm."
         )
     try:
         return _restored(record)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise DamagedFileError(f"{path} is not a valid model file: {error}") from error
 
 

@@ -12,13 +12,14 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import ConvergenceWarning, InputError, counted, warn
 from daskelm.estimators.base import LayerEstimator, mapped, report_missing
 from daskelm.estimators.inputs import as_rows
-from daskelm.estimators.parameters import check_parameters, check_recipe, claim_checkpoint
+from daskelm.estimators.parameters import check_recipe, claim_checkpoint
 from daskelm.maths.calibration import Calibration
 from daskelm.maths.conformal import Conformal
 from daskelm.maths.factor import Sums
+from daskelm.maths.layer import have_shapes
 from daskelm.maths.ridge import Solution
 from daskelm.maths.sketch import Sketch
-from daskelm.maths.targets import LabelCounts, Targets
+from daskelm.maths.targets import LabelCounts, Targets, scored_columns
 from daskelm.selection.certificate import Certificate
 from daskelm.selection.record import Selection
 from daskelm.solvers import covering
@@ -38,6 +39,10 @@ class Model(LayerEstimator, metaclass=ABCMeta):
     precision_: str
     coef_: np.ndarray
     intercept_: Any
+    n_iter_: int
+    n_samples_seen_: int
+    n_dropped_: int
+    n_imputed_: int
     _targets: Targets
     _sums: Sums | None = None  # of a model that can be updated
     _class_rows: LabelCounts | None = None  # None but for one class to a row
@@ -117,7 +122,7 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         return comparison
 
     def _check(self) -> None:
-        check_parameters(self.get_params(deep=False))
+        super()._check()
         check_recipe(self._recipe, self._classifies)
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, *, first: bool = False) -> Rows:
@@ -129,7 +134,7 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         rows = as_rows(self._inputs(X, first=first), y, sample_weight)
         self._check_y(rows, first)
         if not first:
-            found, wanted = (*rows["y"].shape, 1)[1], self._y_columns
+            found, wanted = rows["y"].n_columns, self._y_columns
             if found != wanted:
                 raise InputError(
                     f"y has {counted(found, 'column')}, but the model was trained on {wanted}."
@@ -160,15 +165,27 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         self.n_dropped_, self.n_imputed_ = tally.dropped, tally.imputed
         report_missing(tally)
 
-    def _sized_arrays(self) -> list[tuple[np.ndarray, tuple[int, ...]]]:
-        width = self._layer.shape.width
-        arrays: list[Any] = [(np.atleast_2d(self.coef_), (np.size(self.intercept_), width))]
-        size = width + self._targets.n_columns
+    def _is_consistent(self) -> bool:
+        width, k = self._layer.shape.width, self._targets.n_columns
+        scores = len(range(k)[scored_columns(self._targets)])
+        arrays: list[Any] = [(np.atleast_2d(self.coef_), (scores, width))]
+        arrays += [(np.atleast_1d(self.intercept_), (scores,))]
         for name, values in vars(self._sums).items() if self._sums else ():
             if name != "weight":
-                rows = {"root": values.shape[:1], "scatter": (size,)}.get(name, ())
-                arrays.append((values, (*rows, size)))
-        return arrays
+                rows = {"root": values.shape[:1], "scatter": (width + k,)}.get(name, ())
+                arrays.append((values, (*rows, width + k)))
+        if self._conformal:
+            own = self._conformal.strangeness
+            arrays.append((own, (len(own), 1 if self._classifies else k)))
+        found = self._selection
+        parts = [self._targets, self._class_rows, self._sketch, self._calibration]
+        parts += [found and found.grid, found and found.pruning]  # type: ignore[list-item]
+        return (
+            super()._is_consistent()
+            and self.precision_ in ("float32", "float64")
+            and have_shapes(*arrays)
+            and all(part.is_consistent() for part in parts if part)
+        )
 
     @abstractmethod
     def _fit(self, rows: Rows) -> None: ...

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from daskelm.engine.rows import Rows
 from daskelm.estimators.inputs import require_quantities
 from daskelm.estimators.model import Model
+from daskelm.maths.layer import have_shapes
 from daskelm.maths.ridge import Solution
 from daskelm.maths.targets import Numbers
 from daskelm.solvers.survey import Survey
@@ -29,6 +31,13 @@ class Regression(MultiOutputMixin, RegressorMixin, Model):
     @property
     def _y_columns(self) -> int:
         return self._targets.n_columns
+
+    def _is_consistent(self) -> bool:
+        shape = (self._targets.n_columns,)
+        arrays = [(np.asarray(self._spread), shape)]
+        if hasattr(self, "epsilon_"):
+            arrays.append((np.atleast_1d(self.epsilon_), shape))
+        return have_shapes(*arrays) and super()._is_consistent()
 
     def _check_y(self, rows: Rows, first: bool) -> None:
         require_quantities(rows["y"])

@@ -76,26 +76,26 @@ class BaseSearch(BaseEstimator):
 
     def predict(self, X: Any) -> Any:
         """The predictions of `best_estimator_`."""
-        return self._best.predict(X)
+        return fitted(self).predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² or the accuracy of `best_estimator_`, whatever `scoring` is."""
-        return self._best.score(X, y, sample_weight)
+        return fitted(self).score(X, y, sample_weight)
 
     def hidden_features(self, X: Any) -> Any:
         """Those of `best_estimator_`."""
-        return self._best.hidden_features(X)
+        return fitted(self).hidden_features(X)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """As `ELMRegressor.calibrate`."""
-        self._best.calibrate(X, y)
+        fitted(self).calibrate(X, y)
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:
         """As `ELMRegressor.save`, with the results. A splitter is saved by its name alone."""
         cv = self.cv if isinstance(self.cv, Real) else type(self.cv).__name__
         parameters = self.get_params(deep=False) | {"cv": cv}
-        best = self._best._record(compact)
+        best = fitted(self)._record(compact)
         record = {"class": type(self).__name__, "parameters": parameters, "best": best}
         model_file.write(path, record, overwrite)
 
@@ -104,11 +104,6 @@ class BaseSearch(BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
-
-    @property
-    def _best(self) -> Any:
-        check_is_fitted(self)
-        return self.best_estimator_
 
     @property
     def _needs_statistics(self) -> bool:
@@ -224,7 +219,7 @@ class RegressorSearch(MultiOutputMixin, RegressorMixin, BaseSearch):
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
         """That of `best_estimator_`, after `calibrate`."""
-        return self._best.predict_interval(X, coverage)
+        return fitted(self).predict_interval(X, coverage)
 
 
 class ClassifierSearch(ClassifierMixin, BaseSearch):
@@ -234,20 +229,26 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
 
     def decision_function(self, X: Any) -> Any:
         """That of `best_estimator_`."""
-        return self._best.decision_function(X)
+        return fitted(self).decision_function(X)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class in `classes_` or, for multilabel, of each label."""
-        return self._best.predict_proba(X)
+        return fitted(self).predict_proba(X)
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
         """That of `best_estimator_`, after `calibrate`."""
-        return self._best.predict_set(X, coverage)
+        return fitted(self).predict_set(X, coverage)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def fitted(estimator: Any) -> Any:
+    """The model itself, or the one that a search chose."""
+    check_is_fitted(estimator)
+    return estimator.best_estimator_ if isinstance(estimator, BaseSearch) else estimator
 
 
 def _axis(values: Any, dtype: type) -> np.ndarray | None:

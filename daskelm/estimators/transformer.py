@@ -7,7 +7,6 @@ from sklearn.utils import Tags
 from daskelm.engine.plan import make_plan
 from daskelm.estimators.base import mapped, report_missing
 from daskelm.estimators.inputs import as_rows
-from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.units import RandomUnits
 from daskelm.maths.scaling import Scaler
 from daskelm.solvers.apply import Features, layer_cost
@@ -47,7 +46,7 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Rando
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the scaling and draw the units. y is ignored."""
-        check_parameters(self.get_params(deep=False))
+        self._check()
         draft = self._draft()
         rows = as_rows(draft._inputs(X, first=True), None, sample_weight)
         make_plan("transforming", rows, layer_cost(draft._shape(rows), "float32"))

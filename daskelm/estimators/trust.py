@@ -5,12 +5,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from daskelm.errors import InputError, listed
 from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import check_arguments, require_clips, seed_from
-from daskelm.estimators.search import BaseSearch
+from daskelm.estimators.search import BaseSearch, fitted
 from daskelm.selection import stability
 from daskelm.selection.certificate import Certificate
 from daskelm.selection.certifying import METHODS, Audit
@@ -103,9 +102,7 @@ def estimate_stability(
     audit, rows = audit_of(model, "holdout", delta, clip), model._rows(X, y, None)
     n = survey(rows, model.missing, classes=False, columns=False).tally.rows
     little = replace(_little(model, audit, blocks, block_size, all_pairs), n_usable=n)
-    study = audit.study(rows, little)
-    drawn = stability.blocks_for(rows, study, 1)
-    return Stability.of(stability.changes(rows, study, [model._layer], drawn), drawn.size, delta)
+    return stability.estimate(rows, audit.study(rows, little), model._layer, delta)
 
 
 def audit_of(model: Any, method: str, delta: float, clip: Any, candidates: int = 1) -> Audit:
@@ -128,8 +125,7 @@ def _trained(model: Any, with_fixed_features: bool) -> Any:
         raise InputError(
             f"Give one of daskelm's regressors or classifiers, not {type(model).__name__}."
         )
-    check_is_fitted(model)
-    model = getattr(model, "best_estimator_", model)
+    model = fitted(model)
     if with_fixed_features and not model._has_fixed_features:
         raise InputError(
             f"{type(model).__name__} takes its centres from the training rows, so those rows "
@@ -145,12 +141,8 @@ def _little(model: Any, audit: Audit, blocks: Any, size: Any, all_pairs: bool) -
 
 
 def _subject(model: Any) -> Subject:
-    recipe, selection, schema, scaler = (
-        model._recipe,
-        model._selection,
-        model._schema,
-        model.scaler_,
-    )
+    recipe, selection = model._recipe, model._selection
+    schema, scaler = model._schema, model.scaler_
     bits = 8 * len(repr(np.asarray(getattr(model, "classes_", ())).tolist()))
     bits += 8 * len(schema.to_json().encode()) if schema else 0
     if "scaling" in model._learned:

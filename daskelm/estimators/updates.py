@@ -49,7 +49,7 @@ class UpdatableELM(BaseELM):
         found = draft._survey(rows, classes=self._classifies, first=False)
         draft._check_learned(found)
         gathered = draft._gather(rows, Method("gram", draft._update_precision))
-        draft._sums = update.subtracted(draft._training_sums, gathered.sums)
+        draft._sums = update.subtracted(draft._training_sums(), gathered.sums)
         draft._drop_targets(found)
         draft.n_samples_seen_ -= gathered.tally.rows
         if draft._sketch and gathered.tally.sketch:
@@ -81,7 +81,7 @@ class UpdatableELM(BaseELM):
             )
         draft._share_targets(twin)
         draft._learned = tuple(sorted({*self._learned, *other._learned}))
-        draft._sums = combined(draft._training_sums, twin._training_sums)
+        draft._sums = combined(draft._training_sums(), twin._training_sums())
         draft._count(
             Tally(other.n_samples_seen_, other.n_dropped_, other.n_imputed_, other._sketch)
         )
@@ -93,7 +93,7 @@ class UpdatableELM(BaseELM):
         draft = self._draft() if first else self._editable()
         draft._check_updatable()
         rows = draft._rows(X, y, sample_weight, first=first)
-        before = None if first else draft._training_sums
+        before = None if first else draft._training_sums()
         n_rows = len(rows) + (0 if first else draft.n_samples_seen_)
         width = (draft._shape(rows) if first else draft._layer.shape).width
         solver = "gram" if self.l1_ratio else self.solver
@@ -108,7 +108,7 @@ class UpdatableELM(BaseELM):
         elif self._classifies:
             draft._add_targets(draft._survey(rows, classes=True, first=False))
         gathered = draft._gather(rows, method)
-        draft._sums = gathered.sums if first else combined(draft._training_sums, gathered.sums)
+        draft._sums = gathered.sums if first else combined(draft._training_sums(), gathered.sums)
         draft._count(gathered.tally)
         draft._solve()
         return draft
@@ -126,7 +126,7 @@ class UpdatableELM(BaseELM):
         return gathered
 
     def _solve(self) -> None:
-        sums, width = self._training_sums, self._layer.shape.width
+        sums, width = self._training_sums(), self._layer.shape.width
         self._adopt(*update.solve_again(sums, width, self._alpha, self.solver, self.l1_ratio))
         self.n_iter_, self._conformal, self._certificate = 1, None, None
         self._note_spread(sums)
@@ -141,7 +141,6 @@ class UpdatableELM(BaseELM):
     def _update_precision(self) -> str:
         return "float32" if self.precision == "float32" else "float64"
 
-    @property
     def _training_sums(self) -> Sums:
         if self._sums is None and self.solver_ in WIDE:
             raise InputError(

@@ -4,7 +4,7 @@ Each kernel turns the first h columns of `tile` in place from the projection XW 
 
     (f(gain * XW + bias) - shift) * root_weight[row]
 
-so that a value is loaded and stored once between the two matrix products. The C library's
+so that a row is fetched from memory once between the two matrix products. The C library's
 functions cannot be vectorised and would cost as much as HᵀH does, so f is a polynomial or a ratio
 of two: within 1e-6 of the exact function in float32, and 1e-13 in float64.
 """
@@ -76,8 +76,9 @@ def _sigmoidal(
         row, root = tile[i], root_weight[i]
         for j in range(len(bias)):
             z = min(max(gain * row[j] + bias[j], -limit), limit)
-            value = middle + z * horner(top, z * z) / horner(bottom, z * z)
-            row[j] = (min(max(value, low), high) - shift[j]) * root
+            row[j] = z * horner(top, z * z) / horner(bottom, z * z)
+        for j in range(len(bias)):  # apart, so that the processor overlaps more of the divisions
+            row[j] = (min(max(middle + row[j], low), high) - shift[j]) * root
 
 
 @kernel

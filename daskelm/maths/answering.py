@@ -145,6 +145,5 @@ def _scaled_rows(
 def _mistakes(scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
     if Y.shape[1] == 1:
         return Y[:, 0] * scores[:, 0] <= 0
-    return np.where(Y > 0, scores, -np.inf).max(axis=1) <= np.where(Y > 0, -np.inf, scores).max(
-        axis=1
-    )
+    own, rivals = np.where(Y > 0, scores, -np.inf), np.where(Y > 0, -np.inf, scores)
+    return own.max(axis=1) <= rivals.max(axis=1)

@@ -7,6 +7,8 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
+from daskelm.maths.layer import have_shapes
+
 _QUANTILES = (0.0301, 0.2001, 0.5001, 0.8001, 0.9701)  # none falls on the edge between two rows
 _SMOOTHING = 2.0  # what a step of 1 in the log of the slope costs, in rows' log-likelihood
 _LOG_SLOPES = (-7.0, 12.0)
@@ -76,6 +78,10 @@ class Calibration:
             objective, start, jac=True, bounds=[_LOG_SLOPES] * len(start), tol=1e-7
         )
         return cls(knots, np.exp(best.x), exclusive)
+
+    def is_consistent(self) -> bool:
+        count = len(self.knots)
+        return have_shapes((self.knots, (count,)), (self.slopes, (count + 1,)))
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         return _Pieces.of(self.knots, scores).values(self.slopes)

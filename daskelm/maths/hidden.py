@@ -105,8 +105,8 @@ class HiddenLayer(Layer):
 
     def is_consistent(self) -> bool:
         h, d = len(self.weights), len(self.scaler.center)
-        arrays = (self.weights, (h, d)), (self.bias, (h,))
-        return self.activation in ACTIVATIONS and have_shapes(*arrays)
+        shaped = have_shapes((self.weights, (h, d)), (self.bias, (h,)))
+        return shaped and self.activation in ACTIVATIONS and self.scaler.is_consistent()
 
     @property
     def _projection(self) -> np.ndarray:

@@ -88,7 +88,7 @@ class Layer(ABC):
 
 def have_shapes(*pairs: tuple[np.ndarray, tuple[int, ...]]) -> bool:
     """Whether each array holds floats, and has the shape that is given with it."""
-    return all(values.shape == shape and values.dtype.kind == "f" for values, shape in pairs)
+    return all(values.shape == shape and values.dtype in ("f4", "f8") for values, shape in pairs)
 
 
 class Projector:

@@ -16,15 +16,24 @@ class Residuals:
     truth: ColumnStats
     squared: np.ndarray
     absolute: np.ndarray
+    signed: np.ndarray
+    below: np.ndarray  # the weight of the rows whose y is at most the prediction
 
     @classmethod
     def of(cls, Y: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> Self:
-        residual = Y - predicted
-        return cls(ColumnStats.of(Y, weight), weight @ residual**2, weight @ np.abs(residual))
+        r = Y - predicted
+        return cls(ColumnStats.of(Y, weight), *(weight @ v for v in (r**2, np.abs(r), r, r <= 0)))
 
     def merge(self, other: Self) -> Self:
-        truth = self.truth.merge(other.truth)
-        return type(self)(truth, self.squared + other.squared, self.absolute + other.absolute)
+        sums = (vars(self)[name] + vars(other)[name] for name in list(vars(self))[1:])
+        return type(self)(self.truth.merge(other.truth), *sums)
+
+    def quantile_scores(self, quantile: float) -> dict[str, float]:
+        pinball = self.absolute / 2 + (quantile - 1 / 2) * self.signed
+        return {
+            "pinball_loss": float(np.mean(pinball / self.truth.weight)),
+            "share_below": float(np.mean(self.below / self.truth.weight)),
+        }
 
     def scores(self) -> dict[str, Any]:
         return {

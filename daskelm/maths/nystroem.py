@@ -113,7 +113,7 @@ class KernelLayer(Layer):
 
     def is_consistent(self) -> bool:
         kernel, centres, d = self.kernel, self.centres, len(self.scaler.center)
-        if self.whitening is not None:  # a trained model has none
+        if self.whitening is not None or not self.scaler.is_consistent():  # training folds it away
             return False
         if isinstance(kernel, Precomputed):
             numbers = centres.dtype.kind == "i" and centres.shape[1:] == (1,)

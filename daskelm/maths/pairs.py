@@ -117,7 +117,8 @@ def _mean_change(
                     loss[i] += ((y - own[i] * here + other[i] * there[i] > 0) != (y > 0)) / k
             elif c != true:
                 for i in range(m):
-                    loss[i] = max(loss[i], y - own[i] * here + other[i] * there[i] > best[i])
+                    beaten = y - own[i] * here + other[i] * there[i] > best[i]
+                    loss[i] = 1.0 if beaten else loss[i]
         if not all_pairs:
             return abs(loss[0] - loss[j])
         for i in range(m):

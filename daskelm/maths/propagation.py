@@ -74,10 +74,8 @@ def propagate(K: np.ndarray, signs: np.ndarray, sites: Sites, tol: float) -> Pro
         if before is not None:  # sites that move at once overshoot; Aitken's rule says how far
             turn = before - effect
             share = np.clip(share * np.vdot(before, turn) / np.vdot(turn, turn), _LEAST_SHARE, 1)
-        sites, before = (
-            Sites(sites.precision + share * step[0], sites.pull + share * step[1]),
-            effect,
-        )
+        sites = Sites(sites.precision + share * step[0], sites.pull + share * step[1])
+        before = effect
     return Propagated(sites, float(evidence), rounds, bool(change <= tol))
 
 

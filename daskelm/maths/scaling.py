@@ -87,6 +87,12 @@ class Scaler:
     def __repr__(self) -> str:
         return f"Scaler(<{len(self.center)} columns>)"
 
+    def is_consistent(self) -> bool:
+        arrays, shape = vars(self).values(), (len(self.center),)
+        if not all(a.shape == shape and a.dtype == float and np.isfinite(a).all() for a in arrays):
+            return False
+        return bool(np.all(np.abs(self.fill - self.center) / LARGEST_INPUT < self.scale))
+
     def apply(self, X: np.ndarray, out: np.ndarray) -> None:
         """Write the scaled X into the first columns of `out`.
 

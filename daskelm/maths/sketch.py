@@ -29,6 +29,12 @@ class Sketch:
         hashes, counts = np.unique(scrambled(_mixed(words, factors), 0), return_counts=True)
         return cls(len(X), hashes[:_SIZE].copy(), counts[:_SIZE].copy())
 
+    def is_consistent(self) -> bool:
+        return all(
+            a.shape == (len(self.hashes),) and a.dtype == np.int64
+            for a in (self.hashes, self.counts)
+        )
+
     def merge(self, other: Self, sign: int = 1) -> Self:
         """Of both sets of rows or, with sign -1, of these rows without the others."""
         hashes, codes = np.unique(np.r_[self.hashes, other.hashes], return_inverse=True)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.errors import InputError, listed
+from daskelm.maths.layer import have_shapes
 
 MAX_CLASSES = 10_000
 
@@ -19,6 +20,9 @@ class Numbers:
     @property
     def n_columns(self) -> int:
         return self.row_shape[0] if self.row_shape else 1
+
+    def is_consistent(self) -> bool:
+        return len(self.row_shape) <= 1
 
     def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return y.reshape(len(y), self.n_columns).astype(float, copy=False), weight
@@ -37,6 +41,9 @@ class Classes:
     @property
     def n_columns(self) -> int:
         return len(self.labels)
+
+    def is_consistent(self) -> bool:
+        return self.labels.ndim == 1 and _are_weights(self.class_weight, self.labels.shape)
 
     def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         y = y.ravel()
@@ -63,6 +70,10 @@ class Tags:
     n_columns: int
     dtype: str
     class_weight: np.ndarray | None = None  # (2, n_columns), for 0 and 1; a row takes the product
+
+    def is_consistent(self) -> bool:
+        known = np.dtype(self.dtype).kind in "biufO"
+        return known and _are_weights(self.class_weight, (2, self.n_columns))
 
     def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         present = y != 0
@@ -104,6 +115,11 @@ class LabelCounts:
                 "which is the limit for classes. If it is a quantity, use regression."
             )
         return cls(labels, np.bincount(codes, rows).astype(np.int64), np.bincount(codes, weight))
+
+    def is_consistent(self) -> bool:
+        shape = (len(self.labels),)
+        counts = self.labels.shape == self.rows.shape == shape and self.rows.dtype.kind == "i"
+        return counts and _are_weights(self.weight, shape)
 
     def merge(self, other: Self, sign: int = 1) -> Self:
         """The counts of both sets of rows or, with sign -1, of these rows without the others."""
@@ -151,3 +167,7 @@ def positions(y: np.ndarray, labels: np.ndarray) -> np.ndarray:
         values, labels = values.astype(unit), labels.astype(unit)
     position = {label: i for i, label in enumerate(labels.tolist())}
     return np.array([position.get(value, -1) for value in values.tolist()], np.intp)[codes]
+
+
+def _are_weights(values: np.ndarray | None, shape: tuple[int, ...]) -> bool:
+    return values is None or have_shapes((values, shape))

@@ -11,12 +11,12 @@ from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import as_list
 from daskelm.data.tables.table import Request
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
+from daskelm.estimators.elm_searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.gaussian_process import GPClassifier
 from daskelm.estimators.inputs import with_groups
 from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.search import BaseSearch
-from daskelm.estimators.searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.maths import losses
 from daskelm.maths.targets import Classes, Numbers, Tags, Targets
 from daskelm.pipeline.opening import Estimator
@@ -37,10 +37,12 @@ _FOR_SEARCH = {"n_hidden": "widths", "sigma": "sigmas", "alpha": "alphas", "sele
 _FEW_ROWS, _ENOUGH_TO_HOLD_OUT = 1000, 5000
 
 
+class _ForTheOtherTask(InputError):
+    """It is no error until the task is known."""
+
+
 def task_for(task: str | None, parameters: dict[str, Any]) -> str | None:
-    """The task that is named, or that the family or the loss implies."""
-    if parameters.get("family") == "gp":
-        return task or "classification"
+    """The task that is named, or that the loss implies."""
     loss = parameters.get("loss", "squared")
     if task or loss == "squared":
         return task
@@ -55,13 +57,17 @@ def request_for(
         parameters.get("select") == "none" or parameters.get("family") == "gp"
     ):
         warn("Only a search uses groups=, so that column is just left out.", SelectionWarning)
+    if "epsilon" in parameters and parameters.get("loss") not in losses.WITH_EPSILON:
+        raise InputError("epsilon= needs loss='huber' or loss='epsilon_insensitive'.")
+    errors = []
     for name in [task] if task else _TASKS:
         try:
             _estimator(name, parameters)
             break
-        except InputError:
-            if task or name == "classification":
-                raise
+        except InputError as error:
+            errors.append(error)
+    else:
+        raise min(errors, key=lambda error: isinstance(error, _ForTheOtherTask))
     return Request(
         target=target,
         target_kind="number" if task == "regression" else None,
@@ -149,7 +155,10 @@ def _estimator(task: str, parameters: dict[str, Any]) -> Estimator:
         return _process(task, given)
     search = _SEARCHES[family][task]()
     if unknown := [k for k in given if _FOR_SEARCH.get(k, k) not in search.get_params()]:
-        raise InputError(f"{unknown[0]}= is not a parameter for {task} with family={family!r}.")
+        name, searches = unknown[0], _SEARCHES[family].values()
+        if any(name in other().get_params() for other in searches):
+            raise _ForTheOtherTask(f"{name}= is not a parameter for {task}.")
+        raise InputError(f"{name}= is not a parameter for family={family!r}.")
     values = {k: v for k, v in given.items() if k in _FOR_SEARCH and isinstance(v, Real)}
     check_parameters(values | {"direct_links": given.get("direct_links", False)})
     if given.get("select") == "none":
@@ -167,7 +176,7 @@ def _estimator(task: str, parameters: dict[str, Any]) -> Estimator:
 
 def _process(task: str, given: dict[str, Any]) -> GPClassifier:
     if task != "classification":
-        raise InputError("family='gp' only classifies. For regression, use family='nnk'.")
+        raise _ForTheOtherTask("family='gp' only classifies. For regression, use family='nnk'.")
     if unknown := [name for name in given if name not in GPClassifier().get_params()]:
         raise InputError(f"{unknown[0]}= is not a parameter for family='gp'.")
     (model := GPClassifier(**given))._check()

@@ -1,30 +1,43 @@
-"""What a model file or a store holds."""
+"""What a model file, a store or a table holds."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from daskelm.data.dataset import describe_store
 from daskelm.data.foreign import is_store
+from daskelm.data.tables.formats import table_files
+from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.table import Request, open_table
+from daskelm.engine.sources import schema_of
 from daskelm.estimators.loading import load
-from daskelm.storage.files import PathLike, existing
+from daskelm.estimators.model_file import is_model
+from daskelm.estimators.search import fitted
+from daskelm.storage.files import PathLike, existing, locate
 
 
-def info(path: PathLike) -> dict[str, Any]:
-    """Describe a model file or a store. "kind" says which it is."""
-    found = existing(path)
-    if found.is_dir() or is_store(found):
+def info(path: PathLike, **options: Any) -> dict[str, Any]:
+    """Describe a model file, a store or a table. "kind" says which it is.
+
+    A table is read whole, with the options of `import_table`, and none of it is kept.
+    """
+    found, reading = existing(path), ReadOptions.only(options)
+    if is_store(found) or found.suffix == ".zarr":
         return describe_store(found)
-    return describe_model(load(path, compact=True), found)
+    if is_model(found) or found.suffix == ".elm":
+        return describe_model(load(path, compact=True), found)
+    with open_table(table_files(found), Request(reading, labelled=False)) as table:
+        (rows, inputs), schema = table.dataset.X.shape, schema_of(table.dataset.X)
+    columns = schema.describe()["columns"] if schema else {}
+    return {"kind": "table", "rows": rows, "inputs": inputs, "columns": columns}
 
 
-def describe_model(model: Any, file: Path) -> dict[str, Any]:
-    name, model = type(model).__name__, getattr(model, "best_estimator_", model)
+def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
+    name, model = type(model).__name__, fitted(model)
     facts = {
         "kind": "model",
         "class": name,
-        "bytes": file.stat().st_size,
+        "bytes": locate(file).stat().st_size,
         "inputs": model._layer.shape.n_inputs,
         "hidden": model._layer.shape.n_hidden,
         "sigma": model.sigma_,
@@ -58,7 +71,7 @@ def describe_model(model: Any, file: Path) -> dict[str, Any]:
         if model._selection:
             facts["selection"] = model._selection.describe()
     if model._schema:
-        facts |= model._schema.describe()
+        facts |= model._schema.describe() | {"missing": model._schema.missing}
     parameters = model.get_params().items()
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in parameters}
     return {**facts, "parameters": plain}

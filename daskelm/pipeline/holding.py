@@ -1,16 +1,18 @@
 """Holds some rows out of a fit, to certify the model and to calibrate its intervals or sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from daskelm.data.dataset import Dataset
 from daskelm.engine.sources import Stored
 from daskelm.errors import InputError
+from daskelm.estimators.parameters import check_arguments
 from daskelm.estimators.trust import audit_of
 from daskelm.maths.shuffle import uniform
+from daskelm.selection.folds import BOUNDS
 from daskelm.solvers.score import compare
 
 
@@ -20,9 +22,25 @@ class Holdout:
     delta: float
     clip: float | None
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.share, Real) or not 0 < self.share < 1:
-            raise InputError(f"holdout must be a share between 0 and 1; got {self.share!r}.")
+    @classmethod
+    def take(cls, share: float | None, delta: float, parameters: dict[str, Any]) -> Self | None:
+        """Remove `clip` from the parameters, unless a search by a bound has a use for it."""
+        check_arguments({"delta": delta, "clip": (clip := parameters.get("clip"))})
+        if parameters.get("select", parameters.get("method")) not in BOUNDS:
+            parameters.pop("clip", None)
+        if share is None:
+            return None
+        if not isinstance(share, Real) or not 0 < share < 1:
+            raise InputError(f"holdout must be a share between 0 and 1; got {share!r}.")
+        if parameters.get("folds") == "time":
+            raise InputError(
+                "holdout= draws random rows, so it would mix past and future. Keep the last rows "
+                "in a file of their own, and evaluate on that."
+            )
+        return cls(share, delta, clip)
+
+    def training(self, dataset: Dataset) -> Dataset:
+        return replace(dataset, sample_weight=self.weights(dataset, held=False))
 
     def weights(self, dataset: Dataset, held: bool) -> Any:
         """0 for the rows of the other side."""

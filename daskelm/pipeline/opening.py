@@ -17,7 +17,7 @@ from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
 from daskelm.estimators.loading import load
 from daskelm.estimators.model import Model
-from daskelm.estimators.search import BaseSearch
+from daskelm.estimators.search import BaseSearch, fitted
 from daskelm.storage.files import PathLike, is_path, locate
 
 Estimator = Model | BaseSearch
@@ -81,11 +81,9 @@ class Data:
 def trained(model: PathLike | Estimator) -> Any:
     """A model that can predict."""
     found = load(model, compact=True) if is_path(model) else model  # type: ignore[arg-type]
-    if isinstance(found, BaseSearch):
-        return found._best
-    if not isinstance(found, Model):
+    if not isinstance(found, Estimator):
         raise InputError(f"A {type(found).__name__} makes no predictions.")
-    return found
+    return fitted(found)
 
 
 def schema_for(model: Any) -> Schema:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from daskelm.data.store_reader import known_statistics
@@ -16,10 +17,13 @@ from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.kernel_model import KernelModel, exact_cost
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths.layer import LayerShape
+from daskelm.maths.targets import Targets
 from daskelm.pipeline.choosing import Job, request_for, task_for
+from daskelm.pipeline.holding import Holdout
 from daskelm.pipeline.opening import Data
 from daskelm.selection.search import Search
 from daskelm.solvers import iterate
+from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.centres import Centres
 from daskelm.solvers.gather import Method
 from daskelm.solvers.recipe import WIDE, Recipe
@@ -34,6 +38,8 @@ def plan(
     drop: ColumnName | Iterable[ColumnName] | None = None,
     groups: ColumnName | None = None,
     task: str | None = None,
+    holdout: float | None = None,
+    delta: float = 0.05,
     **parameters: Any,
 ) -> dict[str, Any]:
     """What `train` would do: its passes, peak memory and time. A store's X is not read.
@@ -42,12 +48,13 @@ def plan(
     on a cluster, for each worker.
     """
     source, task = Data.take(data, parameters), task_for(task, parameters)
+    held = Holdout.take(holdout, delta, parameters)
     with source.open(request_for(target, drop, groups, task, parameters)) as table:
-        job = Job(table.dataset, task)
-        return _plan(job, job.estimator(parameters))
+        job = Job(held.training(table.dataset) if held else table.dataset, task)
+        return _plan(job, job.estimator(parameters), held)
 
 
-def _plan(job: Job, estimator: Any) -> dict[str, Any]:
+def _plan(job: Job, estimator: Any, held: Holdout | None) -> dict[str, Any]:
     data = job.dataset
     rows = as_rows(data.X, data.y, data.sample_weight)
     of_job = _of_search if isinstance(estimator, BaseSearch) else _of_one_fit
@@ -58,6 +65,10 @@ def _plan(job: Job, estimator: Any) -> dict[str, Any]:
     cost = survey_pass(read, estimator.missing, job.task == "classification").cost
     surveying = make_plan("surveying", read, cost)
     passes.insert(0, _entry("survey", read, surveying))
+    if held:  # one pass for the certificate, and one to calibrate
+        layer = layer_cost(LayerShape(rows["X"].shape[1], facts["hidden"]), facts["precision"])
+        cost = replace(layer, flops=held.share * layer.flops, tile_rows=256)
+        passes.append(_entry("holdout", rows, make_plan("evaluating", rows, cost), 2))
     return {
         "task": job.task,
         "rows": len(rows),
@@ -91,15 +102,21 @@ def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[
         methods = methods if way.solver in WIDE else model._ladder(shape, len(rows)).methods
         passes = [_entry(name, rows, plan, times) for name, plan, times in way.stages]
         return facts | _solvers(methods, recipe) | {"reason": way.reason}, first + passes
-    sweep = iterate.first_sweep(rows, shape, job.targets, recipe)
-    passes = [
-        _entry(name, rows, p) for name, p in iterate.preparations(rows, sweep, recipe).items()
-    ]
-    solvers = iterate.load_of(shape, job.targets, recipe, sweep.load.precision).solvers
-    repeats = iterate.usual_passes(recipe, job.targets) * -(-solvers // sweep.load.solvers)
     methods = [Method("", p) for p in iterate.precisions(shape, len(rows), recipe.precision)]
-    facts |= _solvers(methods, recipe) | {"cache": sweep.cache}
-    return facts, [*first, *passes, _entry("iterate", rows, sweep.plan, repeats)]
+    cache, passes = _iterations(rows, shape, job.targets, recipe)
+    return facts | _solvers(methods, recipe) | {"cache": cache}, first + passes
+
+
+def _iterations(
+    rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe
+) -> tuple[str, list[dict[str, Any]]]:
+    """Where one iterative fit keeps H, and its passes."""
+    sweep = iterate.first_sweep(rows, shape, targets, recipe)
+    before = iterate.preparations(rows, sweep, recipe).items()
+    solvers = iterate.load_of(shape, targets, recipe, sweep.load.precision).solvers
+    repeats = iterate.usual_passes(recipe, targets) * -(-solvers // sweep.load.solvers)
+    passes = [_entry(name, rows, found) for name, found in before]
+    return sweep.cache, [*passes, _entry("iterate", rows, sweep.plan, repeats)]
 
 
 def _exact(solver: str, rows: Rows, plan: Plan) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -121,11 +138,14 @@ def _of_search(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[d
     search = {"method": model.method, "splits": study.feed.folds.n_splits, "sigmas": n_sigmas}
     search |= {"widths": len(study.widths), "alphas": len(study.alphas)}
     facts: dict[str, Any] = {"hidden": study.shape.n_hidden, "search": search}
+    final: list[dict[str, Any]] = []
     if study.recipe.iterates:
         facts["cache"] = study.sweep(rows, study.methods(rows, 1)[0].precision).cache
+        passes = _iterations(rows, study.shape, job.targets, study.recipe)[1]
+        final = [entry for entry in passes if entry["name"] != "start"]  # it has the search's sums
     with suppress(MemoryLimitError):  # small alphas often need it, and a search goes straight to it
         facts["seconds_in_float64"] = sum(p["seconds"] for p in _stages(outline, fallback=True))
-    passes = _centres(rows, study.shape) + _stages(outline)
+    passes = _centres(rows, study.shape) + _stages(outline) + final
     return facts | _solvers(study.methods(rows, n_sigmas), study.recipe), passes
 
 

@@ -61,7 +61,11 @@ def predict(
     )
     estimator = trained(model)
     if probabilities and not estimator._calibration:
-        raise InputError(UNCALIBRATED if estimator._classifies else "A regressor has no classes.")
+        raise InputError(
+            UNCALIBRATED
+            if estimator._classifies
+            else "A regressor has no probabilities. For intervals, use coverage=."
+        )
     predictor = estimator._predictor
     limit = None if coverage is None else estimator._limit(coverage)
     make = partial(_predictions, predictor, probabilities, limit)
@@ -91,17 +95,16 @@ def evaluate(
     Returns
     -------
     dict
-        "rows", and for regression "r2", "rmse" and "mae". For classification: "accuracy",
+        "rows", and for regression "r2", "rmse" and "mae", with "pinball_loss" and "share_below"
+        for a quantile. For classification: "accuracy",
         "balanced_accuracy", "f1" and "roc_auc" (means over the classes), "log_loss" if the model
         has probabilities, "classes" and "confusion_matrix" (true class by row). Multilabel has
         "confusion_matrices" in place of the last two. "certificate" holds the fields of
         `certify`'s by holdout, at `delta` and `clip`.
     """
     source, estimator = _data(data, options), trained(model)
-    audit, classes = (
-        audit_of(estimator, "holdout", delta, clip),
-        getattr(estimator, "classes_", None),
-    )
+    audit = audit_of(estimator, "holdout", delta, clip)
+    classes = getattr(estimator, "classes_", None)
     words = classes is not None and (is_text(classes) or classes.dtype == bool)
     request = Request(
         schema=schema_for(estimator), target=target, target_kind="category" if words else "number"
@@ -116,8 +119,10 @@ def evaluate(
         warn(f"{message} They count as errors.")
     if dataset.groups is not None:
         audit = replace(audit, subject=replace(audit.subject, related=True))
-    certificate = audit.finish(comparison).describe()
-    return {"rows": comparison.tally.rows, **comparison.scores(), "certificate": certificate}
+    scores = {"rows": comparison.tally.rows, **comparison.scores()}
+    if estimator._recipe.loss == "quantile":
+        scores |= comparison.sums.quantile_scores(estimator.quantile)
+    return scores | {"certificate": audit.finish(comparison).describe()}
 
 
 def _predictions(

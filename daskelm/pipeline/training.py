@@ -7,13 +7,12 @@ from daskelm import report as reports
 from daskelm.data.tables.formats import Paths
 from daskelm.data.tables.names import ColumnName
 from daskelm.errors import InputError
-from daskelm.estimators.parameters import check_arguments
+from daskelm.estimators.model_file import check_replaceable
 from daskelm.estimators.search import BaseSearch
 from daskelm.pipeline.choosing import Job, request_for, task_for
 from daskelm.pipeline.holding import Holdout
 from daskelm.pipeline.opening import Data
 from daskelm.report.style import require_matplotlib
-from daskelm.selection.folds import BOUNDS
 from daskelm.storage.files import PathLike, check_output
 
 
@@ -65,40 +64,31 @@ def train(
         and `x` and `absent_chunks`, as for `open_dataset`.
     """
     source, task = Data.take(data, parameters), task_for(task, parameters)
-    held = None if holdout is None else Holdout(holdout, delta, parameters.get("clip"))
-    if held and parameters.get("folds") == "time":
-        raise InputError(
-            "holdout= draws random rows, so it would mix past and future. Keep the last rows in a "
-            "file of their own, and evaluate on that."
-        )
-    check_arguments({"delta": delta, "clip": parameters.get("clip")})
-    if parameters.get("select", parameters.get("method")) not in BOUNDS:
-        parameters.pop("clip", None)
+    held = Holdout.take(holdout, delta, parameters)
+    if model is not None:
+        check_output(model, True, source.inputs)
+        check_replaceable(model)
     outputs = [check_output(p, overwrite, source.inputs) for p in (model, report) if p is not None]
     if report is not None:
         require_matplotlib()
         if len(set(map(str, outputs))) < len(outputs):
             raise InputError("The model and the report need different names.")
     with source.open(request_for(target, drop, groups, task, parameters), model) as table:
-        dataset = table.dataset
+        dataset = held.training(table.dataset) if held else table.dataset
         estimator = Job(dataset, task).estimator(parameters)
-        arrays = (
-            dataset.X,
-            dataset.y,
-            held.weights(dataset, False) if held else dataset.sample_weight,
-        )
+        arrays = dataset.X, dataset.y, dataset.sample_weight
         if isinstance(estimator, BaseSearch):
             unseen = estimator._kind._classifies or report is not None
             fitted = estimator._fit(*arrays, dataset.groups, unseen).best_estimator_
         else:
             fitted = estimator.fit(*arrays)
         if held:
-            held.settle(fitted, dataset)
+            held.settle(fitted, table.dataset)
         if model is not None:
             fitted.save(model, overwrite=overwrite, compact=compact)
         if report is not None:
             shown = () if fitted._unseen else arrays
-            shown = (*arrays[:2], held.weights(dataset, True)) if held else shown
+            shown = (*arrays[:2], held.weights(table.dataset, True)) if held else shown
             title = ", ".join(path.name for path in source.paths[:3])
             reports.write(fitted, report, *shown, title=title, overwrite=overwrite)
     return fitted

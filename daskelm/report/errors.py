@@ -6,9 +6,10 @@ import numpy as np
 
 from daskelm.errors import InputError
 from daskelm.estimators.classification import UNCALIBRATED
+from daskelm.estimators.search import fitted
 from daskelm.maths.metrics import Confusion
 from daskelm.maths.targets import Classes, Numbers
-from daskelm.report.style import BLUE, GREY, RED, axes, fitted, label
+from daskelm.report.style import BLUE, GREY, RED, axes, label
 from daskelm.solvers.score import Scored, sample_scores
 
 _SAMPLE_SCORES = 2**18

@@ -12,10 +12,11 @@ import numpy as np
 
 import daskelm
 from daskelm.errors import printable
+from daskelm.estimators.search import fitted
 from daskelm.maths.targets import Classes, Numbers
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
 from daskelm.report.search import plot_map, plot_pruning, plot_validation
-from daskelm.report.style import fitted, require_matplotlib, score_name
+from daskelm.report.style import require_matplotlib, score_name
 from daskelm.selection.folds import BOUNDS
 from daskelm.selection.record import Selection
 from daskelm.solvers.score import compare
@@ -93,7 +94,10 @@ def write(
         parts.append(_figures(_error_plots(model, (X, y, sample_weight))))
     if selection:
         seconds = selection.seconds | {"in all": sum(selection.seconds.values())}
-        parts += [_tag("h2", "Timings"), _facts({k: f"{v:,.2f} s" for k, v in seconds.items()})]
+        parts += [
+            _tag("h2", "Timings of the search"),
+            _facts({k: f"{v:,.2f} s" for k, v in seconds.items()}),
+        ]
     parts.append(_tag("footer", f"Written by daskelm {daskelm.__version__}."))
     with written_aside(path, overwrite) as partial_file:
         partial_file.write_text("\n".join(parts), encoding="utf-8")
@@ -148,10 +152,12 @@ def _data(model: Any) -> Iterator[str]:
 def _trust(model: Any) -> Iterator[str]:
     if certificate := model._certificate:
         yield _tag("p", certificate)
+        yield _tag("p", "It rests on these conditions, most of which daskelm cannot check:")
         yield f"<ul>{''.join(_tag('li', condition) for condition in certificate.conditions)}</ul>"
     if conformal := model._conformal:
         rows, numbers = len(conformal.strangeness), isinstance(model._targets, Numbers)
-        yield _tag("p", f"{'Intervals' if numbers else 'Sets'} are calibrated on {rows:,} rows.")
+        kind = "Intervals" if numbers else "Sets, which may be empty,"
+        yield _tag("p", f"{kind} are calibrated on {rows:,} rows.")
         coverages = [share for share in _COVERAGES if share * (rows + 1) <= rows]
         sizes = [conformal.limit(c) if numbers else conformal.mean_size(c) for c in coverages]
         header = "coverage", "prediction ±" if numbers else "classes in a set, on average"

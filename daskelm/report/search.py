@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from daskelm.errors import InputError
-from daskelm.report.style import BLUE, CHOSEN, RED, axes, fitted, score_name
+from daskelm.estimators.search import fitted
+from daskelm.report.style import BLUE, CHOSEN, RED, axes, score_name
 from daskelm.selection.record import AXES, Selection, Table
 
 _ANNOTATED_CELLS = 80

@@ -3,8 +3,6 @@
 from importlib.util import find_spec
 from typing import Any
 
-from sklearn.utils.validation import check_is_fitted
-
 from daskelm.errors import InputError, printable
 
 BLUE, RED, GREY = "#1f5fa8", "#c8372d", "#777777"
@@ -26,12 +24,6 @@ def axes(ax: Any) -> Any:
 
         ax = pyplot.figure(layout="constrained").subplots()
     return ax
-
-
-def fitted(model: Any) -> Any:
-    """The model itself, or the one that a search chose."""
-    check_is_fitted(model)
-    return getattr(model, "best_estimator_", model)
 
 
 def score_name(scoring: str) -> str:

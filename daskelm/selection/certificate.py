@@ -52,6 +52,7 @@ class Certificate:
         return self.bound >= self.trivial
 
     def describe(self) -> dict[str, Any]:
+        """The attributes and the sentence as plain values, as `--json` gives them."""
         return asdict(self) | {"vacuous": self.vacuous, "text": str(self)}
 
     def __str__(self) -> str:

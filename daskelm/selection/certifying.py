@@ -72,7 +72,8 @@ class Audit:
         Y, unknown = predictor.targets.encode(known.y, known.weight)[0], len(tile) - len(known)
         risks = risk.losses(known.X / (self._norm if risk.normalises else 1), Y).sum(axis=0)
         plain = risks if risk.slopes is None else replace(risk, slopes=None).losses(known.X, Y)
-        errors = plain.sum() + unknown
+        if np.isnan(errors := plain.sum() + unknown):
+            raise InputError("The model's scores are not all finite, so it cannot be certified.")
         trace = len(tile) + predictor.squares(tile.X) if self.method == "rademacher" else 0
         return Observed(
             len(tile), float(errors), risks + unknown, trace, self._constant(Y) + unknown
@@ -143,10 +144,8 @@ class Audit:
         self, rows: Rows, comparison: Comparison, little: Little
     ) -> Certificate:
         subject, seen = self.subject, comparison.observed
-        study, layers = (
-            self.study(rows, replace(little, n_usable=seen.rows)),
-            [subject.problem.layer],
-        )
+        study = self.study(rows, replace(little, n_usable=seen.rows))
+        layers = [subject.problem.layer]
         found, unmet = next(validate(rows, study, layers)), subject.unmet(*subject.learned)
         if subject.recipe.is_ridge:
             self._require_same_model(found)

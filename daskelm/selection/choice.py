@@ -4,7 +4,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskelm.maths.risk import Risk
 from daskelm.selection.record import AXES, Table
 from daskelm.selection.study import Study
 from daskelm.selection.validation import Validated
@@ -45,20 +44,25 @@ class Leaderboard:
 
     def __init__(self, study: Study, sigmas: np.ndarray, alpha_per_target: bool) -> None:
         self._study, self._per_target = study, alpha_per_target
-        self._axes = dict(zip(AXES, (study.alphas, np.array(study.widths), sigmas), strict=True))
-        splits = 1 if isinstance(study.scorer, Risk) else study.feed.folds.n_splits
-        self.scores = np.empty((splits, *map(len, self._axes.values())))
-        self._errors = np.empty(self.scores.shape[1:])
+        self._sigmas = sigmas
+        self._scores: dict[int, np.ndarray] = {}  # by sigma's place: [split, alpha, width]
+        self._errors: dict[int, np.ndarray] = {}
         self._leader: Validated | None = None
+
+    @property
+    def table(self) -> Table:
+        """Of the sigmas that have been entered, with the leader's best as the choice."""
+        assert self._leader is not None
+        return self._table(self._leader, Choice.best(self._merits(self._leader)))
 
     def enter(self, found: Validated) -> None:
         scores, rows, place = found.scores.mean(axis=-1), found.test_rows, self._place(found)
-        self.scores[..., place] = scores
+        self._scores[place] = scores
         if len(scores) == 1:
-            self._errors[..., place] = self._study.scorer.standard_error(scores[0], rows[0])
+            self._errors[place] = self._study.scorer.standard_error(scores[0], rows[0])
         else:  # splits that test the same rows again add nothing
             share = max(rows.mean() / found.gathered.tally.rows, 1 / len(scores))
-            self._errors[..., place] = scores.std(axis=0, ddof=1) * np.sqrt(share)
+            self._errors[place] = scores.std(axis=0, ddof=1) * np.sqrt(share)
         self._leader = min(found, self._leader or found, key=self._rank)
 
     def decide(self, one_standard_error: bool) -> tuple[Validated, Choice, Table]:
@@ -68,15 +72,15 @@ class Leaderboard:
         choice = Choice.best(self._merits(found))
         choice = choice._replace(score=float(means[choice.alpha, choice.width].diagonal().mean()))
         if one_standard_error and np.isfinite(choice.score):
-            least = choice.score - self._errors[self._entry(found, choice)]
-            choice = Choice.simplest(means, least, self._axes["n_hidden"], self._axes["alpha"])
-        table = Table(self._axes, self.scores, self._errors, self._entry(found, choice))
+            least = choice.score - (table := self._table(found, choice)).errors[table.chosen]
+            choice = Choice.simplest(means, least, table.axes["n_hidden"], table.axes["alpha"])
+        table = self._table(found, choice)
         pinned = (self._study.recipe.precision, self._study.recipe.solver) != ("auto", "auto")
         table.warn_of_gaps("use precision='auto' and solver='auto'" * pinned)
         return found, choice, table
 
     def _place(self, found: Validated) -> int:
-        return self._axes["sigma"].tolist().index(found.layer.sigma)
+        return self._sigmas.tolist().index(found.layer.sigma)
 
     def _means(self, found: Validated) -> np.ndarray:
         scores = found.scores if self._per_target else found.scores.mean(axis=-1, keepdims=True)
@@ -89,9 +93,15 @@ class Leaderboard:
         choice = Choice.best(self._merits(found))
         return -choice.score, choice.alpha[0], choice.width, self._place(found)
 
-    def _entry(self, found: Validated, choice: Choice) -> tuple[int, int, int]:
-        """Where the choice stands in the table, which has one alpha for all the targets."""
-        alpha = choice.alpha
+    def _table(self, found: Validated, choice: Choice) -> Table:
+        """It has one alpha for all the targets."""
+        alpha, study, places = choice.alpha, self._study, sorted(self._scores)
         if len(alpha) > 1:
             alpha = Choice.best(found.scores[:, :, [choice.width]].mean((0, -1))[..., None]).alpha
-        return int(alpha[0]), choice.width, self._place(found)
+        axes = study.alphas, np.array(study.widths), self._sigmas[places]
+        return Table(
+            dict(zip(AXES, axes, strict=True)),
+            np.stack([self._scores[place] for place in places], axis=-1),
+            np.stack([self._errors[place] for place in places], axis=-1),
+            (int(alpha[0]), choice.width, places.index(self._place(found))),
+        )

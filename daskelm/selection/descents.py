@@ -14,7 +14,7 @@ from daskelm.selection.study import Study
 from daskelm.solvers.gather import Problem
 from daskelm.solvers.iterate import rounding_error
 from daskelm.solvers.recipe import Start
-from daskelm.solvers.ridge import TOLERANCE
+from daskelm.solvers.rounding import TOLERANCE
 
 
 class Descents:

@@ -164,8 +164,8 @@ class Scheme:
         needed = self.cv if self.method == "kfold" else np.ceil(1 / min(self._share, 0.5))
         if self.method != "bootstrap" and (rare := classes.rows < needed).any():
             warn(
-                f"Some classes have too few rows to be tested in every fold, which takes "
-                f"{needed:,.0f}: {listed(classes.labels[rare])}. The rarest has "
+                f"Some classes have too few rows to be tested in every fold: "
+                f"{listed(classes.labels[rare])}. That takes {needed:,.0f}, and the rarest has "
                 f"{counted(classes.rows.min(), 'row')}, so the scores say little about them. "
                 "Lower cv=, or merge such classes.",
                 SelectionWarning,

@@ -46,9 +46,7 @@ class CellSums:
 
 @dataclass(frozen=True)
 class ScoreSums:
-    sums: dict[
-        tuple[int, ...], np.ndarray
-    ]  # by layer, split and scorer, as `Scorer.sums` gives them
+    sums: dict[tuple[int, ...], np.ndarray]  # those of `Scorer.sums`, by layer, split and scorer
 
     def merge(self, other: Self) -> Self:
         both = {key: self.sums[key] + other.sums[key] for key in self.sums.keys() & other.sums}

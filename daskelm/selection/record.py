@@ -8,8 +8,10 @@ import numpy as np
 import scipy.stats
 
 from daskelm.errors import InputError, SelectionWarning, counted, listed, warn
+from daskelm.maths.layer import have_shapes
 
 AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's ParameterGrid
+_ENDS = {1: ("largest", "larger"), -1: ("smallest", "smaller")}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Table:
         return {
             name: self.axes[name][i].item() for name, i in zip(self.axes, self.chosen, strict=True)
         }
+
+    def is_consistent(self) -> bool:
+        shape = tuple(len(self.axes[name]) for name in AXES)
+        arrays = (self.scores, (max(len(self.scores), 1), *shape)), (self.errors, shape)
+        numeric = all(axis.ndim == 1 and axis.dtype.kind in "if" for axis in self.axes.values())
+        return have_shapes(*arrays) and numeric and len(self.axes) == 3 and self.chosen_index >= 0
 
     def with_width_as(self, name: str) -> Self:
         return replace(self, axes={k.replace("n_hidden", name): v for k, v in self.axes.items()})
@@ -68,18 +76,28 @@ class Table:
             subject = f"{counted(gaps.sum(), 'candidate')} of {gaps.size:,}"
             warn(f"{subject} scored NaN and cannot win: {cause}", SelectionWarning)
 
-    def warn_of_edges(self, defaults: set[str]) -> None:
-        """On a default axis, only a lead of more than a standard error is worth a warning."""
+    def edge(self, name: str, clearly: bool) -> int:
+        """1 or -1 if the best is at the top or the foot of this axis, and otherwise 0.
+
+        To be there `clearly`, it must lead by more than a standard error.
+        """
         means = np.where(np.isnan(self.means), -np.inf, self.means)
-        best = np.unravel_index(means.argmax(), means.shape)
-        for axis, (name, values) in enumerate(self.axes.items()):
-            value, others = values[best[axis]], np.delete(means, best[axis], axis)
-            lead = means[best] - others.max(initial=-np.inf)
-            if others.size and value and lead > self.errors[best] * (name in defaults):
-                if value == values.max():
-                    _warn_of_edge(name, value, "largest", "larger")
-                elif value == values.min():
-                    _warn_of_edge(name, value, "smallest", "smaller")
+        axis = list(self.axes).index(name)
+        best, values = np.unravel_index(means.argmax(), means.shape), self.axes[name]
+        value, others = values[best[axis]], np.delete(means, best[axis], axis)
+        if others.size and value and means[best] - others.max() > self.errors[best] * clearly:
+            return int(value == values.max()) - int(value == values.min())
+        return 0
+
+    def warn_of_edge(self, name: str, edge: int) -> None:
+        noun, argument = ("width", "widths") if name == "n_hidden" else (name, f"{name}s")
+        values, (end, way) = np.sort(self.axes[name]), _ENDS[edge]
+        warn(
+            f"The best {noun}, {values[-(edge > 0)]:g}, is the {end} that was tried, on the edge "
+            f"of the grid from {values[0]:g} to {values[-1]:g}. Extend {argument}= to {way} "
+            "values.",
+            SelectionWarning,
+        )
 
 
 @dataclass(frozen=True)
@@ -101,12 +119,3 @@ class Selection:
         facts = {name: getattr(self, name) for name in ("method", "folds", "scoring", "score")}
         facts |= {"splits": len(self.grid.scores), "candidates": self.grid.errors.size}
         return facts | {"pruned_from": self.pruning and self.grid.choice["n_hidden"]}
-
-
-def _warn_of_edge(name: str, value: float, end: str, way: str) -> None:
-    noun, argument = ("width", "widths") if name == "n_hidden" else (name, f"{name}s")
-    warn(
-        f"The best {noun}, {value:g}, is the {end} that was tried, on the edge of the grid. "
-        f"Extend {argument}= to {way} values.",
-        SelectionWarning,
-    )

@@ -21,7 +21,7 @@ from daskelm.selection import bootstraps, criteria, grid, stability
 from daskelm.selection.blocks import Blocks
 from daskelm.selection.choice import Choice, Leaderboard
 from daskelm.selection.folds import WITHOUT_FOLDS
-from daskelm.selection.record import Selection
+from daskelm.selection.record import Selection, Table
 from daskelm.selection.study import Schedule, Study
 from daskelm.selection.validation import Validated, validate
 from daskelm.solvers.gather import Gathered
@@ -57,15 +57,20 @@ class Search:
         self.seconds: dict[str, float] = {}
 
     def run(self, with_unseen: bool) -> Winner:
-        request, study, sigmas = self.request, self.study, self.sigmas
+        request, study = self.request, self.study
         self.schedule(study, 1)  # a grid that does not fit is refused before any work
         self.tasks()
+        first = hopeful = self.sigmas
         if trial := self._trial:
             with self.timed("trial of the sigmas"):
-                sigmas = self._promising(trial)
+                first, hopeful = self._promising(trial)
         with self.timed("validation"):
-            found, choice, table = self._compare(study, sigmas).decide(request.one_standard_error)
-        table.warn_of_edges(request.defaults)
+            board = self._compare(study, first)
+            while len(neighbour := _beyond_the_edge(board.table, hopeful)):
+                self._compare(study, neighbour, board)
+            found, choice, table = board.decide(request.one_standard_error)
+            del board
+        self._warn_of_edges(table)
         self._check_skill(np.nanmax(table.means))
 
         pruning = unseen = None
@@ -84,7 +89,7 @@ class Search:
                 unseen = found.unseen(self.rows, choice.width, choice.alpha, sample)
 
         how = request.scheme.method, study.feed.folds.kind, request.scoring
-        dropped = np.setdiff1d(self.sigmas, sigmas)
+        dropped = np.setdiff1d(self.sigmas, table.axes["sigma"])
         nats = self._nats
         if pruning:  # any of the subsets of that size might have been kept
             wide, kept = table.choice["n_hidden"], pruning.choice["n_hidden"]
@@ -172,14 +177,24 @@ class Search:
         costly = self.survey.tally.rows > _MANY_ROWS or not self.study.recipe.is_ridge
         return 3 - costly if self._trial else len(self.sigmas)
 
-    def _promising(self, trial: Study) -> np.ndarray:
-        means = self._compare(trial, self.sigmas).scores.mean(axis=0)
+    def _promising(self, trial: Study) -> tuple[np.ndarray, np.ndarray]:
+        """The sigmas to validate, and all those that the trial does not rule out."""
+        means = self._compare(trial, self.sigmas).table.means
         losses = np.where(np.isnan(means), np.inf, -means).min(axis=(0, 1))
         best, *others = losses.argsort(kind="stable").tolist()
         # More rows and more units favour a larger sigma, so the next one up always stays.
         kept = [best, min(best + 1, len(losses) - 1)]
-        kept += [i for i in others if losses[i] <= _HOPELESS * losses[best]]
-        return self.sigmas[sorted(list(dict.fromkeys(kept))[: self.most_sigmas])]
+        close = losses <= _HOPELESS * losses[best]
+        kept = list(dict.fromkeys(kept + [i for i in others if close[i]]))[: self.most_sigmas]
+        return self.sigmas[sorted(kept)], self.sigmas[close | (self.sigmas > self.sigmas[best])]
+
+    def _warn_of_edges(self, table: Table) -> None:
+        """A default axis must be led clearly. A sigma beyond which the trial looked is no edge."""
+        for name, values in table.axes.items():
+            if edge := table.edge(name, clearly=name in self.request.defaults):
+                farther = max(edge * self.sigmas) > max(edge * values)
+                if not (name == "sigma" and farther):
+                    table.warn_of_edge(name, edge)
 
     def _check_skill(self, score: float) -> None:
         counts, scorer = self.survey.labels, self.study.scorer
@@ -199,8 +214,10 @@ class Search:
                     SelectionWarning,
                 )
 
-    def _compare(self, study: Study, sigmas: np.ndarray) -> Leaderboard:
-        board = Leaderboard(study, sigmas, self.request.alpha_per_target)
+    def _compare(
+        self, study: Study, sigmas: np.ndarray, board: Leaderboard | None = None
+    ) -> Leaderboard:
+        board = board or Leaderboard(study, self.sigmas, self.request.alpha_per_target)
         for found in self._validate(study, sigmas):
             board.enter(found)
             del found  # before the next pass begins
@@ -223,3 +240,9 @@ class Search:
         alpha = self.study.alphas[choice.alpha]
         several = self.request.alpha_per_target and self.family.targets != Numbers(())
         return alpha if several else float(alpha[0])
+
+
+def _beyond_the_edge(table: Table, sigmas: np.ndarray) -> np.ndarray:
+    """The next of these sigmas past those in the table, if the outermost clearly leads."""
+    edge = table.edge("sigma", clearly=True)
+    return sigmas[edge * sigmas > max(edge * table.axes["sigma"])][:: edge or 1][:1]

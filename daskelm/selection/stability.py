@@ -23,7 +23,7 @@ from daskelm.selection.blocks import Blocks
 from daskelm.selection.study import Study
 from daskelm.solvers import dense
 from daskelm.solvers.apply import layer_cost
-from daskelm.solvers.ridge import SMALL_JOB
+from daskelm.solvers.rounding import is_large
 
 _FEWEST_ROWS = 4  # in a block
 _LARGEST_BLOCK, _LARGEST_SEARCHED_BLOCK, _FEWEST_BLOCKS = 1000, 400, 64  # unless the user says
@@ -49,18 +49,21 @@ class Stability:
     block_size: int
     delta: float
 
-    @classmethod
-    def of(cls, changes: np.ndarray, block_size: int, delta: float) -> "Stability":
-        mean, budget = float(changes.mean()), math.log(2 / delta) / len(changes)
-        interval = 1 - kl_inverse(1 - mean, budget), kl_inverse(mean, budget)
-        return cls(mean, interval, len(changes), block_size, delta)
-
     def __str__(self) -> str:
         return (
             f"Removing one of {self.block_size:,} training rows changes a new row's loss by "
             f"{self.estimate:.3g} on average: from {self.interval[0]:.3g} to {self.interval[1]:.3g}"
-            f" with {100 * (1 - self.delta):g}% confidence, by {counted(self.blocks, 'block')}."
+            f" with {100 * (1 - self.delta):.14g}% confidence, by {counted(self.blocks, 'block')}."
         )
+
+
+def estimate(rows: Rows, study: Study, layer: Layer, delta: float) -> Stability:
+    """For a study of one model."""
+    blocks = blocks_for(rows, study, 1)
+    found = changes(rows, study, [layer], blocks)
+    mean, budget = float(found.mean()), math.log(2 / delta) / len(found)
+    interval = 1 - kl_inverse(1 - mean, budget), kl_inverse(mean, budget)
+    return Stability(mean, interval, len(found), blocks.size, delta)
 
 
 def blocks_for(rows: Rows, study: Study, n_layers: int) -> Blocks:
@@ -82,7 +85,7 @@ def blocks_for(rows: Rows, study: Study, n_layers: int) -> Blocks:
 
 def changes(rows: Rows, study: Study, layers: Sequence[Layer], blocks: Blocks) -> np.ndarray:
     """Each block's estimate, by [block, layer, alpha, width]."""
-    large = blocks.count * len(layers) * _flops(study, blocks.size) > SMALL_JOB
+    large = is_large(blocks.count * len(layers) * _flops(study, blocks.size))
     single = study.recipe.precision == "float32" or (study.recipe.precision == "auto" and large)
     work = partial(blocks.each, partial(_of_block, study, layers, single))
     with blocks.drawn(rows, study.feed.targets, study.feed.missing) as piles:

@@ -22,7 +22,7 @@ from daskelm.selection.feed import Feed
 from daskelm.solvers import iterate
 from daskelm.solvers.gather import Method
 from daskelm.solvers.recipe import Recipe
-from daskelm.solvers.ridge import SMALL_JOB
+from daskelm.solvers.rounding import is_large
 from daskelm.solvers.sweep import Sweep
 from daskelm.solvers.thinning import Thinning
 
@@ -144,7 +144,7 @@ class Study:
         single = Method("gram", "float32")
         if recipe.precision == "float32":
             return [single]
-        large = len(rows) * self.costs(rows, n_layers, single)[self.name].flops > SMALL_JOB
+        large = is_large(len(rows) * self.costs(rows, n_layers, single)[self.name].flops)
         methods = [single] * (large and recipe.precision == "auto") + [Method("gram")]
         return methods + [Method("svd")] * (solver == "auto")
 

@@ -20,16 +20,17 @@ from daskelm.engine.rows import Rows
 from daskelm.engine.running import run
 from daskelm.engine.settings import format_size
 from daskelm.engine.spreading import Block, spread
-from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, warn
+from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths import ridge, tiled
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.layer import Layer, LayerShape
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.sketch import Sketch
 from daskelm.maths.tiled import Margins
+from daskelm.solvers import rounding
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.gather import Batches, Problem
-from daskelm.solvers.ridge import TOLERANCE, feature_errors
+from daskelm.solvers.ridge import require_finite
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import require_rows
 
@@ -132,23 +133,14 @@ def train(rows: Rows, problem: Problem, alpha: Alpha, precisions: list[str]) -> 
         solution = _solve(rows, problem, parts, tiling, margins, alphas, precision)
         spreads = np.sqrt(margins.squares[width:] / margins.weight)
         if precision == "float32" and solution.error < np.inf:
-            errors = feature_errors(rows, layer, solution.coef) / np.where(spreads > 0, spreads, 1)
-            solution = solution._replace(error=solution.error + float(errors.max()))
-        if solution.error <= TOLERANCE:
+            error = rounding.feature_error(rows, layer, solution.coef, spreads)
+            solution = solution._replace(error=solution.error + error)
+        if solution.error <= rounding.TOLERANCE:
             break
-    _check(solution, alphas.min(), precision)
-    return Solved(solution, precision, spreads, tally)
-
-
-def _check(solution: Solution, alpha: float, precision: str) -> None:
     if not np.isfinite(solution.coef).all():
         raise InputError("Rounding has left HᵀH with no factor. Raise alpha, or use float64.")
-    if solution.error > TOLERANCE:
-        effect = f"may move predictions by about {solution.error:.1g} of the target's spread"
-        if solution.error == np.inf:
-            effect = "hides some directions of HᵀH, which were damped"
-        remedy = ", or use precision='auto'" * (precision == "float32")
-        warn(f"At alpha={alpha:g}, rounding {effect}. Raise alpha{remedy}.", PrecisionWarning)
+    rounding.warn_of(solution.error, alpha, "use precision='auto'" * (precision == "float32"))
+    return Solved(solution, precision, spreads, tally)
 
 
 def _margins(
@@ -159,8 +151,7 @@ def _margins(
     found = run(Pass("training", summarise, cost, Memo((Summed, Margins, Tally, Sketch))), rows)
     require_rows(found.tally if found.margins else Tally())
     assert found.margins is not None
-    if not np.isfinite(found.margins.squares).all():
-        raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
+    require_finite(found.margins)
     return found.margins, found.tally
 
 
@@ -234,10 +225,8 @@ def _margins_cost(shape: LayerShape, n_targets: int, side: int, precision: str) 
 
 
 def _tile_cost(shape: LayerShape, side: int, precision: str) -> Cost:
-    pair, item = (
-        layer_cost(LayerShape(shape.n_inputs, 2 * side), precision),
-        np.dtype(precision).itemsize,
-    )
+    pair = layer_cost(LayerShape(shape.n_inputs, 2 * side), precision)
+    item = np.dtype(precision).itemsize
     return replace(
         pair,
         flops=pair.flops + side**2 * item / 2,

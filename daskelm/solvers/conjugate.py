@@ -1,6 +1,7 @@
 """Trains ridge by conjugate gradients, whose passes cost a projection a row and not HᵀH."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from daskelm.maths.objective import Goal
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.targets import LabelCounts, Targets, scored_columns
 from daskelm.solvers.gather import Method, Problem, gather
-from daskelm.solvers.iterate import Iterated, check_rounding
+from daskelm.solvers.iterate import Iterated
 from daskelm.solvers.recipe import Recipe
-from daskelm.solvers.ridge import TOLERANCE, feature_errors, require_finite
+from daskelm.solvers.ridge import require_finite
+from daskelm.solvers.rounding import TOLERANCE, feature_error, warn_of
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import require_rows
 from daskelm.solvers.sweep import Load, Sweep
@@ -30,11 +32,9 @@ def plans(
     rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe, precision: str
 ) -> tuple[Plan, Sweep]:
     """Of the pass that sums the sample, and of each one after it."""
-    cost, share = Method("gram", precision).cost(shape, targets.n_columns, len(rows)), 1.0
-    if sample := _sample(rows, shape, None):
-        share = sample.rates[0]
-    sampling = make_plan("training", rows, replace(cost, flops=cost.flops * share))
-    return sampling, _sweep(rows, shape, targets, recipe, precision)
+    sample = _sample(rows, shape, None)
+    cost = Method("gram", precision).cost(shape, targets.n_columns, len(rows), sample)
+    return make_plan("training", rows, cost), _sweep(rows, shape, targets, recipe, precision)
 
 
 def train(
@@ -55,13 +55,9 @@ def train(
     for precision in precisions:
         model, tally = _preconditioner(rows, problem, columns, alphas, classes, precision)
         spread = np.sqrt(model.variance)
-
-        def rounding(coef: np.ndarray, spread: np.ndarray = spread) -> float:
-            errors = feature_errors(rows, problem.layer, coef[:-1])
-            return float(np.max(errors / np.where(spread > 0, spread, 1)))
-
+        rounding = partial(feature_error, rows, problem.layer, spread=spread)
         last = precision == precisions[-1]
-        if not last and (not model.is_sharp or rounding(model.start) > TOLERANCE):
+        if not last and (not model.is_sharp or rounding(model.start[:-1]) > TOLERANCE):
             del model
             continue
         sweep = _sweep(rows, shape, targets, recipe, precision)
@@ -70,10 +66,10 @@ def train(
         del model
         (outcome,) = sweep.run(rows, problem, [asker])
         passes += outcome.passes
-        error = precision == "float32" and rounding(outcome.coef)
+        error = precision == "float32" and rounding(outcome.coef[:-1])
         if error <= TOLERANCE and outcome.status != "stalled":
             break
-    check_rounding(error, alpha)
+    warn_of(error, alpha)
     if recipe.tol == "auto" and outcome.error <= _TOLS[1]:
         outcome = outcome._replace(status="converged")
     coef = np.hstack([-outcome.coef] * columns.start + [outcome.coef])
@@ -110,10 +106,8 @@ def _sweep(
     rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe, precision: str
 ) -> Sweep:
     """There are too few passes for a file of H to pay for its writing."""
-    load, recipe = (
-        Load(shape, targets.n_columns, 1, targets.n_columns, precision),
-        replace(recipe, solver="cg"),
-    )
+    load = Load(shape, targets.n_columns, 1, targets.n_columns, precision)
+    recipe = replace(recipe, solver="cg")
     sweep = Sweep.of(rows, load, recipe)
     if (recipe.cache, sweep.cache) == ("auto", "disk"):
         return Sweep.of(rows, load, replace(recipe, cache="none"))

@@ -32,7 +32,13 @@ class Method:
     solver: str
     precision: str = "float64"
 
-    def cost(self, shape: LayerShape, n_targets: int, n_rows: int) -> Cost:
+    def cost(
+        self, shape: LayerShape, n_targets: int, n_rows: int, sample: Thinning | None = None
+    ) -> Cost:
+        cost = self._cost_of_all(shape, n_targets, n_rows)
+        return replace(cost, flops=cost.flops * sample.rates.min()) if sample else cost
+
+    def _cost_of_all(self, shape: LayerShape, n_targets: int, n_rows: int) -> Cost:
         layer = layer_cost(shape, self.precision)
         item, size = np.dtype(self.precision).itemsize, shape.width + n_targets
         rank = min(n_rows, size)
@@ -81,10 +87,7 @@ class Problem:
     thinning: Thinning | None = None
 
     def cost(self, method: Method, n_rows: int) -> Cost:
-        cost = method.cost(self.layer.shape, self.targets.n_columns, n_rows)
-        return (
-            replace(cost, flops=cost.flops * self.thinning.rates.min()) if self.thinning else cost
-        )
+        return method.cost(self.layer.shape, self.targets.n_columns, n_rows, self.thinning)
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,18 @@ from daskelm.engine.plan import Plan, make_plan
 from daskelm.engine.reduce import Pass, Tiles, merged
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run
-from daskelm.errors import InputError, PrecisionWarning, counted, warn
+from daskelm.errors import InputError, counted, warn
 from daskelm.maths.factor import as_moments
 from daskelm.maths.layer import LayerShape
 from daskelm.maths.newton import ROWS_PER_UNIT
 from daskelm.maths.objective import Goal, Outcome
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.targets import LabelCounts, Targets, has_rivals
+from daskelm.solvers import rounding
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.gather import Gathered, Method, Problem, gather
 from daskelm.solvers.recipe import Recipe, Start
-from daskelm.solvers.ridge import SMALL_JOB, TOLERANCE, feature_errors, require_finite
+from daskelm.solvers.ridge import require_finite
 from daskelm.solvers.screen import Tally, screen
 from daskelm.solvers.survey import require_rows, survey_pass
 from daskelm.solvers.sweep import Load, Sweep
@@ -44,7 +45,7 @@ def precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
     if precision != "auto":
         return [precision]
     flops = n_rows * (layer_cost(shape, "float32").flops + 20 * shape.width)
-    return ["float32"] * (_USUAL_PASSES * flops > SMALL_JOB) + ["float64"]
+    return ["float32"] * rounding.is_large(_USUAL_PASSES * flops) + ["float64"]
 
 
 def load_of(shape: LayerShape, targets: Targets, recipe: Recipe, precision: str) -> Load:
@@ -67,11 +68,8 @@ def preparations(rows: Rows, sweep: Sweep, recipe: Recipe) -> dict[str, Plan]:
     """Of the passes that come before the first iteration."""
     load, costs = sweep.load, {}
     if recipe.solver != "sgd":
-        cost, sample = (
-            Method("gram").cost(load.shape, load.n_targets, len(rows)),
-            _sample(rows, load.shape, None),
-        )
-        costs["start"] = replace(cost, flops=cost.flops * (sample.rates[0] if sample else 1))
+        sample = _sample(rows, load.shape, None)
+        costs["start"] = Method("gram").cost(load.shape, load.n_targets, len(rows), sample)
     if sweep.cache != "none":
         costs["store"] = load.making()
     return {name: make_plan(name, rows, cost) for name, cost in costs.items()}
@@ -109,24 +107,15 @@ def train(
         passes += max(outcome.passes for outcome in outcomes)
         coef = np.hstack([outcome.coef for outcome in outcomes])
         error = precision == "float32" and rounding_error(rows, problem, recipe, coef[:-1])
-        if error <= TOLERANCE and all(outcome.status != "stalled" for outcome in outcomes):
+        if error <= rounding.TOLERANCE and all(outcome.status != "stalled" for outcome in outcomes):
             break
         starts = [s and replace(s, coef=o.coef) for s, o in zip(starts, outcomes, strict=True)]
-    check_rounding(error, alpha)
+    rounding.warn_of(error, alpha)
     if coef.shape[1] < targets.n_columns:  # the first of two classes has minus the second's score
         coef = np.hstack([-coef, coef])
     worst = max(outcomes, key=lambda outcome: (outcome.status != "converged", outcome.error))
     solution = Solution(coef[:-1], coef[-1], error)
     return Iterated(solution, worst._replace(passes=passes), precision, sweep.cache, tally)
-
-
-def check_rounding(error: float, alpha: Alpha) -> None:
-    if error > TOLERANCE:
-        warn(
-            f"At alpha={np.min(alpha):g}, rounding may move predictions by about {error:.1g} of "
-            "the target's spread. Raise alpha, or use precision='auto'.",
-            PrecisionWarning,
-        )
 
 
 def shortfall(outcome: Outcome, recipe: Recipe) -> str | None:
@@ -150,10 +139,8 @@ def shortfall(outcome: Outcome, recipe: Recipe) -> str | None:
 
 def rounding_error(rows: Rows, problem: Problem, recipe: Recipe, coef: np.ndarray) -> float:
     """Of scores in float32, over the targets' spread. Classes are 2 apart."""
-    errors = feature_errors(rows, problem.layer, coef)
-    return float(
-        np.max(errors / (2 if recipe.spread is None else np.resize(recipe.spread, len(errors))))
-    )
+    spread = np.resize(2 if recipe.spread is None else recipe.spread, coef.shape[1])
+    return rounding.feature_error(rows, problem.layer, coef, spread)
 
 
 def _starts(
@@ -188,8 +175,8 @@ def _check_scale(recipe: Recipe, alphas: np.ndarray, n_rows: int) -> None:
         if (heavy := (pull > n_rows / 3) & (recipe.spread > 10)).any():
             spread = recipe.spread[heavy].max()
             warn(
-                f"y has a spread of {spread:.3g}, so with loss={recipe.loss!r} this alpha leaves "
-                f"the model nearly constant. Try alpha={1 / spread:.0e}, or let a search choose."
+                f"y has a spread of {spread:.3g}, so with loss={recipe.loss!r} this alpha makes "
+                f"the model far too smooth. Try alpha={1 / spread:.0e}, or let a search choose."
             )
 
 

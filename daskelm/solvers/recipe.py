@@ -82,10 +82,10 @@ class Recipe:
         if self.spread is not None:
             return self
         rows = rows.without("groups") if missing == "drop" else rows.without("X", "groups")
-        share = max(_SPREAD_VALUES // (*rows["y"].shape, 1)[1], 1000) / len(rows)
+        share = max(_SPREAD_VALUES // rows["y"].n_columns, 1000) / len(rows)
         job = Pass("sampling", partial(Collected.of, partial(_sample, share, missing)), Cost(2000))
         tile = Tile.joined(run(job, rows).parts)
-        columns = tile.y.reshape(len(tile), (*tile.y.shape, 1)[1]).T.astype(float)
+        columns = tile.y.reshape(len(tile), rows["y"].n_columns).T.astype(float)
         return replace(self, spread=np.array([_spread(y, tile.weight) for y in columns]))
 
     def goals(

@@ -6,31 +6,29 @@ error, and the next method is tried if that is too large.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from daskelm.engine.mapping import each_tile
-from daskelm.engine.plan import Cost, make_plan
-from daskelm.engine.rows import Rows, Tile
-from daskelm.errors import InputError, MemoryLimitError, PrecisionWarning, warn
+from daskelm.engine.blas import blas_threads_for
+from daskelm.engine.plan import make_plan
+from daskelm.engine.rows import Rows
+from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths import ridge
 from daskelm.maths.factor import Factor, Sums, as_moments
 from daskelm.maths.lasso import elastic_net
-from daskelm.maths.layer import Layer, LayerShape
+from daskelm.maths.layer import LayerShape
 from daskelm.maths.ridge import Alpha, Solution
+from daskelm.maths.tiled import Margins
+from daskelm.solvers import rounding
 from daskelm.solvers.gather import Gathered, Method, Problem, gather
+from daskelm.solvers.rounding import STRICT_TOLERANCE, TOLERANCE
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import require_rows
 
 SOLVERS = ("auto", "gram", "dual", "svd")
 PRECISIONS = ("auto", "float32", "float64")
 
-TOLERANCE, STRICT_TOLERANCE = 5e-4, 1e-8  # for `Solution.error`
-
-SMALL_JOB = 5e10  # operations; about a second in float64
 _PILOT_ROWS_PER_UNIT, _PILOT_SHARE = 16, 1 / 50
-_CHECKED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Ladder:
         solver = "gram" if l1_ratio else solver
         few = n_rows < shape.width
         products = 2 * shape.n_inputs * shape.n_hidden + (1 + shape.whitens) * shape.width**2
-        large = n_rows * products > SMALL_JOB
+        large = rounding.is_large(n_rows * products)
         fast = precision == "float32" or (precision == "auto" and large)
         if solver == "svd" or (solver == "auto" and few and not np.all(alpha)):
             methods = [Method("svd")]
@@ -106,12 +104,13 @@ def solve(
     """None if the solver cannot resolve these sums at this alpha."""
     if not np.isfinite(sums.mean).all():
         return None
-    if l1_ratio:
-        require_finite(sums)
-        return elastic_net(as_moments(sums), width, alpha, l1_ratio)
-    if not isinstance(sums, Factor):
-        return ridge.cholesky(sums, width, alpha)
-    return (ridge.dual if solver == "dual" else ridge.svd)(sums, width, alpha)
+    with blas_threads_for(width):
+        if l1_ratio:
+            require_finite(sums)
+            return elastic_net(as_moments(sums), width, alpha, l1_ratio)
+        if not isinstance(sums, Factor):
+            return ridge.cholesky(sums, width, alpha)
+        return (ridge.dual if solver == "dual" else ridge.svd)(sums, width, alpha)
 
 
 def accept(
@@ -123,17 +122,12 @@ def accept(
         return solution
     if isinstance(sums, Factor):
         return ridge.svd(sums, width, alpha)
-    if solution:
-        effect = f"may move predictions by about {solution.error:.1g} of the target's spread"
-    else:
-        solution = ridge.truncated(sums, width, alpha)
-        effect = "hides some directions of HᵀH, which were left out of the solution"
-    message = f"At alpha={np.min(alpha):g}, rounding {effect}. Raise alpha, or {remedy}."
-    warn(message, PrecisionWarning)
+    solution = solution or ridge.truncated(sums, width, alpha)
+    rounding.warn_of(solution.error, alpha, remedy)
     return solution
 
 
-def require_finite(sums: Sums) -> None:
+def require_finite(sums: Sums | Margins) -> None:
     if not np.isfinite(sums.root if isinstance(sums, Factor) else sums.squares).all():
         raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
 
@@ -160,18 +154,6 @@ def worth_trying(
     return methods
 
 
-def feature_errors(rows: Rows, layer: Layer, coef: np.ndarray) -> np.ndarray:
-    """What float32 does to each score by way of H itself, judged on the first rows."""
-    cost = Cost(tile_rows=min(max(2**20 // layer.shape.width, 16), _CHECKED_ROWS))
-    first = Rows.of(X=rows["X"]).head(_CHECKED_ROWS)
-    return 2 * np.max(each_tile(partial(_feature_errors, layer, coef), first, cost), axis=0)
-
-
-def _feature_errors(layer: Layer, coef: np.ndarray, tile: Tile) -> np.ndarray:
-    single = layer.features(tile.X, np.float32) @ coef.astype(np.float32)
-    return np.abs(single - layer.features(tile.X, np.float64) @ coef).max(axis=0)
-
-
 def _solve_checked(
     rows: Rows, problem: Problem, method: Method, sums: Sums, alpha: Alpha, l1_ratio: float
 ) -> Solution | None:
@@ -180,10 +162,9 @@ def _solve_checked(
     solution = solve(sums, method.solver, layer.shape.width, alpha, l1_ratio)
     if not (solution and sums.weight) or isinstance(sums, Factor) or method.precision == "float64":
         return solution
-    error = feature_errors(rows, layer, solution.coef)
-    spread = np.sqrt(sums.scatter.diagonal()[layer.shape.width :] / sums.weight)
-    relative = np.divide(error, spread, out=np.zeros_like(error), where=spread > 0)
-    return solution._replace(error=solution.error + float(relative.max()))
+    spread = np.sqrt(sums.squares[layer.shape.width :] / sums.weight)
+    error = rounding.feature_error(rows, layer, solution.coef, spread)
+    return solution._replace(error=solution.error + error)
 
 
 def _fits(rows: Rows, problem: Problem, method: Method, freed: int) -> bool:

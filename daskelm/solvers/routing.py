@@ -62,12 +62,10 @@ def route(rows: Rows, shape: LayerShape, targets: Targets, alpha: Alpha, recipe:
 
     if solver in WIDE:
         return cg() if solver == "cg" else blocked()
-    if solver != "auto" or recipe.l1_ratio or shape.whitens:
-        return (
-            replace(direct(), reason="It is the only one for this model.")
-            if solver == "auto"
-            else direct()
-        )
+    if solver != "auto":
+        return direct()
+    if recipe.l1_ratio or shape.whitens:
+        return replace(direct(), reason="It is the only one for this model.")
     try:
         first = direct()
     except MemoryLimitError as refusal:

@@ -52,7 +52,7 @@ def guess_task(y: Any) -> Guess:
     source = rows["y"]
     cost = Cost(flops=2000, row_bytes=4 * source.row_bytes, tile_rows=2**17)
     values = run(Pass("reading targets", _Values.of, cost), rows).seen if len(rows) else frozenset()
-    k, n_columns = len(values), (*source.shape, 1)[1]
+    k, n_columns = len(values), source.n_columns
 
     def guess(classes: bool, reason: str) -> Guess:
         return Guess("classification" if classes else "regression", reason, k, n_columns)

@@ -7,7 +7,8 @@ from daskelm.maths.factor import Factor, Sums, as_moments
 from daskelm.maths.moments import Moments
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.solvers.gather import Method
-from daskelm.solvers.ridge import STRICT_TOLERANCE, accept, solve
+from daskelm.solvers.ridge import accept, solve
+from daskelm.solvers.rounding import STRICT_TOLERANCE
 
 _REMEDY = "fit again on all the rows, with precision='float64' or solver='svd'"
 

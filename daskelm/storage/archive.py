@@ -20,6 +20,7 @@ import numpy as np
 import daskelm
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.storage import remote
+from daskelm.storage.typecheck import require_types
 
 _DIGEST_LENGTH = 64
 
@@ -62,6 +63,12 @@ class Format:
                 raise DamagedFileError(
                     f"{path} is not a valid {self.noun} file: {error!r}"
                 ) from error
+
+    def recognises(self, path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return self._resembles(file)
 
     def require_known(self, path: Path, version: int) -> None:
         if version > self.version:
@@ -132,7 +139,9 @@ class Format:
             case {"part": name} if name in skipped:
                 return None
             case {"part": name, **parts}:
-                return self.parts[name](**{str(key): decoded(v) for key, v in parts.items()})
+                part = self.parts[name](**{str(key): decoded(v) for key, v in parts.items()})
+                require_types(part, map(str, parts))
+                return part
             case {"list": items}:
                 return list(decoded(items))
             case {"bytes": text}:

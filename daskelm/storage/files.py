@@ -7,7 +7,7 @@ import shutil
 import socket
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,28 @@ def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (
     return target
 
 
+def refuse_to_replace(path: PathLike, noun: str, is_one: Callable[[Path], bool]) -> None:
+    """An output replaces only its own kind, in case an input has slipped into its place."""
+    target = locate(path)
+
+    def is_other() -> bool:
+        if target.is_file():
+            return target.stat().st_size > 0 and not is_one(target)
+        return target.is_dir() and any(target.iterdir()) and not is_one(target)
+
+    if patiently(target, is_other):
+        raise FileExistsError(
+            f"{path} exists and is not a {noun}, so it is never replaced by one. Choose another "
+            "name."
+        )
+
+
+def check_store_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> Path:
+    check_output(path, True, inputs)
+    refuse_to_replace(path, "zarr store", _is_store_or_empty)
+    return check_output(path, overwrite)
+
+
 @contextmanager
 def written_aside(path: PathLike, overwrite: bool) -> Iterator[Path]:
     """A local file to write, which takes the place of `path` if the block ends without an error."""
@@ -123,7 +145,7 @@ def store_aside(
 
     With `kept_as`, the folder's name is always the same, and a failure leaves it for another try.
     """
-    target = check_output(path, overwrite, inputs)
+    target = check_store_output(path, overwrite, inputs)
     partial, keep = _name_beside(target, "partial", kept_as), kept_as is not None
     try:
         with _naming_a_full_disk(target):

@@ -67,7 +67,11 @@ def test_every_choice_on_offer_is_accepted():
     ("line", "message"),
     [
         ("fit e.zarr m.elm", "e.zarr does not exist. Did you mean d.zarr?"),
-        ("fit d.zarr holed.zarr", "replace it with --overwrite."),
+        ("fit d.zarr holed.zarr --overwrite", "is not a daskelm model, so it is never replaced"),
+        ("fit holed.zarr m.elm --model gp", "--model gp only classifies"),
+        ("fit holed.zarr m.elm --quantile 0.9", "--quantile 0.9 needs --loss quantile"),
+        ("fit holed.zarr m.elm --amplitude 2", "--amplitude is not a parameter for --model elm"),
+        ("fit holed.zarr m.elm --epsilon 1", "--epsilon needs --loss huber"),
         ("fit d.zarr d.zarr --overwrite", "is the input"),
         ("fit d.zarr nowhere/m.elm", "does not exist"),
         ("fit holed.zarr m.elm", "row 77, column 2 (counting from 0). Correct the data, or train"),
@@ -88,6 +92,42 @@ def test_bad_input_gives_one_message(here, line, message):
     assert result.stderr.count("\n") == 1
     assert not result.stdout
     assert sorted(entry.name for entry in here.iterdir()) == ["d.zarr", "holed.zarr"]
+
+
+@pytest.mark.parametrize("command", ["fit", "import"])
+def test_a_table_in_the_place_of_the_output_is_not_lost(command, here):
+    """As when the shell expands part-*.csv, and the output has been forgotten."""
+    for name in ("part-1.csv", "part-2.csv"):
+        (here / name).write_text("a,y\n1,2\n3,4\n")
+    for flag in ("", "--overwrite"):
+        result = daskelm(f"{command} part-1.csv part-2.csv --target y {flag}", code=1)
+        assert "is never replaced" in result.stderr
+    assert (here / "part-2.csv").read_text() == "a,y\n1,2\n3,4\n"
+
+
+def test_a_model_is_replaced_only_when_asked():
+    daskelm(line := "fit d.zarr m.elm --hidden 5 --select none")
+    assert "replace it with --overwrite." in daskelm(line, code=1).stderr
+    daskelm(f"{line} --overwrite")
+
+
+@pytest.mark.parametrize("value", ["--hidden 2,048", "--hidden 2,500", "--alpha 0,01"])
+def test_a_comma_within_a_number_is_no_list(value):
+    assert "a comma separates values" in daskelm(f"fit d.zarr m.elm {value}", code=2).stderr
+
+
+def test_info_shows_what_a_table_holds(here):
+    (here / "t.csv").write_text("a;when\n1,5;2024-01-02\n3;2024-03-04\n")
+    found = json.loads(daskelm("info t.csv --types when=datetime --json").stdout)
+    assert (found["rows"], found["columns"]) == (2, {"a": "number", "when": "date"})
+    (here / "t.json").write_text('[\n {\n  "a": 1}]')
+    assert "is JSON" in daskelm("info t.json", code=1).stderr
+
+
+def test_the_sections_of_the_help_hold_every_option():
+    text = daskelm("fit --help").stdout
+    assert text.index("--holdout") < text.index("The search:") < text.index("--separator")
+    assert all(p.opts[0] in text for p in main.commands["fit"].params if p.opts[0][0] == "-")
 
 
 def test_a_model_for_other_columns_gives_one_message():

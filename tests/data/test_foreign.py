@@ -127,9 +127,7 @@ def test_every_kind_of_array_gives_the_same_model(kind, tmp_path, anywhere):
 def test_a_sparse_matrix_is_never_dense_as_a_whole():
     import tracemalloc
 
-    wide = scipy.sparse.random_array(
-        (6000, 20_000), density=1e-4, format="csr", rng=0
-    )  # 960 MB dense
+    wide = scipy.sparse.eye_array(6000, 20_000, format="csr")  # 960 MB dense
     tracemalloc.start()
     with de.config(memory_limit=room_for(3e8)):
         de.ELMRegressor(4).fit(wide, np.arange(6000)).predict(wide)

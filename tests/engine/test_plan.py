@@ -73,6 +73,7 @@ def test_the_default_limit_respects_a_container(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text(f"{limit}\n")
     (tmp_path / "unlimited").write_text("max\n")
     monkeypatch.setattr(machine, "_CGROUP_FILES", (tmp_path / "memory.max", tmp_path / "unlimited"))
+    monkeypatch.setattr(machine, "_container_limit", machine._container_limit.__wrapped__)
     assert limit - 5e7 < Machine.local().limit < limit
 
 

@@ -1,4 +1,5 @@
 import os
+import signal
 import threading
 import time
 from dataclasses import replace
@@ -132,6 +133,26 @@ def test_a_failure_stops_the_other_leaves_at_their_next_tile(many_tasks, error):
         run(each_tile(slow, tile_rows=1), Rows.of(X=np.ones((800, 1))))
     assert len(calls) < 50  # each leaf has 100
     assert not [t for t in threading.enumerate() if t.name.startswith("daskelm")]
+
+
+def test_an_interrupt_that_does_not_wake_the_main_thread_stops_the_job(many_tasks):
+    seen = []
+
+    def work(tile):
+        seen.append(tile.start)
+        time.sleep(0.02)
+        if tile.start == 5:
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+    rows, job = Rows.of(X=as_source(np.ones((400, 1)))), each_tile(work, tile_rows=1)
+    plan = replace(make_plan("testing", rows, job.cost), leaves=[(0, 200), (200, 400)], threads=2)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            execute(job, rows, plan, Progress.unseen())
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert len(seen) < 200
 
 
 def test_a_stream_keeps_the_order_across_rounds(anywhere):

@@ -1,6 +1,9 @@
+import re
+
 import dask.array as da
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -22,11 +25,14 @@ ESTIMATORS = (
     "NNKClassifierCV",
     "GPClassifier",
 )
+FIT_MANY_TIMES = "train|sparse|not_an_array|dtype|idempotent|_int|classes|multilabel"
 
 
 @pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
 @parametrize_with_checks([getattr(de, name)() for name in ESTIMATORS])
 def test_conventions(estimator, check):
+    if hasattr(estimator, "sigmas") and re.search(FIT_MANY_TIMES, check.func.__name__):
+        estimator = clone(estimator).set_params(sigmas=(0.3, 1), alphas=(0.01, 1), cv=3)
     check(estimator)
 
 

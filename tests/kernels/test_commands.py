@@ -43,7 +43,7 @@ def test_each_family_goes_through_the_commands(table, options, kind, hidden):
         ("--model gp --alpha 1", "--alpha is not a parameter for --model gp"),
         ("--model nnk --activation relu", "--activation is not a parameter"),
         ("--model nnk --hidden 10,20", "got [10, 20]"),
-        ("--kernel nnk", "with --model elm"),
+        ("--kernel nnk", "not a parameter for --model elm"),
     ],
 )
 def test_options_of_another_family_are_refused(table, options, message):

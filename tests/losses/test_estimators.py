@@ -20,7 +20,6 @@ from daskelm.errors import (
     SelectionWarning,
 )
 from daskelm.maths.hidden import HiddenLayer
-from daskelm.solvers import iterate
 from tests.helpers import (
     SHARED,
     assert_close,
@@ -102,7 +101,7 @@ def test_each_target_is_fitted_as_if_alone_at_any_scale(loss):
 
 
 def test_an_alpha_that_swamps_a_large_target_is_pointed_out():
-    with pytest.warns(DataWarning, match="nearly constant. Try alpha=1e-05"):
+    with pytest.warns(DataWarning, match="far too smooth. Try alpha=1e-05"):
         assert de.ELMRegressor(20, loss="absolute").fit(X, 1e5 * y).score(X, 1e5 * y) < 0.1
 
 
@@ -137,7 +136,7 @@ def test_a_logistic_model_keeps_its_probabilities_in_a_file(here):
 
 
 def test_float32_gives_way_where_it_matters(monkeypatch):
-    monkeypatch.setattr(iterate, "SMALL_JOB", 0)
+    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
     model = de.ELMRegressor(60, loss="huber", sigma=0.02, random_state=0)
     assert model.fit(X, y).precision_ == "float32"
     assert model.set_params(alpha=1e-11).fit(X, y).precision_ == "float64"

@@ -170,3 +170,26 @@ def test_plan_reads_no_inputs_and_agrees_with_the_fit(here):
     assert (plan["solver"], plan["precision"]) == (model.solver_, model.precision_)
     assert [entry["reads"] for entry in plan["passes"]] == [["y"], ["X", "y"]]
     assert 0 < plan["peak_bytes"] < plan["memory_limit"]
+
+
+def test_a_plan_counts_the_holdout_and_the_last_fit_of_a_search(here):
+    de.write_dataset("d.zarr", *regression())
+    plan = de.pipeline.plan("d.zarr", n_hidden=20, loss="huber", holdout=0.2, clip=1)
+    assert [entry["name"] for entry in plan["passes"]][-2:] == ["iterate", "holdout"]
+    assert plan["passes"][0]["reads"] == ["X", "y", "weight"]  # the store's statistics will not do
+
+
+def test_a_quantile_is_evaluated_by_its_own_loss():
+    de.write_dataset("d.zarr", X, y, weights)
+    model = de.ELMRegressor(20, loss="quantile", quantile=0.8).fit(X, y)
+    scores, predicted = de.pipeline.evaluate(model, "d.zarr"), model.predict(X)
+    pinball = metrics.mean_pinball_loss(y, predicted, sample_weight=weights, alpha=0.8)
+    assert scores["pinball_loss"] == pytest.approx(pinball)
+    assert scores["share_below"] == pytest.approx(np.average(y <= predicted, weights=weights))
+
+
+def test_paths_and_arrays_in_each_others_place_are_named():
+    with pytest.raises(InputError, match="takes paths, not a ndarray"):
+        de.pipeline.train(X)
+    with pytest.raises(InputError, match=r"not the path d\.zarr"):
+        de.ELMRegressor().fit("d.zarr", "y")

@@ -13,6 +13,7 @@ import daskelm as de
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning
 from daskelm.maths import pruning
 from daskelm.maths.moments import Moments
+from daskelm.selection.search import Search
 from tests.helpers import assert_close, classification, regression, ridge_oracle, room_for
 from tests.selection.helpers import ignore_edges
 
@@ -217,3 +218,23 @@ def test_bad_parameters_are_named(parameters, message):
 def test_several_alphas_for_one_target_point_to_the_search():
     with pytest.raises(InputError, match=r"alpha has 2 values.*use ELMRegressorCV"):
         de.ELMRegressor(alpha=[1, 2]).fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+def test_a_sigma_that_the_trial_dropped_is_tried_if_its_neighbour_leads(monkeypatch):
+    """A linear target is served best by the smallest sigma, but the trial is made to miss that."""
+    monkeypatch.setattr(Search, "_promising", lambda self, _: (self.sigmas[3:5], self.sigmas))
+    rng = np.random.default_rng(0)
+    inputs = rng.standard_normal((600, 50))
+    with pytest.warns(SelectionWarning, match="best sigma.* smallest"):
+        found = de.ELMRegressorCV([60], random_state=0).fit(inputs, inputs @ rng.random(50))
+    tried = np.unique(found.cv_results_["param_sigma"])
+    assert_close(tried, 0.14 * 2.0 ** np.arange(-3, 2))
+    assert found.best_params_["sigma"] == tried[0]
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+def test_a_sigma_beyond_which_the_trial_found_no_hope_is_no_edge(monkeypatch):
+    monkeypatch.setattr(Search, "_promising", lambda self, _: (self.sigmas[3:5], self.sigmas[3:]))
+    found = de.ELMRegressorCV([8], random_state=0).fit(X, X[:, 0])  # with no warning
+    assert found.best_params_["sigma"] == min(found.cv_results_["param_sigma"])

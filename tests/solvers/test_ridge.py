@@ -19,7 +19,7 @@ def large(monkeypatch):
         passes.append((name, method.solver, method.precision))
         return gather(rows, problem, method, name)
 
-    monkeypatch.setattr(ridge, "SMALL_JOB", 0)
+    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
     monkeypatch.setattr(ridge, "gather", recording)
     return passes
 

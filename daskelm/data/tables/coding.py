@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskelm.data.tables import cells, dates, numbers
-from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.options import SUBKINDS, ReadOptions
 from daskelm.data.tables.schema import OTHER, Column, Schema
 from daskelm.errors import InputError
 
@@ -37,7 +37,7 @@ class ColumnCoder:
 
     @classmethod
     def of(cls, column: Column) -> Self:
-        kind = {"boolean": "category", "datetime": "date"}.get(column.kind, column.kind)
+        kind = SUBKINDS.get(column.kind, column.kind)
         return cls(column.name, kind, {level: i for i, level in enumerate(column.levels)}, column)
 
     def code_of(self, level: str) -> int:

@@ -197,7 +197,7 @@ class DelimitedFile:
         return (dialect.tabs_for_spaces(b.decode(), self.dialect.quoting).encode() for b in blocks)
 
     def _ragged_error(self, row: Any) -> InputError:
-        text = next(io.StringIO(row.text.strip(), newline="")).strip()
+        text = next(io.StringIO(row.text.strip(), newline=""), "").strip()
         line, wanted = self.dialect.data_line, text.encode()
         for block in self._body():  # pyarrow's count leaves out empty lines
             lines = [line.strip() for line in block.splitlines()]

@@ -48,10 +48,8 @@ def detect(
     text: str, whole: bool, path: Path, options: ReadOptions, known: Collection[str]
 ) -> Dialect:
     """`whole` says that the text is all of the file. `known` are names that a header may have."""
-    skip, separators = (
-        options.skip_rows or 0,
-        [options.separator] if options.separator else _SEPARATORS,
-    )
+    skip = options.skip_rows or 0
+    separators = [options.separator] if options.separator else _SEPARATORS
     if declared := re.match(r'"?sep=(.)"?[\r\n]', text):  # Excel's first line
         skip, separators = max(skip, 1), [options.separator or declared[1]]
     elif not options.separator and _is_one_named_column(text, known):

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, Protocol
 
 import numpy as np
@@ -35,6 +36,11 @@ class TableFile(Protocol):
 
 def table_files(sources: Paths) -> list[Path]:
     """The files that paths, folders and patterns such as "part-*.csv" stand for."""
+    if hasattr(sources, "shape"):
+        raise InputError(
+            f"This takes paths, not a {type(sources).__name__}. Give arrays and data frames to an "
+            "estimator, such as ELMRegressorCV."
+        )
     found: list[Path] = []
     for source in [sources] if is_path(sources) else sources:  # type: ignore[union-attr]
         for path in map(existing, _matches(locate(source)) or [source]):  # type: ignore[list-item]
@@ -69,6 +75,8 @@ def format_of(path: Path, options: ReadOptions) -> str:
     if start.startswith((b"PAR1\x15", b"\x93NUMPY")):
         return "parquet" if start.startswith(b"PAR1") else "npy"
     lines = start.removeprefix(b"\xef\xbb\xbf").splitlines()[:50]
+    if re.match(rb'\s*(\[\s*)?\{\s*"', b"".join(lines[:3])):
+        raise InputError(f"{path.name} is JSON, which daskelm does not read. Save it as CSV.")
     rows = [line.strip() for line in lines[:-1] or lines if line.strip()[:1] not in (b"", b"#")]
     pairs = sum(row.count(b":") for row in rows) > len(rows) or path.suffix.endswith(
         ("svm", "svmlight")
@@ -82,9 +90,12 @@ def open_file(path: Path, options: ReadOptions, known: Collection[str] = ()) -> 
         raise InputError(f"{path.name} is an svmlight file, and cannot be mixed with tables.")
     if kind == "csv":
         return DelimitedFile(path, options, known)
+    with streams.unpacked(path) as (content, packed):
+        if content is not packed:
+            raise InputError(f"{path.name} is a compressed {kind} file. Unpack it first.")
     try:
         file = ParquetFile(path) if kind == "parquet" else NpyFile(path)
-    except (pa.ArrowException, ValueError, EOFError, OSError) as error:
+    except (pa.ArrowException, ValueError, EOFError, OSError, SyntaxError, TokenError) as error:
         raise InputError(f"{path.name} cannot be read as {kind}: {error}") from error
     if len(file.names) > MAX_COLUMNS:
         raise InputError(
@@ -131,6 +142,7 @@ class ParquetFile:
         step = min(max(BATCH_BYTES // (16 * max(len(self.names), 1)), 64), 2**16)
         try:
             for batch in self._file.iter_batches(step, columns=self._fields, use_threads=False):
+                batch.validate(full=True)  # or text that is not UTF-8 would fail far from here
                 done += len(batch)
                 self.bytes_read = size * done // rows
                 yield batch
@@ -167,10 +179,19 @@ class NpyFile:
                 else block.reshape(len(block), -1).T
             )
             self.bytes_read = self.path.stat().st_size * (start + len(block)) // rows
-            yield pa.record_batch([pa.array(np.asarray(c)) for c in columns], names=self.names)
+            yield pa.record_batch(list(map(self._column, columns)), names=self.names)
+
+    def _column(self, values: np.ndarray) -> Any:
+        if values.dtype.kind == "f":  # Arrow has nothing longer, and does little with float16
+            values = values.astype(float, copy=False)
+        try:
+            return pa.array(np.asarray(values))
+        except (pa.ArrowException, ValueError) as error:
+            kind = np.dtype((values.dtype, values.shape[1:]))
+            raise InputError(f"{self.path.name} has a column of {kind}: {error}") from error
 
     def _mapped(self) -> np.ndarray:
-        return np.load(self.path, mmap_mode="r", allow_pickle=False)
+        return np.lib.format.open_memmap(self.path, mode="r")
 
 
 def _natural(path: PathLike) -> list[Any]:

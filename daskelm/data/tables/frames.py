@@ -65,8 +65,9 @@ def learn(frame: Any, missing: str) -> tuple[Schema, Any]:
 
 def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = None) -> Any:
     """The model's inputs: lazy for a dask frame. Columns are matched by name."""
-    present, wanted = names.tidy(frame.columns, "X"), [column.name for column in schema.columns]
-    named = schema.named and all(isinstance(name, str) for name in frame.columns)
+    header, wanted = frame.columns.tolist(), [column.name for column in schema.columns]
+    present = names.tidy(header, "X")
+    named = schema.named and all(isinstance(name, str) for name in header)
     if not named and None in names.match(wanted, present):
         orders = (list(schema.header), schema.table_columns)
         present = next((order for order in orders if len(order) == len(present)), present)
@@ -89,9 +90,14 @@ def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = No
 
 
 def _encode(frame: Any, places: list[Any], schema: Schema, report: bool) -> CodedRows:
+    used = frame if places == list(range(frame.shape[1])) else frame.iloc[:, places]
+    if all(c.kind == "number" for c in schema.columns) and all(map(_is_plain, set(used.dtypes))):
+        coded = np.array(used.to_numpy(float), order="C")
+        if np.isfinite(coded).all():
+            return CodedRows(coded, schema)
     coder = Coder([ColumnCoder.of(column) for column in schema.columns], ReadOptions(), schema)
-    coded, start = np.empty((len(frame), len(places))), 0
-    for part in _coded_parts(frame.iloc[:, places], coder):
+    coded, start = np.empty(used.shape), 0
+    for part in _coded_parts(used, coder):
         coded[start : start + len(part)], start = part, start + len(part)
     if report and (not np.isfinite(coded).all() or any(c.new_levels for c in coder.columns)):
         profile = Profile.of(coded, coder.columns)
@@ -134,7 +140,13 @@ def _coded_parts(frame: Any, coder: Coder) -> Iterator[np.ndarray]:
         yield coder.code([_array(series) for _, series in frame.iloc[start : start + step].items()])
 
 
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+
 def _array(series: Any) -> Any:
+    if _is_plain(series.dtype):
+        return pa.array(series.to_numpy(), from_pandas=True)
     if series.dtype.kind == "c":
         raise InputError(f"Column {series.name!r} holds complex numbers, which cannot be used.")
     if hasattr(series, "sparse"):

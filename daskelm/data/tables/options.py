@@ -14,6 +14,7 @@ MAX_ROW_BYTES = 4 * 2**20
 WHITESPACE = "whitespace"
 KINDS = ("number", "category", "date", "time")
 
+SUBKINDS = {"datetime": "date", "boolean": "category"}  # which the cells then tell apart
 _CHOICES = {
     "format": ("csv", "parquet", "npy", "svmlight"),
     "decimal": (".", ","),
@@ -51,6 +52,10 @@ class ReadOptions:
             given["separator"] = _SEPARATORS.get(given["separator"], given["separator"])
         if isinstance(given.get("missing_values"), str):
             given["missing_values"] = [given["missing_values"]]
+        if isinstance(given.get("types"), Mapping):
+            given["types"] = {
+                name: SUBKINDS.get(kind, kind) for name, kind in given["types"].items()
+            }
         return cls(**given)
 
     @classmethod

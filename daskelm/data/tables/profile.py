@@ -121,12 +121,13 @@ def report_cells(
     if empty and schema.missing == "impute":
         warn(f"Filled in {counted(sum(empty.values()), 'empty cell')}, in {listed(empty)}.")
     for j, column in used.items():
-        if coders[j].fixed and profile.unknown[j]:
+        if coders[j].fixed and profile.unknown[j] > round(column.pooled * profile.rows):
             what = "rare or new" if column.pooled else "new"
+            fate = "one level, as the rare ones did" if column.pooled else "none of the known ones"
             warn(
                 f"Column {column.name!r} has {what} levels in "
                 f"{counted(profile.unknown[j], 'row')}, such as {listed(coders[j].new_levels)}. "
-                "They count as none of the known ones."
+                f"They count as {fate}."
             )
 
 
@@ -172,10 +173,11 @@ def _column(profile: Profile, j: int, coder: ColumnCoder, missing: str) -> Colum
     least = _RARE_ROWS if profile.rows >= _SMALL_TABLE else 1
     frequent = sorted(counts, key=lambda level: (-counts[level], level))[:KEPT_LEVELS]
     levels = tuple(sorted(level for level in frequent if counts[level] >= least))
-    return Column(coder.name, "category", levels, len(levels) < len(counts), indicator)
+    rare = counts.total() - sum(counts[level] for level in levels)
+    return Column(coder.name, "category", levels, rare / profile.rows, indicator)
 
 
 def _levels_note(column: Column) -> str:
     if column.kind != "category":
         return ""
-    return f" [{counted(len(column.levels), 'level')}{', rare ones pooled' * column.pooled}]"
+    return f" [{counted(len(column.levels), 'level')}{', rare ones pooled' * bool(column.pooled)}]"

@@ -11,19 +11,22 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskelm.storage.typecheck import require_types
+
 DAY = 86_400.0  # seconds
 OTHER = -1  # the code of a level that is rare or new
 
 _CYCLES = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _CYCLES_OF = {"date": ("year", "week"), "datetime": ("year", "week", "day"), "time": ("day",)}
+_KINDS = ("number", "boolean", "category", *_CYCLES_OF)
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: str  # number, boolean, category, date, datetime or time
+    kind: str  # one of _KINDS
     levels: tuple[str, ...] = ()
-    pooled: bool = False  # whether rare and new levels have an input of their own
+    pooled: float = 0.0  # the share of rows with rare levels; any has an input for rare and new
     indicator: bool = False  # whether an input marks the empty cells
     fill: float = 0.0
 
@@ -31,7 +34,7 @@ class Column:
     def inputs(self) -> list[str]:
         if self.kind == "category":
             found = [f"{self.name}={level}" for level in self.levels]
-            found += [f"{self.name} (other)"] * self.pooled
+            found += [f"{self.name} (other)"] * bool(self.pooled)
         else:
             cycles = _CYCLES_OF.get(self.kind, ())
             found = [self.name] + [
@@ -58,7 +61,11 @@ class Schema:
         record: dict[str, Any] = json.loads(text)
         columns = [Column(**c | {"levels": tuple(c["levels"])}) for c in record["columns"]]
         record.update(columns=tuple(columns), header=tuple(record["header"]))
-        return cls(**record)
+        for part in (*columns, schema := cls(**record)):
+            require_types(part, vars(part))
+        if any(column.kind not in _KINDS for column in columns):
+            raise ValueError("a column is of no known kind")
+        return schema
 
     @cached_property
     def inputs(self) -> list[str]:

@@ -150,6 +150,6 @@ def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
         names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
         if len(names) == 1:
             return archive.open(names[0])
-    except (zipfile.BadZipFile, RuntimeError, NotImplementedError) as error:
+    except (*_UNPACKING_ERRORS, RuntimeError, NotImplementedError, UnicodeError) as error:
         raise InputError(f"{path.name} cannot be unpacked: {error}") from error
     raise InputError(f"{path.name} holds {listed(names, 4)}, not one table. {_NOT_A_TABLE}")

@@ -249,3 +249,18 @@ def test_one_named_column_of_sentences_is_not_split(second, tmp_path):
         "worst service ever seen",
         "not good at all",
     ]
+
+
+def test_rare_levels_are_no_news_unless_there_are_more_than_in_training():
+    table = pd.DataFrame({"kind": ["a", "b"] * 295 + list("cdefghijkl")})
+    model = de.ELMRegressor(5).fit(table, np.arange(600))
+    assert len(model.predict(table)) == 600  # with no warning
+    with pytest.warns(DataWarning, match="rare or new levels in 10 rows"):
+        model.predict(table[-100:])
+
+
+def test_a_frame_of_numbers_gives_what_its_cells_would():
+    table = pd.DataFrame({"a": np.arange(9), "b": np.linspace(0, 1, 9, dtype="float32") ** 2})
+    model = de.ELMRegressor(5, missing="drop").fit(table, np.arange(9))
+    table.loc[3, "b"] = np.nan
+    assert_close(model.predict(table[["b", "a"]]), model.predict(table.convert_dtypes()), 1e-6)

@@ -1,0 +1,30 @@
+"""Help for the commands that have many options, with the usual ones first."""
+
+import click
+
+_SECTIONS = {
+    "Usual options": "target drop task hidden sigma alpha holdout report overwrite "
+    "memory-limit help",
+    "The model": "model activation weights bias-scale direct-links scaling kernel amplitude seed",
+    "The loss": "loss l1-ratio epsilon quantile class-weight penalize-intercept",
+    "The search": "select cv folds groups scoring one-standard-error alpha-per-target prune blocks "
+    "block-size all-pairs",
+    "The solver": "solver precision tol max-iter cache",
+    "Output": "delta clip compact json quiet",
+    "Running": "workers scheduler checkpoint",
+}
+_REST = "Reading the data"
+
+
+class Sectioned(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {
+            max(option.opts, key=len).removeprefix("--"): record
+            for option in self.get_params(ctx)
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx))
+        }
+        for title, flags in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([records.pop(flag) for flag in flags.split() if flag in records])
+        with formatter.section(_REST):
+            formatter.write_dl(list(records.values()))
