@@ -1,0 +1,150 @@
+"""The public names, arguments and flags, each of which is a promise.
+
+interface.json lists them. `python -m tests.releases.test_interface` adds what is new to that list,
+and never takes anything from it.
+"""
+
+import inspect
+import json
+import re
+import warnings
+from dataclasses import fields
+
+import click
+import numpy as np
+from click.testing import CliRunner
+
+import daskelm as de
+from daskelm.cli import main
+from daskelm.data.tables.options import ReadOptions
+from daskelm.estimators import parameters
+from daskelm.estimators.kernel_model import KERNELS
+from daskelm.maths import scoring
+from daskelm.selection import certifying
+from tests.releases.writing import HERE
+
+LIST, FILES = HERE / "interface.json", HERE / "0.1.0"
+
+
+def arguments(function):
+    """Each with its default and, if it can be given by position, its place."""
+    found = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return [
+        f"{place}:" * (p.kind is p.POSITIONAL_OR_KEYWORD) + str(p.replace(annotation=p.empty))
+        for place, p in enumerate(found)
+    ]
+
+
+def of_class(name, kind):
+    """Methods that scikit-learn defines are its own to promise."""
+    if issubclass(kind, Exception):
+        yield name, [f"is {base.__name__}" for base in kind.__mro__[1:-2]]
+        return
+    yield name, arguments(kind)
+    for method, function in inspect.getmembers(kind, inspect.isfunction):
+        if not method.startswith("_") and function.__module__.startswith("daskelm"):
+            yield f"{name}.{method}", arguments(function)
+
+
+def of_module(module):
+    for name in module.__all__:
+        value, whole = getattr(module, name), f"{module.__name__}.{name}"
+        if inspect.ismodule(value):
+            yield from of_module(value)
+        elif inspect.isclass(value):
+            yield from of_class(whole, value)
+        else:
+            yield whole, arguments(value)
+
+
+def attributes():
+    found = {}
+    for model in map(de.load, sorted(FILES.glob("*.elm"))):
+        names = {name for name in dir(model) if name.endswith("_") and not name.startswith("_")}
+        found.setdefault(type(model).__name__, set()).update(names)
+    model, X = de.load(FILES / "ELMRegressor.elm"), np.arange(60.0).reshape(20, 3)
+    for result in (de.certify(model, X, X[:, 0]), de.estimate_stability(model, X, X[:, 0])):
+        found[type(result).__name__] = {name for name in dir(result) if not name.startswith("_")}
+    return {f"attributes of {name}": sorted(names) for name, names in found.items()}
+
+
+def choices():
+    """The words that arguments take."""
+    found = {name: re.findall(r"'(\w+)'", rule[0]) for name, rule in parameters._RULES.items()}
+    found |= {"kernel": KERNELS, "scoring": scoring.FOR_NUMBERS + scoring.FOR_CLASSES}
+    found |= {
+        "certify's method": certifying.METHODS,
+        "**options": [f.name for f in fields(ReadOptions)],
+    }
+    return {f"values of {name}": sorted(set(words)) for name, words in found.items() if words}
+
+
+def commands():
+    for name, command in main.commands.items():
+        words = []
+        for place, p in enumerate(command.params):
+            if isinstance(p, click.Argument):
+                words.append(f"{place}:{p.name.upper()}")
+                continue
+            values = getattr(p.type, "choices", ["" if p.is_flag else "VALUE"])
+            words += [f"{flag} {v}".strip() for flag in p.opts + p.secondary_opts for v in values]
+        yield f"daskelm {name}", words
+
+
+def outputs(folder):
+    """The keys of --json."""
+    table, model, pinned = FILES / "table.csv", folder / "m.elm", ["--hidden", 6, "--sigma", 1]
+    for title, words in {
+        "import": ["import", table, folder / "t.zarr", "--target", "price"],
+        "info of a store": ["info", folder / "t.zarr"],
+        "info of a table": ["info", table],
+        "plan": ["plan", folder / "t.zarr", *pinned],
+        "fit": ["fit", table, model, "--target", "new", "--holdout", 0.3, *pinned],
+        "info of a model": ["info", FILES / "from_table.elm"],
+        "predict": ["predict", model, table, folder / "p.csv"],
+        "evaluate of classes": ["evaluate", model, table],
+        "evaluate of numbers": ["evaluate", FILES / "from_table.elm", table],
+    }.items():
+        result = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)
+        yield f"--json of {title}", sorted(json.loads(result.stdout))
+
+
+def interface(folder):
+    with warnings.catch_warnings(action="ignore"):
+        found = dict(of_module(de)) | attributes() | choices()
+        return found | dict(commands()) | dict(outputs(folder))
+
+
+def entries(listing):
+    return {(name, item) for name, items in listing.items() for item in ("", *items)}
+
+
+def test_the_interface_is_the_one_that_is_listed(tmp_path):
+    listed, found = entries(json.loads(LIST.read_text())), entries(interface(tmp_path))
+    assert not listed - found, "Programs rely on these."
+    assert not found - listed, "Make these private, or list them: see this module's docstring."
+
+
+def test_every_argument_of_an_estimator_is_explained():
+    """In its own docstring, or in one to which that refers."""
+
+    def explanation(name, seen=()):
+        text = inspect.getdoc(getattr(de, name))
+        others = [other for other in de.__all__ if f"`{other}`" in text and other not in seen]
+        return text + "".join(explanation(other, (*seen, name, *others)) for other in others)
+
+    for name in (name for name in de.__all__ if hasattr(getattr(de, name), "get_params")):
+        lines = explanation(name).splitlines()
+        headings = {word for line in lines for word in line.split(" : ")[0].split(", ")}
+        assert set(getattr(de, name)().get_params()) <= headings, name
+
+
+if __name__ == "__main__":
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory() as scratch:
+        old, new = json.loads(LIST.read_text()), interface(Path(scratch))
+    both = {name: [*dict.fromkeys(old.get(name, []) + new.get(name, []))] for name in old | new}
+    lines = (f" {json.dumps(name)}: {json.dumps(items)}" for name, items in both.items())
+    LIST.write_text("{\n" + ",\n".join(lines) + "\n}\n")
