@@ -5,15 +5,17 @@ import importlib
 import json
 import zipfile
 from contextlib import nullcontext
+from functools import partial
 
 import cluster_job
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from hatchling.build import build_wheel
+from threadpoolctl import threadpool_limits
 
 import daskelm as de
-from benchmarks import cluster, harness
+from benchmarks import accuracy, cluster, harness
 from daskelm.cli import main
 from tests.helpers import ROOT, regression, run_python
 
@@ -48,6 +50,8 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
     ("name", "arguments", "expected"),
     [
         ("speed", "--rows 4000 --hidden 32 --rounds 1 --only dask", "| daskelm |"),
+        ("limits", "--rows 4000 --hidden 32 --rounds 1", "| 32 |"),
+        ("small", "--repeats 1", "| one row of an array |"),
         ("memory", "--rows 2000 --hidden 32 --quick", "Ten times the rows"),
         ("search", "--rows 2000 --rows-in-memory 0 --hidden 16 --rounds 1", "| two classes | 5 |"),
         ("logistic", "--rows 2000 --hidden 16 --solvers", "daskelm, cache auto (memory)"),
@@ -61,10 +65,22 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
 )
 def test_the_benchmarks_run(name, arguments, expected, monkeypatch, capsys):
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
+    monkeypatch.setattr(harness, "product_rates", partial(harness.product_rates, size=512))
     if name != "larger_than_memory":  # which starts real processes, as the others would
         monkeypatch.setattr(harness, "run_command", run_here)
     importlib.import_module(f"benchmarks.{name}").main(arguments.split())
     assert expected in capsys.readouterr().out
+
+
+def test_the_accuracy_benchmark_runs(here, monkeypatch, capsys):
+    for name, (X, y) in {"train": regression(200), "test": regression(50)}.items():
+        np.savetxt(f"{name}.csv", np.c_[X, y], delimiter=",")
+    split = "made up", here / "train.csv", here / "test.csv", -1
+    monkeypatch.setattr(accuracy.tables, "split_tables", lambda folder: [split])
+    monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
+    with threadpool_limits(1):
+        accuracy.main([".", "--only", "defaults"])
+    assert "| way | made up |" in capsys.readouterr().out
 
 
 def test_the_cluster_benchmark_runs(client, monkeypatch, capsys):
