@@ -1,4 +1,4 @@
-"""The docs' examples run as they are printed."""
+"""The docs' examples run as they are printed, and the Python ones give no warning."""
 
 import re
 import shlex
@@ -10,11 +10,13 @@ from daskelm.cli import main
 from tests.helpers import ROOT, run_python
 
 BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
-PAGES = [p for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")) if "```python" in p.read_text()]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LINK = re.compile(r"\]\(([\w./-]*)(?:#([\w-]+))?\)")
 
 
-@pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
-@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name
+)
 def test_examples(page, here):
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
@@ -28,3 +30,12 @@ def test_examples(page, here):
             else:
                 result = CliRunner().invoke(main, words)
                 assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in LINK.findall(page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
