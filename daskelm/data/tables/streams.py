@@ -50,7 +50,8 @@ def unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         elif magic.startswith(b"\xfd7zXZ"):
             opened = lzma.open(file)  # noqa: SIM115
         elif magic.startswith(b"\x28\xb5\x2f\xfd"):
-            opened = pa.CompressedInputStream(file, "zstd")
+            # pyarrow's own `read` leaks its buffer whenever it raises.
+            opened = io.BufferedReader(pa.CompressedInputStream(file, "zstd"))
         elif magic.startswith(b"PK\x03\x04"):
             opened = _only_member(file, path)
         yield content if opened is None else stack.enter_context(opened), file

@@ -3,9 +3,11 @@
 import bz2
 import csv
 import datetime
+import gc
 import gzip
 import io
 import lzma
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -155,6 +157,24 @@ def test_compressed_files_and_their_truncation(tmp_path, pack):
     assert_close(read(tmp_path, pack(content))[0], read(tmp_path, content)[0])
     with pytest.raises(InputError, match=r"t\.csv"):
         read(tmp_path, pack(content)[:-30])
+
+
+def test_a_damaged_zstd_file_leaves_no_memory_behind(tmp_path):
+    content = pa.compress(saved(houses(0)), "zstd", True)[:-30]
+
+    def held_after_refusals(count):
+        for _ in range(count):
+            with pytest.raises(InputError, match="cut short"):
+                read(tmp_path, content)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        first = held_after_refusals(1)
+        assert held_after_refusals(10) - first < 3 * streams.BLOCK_BYTES
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(
