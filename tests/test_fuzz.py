@@ -6,7 +6,7 @@ from tools.fuzz import fuzz
 
 SEEDS = {
     "tables": [*range(100), 308, 335, 2335, 9404],
-    "models": [*range(400), 104807, 105314],
+    "models": [*range(400), 104807, 105314, 5008460],
 }
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.maths.activations import ACTIVATIONS, activate
-from daskelm.maths.layer import Layer, LayerShape, have_shapes
+from daskelm.maths.layer import SQUARABLE, Layer, LayerShape, have_shapes
 from daskelm.maths.scaling import Scaler
 
 DISTRIBUTIONS = ("normal", "uniform")
@@ -106,7 +106,8 @@ class HiddenLayer(Layer):
     def is_consistent(self) -> bool:
         h, d = len(self.weights), len(self.scaler.center)
         shaped = have_shapes((self.weights, (h, d)), (self.bias, (h,)))
-        return shaped and self.activation in ACTIVATIONS and self.scaler.is_consistent()
+        known = self.activation in ACTIVATIONS and 0 < self.sigma < SQUARABLE
+        return shaped and known and self.scaler.is_consistent()
 
     @property
     def _projection(self) -> np.ndarray:

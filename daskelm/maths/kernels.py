@@ -20,6 +20,7 @@ from daskelm.maths.activations import Polynomial, activate, horner
 from daskelm.maths.coefficients import ASIN
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.jit import kernel as compiled
+from daskelm.maths.layer import SQUARABLE
 
 NAMED = ("nnk", "gaussian", "arccos")
 
@@ -52,6 +53,10 @@ class Named(Kernel):
     name: str
     sigma: float
     bias_scale: float
+
+    def is_consistent(self) -> bool:
+        scales = 0 < self.sigma < SQUARABLE and 0 <= self.bias_scale < SQUARABLE
+        return self.name in NAMED and scales
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         np.matmul(inputs, centres.T, out=out[:, : len(centres)])

@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike
 
 from daskelm.maths.scaling import Scaler
 
+SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
+
 _CACHE_LINE = 64
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from daskelm.errors import InputError
 from daskelm.maths import lapack
 from daskelm.maths.jit import kernel as compiled
-from daskelm.maths.kernels import NAMED, Finite, Kernel, Named, Precomputed, squares
+from daskelm.maths.kernels import Finite, Kernel, Named, Precomputed, squares
 from daskelm.maths.layer import Layer, LayerShape, have_shapes
 from daskelm.maths.ridge import factorise
 from daskelm.maths.scaling import Scaler
@@ -121,7 +121,7 @@ class KernelLayer(Layer):
         if isinstance(kernel, Finite):
             known = kernel.layer.is_consistent() and kernel.layer.shape.n_inputs == d
         else:
-            known = isinstance(kernel, Named) and kernel.name in NAMED and kernel.sigma > 0
+            known = isinstance(kernel, Named) and kernel.is_consistent()
         return known and have_shapes((centres, (len(centres), d)))
 
     @cached_property
