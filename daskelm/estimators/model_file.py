@@ -1,6 +1,5 @@
 """The model file: what it may hold, and its version."""
 
-from pathlib import Path
 from typing import Any
 
 from daskelm.data.tables.schema import Schema
@@ -19,7 +18,7 @@ from daskelm.maths.targets import Classes, LabelCounts, Numbers, Tags
 from daskelm.selection.certificate import Certificate
 from daskelm.selection.record import Selection, Table
 from daskelm.storage.archive import Format
-from daskelm.storage.files import PathLike, existing, refuse_to_replace, written_aside
+from daskelm.storage.files import Kind, PathLike, existing, written_aside
 
 FORMAT_VERSION = 1
 
@@ -47,19 +46,11 @@ _PARTS: dict[str, Any] = {
 }
 _FORMAT = Format("model", FORMAT_VERSION, _PARTS, {"schema": Schema}, symmetric=["scatter"])
 
-
-def is_model(path: Path) -> bool:
-    """It may still be damaged."""
-    return _FORMAT.recognises(path)
-
-
-def check_replaceable(path: PathLike) -> None:
-    refuse_to_replace(path, "daskelm model", is_model)
+MODEL = Kind("daskelm model", _FORMAT.recognises)  # one that it recognises may still be damaged
 
 
 def write(path: PathLike, record: dict[str, Any], overwrite: bool) -> None:
-    check_replaceable(path)
-    with written_aside(path, overwrite) as partial:
+    with written_aside(path, overwrite, MODEL) as partial:
         _FORMAT.write(partial, record)
 
 

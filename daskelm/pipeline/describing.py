@@ -11,7 +11,7 @@ from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.table import Request, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.estimators.loading import load
-from daskelm.estimators.model_file import is_model
+from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.search import fitted
 from daskelm.storage.files import PathLike, existing, locate
 
@@ -24,7 +24,7 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
     found, reading = existing(path), ReadOptions.only(options)
     if is_store(found) or found.suffix == ".zarr":
         return describe_store(found)
-    if is_model(found) or found.suffix == ".elm":
+    if MODEL.recognises(found) or found.suffix == ".elm":
         return describe_model(load(path, compact=True), found)
     with open_table(table_files(found), Request(reading, labelled=False)) as table:
         (rows, inputs), schema = table.dataset.X.shape, schema_of(table.dataset.X)

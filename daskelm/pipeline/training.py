@@ -7,7 +7,7 @@ from daskelm import report as reports
 from daskelm.data.tables.formats import Paths
 from daskelm.data.tables.names import ColumnName
 from daskelm.errors import InputError
-from daskelm.estimators.model_file import check_replaceable
+from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.search import BaseSearch
 from daskelm.pipeline.choosing import Job, request_for, task_for
 from daskelm.pipeline.holding import Holdout
@@ -65,10 +65,11 @@ def train(
     """
     source, task = Data.take(data, parameters), task_for(task, parameters)
     held = Holdout.take(holdout, delta, parameters)
-    if model is not None:
-        check_output(model, True, source.inputs)
-        check_replaceable(model)
-    outputs = [check_output(p, overwrite, source.inputs) for p in (model, report) if p is not None]
+    outputs = [
+        check_output(path, overwrite, source.inputs, kind)
+        for path, kind in ((model, MODEL), (report, None))
+        if path is not None
+    ]
     if report is not None:
         require_matplotlib()
         if len(set(map(str, outputs))) < len(outputs):

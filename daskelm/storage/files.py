@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.storage import remote
@@ -61,7 +61,20 @@ def require_present(path: Path) -> None:
     )
 
 
-def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> Path:
+class Kind(NamedTuple):
+    """An output that replaces only its own kind, in case an input has slipped into its place."""
+
+    noun: str
+    recognises: Callable[[Path], bool]
+
+    def may_replace(self, target: Path) -> bool:
+        has_content = target.stat().st_size > 0 if target.is_file() else any(target.iterdir())
+        return not has_content or self.recognises(target)
+
+
+def check_output(
+    path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (), kind: Kind | None = None
+) -> Path:
     """Where to write, once it is seen that doing so destroys nothing by accident."""
     target = locate(path).resolve()
     for name in inputs:
@@ -80,6 +93,11 @@ def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (
             f"{path} exists and is neither a plain file nor a zarr store, so it is never "
             "replaced. Choose another name."
         )
+    if kind and not patiently(target, lambda: kind.may_replace(target)):
+        raise FileExistsError(
+            f"{path} exists and is not a {kind.noun}, so it is never replaced by one. Choose "
+            "another name."
+        )
     if not overwrite:
         raise FileExistsError(
             f"{path} exists already. Choose another name, or replace it with overwrite=True."
@@ -87,35 +105,13 @@ def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (
     return target
 
 
-def refuse_to_replace(path: PathLike, noun: str, is_one: Callable[[Path], bool]) -> None:
-    """An output replaces only its own kind, in case an input has slipped into its place."""
-    target = locate(path)
-
-    def is_other() -> bool:
-        if target.is_file():
-            return target.stat().st_size > 0 and not is_one(target)
-        return target.is_dir() and any(target.iterdir()) and not is_one(target)
-
-    if patiently(target, is_other):
-        raise FileExistsError(
-            f"{path} exists and is not a {noun}, so it is never replaced by one. Choose another "
-            "name."
-        )
-
-
-def check_store_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> Path:
-    check_output(path, True, inputs)
-    refuse_to_replace(path, "zarr store", _is_store_or_empty)
-    return check_output(path, overwrite)
-
-
 @contextmanager
-def written_aside(path: PathLike, overwrite: bool) -> Iterator[Path]:
+def written_aside(path: PathLike, overwrite: bool, kind: Kind | None = None) -> Iterator[Path]:
     """A local file to write, which takes the place of `path` if the block ends without an error."""
-    target = check_output(path, overwrite)
+    target = check_output(path, overwrite, kind=kind)
     with replacing(target) as partial:
         yield partial
-        check_output(path, overwrite)  # something may have appeared there meanwhile
+        check_output(path, overwrite, kind=kind)  # something may have appeared there meanwhile
 
 
 @contextmanager
@@ -145,12 +141,12 @@ def store_aside(
 
     With `kept_as`, the folder's name is always the same, and a failure leaves it for another try.
     """
-    target = check_store_output(path, overwrite, inputs)
+    target = check_output(path, overwrite, inputs, STORE)
     partial, keep = _name_beside(target, "partial", kept_as), kept_as is not None
     try:
         with _naming_a_full_disk(target):
             yield partial
-        check_output(path, overwrite)
+        check_output(path, overwrite, kind=STORE)
         if is_remote(target):
             keep, group = True, {"zarr_format": 3, "node_type": "group", "attributes": unfinished}
             try:
@@ -244,3 +240,6 @@ def _remove(path: Any) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+STORE = Kind("zarr store", _is_store_or_empty)

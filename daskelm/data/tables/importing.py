@@ -10,7 +10,7 @@ from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.table import Request, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
-from daskelm.storage.files import PathLike, check_store_output
+from daskelm.storage.files import STORE, PathLike, check_output
 
 
 def import_table(
@@ -68,7 +68,7 @@ def import_table(
     """
     reading, paths, schema, kind = ReadOptions.only(options), table_files(source), None, None
     others = [path for path in (reading.labels, like) if path]
-    near = check_store_output(store, overwrite, [*paths, *others]).parent
+    near = check_output(store, overwrite, [*paths, *others], STORE).parent
     if like:
         model = open_dataset(like)
         if (schema := schema_of(model.X)) is None:
