@@ -25,8 +25,13 @@ class Residuals:
         return cls(ColumnStats.of(Y, weight), *(weight @ v for v in (r**2, np.abs(r), r, r <= 0)))
 
     def merge(self, other: Self) -> Self:
-        sums = (vars(self)[name] + vars(other)[name] for name in list(vars(self))[1:])
-        return type(self)(self.truth.merge(other.truth), *sums)
+        return type(self)(
+            self.truth.merge(other.truth),
+            self.squared + other.squared,
+            self.absolute + other.absolute,
+            self.signed + other.signed,
+            self.below + other.below,
+        )
 
     def quantile_scores(self, quantile: float) -> dict[str, float]:
         pinball = self.absolute / 2 + (quantile - 1 / 2) * self.signed

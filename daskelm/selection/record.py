@@ -11,7 +11,6 @@ from daskelm.errors import InputError, SelectionWarning, counted, listed, warn
 from daskelm.maths.layer import have_shapes
 
 AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's ParameterGrid
-_ENDS = {1: ("largest", "larger"), -1: ("smallest", "smaller")}
 
 
 @dataclass(frozen=True)
@@ -91,11 +90,11 @@ class Table:
 
     def warn_of_edge(self, name: str, edge: int) -> None:
         noun, argument = ("width", "widths") if name == "n_hidden" else (name, f"{name}s")
-        values, (end, way) = np.sort(self.axes[name]), _ENDS[edge]
+        low, high = self.axes[name].min(), self.axes[name].max()
+        best, end, way = (high, "largest", "larger") if edge > 0 else (low, "smallest", "smaller")
         warn(
-            f"The best {noun}, {values[-(edge > 0)]:g}, is the {end} that was tried, on the edge "
-            f"of the grid from {values[0]:g} to {values[-1]:g}. Extend {argument}= to {way} "
-            "values.",
+            f"The best {noun}, {best:g}, is the {end} that was tried, on the edge of the grid "
+            f"from {low:g} to {high:g}. Extend {argument}= to {way} values.",
             SelectionWarning,
         )
 

@@ -66,8 +66,10 @@ class Search:
                 first, hopeful = self._promising(trial)
         with self.timed("validation"):
             board = self._compare(study, first)
-            while len(neighbour := _beyond_the_edge(board.table, hopeful)):
-                self._compare(study, neighbour, board)
+            while edge := (table := board.table).edge("sigma", clearly=True):
+                if not len(untried := _beyond(table, edge, hopeful)):
+                    break
+                self._compare(study, untried[:1], board)
             found, choice, table = board.decide(request.one_standard_error)
             del board
         self._warn_of_edges(table)
@@ -190,11 +192,10 @@ class Search:
 
     def _warn_of_edges(self, table: Table) -> None:
         """A default axis must be led clearly. A sigma beyond which the trial looked is no edge."""
-        for name, values in table.axes.items():
-            if edge := table.edge(name, clearly=name in self.request.defaults):
-                farther = max(edge * self.sigmas) > max(edge * values)
-                if not (name == "sigma" and farther):
-                    table.warn_of_edge(name, edge)
+        for name in table.axes:
+            edge = table.edge(name, clearly=name in self.request.defaults)
+            if edge and not (name == "sigma" and len(_beyond(table, edge, self.sigmas))):
+                table.warn_of_edge(name, edge)
 
     def _check_skill(self, score: float) -> None:
         counts, scorer = self.survey.labels, self.study.scorer
@@ -242,7 +243,9 @@ class Search:
         return alpha if several else float(alpha[0])
 
 
-def _beyond_the_edge(table: Table, sigmas: np.ndarray) -> np.ndarray:
-    """The next of these sigmas past those in the table, if the outermost clearly leads."""
-    edge = table.edge("sigma", clearly=True)
-    return sigmas[edge * sigmas > max(edge * table.axes["sigma"])][:: edge or 1][:1]
+def _beyond(table: Table, edge: int, sigmas: np.ndarray) -> np.ndarray:
+    """Those of the sigmas that lie past this edge of the table's, the nearest first."""
+    tried = table.axes["sigma"]
+    if edge > 0:
+        return sigmas[sigmas > tried.max()]
+    return sigmas[sigmas < tried.min()][::-1]
