@@ -1,6 +1,7 @@
 """What each release wrote still opens, whole."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import daskelm as de
 from tests.faults.helpers import watched
 from tests.helpers import assert_close
+from tests.releases import checkpoints, pickles
 from tests.releases.writing import HERE, INTERRUPTED, answers, inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskelm.errors.DaskelmWarning")
@@ -91,3 +93,29 @@ def test_a_checkpoint_allows_for_a_parameter_that_came_later(folder, tmp_path):
     with de.config(checkpoint=mark.parent), watched() as done:
         INTERRUPTED["fit"]().fit(data.X, data.y)
     assert sum(done) == kept(folder)["checkpoints"]["fit"]["rows_left"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("path", sorted(HERE.glob("*/pickles/*.pickle")), ids=lambda p: p.stem)
+def test_a_pickle_answers_as_it_did_and_again_once_saved(path, tmp_path):
+    name, folder, model = path.stem, path.parents[1], pickle.loads(path.read_bytes())
+    expected = kept(path.parent)[name]
+    assert_same(pickles.answers(name, model, folder), expected)
+    assert_same(pickles.answers(name, pickle.loads(pickle.dumps(model)), folder), expected)
+    if name != "Pipeline":
+        model.save(tmp_path / "again.elm")
+        assert_same(pickles.answers(name, de.load(tmp_path / "again.elm"), folder), expected)
+
+
+@each_release
+@pytest.mark.parametrize("name", checkpoints.JOBS)
+def test_each_kind_of_job_resumes_with_no_step_done_twice(folder, name, tmp_path):
+    job, expected = checkpoints.JOBS[name][0], kept(folder / "checkpoints")[name]
+    (fresh := tmp_path / "fresh").mkdir()
+    with checkpoints.saving(fresh) as every_step:
+        job(folder, fresh)
+    resumed = shutil.copytree(folder / "checkpoints" / name, tmp_path / "resumed")
+    with checkpoints.saving(resumed) as steps:
+        answer = job(folder, resumed)
+    assert 0 < len(steps) == len(every_step) - expected["steps_done"]
+    assert_close(answer, expected["answer"])

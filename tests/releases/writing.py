@@ -1,7 +1,7 @@
 """Writes a release's folder: a model of each kind, two stores, two checkpoints, and their answers.
 
-Run `python -m tests.releases.writing` once for each release that changes a format. A folder that
-has been released is never written again.
+Run `python -m tests.releases.writing` once for each release that changes a format. It adds the
+pickles and the other checkpoints too. A file that has been released is never written again.
 """
 
 import json
@@ -104,5 +104,8 @@ def write(folder):
 
 
 if __name__ == "__main__":
+    from tests.releases import checkpoints, pickles
+
     with warnings.catch_warnings(action="ignore"):
-        write(HERE / de.__version__)
+        for part in (write, pickles.write, checkpoints.write):
+            part(HERE / de.__version__)

@@ -1,0 +1,95 @@
+"""Writes a release's half-done checkpoints, one for each kind of job that saves its progress."""
+
+import json
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+
+import pandas as pd
+
+import daskelm as de
+from daskelm.engine.checkpoint import Checkpoint
+from tests.faults.helpers import Killed, watched
+
+PINNED = {"sigma": 0.5, "random_state": 0}
+GRID = {"sigmas": [0.5], "alphas": [0.1, 10], "random_state": 0}
+
+
+def fitting(make):
+    def job(folder, place):
+        data = de.open_dataset(folder / "arrays.zarr")
+        return make().fit(data.X, data.y).predict(data.X[:5].compute()).tolist()
+
+    return job
+
+
+def estimating_stability(folder, place):
+    data, model = de.open_dataset(folder / "arrays.zarr"), de.load(folder / "ELMRegressor.elm")
+    return [de.estimate_stability(model, data.X, data.y, blocks=6).estimate]
+
+
+def predicting_to_csv(folder, place):
+    de.pipeline.predict(folder / "ELMRegressor.elm", folder / "arrays.zarr", place / "out.csv")
+    return pd.read_csv(place / "out.csv")["prediction"][::50].tolist()
+
+
+def predicting_to_zarr(folder, place):
+    model, out = folder / "ELMClassifierCV.elm", place / "out.zarr"
+    de.pipeline.predict(model, folder / "arrays.zarr", out, probabilities=True)
+    return de.open_dataset(out, x="probability").X[::50, 0].compute().tolist()
+
+
+def evaluating(folder, place):
+    scores = de.pipeline.evaluate(folder / "ELMRegressor.elm", folder / "arrays.zarr")
+    return [scores["r2"], scores["mae"]]
+
+
+# Each job, and the number of results that it saves before it is killed.
+JOBS = {
+    "lbfgs": (fitting(lambda: de.ELMRegressor(1, loss="huber", epsilon=0.5, **PINNED)), 7),
+    "sgd": (fitting(lambda: de.ELMRegressor(6, solver="sgd", max_iter=4, **PINNED)), 5),
+    "blocked": (fitting(lambda: de.ELMRegressor(4, solver="blocked", **PINNED)), 13),
+    "centres": (fitting(lambda: de.NNKRegressor(n_centers=6, **PINNED)), 5),
+    "blb": (fitting(lambda: de.ELMRegressorCV([3, 6], method="blb", **GRID)), 6),
+    "stability_search": (
+        fitting(lambda: de.ELMRegressorCV([6], method="hypothesis_stability", blocks=6, **GRID)),
+        7,
+    ),
+    "stability": (estimating_stability, 6),
+    "predict_csv": (predicting_to_csv, 2),
+    "predict_zarr": (predicting_to_zarr, 2),
+    "evaluate": (evaluating, 2),
+}
+
+
+@contextmanager
+def saving(place, die_after=None):
+    """Run in small steps with a checkpoint in `place`, and give the key of each saved result."""
+    keys, record = [], Checkpoint.record
+
+    def recording(self, key, *arguments):
+        record(self, key, *arguments)
+        keys.append(key)
+        if len(keys) == die_after:
+            raise Killed
+
+    with (
+        de.config(checkpoint=place / "checkpoint", workers=2),
+        watched(),
+        mock.patch.object(Checkpoint, "record", recording),
+        mock.patch("daskelm.engine.mapping._ROUND_BYTES", 512),
+        mock.patch("daskelm.data.store_writer._MOST_CHUNK_ROWS", 64),
+    ):
+        yield keys
+
+
+def write(folder):
+    kept = {}
+    for name, (job, steps) in JOBS.items():
+        (place := folder / "checkpoints" / name).mkdir(parents=True)
+        with saving(place, die_after=steps), suppress(Killed):
+            job(folder, place)
+        with tempfile.TemporaryDirectory() as scratch:
+            kept[name] = {"steps_done": steps, "answer": job(folder, Path(scratch))}
+    (folder / "checkpoints" / "answers.json").write_text(json.dumps(kept) + "\n")
