@@ -24,6 +24,7 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError, listed
 from daskelm.storage.files import PathLike, check_output, locate, store_aside, written_aside
+from daskelm.storage.stored_names import stored_as
 
 STANDARD_OUTPUT = "-"
 _SUFFIXES = (".zarr", ".parquet", ".csv")
@@ -44,6 +45,7 @@ def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]
             )
 
 
+@stored_as("Results", "make example cost titles")
 @dataclass(frozen=True)
 class Results:
     """Named arrays with a row for each row of a tile."""
@@ -98,9 +100,11 @@ def _write_store(
         example, cost = _as_arrays(carried, 0, 1) | results.example, results.cost
         writer = StoreWriter(path, example, len(rows), most_rows=4 * cost.tile_rows)
         make = partial(_chunk, results, carried)
-        writer.finish(writer.fill("predicting", rows, make, cost, resumes))
+        stored_name = "predicting" if resumes else None
+        writer.finish(writer.fill("predicting", rows, make, cost, stored_name))
 
 
+@stored_as("_chunk")
 def _chunk(results: Results, carried: Carried | None, tile: Tile) -> Chunk:
     return _as_arrays(carried, tile.start, tile.stop) | results.make(tile)
 

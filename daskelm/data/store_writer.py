@@ -21,6 +21,7 @@ from daskelm.errors import InputError, listed
 from daskelm.maths.scaling import ColumnStats
 from daskelm.storage import remote
 from daskelm.storage.files import require_present
+from daskelm.storage.stored_names import stored_as
 
 _CHUNK_BYTES, _MOST_CHUNK_ROWS = 4 * 2**20, 2**17
 _TEXT_BYTES = 32
@@ -28,6 +29,7 @@ _TEXT_BYTES = 32
 Chunk = dict[str, np.ndarray]
 
 
+@stored_as("Written", "checksums columns")
 @dataclass(frozen=True)
 class Written:
     """What the manifest needs to know of a run of chunks."""
@@ -82,13 +84,14 @@ class StoreWriter:
         rows: Rows,
         make: Callable[[Tile], Chunk],
         cost: Cost,
-        resumes: bool = False,
+        stored_name: str | None = None,
     ) -> Written:
-        """Write `make(tile)` for all the rows, in one pass."""
+        """Write `make(tile)` for all the rows, in one pass. With a stored name it resumes."""
         row_bytes = cost.row_bytes + 5 * self.row_bytes
         cost = replace(cost, row_bytes=row_bytes, tile_rows=self.chunk_rows, whole_tiles=True)
         cost = replace(cost, flops=cost.flops + 200 * self.row_bytes)
-        memo = Memo((Written,), (self._token, self.chunk_rows, make, rows)) if resumes else None
+        identity = self._token, self.chunk_rows, make, rows
+        memo = Memo(stored_name, (Written,), identity) if stored_name else None
         return run(Pass(name, partial(self._write_tiles, make), cost, memo), rows)
 
     def write_chunk(self, start: int, chunk: Chunk) -> Written:

@@ -20,6 +20,7 @@ from daskelm.errors import DamagedFileError, InputError, listed, warn
 from daskelm.storage.archive import Format
 from daskelm.storage.files import check_output, locate, replacing
 from daskelm.storage.remote import is_remote, patiently
+from daskelm.storage.stored_names import stored_name
 
 FORMAT_VERSION = 1
 
@@ -139,4 +140,6 @@ def _has_others(folder: Path) -> bool:
 
 
 def _format(kinds: Sequence[type]) -> Format:
-    return Format("checkpoint", FORMAT_VERSION, {kind.__name__: kind for kind in kinds}, {})
+    return Format(
+        "checkpoint", FORMAT_VERSION, {stored_name(kind).name: kind for kind in kinds}, {}
+    )

@@ -9,11 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
+import daskelm
 from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Tiles, execute
+from daskelm.engine.reduce import Pass, Stage, Tiles, execute
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import InMemory, Source, dense
+from daskelm.storage.stored_names import stored_name
 
 _TILE_BYTES = 2**22
 
@@ -29,6 +31,8 @@ def digest(value: Any) -> str:
 def _pieces(value: Any) -> Iterator[Any]:
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, Stage):
+        value = value.stored_name
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield f"{value.dtype.str}{value.shape}"
         yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
@@ -45,6 +49,9 @@ def _pieces(value: Any) -> Iterator[Any]:
 
 
 def _parts(value: Any) -> list[Any] | None:
+    """Return the values that stand for a compound value, or None for a plain one."""
+    if _is_private(type(value)):
+        return _stored_parts(value)
     if isinstance(value, tuple | list):
         return list(value)
     if isinstance(value, Mapping):
@@ -52,13 +59,13 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType):
-        return [value.__name__, value.__self__]
+        return [_name_of(value.__func__), value.__self__]
     if isinstance(value, FunctionType) and not value.__module__.startswith("daskelm."):
         code = value.__code__  # a user's kernel, which may have been edited
         constants = [item for item in code.co_consts if isinstance(item, int | float | str)]
         return [code.co_code, code.co_names, constants, value.__defaults__]
     if callable(value) and hasattr(value, "__name__"):
-        return [value.__name__]
+        return [_name_of(value)]
     if is_dataclass(value):
         return [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
     if isinstance(value, np.random.Generator):
@@ -68,6 +75,28 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, Iterator):
         return [type(value).__name__]
     return [type(value).__name__, vars(value)] if hasattr(value, "__dict__") else None
+
+
+def _stored_parts(instance: Any) -> list[Any]:
+    """Return the parts of one of our own objects. Added fields come last, with their names."""
+    stored = stored_name(type(instance))
+    values = stored.values(instance)
+    added = [(name, values.pop(name)) for name in stored.added if name in values]
+    if stored.key_form == "tuple":
+        return [*values.values(), *added]
+    if stored.key_form == "object":
+        return [stored.name, values, *added]
+    return [stored.name, *values.values(), *added]
+
+
+def _name_of(function: Any) -> str:
+    return stored_name(function).name if _is_private(function) else function.__name__
+
+
+def _is_private(thing: Any) -> bool:
+    """Return whether a class or a function is ours, and has a Python name that may change."""
+    ours = (getattr(thing, "__module__", None) or "").startswith("daskelm.")
+    return ours and thing.__name__ not in daskelm.__all__
 
 
 def _of_source(source: Source) -> str:

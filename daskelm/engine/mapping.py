@@ -22,6 +22,7 @@ from daskelm.engine.reduce import Memo, Pass, Tiles
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import resumed, run
 from daskelm.engine.sources import Source, Stored, dense, edges, sliceable
+from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ _ROUND_BYTES = 8 * 2**20
 _INSTANT = 0.02  # seconds of work that are not worth a plan
 
 
+@stored_as("Collected", "parts")
 @dataclass(frozen=True)
 class Collected(Generic[T]):
     """A summary that keeps each tile's result, in order."""
@@ -38,6 +40,7 @@ class Collected(Generic[T]):
     parts: list[T]
 
     @classmethod
+    @stored_as("of")
     def of(cls, function: Callable[[Tile], T], tiles: Tiles) -> Self:
         return cls([function(tile) for tile in tiles])
 
@@ -111,7 +114,7 @@ def stream(
         name,
         partial(Collected.of, function),
         replace(cost, shared_bytes=cost.shared_bytes + 2 * min(step, len(rows)) * result_bytes),
-        Memo((Collected,)),
+        Memo("predicting", (Collected,)),
     )
     with Progress(name, len(rows), machine.client) as progress:
         for start, stop in pairwise(edges(rows.start, rows.stop, step)):

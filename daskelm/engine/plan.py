@@ -13,6 +13,7 @@ from daskelm.engine.rows import Rows
 from daskelm.engine.settings import format_size
 from daskelm.engine.sources import Computed, InMemory
 from daskelm.errors import MemoryLimitError
+from daskelm.storage.stored_names import stored_as
 
 _MB = 2**20
 
@@ -32,6 +33,11 @@ _THIN_TILE = 512  # below this many rows, the matrix products slow down a lot
 _PROCESS_OVERHEAD, _THREAD_OVERHEAD = 24 * _MB, 12 * _MB
 
 
+@stored_as(
+    "Cost",
+    "flops row_bytes task_bytes summary_bytes shared_bytes later_bytes "
+    "finish_bytes finish_flops tile_rows whole_tiles leaf_step advice",
+)
 @dataclass(frozen=True)
 class Cost:
     """What a pass needs beyond reading its rows. Sizes are in bytes."""

@@ -44,10 +44,19 @@ class Tiles:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """The part that a pass plays in a job, where one kind of pass can play several."""
+
+    label: str  # shown to the user, and free to change
+    stored_name: str  # part of the checkpoint's keys
+
+
+@dataclass(frozen=True)
 class Memo:
     """What a checkpoint needs to keep a pass's summary."""
 
-    kinds: tuple[type, ...]  # that it is made of; their names and fields are part of the format
+    stored_name: str  # of the pass; unlike its label, this is part of the format
+    kinds: tuple[type, ...]  # that the summary is made of
     identity: Any = None  # all that it depends on, if that is not the pass's function and its rows
     divisible: bool = True  # False if its rows are not in the places that the identity has them
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskelm.engine.sources import Source, as_source, edges
 from daskelm.errors import InputError
+from daskelm.storage.stored_names import stored_as
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Tile:
         return {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
 
 
+@stored_as("Rows", "sources start stop")
 @dataclass(frozen=True)
 class Rows:
     """A range of rows of arrays that have the same length, by their names in a Tile."""

@@ -44,8 +44,9 @@ def resumed(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
 
 
 def key_of(job: Pass[S], rows: Rows) -> str:
-    identity = (job.memo and job.memo.identity) or (job.summarise, rows)
-    return digest((job.name, identity, rows.start, rows.stop))
+    assert job.memo is not None
+    identity = job.memo.identity or (job.summarise, rows)
+    return digest((job.memo.stored_name, identity, rows.start, rows.stop))
 
 
 def _rounds(job: Pass[S], rows: Rows, reached: int, plan: Plan) -> Iterator[tuple[Rows, Plan]]:

@@ -32,8 +32,10 @@ from daskelm.engine.rows import Rows
 from daskelm.engine.running import key_of, resumed
 from daskelm.errors import DamagedFileError, warn
 from daskelm.storage.files import require_present
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as("Block", "values")
 @dataclass(frozen=True)
 class Block:
     """A summary that is one array of sums."""

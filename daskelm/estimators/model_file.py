@@ -22,7 +22,7 @@ from daskelm.storage.files import Kind, PathLike, existing, written_aside
 
 FORMAT_VERSION = 1
 
-# These names, and those of the types' fields, are part of the format.
+# These names are part of the format, as are those that `stored_as` gives to the types' fields.
 _PARTS: dict[str, Any] = {
     "layer": HiddenLayer,
     "kernel_layer": KernelLayer,

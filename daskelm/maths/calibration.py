@@ -8,12 +8,14 @@ import scipy.optimize
 import scipy.special
 
 from daskelm.maths.layer import have_shapes
+from daskelm.storage.stored_names import stored_as
 
 _QUANTILES = (0.0301, 0.2001, 0.5001, 0.8001, 0.9701)  # none falls on the edge between two rows
 _SMOOTHING = 2.0  # what a step of 1 in the log of the slope costs, in rows' log-likelihood
 _LOG_SLOPES = (-7.0, 12.0)
 
 
+@stored_as("Calibration", "knots slopes exclusive")
 @dataclass(frozen=True)
 class Calibration:
     """The softmax of g(score), or for a yes-or-no score its logistic function.

@@ -7,8 +7,10 @@ from numbers import Real
 import numpy as np
 
 from daskelm.errors import InputError, counted, warn
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as("Conformal", "strangeness others")
 @dataclass(frozen=True)
 class Conformal:
     strangeness: np.ndarray  # (rows, columns), with each column sorted

@@ -8,8 +8,10 @@ import numpy as np
 
 from daskelm.maths.layer import Layer
 from daskelm.maths.moments import Batch, Moments
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as("Factor", "weight mean root")
 @dataclass(frozen=True)
 class Factor:
     """With z = [h | y]: rootᵀ root = Σ w (z - mean)(z - mean)ᵀ, in float64.

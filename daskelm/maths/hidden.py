@@ -8,10 +8,12 @@ import numpy as np
 from daskelm.maths.activations import ACTIVATIONS, activate
 from daskelm.maths.layer import SQUARABLE, Layer, LayerShape, have_shapes
 from daskelm.maths.scaling import Scaler
+from daskelm.storage.stored_names import stored_as
 
 DISTRIBUTIONS = ("normal", "uniform")
 
 
+@stored_as("HiddenLayer", "activation sigma weights bias direct_links scaler")
 @dataclass(frozen=True, eq=False)
 class HiddenLayer(Layer):
     """H = f(gain · x Wᵀ + bias) of the scaled inputs x, followed by x if `direct_links`.

@@ -21,6 +21,7 @@ from daskelm.maths.coefficients import ASIN
 from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.jit import kernel as compiled
 from daskelm.maths.layer import SQUARABLE
+from daskelm.storage.stored_names import stored_as
 
 NAMED = ("nnk", "gaussian", "arccos")
 
@@ -48,6 +49,7 @@ class Kernel(ABC):
         return out
 
 
+@stored_as("Named", "name sigma bias_scale")
 @dataclass(frozen=True)
 class Named(Kernel):
     name: str
@@ -85,6 +87,7 @@ class Named(Kernel):
         return np.sqrt(np.maximum(own + self.bias_scale**2 + damping, 1e-30))
 
 
+@stored_as("Finite", "layer")
 @dataclass(frozen=True)
 class Finite(Kernel):
     """The ELM kernel, h(x)·h(c) / n_hidden."""
@@ -100,6 +103,7 @@ class Finite(Kernel):
         total /= self.layer.shape.width
 
 
+@stored_as("Given", "function")
 @dataclass(frozen=True)
 class Given(Kernel):
     """A user's function of two matrices of rows."""
@@ -120,6 +124,7 @@ class Given(Kernel):
         out[:, : len(centres)] = values
 
 
+@stored_as("Precomputed")
 @dataclass(frozen=True)
 class Precomputed(Kernel):
     """A row holds the kernel's values for all the training rows. A centre is a column's number."""

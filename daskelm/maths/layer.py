@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daskelm.maths.scaling import Scaler
+from daskelm.storage.stored_names import stored_as
 
 SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
 
 _CACHE_LINE = 64
 
 
+@stored_as("LayerShape", "n_inputs n_hidden direct_links whitens is_made")
 @dataclass(frozen=True)
 class LayerShape:
     """The sizes of a layer, which are all that a memory plan needs to know of it."""

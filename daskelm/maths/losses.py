@@ -12,6 +12,8 @@ from operator import add
 import numpy as np
 import scipy.special
 
+from daskelm.storage.stored_names import stored_as
+
 FOR_NUMBERS = ("squared", "huber", "absolute", "epsilon_insensitive", "quantile")
 FOR_CLASSES = ("squared", "logistic", "hinge", "squared_hinge")
 KINKED = ("hinge", "absolute", "epsilon_insensitive", "quantile")
@@ -22,6 +24,7 @@ WITH_EPSILON = ("huber", "epsilon_insensitive")
 _HUBER_DAMPING = 0.003
 
 
+@stored_as("Loss", key_form="object")
 class Loss:
     """The squared loss, r², and the base of the others."""
 
@@ -42,6 +45,7 @@ class Loss:
         return np.zeros_like(scores)
 
 
+@stored_as("Logistic", key_form="object")
 class Logistic(Loss):
     """log(1 + exp(-y · score))"""
 
@@ -58,6 +62,7 @@ class Logistic(Loss):
         return odds / (1 + odds) ** 2
 
 
+@stored_as("Softmax", key_form="object")
 class Softmax(Loss):
     """Minus the log of the true class's probability. The curvature is the Hessian's diagonal."""
 
@@ -74,6 +79,7 @@ class Softmax(Loss):
         return chances * (1 - chances)
 
 
+@stored_as("SquaredHinge", key_form="object")
 class SquaredHinge(Loss):
     """max(1 - y · score, 0)²"""
 
@@ -89,6 +95,7 @@ class SquaredHinge(Loss):
         return 2.0 * (Y * scores < 1)
 
 
+@stored_as("Huber", "epsilon")
 @dataclass(frozen=True)
 class Huber(Loss):
     """r² up to |r| = epsilon, and straight beyond. Smoothing widens the zone, at the same slope."""
@@ -115,6 +122,7 @@ class Huber(Loss):
         return self.value(scores, Y, 0) + slope**2 / 4 + slope * (Y - scores)
 
 
+@stored_as("Kinked", "kinks height tilt")
 @dataclass(frozen=True)
 class Kinked(Loss):
     """height · Σ |r - kink| + tilt · r - the largest kink. Smoothing s puts √(z² + s²) for |z|."""
@@ -150,6 +158,7 @@ class Kinked(Loss):
         return [(z, np.sqrt(z * z + max(smoothing**2, 1e-300))) for z in distances]
 
 
+@stored_as("Hinge", "kinks height tilt")
 class Hinge(Kinked):
     """max(1 - y · score, 0), which is (|r| + y r) / 2."""
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from daskelm.maths.scaling import ColumnStats
 from daskelm.maths.targets import LabelCounts, positions
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as("Residuals", "truth squared absolute signed below")
 @dataclass(frozen=True)
 class Residuals:
     """For regression. Scores of many targets are the plain mean of each target's."""
@@ -48,6 +50,7 @@ class Residuals:
         }
 
 
+@stored_as("Confusion", "labels matrix unknown")
 @dataclass(frozen=True)
 class Confusion:
     """For one label to a row. Labels that the model does not know are counted apart, as errors."""
@@ -80,6 +83,7 @@ class Confusion:
         }
 
 
+@stored_as("TagConfusion", "matrices all_right")
 @dataclass(frozen=True)
 class TagConfusion:
     """For multilabel. A row is accurate if all its labels are right."""

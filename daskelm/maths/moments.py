@@ -8,6 +8,7 @@ import numpy as np
 
 from daskelm.maths.jit import kernel
 from daskelm.maths.layer import Layer, Projector
+from daskelm.storage.stored_names import stored_as
 
 _SHIFT_ROWS = 64
 _MEASURED_COLUMNS, _BATCHES_PER_MEASUREMENT = 64, 8
@@ -21,6 +22,7 @@ class Batch(NamedTuple):
     weight: np.ndarray  # (m,), positive
 
 
+@stored_as("Moments", "weight mean scatter rounding")
 @dataclass
 class Moments:
     """With z = [h | y]: `scatter` is Σ w (z - mean)(z - mean)ᵀ, so it holds HᵀH and HᵀY, centred.

@@ -13,12 +13,14 @@ from daskelm.maths.kernels import Finite, Kernel, Named, Precomputed, squares
 from daskelm.maths.layer import Layer, LayerShape, have_shapes
 from daskelm.maths.ridge import factorise
 from daskelm.maths.scaling import Scaler
+from daskelm.storage.stored_names import stored_as
 
 # Added to the diagonal of the centres' matrix, as shares of its mean, until it has a factor.
 _JITTERS = 10.0 ** np.arange(-10, 1)
 _ROUNDING = 1e-6  # what float32 may have left in a matrix that is given, as a share of its size
 
 
+@stored_as("KernelLayer", "kernel centres scaler whitening")
 @dataclass(frozen=True, eq=False)
 class KernelLayer(Layer):
     """H = k(x, centres) or, once it is `whitened`, k(x, centres) L⁻ᵀ.

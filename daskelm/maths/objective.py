@@ -13,10 +13,12 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from daskelm.maths.losses import Loss
+from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
 
 
+@stored_as("Goal", "loss units columns counts")
 @dataclass(frozen=True)
 class Goal:
     """The weighted sum of a loss on some columns of Y, from some columns of H."""
@@ -56,6 +58,7 @@ class Penalty:
         return 2 * self.ridge(len(coef))[:, None] * coef
 
 
+@stored_as("Sampling", "blocks rate probes seed")
 @dataclass(frozen=True)
 class Sampling:
     """Which rows go into a Hessian. Each that is taken stands in for those that are not."""
@@ -66,6 +69,7 @@ class Sampling:
     seed: int = 0
 
 
+@stored_as("Query", "goal coef smoothing sampling step shares")
 @dataclass(frozen=True)
 class Query:
     goal: Goal
@@ -76,6 +80,7 @@ class Query:
     shares: np.ndarray | None = None  # of that step, after which the value is wanted too
 
 
+@stored_as("Answer", "value gap wrong line gradient hessians", key_form="tuple")
 class Answer(NamedTuple):
     """Weighted sums over the rows, with no penalty."""
 

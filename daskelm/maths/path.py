@@ -16,6 +16,7 @@ from daskelm.maths import ridge, risk
 from daskelm.maths.factor import Factor, Sums, as_moments
 from daskelm.maths.lasso import elastic_net
 from daskelm.maths.moments import Moments
+from daskelm.storage.stored_names import stored_as
 
 # A solution counts if rounding moves its predictions by less than this, in root mean square over
 # the target's spread. A score then moves by far less than it does from one fold to the next.
@@ -25,11 +26,13 @@ _CHOLESKYS_PER_EIGH = 16
 _BAND_COLUMNS = 48
 
 
+@stored_as("Spectrum", "vectors gains", key_form="tuple")
 class Spectrum(NamedTuple):
     vectors: np.ndarray  # (size, rank), the eigenvectors of HᵀH
     gains: np.ndarray  # (rank, n_alphas), 1 / (eigenvalue + alpha)
 
 
+@stored_as("Path", "order weight mean coefs intercepts spectra")
 @dataclass(frozen=True)
 class Path:
     """Solutions on the first `size` columns of H, for several sizes. NaN marks a doubtful one."""

@@ -14,11 +14,13 @@ from scipy.special import log_ndtr
 from daskelm.errors import InputError
 from daskelm.maths.nystroem import inverse_of_root
 from daskelm.maths.ridge import factorise
+from daskelm.storage.stored_names import stored_as
 
 _LEAST_PRECISION = 1e-8  # a cavity's variance is found by dividing by it
 _MOST_ROUNDS, _LEAST_SHARE = 200, 0.1
 
 
+@stored_as("Sites", "precision pull")
 @dataclass(frozen=True)
 class Sites:
     precision: np.ndarray

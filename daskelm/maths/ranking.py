@@ -5,12 +5,15 @@ from typing import Self
 
 import numpy as np
 
+from daskelm.storage.stored_names import stored_as
+
 _MOST_KEYS = 2**18
 RANKING_BYTES = 24 * _MOST_KEYS
 
 _MOST_COLUMNS = 256  # with more, each would have too few keys
 
 
+@stored_as("Ranking", "keys weights dropped_bits weight")
 @dataclass(frozen=True)
 class Ranking:
     """For each column, the weight of the true and of the false rows at each distinct score.

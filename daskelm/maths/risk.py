@@ -6,8 +6,10 @@ import numpy as np
 
 from daskelm.maths.bounds import RADII
 from daskelm.maths.targets import Classes, Numbers, Targets, has_rivals, scored_columns
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as("Risk", "targets clip slopes")
 @dataclass(frozen=True)
 class Risk:
     """A row's loss is the mean over its targets or labels.

@@ -7,6 +7,7 @@ import numpy as np
 
 from daskelm.errors import InputError
 from daskelm.maths.jit import kernel
+from daskelm.storage.stored_names import stored_as
 
 SCALINGS = ("standard", "minmax", None)
 
@@ -20,6 +21,7 @@ def as_floats(X: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(X, dtype=np.float32 if narrow else np.float64)
 
 
+@stored_as("ColumnStats", "weight mean squares low high n_missing")
 @dataclass(frozen=True)
 class ColumnStats:
     """Weighted statistics of each column's finite values."""
@@ -47,6 +49,7 @@ class ColumnStats:
         return type(self)(weight, mean, squares, low, high, self.n_missing + other.n_missing)
 
 
+@stored_as("Scaler", "center scale fill")
 @dataclass(frozen=True, eq=False)
 class Scaler:
     """Maps x to (x - center) / scale, after putting `fill` in place of a missing x."""

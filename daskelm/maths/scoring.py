@@ -7,6 +7,7 @@ import numpy as np
 from daskelm.maths import losses, metrics
 from daskelm.maths.jit import kernel
 from daskelm.maths.targets import Tags, Targets, has_rivals, scored_columns
+from daskelm.storage.stored_names import stored_as
 
 SQUARED = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 FOR_NUMBERS = (*SQUARED, "neg_mean_absolute_error", "neg_mean_pinball_loss")
@@ -20,6 +21,7 @@ _LOSSES = {
 }
 
 
+@stored_as("Scorer", "name targets weighs_classes quantile")
 @dataclass(frozen=True)
 class Scorer:
     """Adds up rows into a few sums for each candidate, and makes a score of those."""

@@ -8,11 +8,13 @@ import scipy.special
 
 from daskelm.maths.jit import kernel
 from daskelm.maths.shuffle import scrambled
+from daskelm.storage.stored_names import stored_as
 
 _SIZE = 1024
 _CHANCE = 1e-4  # of a false alarm
 
 
+@stored_as("Sketch", "rows hashes counts")
 @dataclass(frozen=True, eq=False)
 class Sketch:
     """The smallest hashes of the rows, so that two sketches sample the same ones."""

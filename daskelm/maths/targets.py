@@ -7,10 +7,12 @@ import numpy as np
 
 from daskelm.errors import InputError, listed
 from daskelm.maths.layer import have_shapes
+from daskelm.storage.stored_names import stored_as
 
 MAX_CLASSES = 10_000
 
 
+@stored_as("Numbers", "row_shape")
 @dataclass(frozen=True)
 class Numbers:
     """Regression targets, one or many to a row."""
@@ -31,6 +33,7 @@ class Numbers:
         return scores.reshape(len(scores), *self.row_shape)
 
 
+@stored_as("Classes", "labels class_weight")
 @dataclass(frozen=True)
 class Classes:
     """One label to a row: a column for each class, 1 in its rows and -1 in the others."""
@@ -63,6 +66,7 @@ class Classes:
         return self.labels[self.choose(scores)]
 
 
+@stored_as("Tags", "n_columns dtype class_weight")
 @dataclass(frozen=True)
 class Tags:
     """Any number of labels to a row (multilabel): y is a matrix of 0 and 1."""
@@ -98,6 +102,7 @@ def scored_columns(targets: Targets) -> slice:
     return slice(int(isinstance(targets, Classes) and targets.n_columns == 2), None)
 
 
+@stored_as("LabelCounts", "labels rows weight")
 @dataclass(frozen=True)
 class LabelCounts:
     """The distinct labels, sorted, with the rows and the weight that each has."""

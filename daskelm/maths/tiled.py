@@ -11,10 +11,12 @@ from daskelm.maths import lapack
 from daskelm.maths.layer import Layer, tile_buffer
 from daskelm.maths.moments import Batch, relative_error
 from daskelm.maths.ridge import factorise
+from daskelm.storage.stored_names import stored_as
 
 _MEASURED_COLUMNS = 65
 
 
+@stored_as("Margins", "weight mean cross squares rounding")
 @dataclass(frozen=True)
 class Margins:
     """What `Moments` holds, but for the part of HᵀH off its diagonal."""

@@ -21,6 +21,7 @@ from daskelm.pipeline.opening import Data, Estimator, schema_for, trained
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.covering import covering
 from daskelm.storage.files import PathLike
+from daskelm.storage.stored_names import stored_as
 
 
 def predict(
@@ -125,6 +126,7 @@ def evaluate(
     return scores | {"certificate": audit.finish(comparison).describe()}
 
 
+@stored_as("_predictions")
 def _predictions(
     predictor: Predictor, probabilities: bool, limit: np.ndarray | None, tile: Tile
 ) -> dict[str, np.ndarray]:

@@ -18,12 +18,14 @@ from daskelm.maths.scaling import as_floats
 from daskelm.maths.shuffle import shuffled
 from daskelm.maths.targets import Targets
 from daskelm.solvers.screen import screen
+from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
 
 _BATCH_BYTES, _BATCHES_PER_THREAD = 2**23, 16
 
 
+@stored_as("Blocks", "count size n_usable n_rows seed")
 @dataclass(frozen=True)
 class Blocks:
     """Each row draws a ticket, and a block takes a run of tickets."""
@@ -54,6 +56,7 @@ class Blocks:
         size, cost = self.count * self.size * record, Cost(20 * record + 5000, 3 * record)
         return piled(sorter, math.ceil(self.count / batch), size, rows.without("groups"), cost)
 
+    @stored_as("each")
     def each(self, work: Callable[[int, Batch], T], pile: np.ndarray) -> list[T]:
         """The work's result for each block of a batch, which it is given with its number."""
         order = pile["ticket"].argsort()
@@ -74,6 +77,7 @@ class Blocks:
     def _tickets(self, tile: Tile) -> np.ndarray:
         return shuffled(np.arange(tile.start, tile.stop), self.n_rows, self.seed)
 
+    @stored_as("_sort")
     def _sort(
         self, targets: Targets, missing: str, batch: int, tile: Tile
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -28,6 +28,7 @@ from daskelm.solvers import dense
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.gather import Gathered, Method
 from daskelm.solvers.screen import Tally
+from daskelm.storage.stored_names import stored_as
 
 _EXPONENT = 0.7  # the paper's 0.5 leaves too few rows, and chooses models that underfit
 _SUBSETS, _RESAMPLES = 5, 2
@@ -85,6 +86,7 @@ def _blocks(study: Study) -> Blocks:
     return study.feed.folds.dealer
 
 
+@stored_as("_resampled")
 def _resampled(
     study: Study, layer: Layer, number: int, subset: Batch
 ) -> tuple[list[Path], np.ndarray]:

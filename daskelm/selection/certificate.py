@@ -5,8 +5,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from daskelm.errors import counted
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as(
+    "Certificate",
+    "method bound empirical_error delta rows candidates error conditions unmet cautions trivial",
+)
 @dataclass(frozen=True)
 class Certificate:
     """With probability 1 - `delta` over the draw of the rows, the true error is at most `bound`.

@@ -25,6 +25,7 @@ from daskelm.selection.validation import Validated, validate
 from daskelm.solvers import iterate
 from daskelm.solvers.score import Comparison, compare, known_rows
 from daskelm.solvers.sweep import Sweep
+from daskelm.storage.stored_names import stored_as
 
 METHODS = ("holdout", "occam", "rademacher", "uniform_stability", "hypothesis_stability")
 
@@ -44,6 +45,7 @@ _COMMON = 0.1  # a share of repeated rows that is worth a caution
 _SAME_MODEL = 5e-3  # in root mean square of the scores, over the targets' spread
 
 
+@stored_as("Observed", "rows errors risks trace constant", key_form="tuple")
 class Observed(NamedTuple):
     """Sums over the rows, each of which counts once."""
 
@@ -57,6 +59,7 @@ class Observed(NamedTuple):
         return type(self)(*map(add, self, other))
 
 
+@stored_as("Audit", "subject method delta clip compared")
 @dataclass(frozen=True)
 class Audit:
     subject: Subject
@@ -65,6 +68,7 @@ class Audit:
     clip: np.ndarray
     compared: int = 1  # models, by the user on these rows
 
+    @stored_as("observe")
     def observe(self, tile: Tile, scores: np.ndarray) -> Observed:
         """A label that the model does not know is an error."""
         predictor, risk = self.subject.predictor, self._risk

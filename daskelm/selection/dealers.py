@@ -21,6 +21,7 @@ from daskelm.errors import InputError
 from daskelm.maths.shuffle import scrambled, shuffled
 from daskelm.maths.targets import distinct, positions
 from daskelm.solvers.screen import find_missing, screen
+from daskelm.storage.stored_names import stored_as
 
 _TABLE_ENTRIES, _FEWEST_BLOCKS = 2**16, 256
 _PACKED_GROUPS = 10_000  # more than these even out by chance
@@ -46,6 +47,7 @@ class _ByTile:
         raise NotImplementedError
 
 
+@stored_as("AtRandom", "n_rows pattern seed")
 @dataclass(frozen=True)
 class AtRandom(_ByTile):
     n_rows: int
@@ -57,6 +59,7 @@ class AtRandom(_ByTile):
         return self.pattern[tickets % len(self.pattern)]
 
 
+@stored_as("InOrder", "bounds")
 @dataclass(frozen=True)
 class InOrder(_ByTile):
     bounds: np.ndarray  # the first row of each cell but the first
@@ -65,6 +68,7 @@ class InOrder(_ByTile):
         return np.searchsorted(self.bounds, np.arange(tile.start, tile.stop), side="right")
 
 
+@stored_as("AsListed", "cell_of_row")
 @dataclass(frozen=True)
 class AsListed(_ByTile):
     cell_of_row: np.ndarray
@@ -73,6 +77,7 @@ class AsListed(_ByTile):
         return self.cell_of_row[tile.start : tile.stop]
 
 
+@stored_as("ByClass", "labels leaf_step before pattern seed")
 @dataclass(frozen=True)
 class ByClass:
     """Each class holds a run of tickets, which its rows draw at random by their rank in it."""
@@ -109,6 +114,7 @@ class ByClass:
             yield replace(tile, groups=cells)
 
 
+@stored_as("ByGroup", "keys cell_of_key pattern seed")
 @dataclass(frozen=True)
 class ByGroup(_ByTile):
     """A group's rows stay together. A few groups are packed, so that the cells fill evenly."""

@@ -15,6 +15,7 @@ from daskelm.maths.targets import Targets
 from daskelm.selection.folds import Folds
 from daskelm.solvers.screen import Tally, screen
 from daskelm.solvers.thinning import Thinning
+from daskelm.storage.stored_names import stored_as
 
 
 class Dealt(NamedTuple):
@@ -23,6 +24,7 @@ class Dealt(NamedTuple):
     sample_weight: np.ndarray  # the batch's weights, without those of the classes
 
 
+@stored_as("Feed", "targets missing folds thinning")
 @dataclass(frozen=True)
 class Feed:
     targets: Targets

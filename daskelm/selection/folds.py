@@ -25,6 +25,7 @@ from daskelm.selection.dealers import (
     GroupSizes,
     InOrder,
 )
+from daskelm.storage.stored_names import stored_as
 
 BOUNDS = ("hypothesis_stability", "rademacher", "uniform_stability")
 WITHOUT_FOLDS = ("blb", *BOUNDS)
@@ -36,6 +37,7 @@ _BOOTSTRAP_CELLS = 20
 _HOLDOUT_PATTERN = 100_000
 
 
+@stored_as("Folds", "kind dealer train test leaves_out renumbering")
 @dataclass(frozen=True)
 class Folds:
     kind: str
@@ -60,6 +62,7 @@ class Folds:
     def n_cells(self) -> int:
         return self.train.shape[1]
 
+    @stored_as("deal")
     def deal(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
         for tile in self.dealer.deal(tiles):
             cells = tile.groups if self.renumbering is None else self.renumbering[tile.groups]

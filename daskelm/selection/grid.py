@@ -17,7 +17,7 @@ from daskelm.maths.targets import Classes, Targets
 from daskelm.selection import bootstraps
 from daskelm.selection.feed import Feed
 from daskelm.selection.folds import BOUNDS, WITHOUT_FOLDS, Folds, Scheme
-from daskelm.selection.study import Little, Schedule, Study
+from daskelm.selection.study import PRUNING, Little, Schedule, Study
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.survey import Survey
 
@@ -125,7 +125,7 @@ def pruning_study(study: Study, width: int, alpha: float, prune: bool | np.ndarr
     steps = np.ceil(width * 2.0 ** (-np.arange(_PRUNING_STEPS) / 2)) if prune is True else prune
     widths = np.unique(np.minimum(steps, width)).astype(int).tolist()
     shape = replace(study.shape, n_hidden=width)
-    return replace(study, shape=shape, widths=widths, ranking_alpha=alpha, name="pruning")
+    return replace(study, shape=shape, widths=widths, ranking_alpha=alpha, stage=PRUNING)
 
 
 def _folds(rows: Rows, request: Request, survey: Survey) -> Folds:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Memo, Pass, Tiles
+from daskelm.engine.reduce import Memo, Pass, Stage, Tiles
 from daskelm.engine.rows import Rows
 from daskelm.maths.factor import Factor
 from daskelm.maths.layer import Layer, LayerShape, Projector
@@ -21,12 +21,14 @@ from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.gather import SUMS, Method
 from daskelm.solvers.score import Scored
 from daskelm.solvers.screen import Tally
+from daskelm.storage.stored_names import stored_as
 
 _STRIP_ROWS, _STRIP_SCORES = 512, 2**20
 
 Paths = Sequence[dict[int, Path]]  # for each layer, by split
 
 
+@stored_as("CellSums", "sums rows tally")
 @dataclass(frozen=True)
 class CellSums:
     sums: list[list[Any]]  # [layer][cell], all Moments or all Factors
@@ -44,6 +46,7 @@ class CellSums:
         return sum(part.__sizeof__() for layer in self.sums for part in layer)
 
 
+@stored_as("ScoreSums", "sums")
 @dataclass(frozen=True)
 class ScoreSums:
     sums: dict[tuple[int, ...], np.ndarray]  # those of `Scorer.sums`, by layer, split and scorer
@@ -54,9 +57,10 @@ class ScoreSums:
 
 
 def gathering(
-    layers: Sequence[Layer], feed: Feed, method: Method, cost: Cost, name: str
+    layers: Sequence[Layer], feed: Feed, method: Method, cost: Cost, stage: Stage
 ) -> Pass[CellSums]:
-    return Pass(name, partial(_gather, layers, feed, method), cost, Memo((CellSums, *SUMS)))
+    memo = Memo(stage.stored_name, (CellSums, *SUMS))
+    return Pass(stage.label, partial(_gather, layers, feed, method), cost, memo)
 
 
 def scoring(
@@ -68,12 +72,14 @@ def scoring(
     cost: Cost,
 ) -> Pass[ScoreSums]:
     summarise = partial(_score, layers, paths, feed, scorers, centre)
-    return Pass("scoring", summarise, cost, Memo((ScoreSums,)))
+    return Pass("scoring", summarise, cost, Memo("scoring", (ScoreSums,)))
 
 
 def predicting(layer: Layer, paths: dict[int, Path], feed: Feed, cost: Cost) -> Pass[Scored]:
     """For paths of one solution."""
-    return Pass("checking", partial(_predict, layer, paths, feed), cost, Memo((Scored,)))
+    return Pass(
+        "checking", partial(_predict, layer, paths, feed), cost, Memo("checking", (Scored,))
+    )
 
 
 def gathering_cost(
@@ -114,6 +120,7 @@ def scoring_cost(
     return feed.cost(rows, cost)
 
 
+@stored_as("_gather")
 def _gather(layers: Sequence[Layer], feed: Feed, method: Method, tiles: Tiles) -> CellSums:
     n_cells, n_targets = feed.folds.n_cells, feed.targets.n_columns
     kind: Any = Moments if method.solver == "gram" else Factor
@@ -132,6 +139,7 @@ def _gather(layers: Sequence[Layer], feed: Feed, method: Method, tiles: Tiles) -
     return CellSums(sums, rows, tallies[0])
 
 
+@stored_as("_score")
 def _score(
     layers: Sequence[Layer],
     paths: Paths,
@@ -152,6 +160,7 @@ def _score(
     return ScoreSums(total)
 
 
+@stored_as("_predict")
 def _predict(layer: Layer, paths: dict[int, Path], feed: Feed, tiles: Tiles) -> Scored:
     columns, nothing = next(iter(paths.values())).intercepts.shape[-1], np.empty(0)
     parts = [(np.empty((0, columns)), np.empty((0, feed.targets.n_columns)), nothing, nothing)]

@@ -9,10 +9,12 @@ import scipy.stats
 
 from daskelm.errors import InputError, SelectionWarning, counted, listed, warn
 from daskelm.maths.layer import have_shapes
+from daskelm.storage.stored_names import stored_as
 
 AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's ParameterGrid
 
 
+@stored_as("Table", "axes scores errors chosen")
 @dataclass(frozen=True)
 class Table:
     """The scores of a grid, and the entry that was chosen."""
@@ -99,6 +101,9 @@ class Table:
         )
 
 
+@stored_as(
+    "Selection", "method folds scoring score grid pruning dropped_sigmas seconds candidates nats"
+)
 @dataclass(frozen=True)
 class Selection:
     """How a model was chosen. It is saved with the model."""

@@ -22,7 +22,7 @@ from daskelm.selection.blocks import Blocks
 from daskelm.selection.choice import Choice, Leaderboard
 from daskelm.selection.folds import WITHOUT_FOLDS
 from daskelm.selection.record import Selection, Table
-from daskelm.selection.study import Schedule, Study
+from daskelm.selection.study import SIGMA_TRIAL, Schedule, Study
 from daskelm.selection.validation import Validated, validate
 from daskelm.solvers.gather import Gathered
 from daskelm.solvers.recipe import Recipe
@@ -171,7 +171,7 @@ class Search:
             widths=[width],
             feed=replace(study.feed, thinning=sample),
             scorers=[Scorer("neg_mean_squared_error", study.feed.targets, weighs_classes=True)],
-            name="trying sigmas",
+            stage=SIGMA_TRIAL,
         )
 
     @property

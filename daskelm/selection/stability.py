@@ -24,6 +24,7 @@ from daskelm.selection.study import Study
 from daskelm.solvers import dense
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.rounding import is_large
+from daskelm.storage.stored_names import stored_as
 
 _FEWEST_ROWS = 4  # in a block
 _LARGEST_BLOCK, _LARGEST_SEARCHED_BLOCK, _FEWEST_BLOCKS = 1000, 400, 64  # unless the user says
@@ -121,6 +122,7 @@ def _flops(study: Study, m: int) -> float:
     return 4 * features + candidates * 10 * k * (3 * side**3 + 5e7)
 
 
+@stored_as("_of_block")
 def _of_block(
     study: Study, layers: Sequence[Layer], single: bool, number: int, block: Batch
 ) -> np.ndarray | None:

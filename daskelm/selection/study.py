@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.plan import Cost, Plan, make_plan
+from daskelm.engine.reduce import Stage
 from daskelm.engine.rows import Rows
 from daskelm.errors import MemoryLimitError
 from daskelm.maths import path
@@ -25,13 +26,19 @@ from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.rounding import is_large
 from daskelm.solvers.sweep import Sweep
 from daskelm.solvers.thinning import Thinning
+from daskelm.storage.stored_names import stored_as
 
 KEPT_BYTES = 64 * 2**20  # of each layer's solutions, with which unseen rows are scored later
+
+VALIDATION = Stage("validating", stored_name="validating")
+SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
+PRUNING = Stage("pruning", stored_name="pruning")
 
 _MOST_CELLS = 64  # more would leave each too few rows of a tile
 _BRISK_TILE = 2048
 
 
+@stored_as("Little", "count size all_pairs clip seed n_usable most_tested")
 @dataclass(frozen=True)
 class Little:
     """The settings of the methods that train on little blocks of rows, or rank by a bound."""
@@ -56,6 +63,11 @@ class Little:
         return min(self.most_tested or self.n_usable, self.n_usable)
 
 
+@stored_as(
+    "Study",
+    "shape widths alphas feed scorers recipe little name ranking_alpha most_bytes headroom",
+    renamed={"name": "stage"},
+)
 @dataclass(frozen=True)
 class Study:
     """The widths and alphas to try on layers of one shape, and the rows to try them on."""
@@ -67,10 +79,14 @@ class Study:
     scorers: Sequence[Scorer | Risk]  # a second one settles ties
     recipe: Recipe
     little: Little
-    name: str = "validating"
+    stage: Stage = VALIDATION
     ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
     most_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
     headroom: int = 8 * 2**20  # for what the process grows by between the plan and the pass
+
+    @property
+    def name(self) -> str:
+        return self.stage.label
 
     @property
     def scorer(self) -> Scorer | Risk:

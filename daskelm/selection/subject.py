@@ -8,6 +8,7 @@ from daskelm.maths.sketch import Sketch
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.gather import Problem
 from daskelm.solvers.recipe import Recipe
+from daskelm.storage.stored_names import stored_as
 
 _LEARNED = {
     "scaling": "The scaler was fitted on the training rows. Fit with scaling= the scaler_ of a "
@@ -17,6 +18,10 @@ _LEARNED = {
 }
 
 
+@stored_as(
+    "Subject",
+    "predictor recipe alpha sketch candidates nats learned_bits learned has_levels related",
+)
 @dataclass(frozen=True)
 class Subject:
     """A trained model, and what is known of how it came about."""

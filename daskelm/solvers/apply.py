@@ -13,6 +13,7 @@ from daskelm.maths.calibration import Calibration
 from daskelm.maths.layer import Layer, LayerShape, tile_buffer
 from daskelm.maths.targets import Targets
 from daskelm.solvers.screen import refuse_missing
+from daskelm.storage.stored_names import stored_as
 
 _ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
 _CACHED_BYTES = 2**21  # H is made in strips of this size, so that it is used while in the cache
@@ -30,6 +31,7 @@ def layer_cost(shape: LayerShape, precision: str) -> Cost:
     return Cost(flops=flops * item / 4, row_bytes=row_bytes, shared_bytes=shared)
 
 
+@stored_as("Features", "layer precision missing")
 @dataclass(frozen=True)
 class Features:
     layer: Layer
@@ -49,6 +51,7 @@ class Features:
         )
 
 
+@stored_as("Predictor", "features coef intercept targets calibration")
 @dataclass(frozen=True)
 class Predictor:
     features: Features

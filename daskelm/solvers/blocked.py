@@ -33,6 +33,7 @@ from daskelm.solvers.gather import Batches, Problem
 from daskelm.solvers.ridge import require_finite
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import require_rows
+from daskelm.storage.stored_names import stored_as
 
 MAX_PARTS = 128  # the solve has a sixth of their cube in tasks
 
@@ -102,6 +103,7 @@ class Tiling:
         )
 
 
+@stored_as("Summed", "margins tally")
 @dataclass(frozen=True)
 class Summed:
     margins: Margins | None  # None if no row had a weight
@@ -148,7 +150,8 @@ def _margins(
 ) -> tuple[Margins, Tally]:
     cost = _margins_cost(problem.layer.shape, problem.targets.n_columns, tiling.side, precision)
     summarise = partial(_sum_margins, replace(problem, layer=parts[0]), parts, precision)
-    found = run(Pass("training", summarise, cost, Memo((Summed, Margins, Tally, Sketch))), rows)
+    memo = Memo("training", (Summed, Margins, Tally, Sketch))
+    found = run(Pass("training", summarise, cost, memo), rows)
     require_rows(found.tally if found.margins else Tally())
     assert found.margins is not None
     require_finite(found.margins)
@@ -172,7 +175,8 @@ def _solve(
 
     def job(i: int, j: int) -> Pass[Block]:
         pair, own = [centred[i], centred[j]][: 1 + (i != j)], replace(problem, layer=parts[i])
-        return Pass("tiling", partial(_sum_tile, own, pair, precision), cost, Memo((Block,)))
+        summarise = partial(_sum_tile, own, pair, precision)
+        return Pass("tiling", summarise, cost, Memo("tiling", (Block,)))
 
     # Random draws of the rounding are solved for too, which tells what it does.
     noise, distinct = margins.rounding[:width], np.unique(alphas).tolist()
@@ -193,6 +197,7 @@ def _solve(
     return Solution(coef, margins.mean[width:] - margins.mean[:width] @ coef, error)
 
 
+@stored_as("_sum_margins")
 def _sum_margins(
     problem: Problem, parts: list[HiddenLayer], precision: str, tiles: Tiles
 ) -> Summed:
@@ -203,6 +208,7 @@ def _sum_margins(
     return replace(total, tally=batches.tally)
 
 
+@stored_as("_sum_tile")
 def _sum_tile(
     problem: Problem, pair: Sequence[tuple[Layer, np.ndarray]], precision: str, tiles: Tiles
 ) -> Block:

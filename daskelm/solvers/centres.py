@@ -15,8 +15,10 @@ from daskelm.maths.nystroem import KernelLayer
 from daskelm.maths.scaling import Scaler, as_floats
 from daskelm.maths.shuffle import row_keys
 from daskelm.solvers.screen import Tally, screen
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as("Centres", "most keys X numbers")
 @dataclass(frozen=True)
 class Centres:
     """The distinct rows that have the least random keys, in that order.
@@ -32,7 +34,8 @@ class Centres:
     @classmethod
     def draw(cls, rows: Rows, missing: str, most: int, seed: int) -> Self:
         summarise = partial(cls._of, missing, most, seed)
-        return run(Pass("drawing centres", summarise, cls.cost(rows, most), Memo((cls,))), rows)
+        memo = Memo("drawing centres", (cls,))
+        return run(Pass("drawing centres", summarise, cls.cost(rows, most), memo), rows)
 
     @staticmethod
     def cost(rows: Rows, most: int) -> Cost:
@@ -56,6 +59,7 @@ class Centres:
         return self._least(self.most, *map(np.concatenate, both))
 
     @classmethod
+    @stored_as("_of")
     def _of(cls, missing: str, most: int, seed: int, tiles: Tiles) -> Self:
         found: Self | None = None
         for tile in tiles:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Memo, Pass, Tiles
+from daskelm.engine.reduce import Memo, Pass, Stage, Tiles
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import run
 from daskelm.maths.factor import Factor, Sums, as_moments
@@ -21,10 +21,16 @@ from daskelm.maths.targets import Targets
 from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.screen import Tally, screen
 from daskelm.solvers.thinning import Thinning
+from daskelm.storage.stored_names import stored_as
 
 SUMS = (Moments, Factor, Tally, Sketch)
 
+TRAINING = Stage("training", stored_name="training")
+PILOT = Stage("sampling", stored_name="sampling")  # tries a method on the first rows
+WARM_START = Stage("starting", stored_name="starting")  # gives an iterative solver its start
 
+
+@stored_as("Method", "solver precision")
 @dataclass(frozen=True)
 class Method:
     """A solver, and the precision of its products."""
@@ -77,6 +83,7 @@ class Method:
         )
 
 
+@stored_as("Problem", "layer targets missing thinning")
 @dataclass(frozen=True)
 class Problem:
     """What turns rows of X and y into rows of H and Y."""
@@ -90,6 +97,7 @@ class Problem:
         return method.cost(self.layer.shape, self.targets.n_columns, n_rows, self.thinning)
 
 
+@stored_as("Gathered", "sums tally method")
 @dataclass(frozen=True)
 class Gathered:
     sums: Sums
@@ -104,9 +112,10 @@ class Gathered:
         return self.sums.__sizeof__()
 
 
-def gather(rows: Rows, problem: Problem, method: Method, name: str = "training") -> Gathered:
-    cost, memo = problem.cost(method, len(rows)), Memo((Gathered, Method, *SUMS))
-    return run(Pass(name, partial(_summarise, problem, method), cost, memo), rows)
+def gather(rows: Rows, problem: Problem, method: Method, stage: Stage = TRAINING) -> Gathered:
+    cost = problem.cost(method, len(rows))
+    memo = Memo(stage.stored_name, (Gathered, Method, *SUMS))
+    return run(Pass(stage.label, partial(_summarise, problem, method), cost, memo), rows)
 
 
 @cache
@@ -154,6 +163,7 @@ class Batches:
         waiting.clear()
 
 
+@stored_as("_summarise")
 def _summarise(problem: Problem, method: Method, tiles: Tiles) -> Gathered:
     batches = Batches(problem, tiles)
     layer, n_targets = problem.layer, problem.targets.n_columns

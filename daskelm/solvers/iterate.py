@@ -19,7 +19,7 @@ from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.targets import LabelCounts, Targets, has_rivals
 from daskelm.solvers import rounding
 from daskelm.solvers.apply import layer_cost
-from daskelm.solvers.gather import Gathered, Method, Problem, gather
+from daskelm.solvers.gather import WARM_START, Gathered, Method, Problem, gather
 from daskelm.solvers.recipe import Recipe, Start
 from daskelm.solvers.ridge import require_finite
 from daskelm.solvers.screen import Tally, screen
@@ -159,9 +159,9 @@ def _starts(
         require_rows(tally := run(job, rows))
         return [None] * len(goals), tally
     sampled = replace(problem, thinning=_sample(rows, problem.layer.shape, classes))
-    gathered = at_hand or gather(rows, sampled, Method("gram"), "starting")
+    gathered = at_hand or gather(rows, sampled, Method("gram"), WARM_START)
     if not gathered.sums.weight:  # the sample missed the few rows that have a weight
-        gathered = gather(rows, problem, Method("gram"), "starting")
+        gathered = gather(rows, problem, Method("gram"), WARM_START)
     require_rows(gathered.tally if gathered.sums.weight else Tally())
     require_finite(gathered.sums)
     moments, width = as_moments(gathered.sums), problem.layer.shape.width

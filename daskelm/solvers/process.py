@@ -18,6 +18,7 @@ from daskelm.maths.propagation import Propagated, Sites, propagate
 from daskelm.maths.targets import has_rivals
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.centres import AllRows
+from daskelm.storage.stored_names import stored_as
 
 MAX_ROWS = 5000  # for one process; several share the time that this one would take
 
@@ -90,6 +91,7 @@ class Processes:
         return evidence
 
 
+@stored_as("ProcessPredictor", "features coef intercept targets calibration shrinks amplitude")
 @dataclass(frozen=True)
 class ProcessPredictor(Predictor):
     """Its scores are log odds or, among rival classes, the log of each one's own probability."""

@@ -20,6 +20,7 @@ from daskelm.maths.ridge import factorise_anyway, solved
 from daskelm.maths.shuffle import uniform
 from daskelm.maths.targets import Targets, has_rivals, scored_columns
 from daskelm.solvers.screen import screen
+from daskelm.storage.stored_names import stored_as
 
 ITERATIVE = ("lbfgs", "sgd")  # for any loss
 WIDE = ("cg", "blocked")  # for ridge, without the whole HᵀH of all the rows
@@ -28,6 +29,10 @@ _SMOOTH_TOL, _KINKED_TOL = 1e-6, 3e-4
 _EPSILON_SHARE, _SPREAD_VALUES = 0.1, 2**17
 
 
+@stored_as(
+    "Recipe",
+    "loss l1_ratio solver precision tol max_iter cache epsilon quantile penalize_intercept spread",
+)
 @dataclass(frozen=True)
 class Recipe:
     loss: str = "squared"

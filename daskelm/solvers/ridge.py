@@ -20,7 +20,7 @@ from daskelm.maths.layer import LayerShape
 from daskelm.maths.ridge import Alpha, Solution
 from daskelm.maths.tiled import Margins
 from daskelm.solvers import rounding
-from daskelm.solvers.gather import Gathered, Method, Problem, gather
+from daskelm.solvers.gather import PILOT, Gathered, Method, Problem, gather
 from daskelm.solvers.rounding import STRICT_TOLERANCE, TOLERANCE
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import require_rows
@@ -143,7 +143,7 @@ def worth_trying(
     pilot = rows.head(min(wanted, -(-len(rows) // 4)) if always else wanted)
     share = len(pilot) / len(rows)
     while (always or share <= _PILOT_SHARE) and len(methods) > 1:
-        sums = gather(pilot, problem, methods[0], "sampling").sums
+        sums = gather(pilot, problem, methods[0], PILOT).sums
         # The sample's HᵀH is `share` of the whole, so this alpha gives the same conditioning.
         solution = _solve_checked(rows, problem, methods[0], sums, alpha * share, ladder.l1_ratio)
         if not sums.weight or (solution and solution.error <= 4 * ladder.tolerance):

@@ -20,10 +20,12 @@ from daskelm.maths.targets import Classes, LabelCounts, Numbers, positions
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.screen import Tally, screen
 from daskelm.solvers.survey import indicators, require_rows
+from daskelm.storage.stored_names import stored_as
 
 Observer = Callable[[Tile, np.ndarray], Any]  # from usable rows and their scores to a summary
 
 
+@stored_as("Comparison", "sums tally ranking log_loss observed")
 @dataclass(frozen=True)
 class Comparison:
     sums: Any  # Residuals, Confusion or TagConfusion, by the kind of target
@@ -50,6 +52,7 @@ class Comparison:
         return scores
 
 
+@stored_as("Scored", "scores Y weight sample_weight")
 @dataclass(frozen=True)
 class Scored:
     """A model's scores for a sample of rows."""
@@ -83,7 +86,7 @@ def compare(
     )
     kinds = (Comparison, Residuals, ColumnStats, Confusion, TagConfusion, LabelCounts, Ranking)
     observed = [get_type_hints(observer)["return"]] if observer else []
-    memo = Memo((*kinds, Tally, Sketch, *observed))
+    memo = Memo("evaluating", (*kinds, Tally, Sketch, *observed))
     summarise = partial(_summarise, predictor, ranks, observer)
     comparison = run(Pass("evaluating", summarise, cost, memo), rows)
     require_rows(comparison.tally)
@@ -108,6 +111,7 @@ def _sample(predictor: Predictor, share: float, tiles: Tiles) -> Scored:
     return merged(map(scored, tiles))
 
 
+@stored_as("_summarise")
 def _summarise(
     predictor: Predictor, ranks: bool, observer: Observer | None, tiles: Tiles
 ) -> Comparison:

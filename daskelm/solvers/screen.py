@@ -8,10 +8,12 @@ import numpy as np
 from daskelm.engine.rows import Tile
 from daskelm.errors import InputError
 from daskelm.maths.sketch import Sketch
+from daskelm.storage.stored_names import stored_as
 
 MISSING = ("error", "impute", "drop")
 
 
+@stored_as("Tally", "rows dropped imputed sketch")
 @dataclass(frozen=True)
 class Tally:
     """What became of the rows. Those of weight 0 are in none of the counts."""

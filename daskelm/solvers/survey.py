@@ -14,8 +14,10 @@ from daskelm.errors import InputError, counted, listed
 from daskelm.maths.scaling import ColumnStats
 from daskelm.maths.targets import LabelCounts
 from daskelm.solvers.screen import Tally, screen
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as("Survey", "tally weight columns labels tags")
 @dataclass(frozen=True)
 class Survey:
     tally: Tally
@@ -77,10 +79,11 @@ def survey_pass(rows: Rows, missing: str, classes: bool) -> Pass[Survey]:
         summary_bytes=40 * d,
         tile_rows=8192 if d else 2**17,
     )
-    memo = Memo((Survey, Tally, ColumnStats, LabelCounts))
+    memo = Memo("surveying", (Survey, Tally, ColumnStats, LabelCounts))
     return Pass("surveying", partial(_summarise, missing, classes), cost, memo)
 
 
+@stored_as("_summarise")
 def _summarise(missing: str, classes: bool, tiles: Tiles) -> Survey:
     return merged(_survey_tile(tile, missing, classes) for tile in tiles)
 

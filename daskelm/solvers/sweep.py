@@ -28,6 +28,7 @@ from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.gather import Problem
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.screen import screen
+from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
 Deal = Callable[[Iterable[Tile]], Iterable[Tile]]  # puts each row's cell in place of its group
@@ -138,7 +139,7 @@ class Sweep:
             def ask(queries: list[Query]) -> list[Answer]:
                 nonlocal plan
                 identity = rows, problem, deal, load.precision, queries
-                memo = Memo((_Answers, Answer), identity, divisible=not stored)
+                memo = Memo("iterating", (_Answers, Answer), identity, divisible=not stored)
                 job = Pass("iterating", partial(_Answers.of, queries, strips, load), cost, memo)
                 plan = up_to_date(plan, job.name, source, cost)
                 name, client = f"pass {next(passes)}", plan.machine.client
@@ -186,6 +187,7 @@ def _loads(wanted: Load, hessians: bool) -> list[Load]:
     return loads + [replace(wanted, solvers=1, blocks=1)] * (blocks > 1)
 
 
+@stored_as("_Answers", "answers")
 @dataclass(frozen=True)
 class _Answers:
     answers: list[Answer]

@@ -8,8 +8,10 @@ import numpy as np
 from daskelm.engine.rows import Tile
 from daskelm.maths.shuffle import uniform
 from daskelm.maths.targets import LabelCounts, positions
+from daskelm.storage.stored_names import stored_as
 
 
+@stored_as("Thinning", "labels rates seed reweighs")
 @dataclass(frozen=True)
 class Thinning:
     """A random sample that spares rare classes. Its rows get weights that make up for the rest."""

@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +20,7 @@ import numpy as np
 import daskelm
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.storage import remote
+from daskelm.storage.stored_names import stored_name
 from daskelm.storage.typecheck import require_types
 
 _DIGEST_LENGTH = 64
@@ -117,12 +118,9 @@ class Format:
         for name in (name for name, kind in self.texts.items() if type(value) is kind):
             return {name: value.to_json()}
         for name in (name for name, kind in self.parts.items() if type(value) is kind):
-            keys = [field.name for field in fields(value)] if is_dataclass(value) else value._fields
             return {"part": name} | {
-                key: (_triangle if key in self.symmetric else self._encode)(
-                    getattr(value, key), archive
-                )
-                for key in keys
+                key: (_triangle if key in self.symmetric else self._encode)(field, archive)
+                for key, field in stored_name(type(value)).values(value).items()
             }
         raise InputError(
             f"Cannot save {value!r}: a {self.noun} file holds only numbers and text, so that "
@@ -139,8 +137,10 @@ class Format:
             case {"part": name} if name in skipped:
                 return None
             case {"part": name, **parts}:
-                part = self.parts[name](**{str(key): decoded(v) for key, v in parts.items()})
-                require_types(part, map(str, parts))
+                attributes = stored_name(self.parts[name]).attributes
+                given = {attributes[str(key)]: decoded(field) for key, field in parts.items()}
+                part = self.parts[name](**given)
+                require_types(part, given)
                 return part
             case {"list": items}:
                 return list(decoded(items))
