@@ -1,6 +1,5 @@
 """The zarr stores of other tools, with the conventions of xarray and AnnData."""
 
-import base64
 import re
 import zipfile
 from pathlib import Path, PurePosixPath
@@ -9,55 +8,42 @@ from typing import Any
 import numpy as np
 import zarr
 
+from daskelm.data.cf import CFDecoder
+from daskelm.data.chunks import ChunkInventory, GuardedArray
+from daskelm.data.nullable import with_nulls
 from daskelm.data.raw import SparseRows
 from daskelm.engine.sources import Stored
-from daskelm.errors import DamagedFileError, InputError, listed, warn
+from daskelm.errors import DamagedFileError, InputError, listed
 from daskelm.storage import remote
-from daskelm.storage.files import ZARR_MARKERS, require_present
+from daskelm.storage.files import ZARR_MARKERS, has_zarr_metadata, is_file, is_folder
 
 ABSENT_CHUNKS = ("warn", "error", "ignore")
 
 _DEEPEST = 4
+_NULLABLE_ENCODINGS = ("nullable-integer", "nullable-boolean", "nullable-string-array")
 
 
 class ZarrRows(Stored):
-    """Any zarr array. Packed values are unpacked as xarray does it."""
+    """Any zarr array. Its values are decoded as xarray does it."""
 
-    def __init__(self, array: zarr.Array, path: Path | None = None) -> None:
-        attributes: dict[str, Any] = dict(array.attrs)
+    def __init__(
+        self, array: zarr.Array, path: Path | None = None, inventory: ChunkInventory | None = None
+    ) -> None:
         self.array, self.path = array, path
-        numeric = array.dtype.kind in "iuf"
-        self.scale, self.offset = (
-            attributes.get(k) if numeric else None for k in ("scale_factor", "add_offset")
-        )
-        self.blanks = _blank_values(array, attributes) if numeric else []
-        self.unsigned = attributes.get("_Unsigned") == "true" and array.dtype.kind == "i"
-        packed = self.blanks or self.scale is not None or self.offset is not None
-        dtype = np.dtype(float) if packed else object if array.dtype.kind == "T" else array.dtype
-        super().__init__(array.shape, np.dtype(dtype), array.chunks[0])
+        self._guarded = GuardedArray(array, path, inventory or ChunkInventory.of(array, path))
+        self._decoder = CFDecoder.of(array)
+        super().__init__(array.shape, self._decoder.dtype, array.chunks[0])
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        if self.path:  # or zarr would hand out fill values
-            require_present(self.path)
-        try:
-            stored = np.asarray(
-                remote.patiently(self.path or Path(), lambda: self.array[start:stop])
-            )
-        except (ValueError, RuntimeError, zipfile.BadZipFile) as error:
-            where = f"Rows {start:,} to {stop - 1:,} of {self.path or 'the zarr array'}"
-            raise DamagedFileError(f"{where} cannot be decoded: {error}") from error
-        values = stored.view(f"u{stored.itemsize}") if self.unsigned else stored
-        values = np.asarray(values, self.dtype)
-        if self.blanks:
-            values = np.where(
-                np.isin(stored, np.array(self.blanks).astype(stored.dtype)), np.nan, values
-            )
-        if self.scale is not None:
-            values = values * self.scale
-        return values if self.offset is None else values + self.offset
+        return self._decoder.decode(self._guarded.read(start, stop))
 
     def signature(self) -> Any:
-        return self.path and (self.array.path, remote.listing(self.path))
+        if self.path is None or remote.is_http(self.path):
+            return None
+        files = self.array.path, remote.listing(self.path)
+        if self._decoder.was_misread:  # so that a checkpoint of those values is not resumed
+            return files, self._decoder.unpacked.str
+        return files
 
 
 class Categories(Stored):
@@ -93,7 +79,8 @@ class Hierarchy:
         self.path, self.root = path, ""
         self._is_folder = not remote.is_remote(path) and path.is_dir()
         self.store: Any = remote.zarr_store(path, read_only=True)
-        if path.is_file():
+        self.is_zip = is_file(path)
+        if self.is_zip:
             if remote.is_remote(path):
                 raise InputError(f"{path} is a file. On object storage, a store must be unzipped.")
             self.store = zarr.storage.ZipStore(path, mode="r")
@@ -104,7 +91,18 @@ class Hierarchy:
             )
 
     def node_names(self) -> list[str]:
-        return sorted({n.removeprefix(self.root).lstrip("/") for n in _node_names(self.path)})
+        if remote.is_http(self.path):
+            names = self._consolidated_names()
+        else:
+            names = remote.patiently(self.path, lambda: _node_names(self.path))
+        return sorted({name.removeprefix(self.root).lstrip("/") for name in names})
+
+    def _consolidated_names(self) -> list[str]:
+        """Return the nodes that the root's metadata names, for a store that cannot be listed."""
+        root = self.node("")
+        if not isinstance(root, zarr.Group) or root.metadata.consolidated_metadata is None:
+            return ["", "X", "y"]  # all that can be guessed
+        return list(root.metadata.consolidated_metadata.flattened_metadata)
 
     def node(self, name: str) -> zarr.Array | zarr.Group | None:
         inner = f"{self.root}/{name}".strip("/")
@@ -128,22 +126,26 @@ class Hierarchy:
         return {name: node for name, node in nodes.items() if isinstance(node, zarr.Array)}
 
     def source(self, name: str, absent_chunks: str) -> Stored:
-        node, path = self.node(name), self.path if self.path.is_file() else self.path / name
+        node, path = self.node(name), self.path if self.is_zip else self.path / name
         attributes: dict[str, Any] = dict(node.attrs) if node is not None else {}
         encoding = attributes.get("encoding-type")
         if isinstance(node, zarr.Array) and node.ndim:
-            check_chunks(node, self.path / name, absent_chunks)
+            rows = ZarrRows(node, path, check_chunks(node, self.path / name, absent_chunks, path))
             if not isinstance(attributes.get("categories"), str):
-                return ZarrRows(node, path)
+                return rows
             levels = self.source(
                 str(PurePosixPath(name).parent / attributes["categories"]), "ignore"
             )
-            return Categories(ZarrRows(node, path), levels.read(0, levels.shape[0]))
+            return Categories(rows, levels.read(0, levels.shape[0]))
         if encoding == "categorical":
             levels = self.source(f"{name}/categories", "ignore")
             return Categories(
                 self.source(f"{name}/codes", absent_chunks), levels.read(0, levels.shape[0])
             )
+        if encoding in _NULLABLE_ENCODINGS:
+            # zarr writes no chunk of the mask for rows without nulls, so that is worth no warning.
+            mask = self.source(f"{name}/mask", "error" if absent_chunks == "error" else "ignore")
+            return with_nulls(self.source(f"{name}/values", absent_chunks), mask)
         if encoding == "csr_matrix":
             data, indices, indptr = (
                 self.source(f"{name}/{p}", absent_chunks) for p in ("data", "indices", "indptr")
@@ -166,28 +168,22 @@ class Hierarchy:
 
 
 def is_store(path: Path) -> bool:
-    if remote.patiently(path, lambda: any((path / marker).is_file() for marker in ZARR_MARKERS)):
-        return True
     if remote.is_remote(path):  # where a look into every folder would take too long
-        return False
+        return is_folder(path) and has_zarr_metadata(path)
+    if has_zarr_metadata(path):
+        return True
     return (path.is_dir() or path.is_file()) and bool(_node_names(path))
 
 
-def check_chunks(array: zarr.Array, name: Any, absent_chunks: str = "warn") -> None:
-    """zarr does not write a chunk that is all fill, so an absent chunk may be that, or be lost."""
-    if absent_chunks == "ignore" or not (absent := array.nchunks - array.nchunks_initialized):
-        return
-    found = f"{name} lacks {absent:,} of its {array.nchunks:,} chunks"
-    if absent_chunks == "error":
-        raise DamagedFileError(f"{found}.")
-    warn(
-        f"{found}. They are read as {array.fill_value or 0}, which is right unless they have been "
-        "lost. absent_chunks='error' refuses such a store."
-    )
+def check_chunks(
+    array: zarr.Array, name: Any, absent_chunks: str = "warn", path: Path | None = None
+) -> ChunkInventory:
+    """List an array's chunks, and treat those that it lacks as `absent_chunks` says."""
+    return ChunkInventory.of(array, path).checked(name, absent_chunks)
 
 
 def _node_names(path: Path) -> list[str]:
-    if path.is_file():
+    if is_file(path):
         try:
             with zipfile.ZipFile(path) as archive:
                 files = [PurePosixPath(name) for name in archive.namelist()]
@@ -196,24 +192,13 @@ def _node_names(path: Path) -> list[str]:
         return ["/".join(file.parts[:-1]) for file in files if file.name in ZARR_MARKERS]
     found, folders = [], [path]
     for _ in range(_DEEPEST + 1):
-        nodes = [f for f in folders if any((f / marker).is_file() for marker in ZARR_MARKERS)]
+        nodes = [folder for folder in folders if has_zarr_metadata(folder)]
         found += ["/".join(folder.relative_to(path).parts) for folder in nodes]
-        folders = [c for f in folders if not _is_array(f) for c in f.iterdir() if c.is_dir()]
+        folders = [c for f in folders if not _is_array(f) for c in f.iterdir() if is_folder(c)]
     return found
 
 
 def _is_array(folder: Path) -> bool:
     file = folder / "zarr.json"
-    is_version_3 = file.is_file() and not re.search(rb'"node_type":\s*"group"', file.read_bytes())
-    return is_version_3 or (folder / ".zarray").exists()
-
-
-def _blank_values(array: zarr.Array, attributes: dict[str, Any]) -> list[Any]:
-    """The values that xarray reads as NaN. In zarr 2 it keeps _FillValue as the fill value."""
-    fill = attributes.get("_FillValue")
-    if fill is None and array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes:
-        fill = array.metadata.fill_value
-    if isinstance(fill, str):  # a float, as eight bytes in base64
-        fill = np.nan if fill == "NaN" else np.frombuffer(base64.b64decode(fill), "<f8")[0]
-    marks = [*np.ravel(attributes.get("missing_value", [])), *([] if fill is None else [fill])]
-    return [mark for mark in marks if mark == mark]
+    is_version_3 = is_file(file) and not re.search(rb'"node_type":\s*"group"', file.read_bytes())
+    return is_version_3 or is_file(folder / ".zarray")

@@ -16,6 +16,15 @@ from daskelm.storage.files import require_present
 _SMALL_BLOCK = 2**20
 
 
+def require_shape(name: str, opened: tuple[int, ...], current: tuple[int, ...]) -> None:
+    """Refuse an array that has lost rows, or changed its columns. It may have gained rows."""
+    if current[1:] != opened[1:] or current[:1] < opened[:1]:
+        raise DamagedFileError(
+            f"{name} had the shape {opened} when it was opened, and now has {current}. Run the "
+            "job again when nothing is writing to it."
+        )
+
+
 class RawFile(Stored):
     """An array in C order in a file. Unlike the pages of a memory map, what is read is let go."""
 
@@ -30,12 +39,19 @@ class RawFile(Stored):
 
     @classmethod
     def under(cls, array: Any) -> Self | None:
-        """The file of a whole, unchanged memory map."""
-        whole = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap)
-        if whole and array.mode != "c" and array.flags.c_contiguous and array.filename:
-            path = Path(array.filename)
-            return cls(path, array.shape, array.dtype, array.offset) if path.is_file() else None
-        return None
+        """Return the file behind a memory map, or behind a range of its rows.
+
+        Reading through the map would give zeros, or kill the process, if the file were cut short.
+        """
+        if not isinstance(array, np.memmap) or array.mode == "c" or not array.flags.c_contiguous:
+            return None
+        whole: Any = array
+        while isinstance(whole.base, np.memmap):
+            whole = whole.base
+        if not (isinstance(whole.base, mmap.mmap) and whole.filename):
+            return None
+        path, offset = Path(whole.filename), whole.offset + array.ctypes.data - whole.ctypes.data
+        return cls(path, array.shape, array.dtype, offset) if path.is_file() else None
 
     def read(self, start: int, stop: int) -> np.ndarray:
         require_present(self.path)
@@ -91,18 +107,34 @@ class Hdf5Rows(Stored):
         super().__init__(dataset.shape, dataset.dtype, (dataset.chunks or (1,))[0])
         self.path, self.name, self.text = Path(dataset.file.filename).resolve(), dataset.name, text
         self._dataset = dataset
+        # There is no size if the file is in memory, or is a Python object.
+        self._file_bytes = self.path.stat().st_size if self.path.is_file() else None
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        try:
+            return self._read(start, stop)
+        finally:  # HDF5 reads zeros past the end of a file that it has open
+            self._require_whole_file()
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
         if self._dataset is not None:
-            return self._read(self._dataset, start, stop)
+            return self._read_from(self._dataset, start, stop)
         import h5py
 
         require_present(self.path)
         with h5py.File(self.path, "r") as file:
-            return self._read(file[self.name], start, stop)
+            return self._read_from(file[self.name], start, stop)
 
-    def _read(self, dataset: Any, start: int, stop: int) -> np.ndarray:
-        return (dataset.asstr() if self.text else dataset)[start:stop]
+    def _read_from(self, dataset: Any, start: int, stop: int) -> np.ndarray:
+        values = (dataset.asstr() if self.text else dataset)[start:stop]
+        require_shape(f"{self.name} in {self.path}", self.shape, dataset.shape)
+        return values
+
+    def _require_whole_file(self) -> None:
+        if self._file_bytes is None or not self.path.is_file():
+            return
+        if self.path.stat().st_size < self._file_bytes:
+            raise DamagedFileError(f"{self.path} has been cut short since it was opened.")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_dataset": None}

@@ -18,7 +18,7 @@ from daskelm.engine.fingerprint import digest
 from daskelm.engine.rows import Rows
 from daskelm.errors import DamagedFileError, InputError, listed, warn
 from daskelm.storage.archive import Format
-from daskelm.storage.files import check_output, locate, replacing
+from daskelm.storage.files import check_output, exists, is_file, locate, replacing, resolved
 from daskelm.storage.remote import is_remote, patiently
 from daskelm.storage.stored_names import stored_name
 
@@ -41,7 +41,8 @@ class Checkpoint:
             k: repr(v) if isinstance(v, plain) else digest(v) for k, v in parameters.items()
         }
         mine = {"settings": described, "data": {k: digest(s) for k, s in rows.sources.items()}}
-        if not any(self.folder.glob("*.result")):  # any earlier fit was refused, or did nothing
+        has_results = any(name.endswith(".result") for name in _names_in(self.folder))
+        if not has_results:  # any earlier fit was refused, or did nothing
             self._write_mark(self._mark() | {"fit": mine})
             return
         theirs = self._noted("fit", mine)
@@ -62,7 +63,7 @@ class Checkpoint:
 
     def holds(self, key: str) -> bool:
         with suppress(OSError):
-            return patiently(self.folder, self._file(key).exists)
+            return exists(self._file(key))
         return False
 
     def recall(self, key: str, kinds: Sequence[type]) -> Any:
@@ -108,7 +109,7 @@ class Checkpoint:
             raise DamagedFileError(f"The checkpoint {folder} is damaged. Delete it.") from error
         except (FileNotFoundError, NotADirectoryError):
             pass
-        if folder.is_file() or (folder.exists() and _has_others(folder)):
+        if is_file(folder) or (exists(folder) and _has_others(folder)):
             raise InputError(f"{folder} holds other files. A checkpoint needs a folder of its own.")
         if not is_remote(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -125,7 +126,7 @@ def current() -> Checkpoint | None:
     """The checkpoint that the user has asked for."""
     if not (folder := settings.checkpoint()):
         return None
-    found = Checkpoint(locate(folder).resolve())
+    found = Checkpoint(resolved(locate(folder)))
     try:
         found._mark()
     except OSError:
@@ -136,7 +137,11 @@ def current() -> Checkpoint | None:
 
 
 def _has_others(folder: Path) -> bool:
-    return any(not entry.name.startswith((_MARK, ".")) for entry in folder.iterdir())
+    return any(not name.startswith((_MARK, ".")) for name in _names_in(folder))
+
+
+def _names_in(folder: Path) -> list[str]:
+    return patiently(folder, lambda: [entry.name for entry in folder.iterdir()])
 
 
 def _format(kinds: Sequence[type]) -> Format:

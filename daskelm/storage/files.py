@@ -29,13 +29,75 @@ def locate(path: Any) -> Path:
     """A local path, or what stands in for one on object storage."""
     if remote.is_url(path):
         return remote.open_url(path)
-    return Path(path).expanduser() if isinstance(path, str | os.PathLike) else path
+    if isinstance(path, str | os.PathLike):
+        return Path(path).expanduser()
+    return remote.without_listings_cache(path) if is_path(path) else path
+
+
+def resolved(path: Path) -> Path:
+    """Return the absolute form of a path. A redirect is not followed, since it may be signed."""
+    return path if remote.is_http(path) else path.resolve()
+
+
+def exists(path: Path) -> bool:
+    """Return whether there is a file or a folder at a path.
+
+    This, `is_file` and `is_folder` try a failing server again. fsspec's own tests would take its
+    failure for a no.
+    """
+    return _remote_type(path) is not None if is_remote(path) else path.exists()
+
+
+def is_file(path: Path) -> bool:
+    return _remote_type(path) == "file" if is_remote(path) else path.is_file()
+
+
+def is_folder(path: Path) -> bool:
+    return _remote_type(path) == "directory" if is_remote(path) else path.is_dir()
+
+
+def has_zarr_metadata(folder: Path) -> bool:
+    markers = [folder / name for name in ZARR_MARKERS]
+    if is_remote(folder):
+        return any(map(_remote_info, markers))
+    return any(marker.is_file() for marker in markers)
+
+
+def _remote_info(path: Any) -> dict[str, Any] | None:
+    try:
+        return patiently(path, lambda: path.fs.info(path.path))
+    except FileNotFoundError:
+        return None
+
+
+def _remote_type(path: Path) -> str | None:
+    """Return "file" or "directory", or None if there is neither."""
+    if remote.is_http(path):
+        return _http_type(path)
+    info = _remote_info(path)
+    return None if info is None else info["type"]
+
+
+def _http_type(path: Path) -> str | None:
+    """A server may answer for a folder with a page, a refusal or a 404, so look for a store too."""
+    try:
+        info = _remote_info(path)
+    except PermissionError:
+        if has_zarr_metadata(path):
+            return "directory"
+        raise
+    if info is None:
+        return "directory" if has_zarr_metadata(path) else None
+    if info["url"].endswith("/"):
+        return "directory"
+    is_page = info.get("mimetype") == "text/html"
+    return "directory" if is_page and has_zarr_metadata(path) else "file"
 
 
 def existing(path: PathLike) -> Path:
     """The path of something that exists, made absolute for workers in other directories."""
     found = locate(path)
-    if not patiently(found, found.exists):
+    if not exists(found):
         from difflib import get_close_matches
 
         listed = not is_remote(found) and found.parent.is_dir()
@@ -43,12 +105,12 @@ def existing(path: PathLike) -> Path:
         close = get_close_matches(found.name, beside, n=1)
         hint = f" Did you mean {found.with_name(close[0])}?" if close else ""
         raise FileNotFoundError(f"{path} does not exist.{hint}")
-    return found.resolve()
+    return resolved(found)
 
 
 def require_present(path: Path) -> None:
     """For a path that was there when the job began."""
-    if patiently(path, path.exists):
+    if exists(path):
         return
     from distributed import get_worker
 
@@ -68,7 +130,7 @@ class Kind(NamedTuple):
     recognises: Callable[[Path], bool]
 
     def may_replace(self, target: Path) -> bool:
-        has_content = target.stat().st_size > 0 if target.is_file() else any(target.iterdir())
+        has_content = target.stat().st_size > 0 if is_file(target) else any(target.iterdir())
         return not has_content or self.recognises(target)
 
 
@@ -76,9 +138,9 @@ def check_output(
     path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (), kind: Kind | None = None
 ) -> Path:
     """Where to write, once it is seen that doing so destroys nothing by accident."""
-    target = locate(path).resolve()
+    target = resolved(locate(path))
     for name in inputs:
-        if relation := _relation(target, locate(name).resolve()):
+        if relation := _relation(target, resolved(locate(name))):
             raise InputError(f"The output {path} {relation} the input {name}. Choose another name.")
     if is_remote(target):
         patiently(target, lambda: _try_writing(target))
@@ -86,9 +148,9 @@ def check_output(
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     elif not os.access(target.parent, os.W_OK):
         raise PermissionError(f"Cannot write {path}: the folder {target.parent} is read-only.")
-    if not patiently(target, target.exists):
+    if not exists(target):
         return target
-    if not patiently(target, lambda: target.is_file() or _is_store_or_empty(target)):
+    if not (is_file(target) or _is_store_or_empty(target)):
         raise FileExistsError(
             f"{path} exists and is neither a plain file nor a zarr store, so it is never "
             "replaced. Choose another name."
@@ -119,7 +181,9 @@ def replacing(target: Path) -> Iterator[Path]:
     """As `written_aside`, for a file of our own that needs no checks."""
     with _beside(target, "partial") as partial, _naming_a_full_disk(target):
         if is_remote(target):
-            with tempfile.TemporaryDirectory(prefix="daskelm-") as folder:
+            with tempfile.TemporaryDirectory(
+                prefix="daskelm-", ignore_cleanup_errors=True
+            ) as folder:
                 yield (local := Path(folder, "file"))
                 remote.publish_file(local, partial, target)
             return
@@ -227,9 +291,9 @@ def _try_writing(target: Path) -> None:
 
 
 def _is_store_or_empty(path: Path) -> bool:
-    return path.is_dir() and (
-        any((path / marker).exists() for marker in ZARR_MARKERS) or not any(path.iterdir())
-    )
+    if not is_folder(path):
+        return False
+    return has_zarr_metadata(path) or not patiently(path, lambda: any(path.iterdir()))
 
 
 def _remove(path: Any) -> None:
@@ -239,7 +303,8 @@ def _remove(path: Any) -> None:
     elif path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
     else:
-        path.unlink(missing_ok=True)
+        with suppress(PermissionError):  # open elsewhere, on Windows; it must hide no other error
+            path.unlink(missing_ok=True)
 
 
 STORE = Kind("zarr store", _is_store_or_empty)

@@ -14,9 +14,12 @@ T = TypeVar("T")
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _URL = re.compile(r"([a-zA-Z][\w+.:-]+?)://([^/]*)")
+_URL_IN_TEXT = re.compile(r"""(https?://)(?:[^\s/@]*@)?([^\s/?'"]*)[^\s'"]*""")
 _PAUSES = (0.5, 2, 8, 20)  # seconds between tries
-_ANSWERS = (FileNotFoundError, FileExistsError, PermissionError, ValueError)  # final ones
+_ANSWERS = (FileNotFoundError, FileExistsError, ValueError, MemoryError)  # final ones
 _METADATA = "zarr.json"
+_HTTP_REFUSALS = (401, 403)
+_SSH_PROTOCOLS = ("sftp", "ssh")  # which cache no listings, and reject the option for them
 
 
 def is_url(path: Any) -> bool:
@@ -25,6 +28,11 @@ def is_url(path: Any) -> bool:
 
 def is_remote(path: Path) -> bool:
     return not isinstance(path, Path)
+
+
+def is_http(path: Any) -> bool:
+    """Return whether a path is on a web server, which has files but cannot list them."""
+    return is_remote(path) and path.protocol in ("http", "https")
 
 
 def open_url(url: str) -> Path:
@@ -43,7 +51,7 @@ def open_url(url: str) -> Path:
     if scheme == "file":
         return Path(UPath(url).path)
     try:
-        path: Any = UPath(url, use_listings_cache=False)  # a store may be rewritten at any time
+        path: Any = without_listings_cache(UPath(url))
         _ = path.fs
     except ImportError as error:
         how = "Install it with: pip install 'daskelm[s3]'" if scheme.startswith("s3") else error
@@ -53,28 +61,61 @@ def open_url(url: str) -> Path:
     return path
 
 
+def without_listings_cache(path: Any) -> Path:
+    """Return the same `UPath` on a file system that sees files as they come and go."""
+    from upath import UPath
+
+    if path.protocol in _SSH_PROTOCOLS:
+        return path
+    return cast(Path, UPath(path, use_listings_cache=False))
+
+
 def patiently(path: Path, action: Callable[[], T]) -> T:
-    """Do something with a path. If its server fails, try again for half a minute."""
+    """Do something with a path. If its server fails, try again for half a minute.
+
+    The library's exception is left out of the chain, since it may quote a signed URL.
+    """
     if not is_remote(path):
         return action()
     pauses = list(_PAUSES)
     while True:
         try:
             return action()
-        except _ANSWERS as error:
-            if isinstance(error, PermissionError):
-                raise PermissionError(f"Access to {path} was refused: {error}") from error
-            raise
-        except Exception as error:  # each storage library has exceptions of its own
-            if isinstance(error, MemoryError) or getattr(error, "errno", None) in NO_ROOM:
-                raise
-            if type(error) is RuntimeError:  # a codec's verdict on what was read
-                raise
-            if "credentials" in type(error).__name__.lower():
-                raise PermissionError(f"No credentials were found for {path}.") from error
-            if not pauses:
-                raise ConnectionError(f"The storage of {path} keeps failing: {error}") from error
+        except Exception as caught:  # each storage library has exceptions of its own
+            error = _underlying(path, caught)
+        if final := _final_error(path, error):
+            raise final
+        if not pauses:
+            raise ConnectionError(f"The storage of {path} keeps failing: {redacted(error)}")
         time.sleep(pauses.pop(0))
+
+
+def redacted(error: BaseException) -> str:
+    """Return an error's text with each URL cut down to its host, as a redirect's may be signed."""
+    return _URL_IN_TEXT.sub(r"\1\2", str(error)) or type(error).__name__
+
+
+def _underlying(path: Path, error: BaseException) -> BaseException:
+    """Return the real failure, which fsspec's HTTP file system wraps in a FileNotFoundError."""
+    if is_http(path) and isinstance(error, FileNotFoundError):
+        return error.__cause__ or error
+    return error
+
+
+def _final_error(path: Path, error: BaseException) -> BaseException | None:
+    """Return the exception to raise, or None if another try may succeed."""
+    status = getattr(error, "status", None)  # of an HTTP response
+    if status == 404:
+        return FileNotFoundError(f"{path} does not exist.")
+    if isinstance(error, PermissionError) or status in _HTTP_REFUSALS:
+        return PermissionError(f"Access to {path} was refused: {redacted(error)}")
+    if "credentials" in type(error).__name__.lower():
+        return PermissionError(f"No credentials were found for {path}.")
+    if isinstance(error, _ANSWERS) or getattr(error, "errno", None) in NO_ROOM:
+        return error
+    if type(error) is RuntimeError:  # a codec's verdict on what was read
+        return error
+    return None
 
 
 def zarr_store(path: Any, read_only: bool) -> Any:

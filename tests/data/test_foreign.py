@@ -11,6 +11,7 @@ import xarray as xr
 import zarr
 
 import daskelm as de
+from daskelm.data.foreign import check_chunks
 from daskelm.errors import DamagedFileError, DataWarning, InputError
 from tests.helpers import SHARED, assert_close, needs_shared, regression, room_for
 
@@ -55,6 +56,37 @@ def test_absent_chunks_are_counted_or_refused(tmp_path):
         assert de.open_dataset(tmp_path / "d").X[:200].sum().compute() == 0
     with pytest.raises(DamagedFileError, match="lacks 2 of its 6 chunks"):
         de.open_dataset(tmp_path / "d", absent_chunks="error")
+
+
+def test_a_sharded_array_is_counted_in_shards(tmp_path):
+    zarr.create_array(tmp_path, data=X + 1, chunks=(50, 2), shards=(250, 4))
+    assert_close(de.open_dataset(tmp_path, absent_chunks="error").X.compute(), X + 1, 0)
+    (tmp_path / "c/1/1").unlink()
+    with pytest.raises(DamagedFileError, match="lacks 1 of its 6 shards"):
+        de.open_dataset(tmp_path, absent_chunks="error")
+
+
+def test_only_an_arrays_own_chunks_are_counted(tmp_path):
+    root = zarr.create_group(tmp_path / "d")
+    root.create_array("X", data=X)
+    root.create_array("y", data=y, chunks=(77,))
+    root.create_array("year", data=np.arange(1, 601), chunks=(10,))
+    zipped = shutil.make_archive(tmp_path / "d", "zip", tmp_path / "d")
+    assert_close(de.open_dataset(zipped, absent_chunks="error").y.compute(), y, 0)
+    (tmp_path / "d/y/c/0").rename(tmp_path / "d/y/c/8")  # which is past the end
+    (tmp_path / "d/y/c/0.partial").touch()
+    with pytest.raises(DamagedFileError, match="lacks 1 of its 8 chunks"):
+        de.open_dataset(tmp_path / "d", absent_chunks="error")
+
+
+def test_a_hundred_thousand_chunks_are_counted():
+    """A count that takes quadratic time, as zarr's own does, would need minutes."""
+    files = {}
+    array = zarr.create_array(files, shape=(100_000,), chunks=(1,), dtype="i1")
+    array[0] = 1
+    files.update({f"c/{i}": files["c/0"] for i in range(1, 99_999)})
+    with pytest.raises(DamagedFileError, match="lacks 1 of its 100,000 chunks"):
+        check_chunks(array, "y", "error")
 
 
 def test_a_store_that_has_gone_is_not_read_as_zeros(tmp_path):

@@ -19,8 +19,9 @@ from werkzeug.serving import make_server
 import daskelm as de
 from daskelm.cli import main
 from daskelm.data import store_writer
+from daskelm.data.foreign import is_store
 from daskelm.errors import DamagedFileError, InputError
-from daskelm.storage import remote
+from daskelm.storage import files, remote
 from tests.faults.helpers import Killed, watched
 from tests.helpers import assert_close, regression
 
@@ -149,6 +150,39 @@ def test_a_server_that_fails_gives_the_same_model_or_an_error(bucket, running, f
     running.fails = lambda _, path: "/X/c" in path and "2" in path[-3:]
     with pytest.raises(ConnectionError, match=r"d\.zarr/X.* keeps failing"):
         model.fit(data.X, data.y)
+
+
+def test_a_store_opens_though_each_request_fails_once(bucket, running, monkeypatch):
+    monkeypatch.setattr(remote, "_PAUSES", (0,) * 9)  # zarr asks for several files in one try
+    zarr.create_group(f"{bucket}/d.zarr").create_array("X", data=X, chunks=(500, 5))
+    failed = set()
+    running.fails = lambda *request: request not in failed and not failed.add(request)
+    assert is_store(files.locate(f"{bucket}/d.zarr"))
+    assert_close(de.open_dataset(f"{bucket}/d.zarr", absent_chunks="error").X.compute(), X, 0)
+
+
+@pytest.mark.parametrize(
+    ("test", "name"), [(files.is_file, "t/a.csv"), (files.is_folder, "t"), (files.exists, "t")]
+)
+def test_a_failure_is_not_taken_for_absence(bucket, running, test, name):
+    s3fs.S3FileSystem().pipe_file(f"{bucket}/t/a.csv", b"1")
+    answers = iter([True])
+    running.fails = lambda *_: next(answers, False)
+    assert test(files.locate(f"{bucket}/{name}"))
+    assert not test(files.locate(f"{bucket}/absent"))
+    running.fails = lambda *_: True
+    with pytest.raises(ConnectionError, match="keeps failing"):
+        test(files.locate(f"{bucket}/{name}"))
+
+
+def test_a_new_part_is_seen_behind_a_users_upath(bucket):
+    table = pd.DataFrame(X, columns=list("abcde")).to_csv(index=False).encode()
+    folder, other_process = UPath(f"{bucket}/t"), s3fs.S3FileSystem(skip_instance_cache=True)
+    for count in (1, 2):
+        other_process.pipe_file(f"{bucket}/t/{count}.csv", table)
+        assert len(list(folder.iterdir())) == 1  # the user's own listing, which goes stale
+        assert len(list(files.locate(folder).glob("*.csv"))) == count
+        assert de.pipeline.info(folder)["rows"] == 1000 * count
 
 
 def test_a_failed_write_leaves_what_was_there(bucket, running):
