@@ -1,6 +1,7 @@
 """The commands. Each parses its arguments, calls `daskelm.pipeline` and prints the result."""
 
 import json
+import math
 import shlex
 import time
 from collections.abc import Callable
@@ -10,12 +11,15 @@ import click
 
 import daskelm
 from daskelm.cli import options, text
+from daskelm.cli.program import Program
 from daskelm.cli.sections import Sectioned
 from daskelm.cli.session import command, loaded, session
 from daskelm.errors import InputError, printable
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(daskelm.__version__, prog_name="daskelm")
 def main() -> None:
     """Train Extreme Learning Machines on data larger than memory.
@@ -185,7 +189,8 @@ def demo(folder: str | None, overwrite: bool) -> None:
     train, test, model, out = (
         str(where / name) for name in ("train.zarr", "test.zarr", "model.elm", "predictions.csv")
     )
-    replace, pinned = ["--overwrite"] * overwrite, ["--hidden", "500", "--sigma", "0.15"]
+    replace = ["--overwrite"] if overwrite else []
+    pinned = ["--hidden", "500", "--sigma", "0.15"]
     for words in (
         ["info", train],
         ["plan", train, *pinned],
@@ -198,4 +203,13 @@ def demo(folder: str | None, overwrite: bool) -> None:
 
 
 def _show(result: dict[str, Any], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> None:
-    click.echo(json.dumps(result, default=str) if as_json else describe(result))
+    click.echo(json.dumps(_finite(result), default=str) if as_json else describe(result))
+
+
+def _finite(value: Any) -> Any:
+    """Return a result with None for each infinity and NaN, which JSON cannot express."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -8,7 +8,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,10 @@ import click
 
 import daskelm
 from daskelm.errors import DaskelmWarning, InputError, printable
+from daskelm.storage.remote import redacted
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
+_ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")  # no system has all three
 _ALIASES = {
     "y": "target",
     "widths": "n_hidden",
@@ -83,7 +85,8 @@ def session(
                 stack.enter_context(_client(scheduler))
             yield
     except KeyboardInterrupt:
-        click.echo("\nInterrupted.", err=True)
+        with suppress(OSError):  # the terminal may be gone
+            click.echo("\nInterrupted.", err=True)
         sys.exit(_INTERRUPTED)
     except BrokenPipeError:  # as with `| head`; Python must not try to flush again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -95,7 +98,7 @@ def session(
     except Exception as error:
         if not type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp")):
             raise
-        raise click.ClickException(f"The storage failed: {printable(error)}") from error
+        raise click.ClickException(f"The storage failed: {printable(redacted(error))}") from error
 
 
 def _for_shell(message: str) -> str:
@@ -116,12 +119,24 @@ def _for_shell(message: str) -> str:
 
 @contextmanager
 def _terminable() -> Iterator[None]:
-    """Treat `kill` as Ctrl-C, so that half-written outputs are removed."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Treat `kill` and a closed terminal as Ctrl-C, so that half-written outputs are removed."""
+    known = [getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name)]
+    handlers = {number: signal.getsignal(number) for number in known}
+    # A signal that is ignored, as SIGHUP is under nohup, stays so.
+    caught = [number for number in known if handlers[number] != signal.SIG_IGN]
+
+    def interrupt(*_: Any) -> None:
+        for number in caught:  # a closed terminal sends two, and the second would end the cleanup
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in caught:
+        signal.signal(number, interrupt)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number in caught:
+            signal.signal(number, handlers[number])
 
 
 class _Notes(logging.Handler):

@@ -10,8 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import dask.config
-
 import daskelm
 from daskelm.errors import ClusterError
 
@@ -56,27 +54,27 @@ def check_members(client: "Client", workers: list[str]) -> None:
     if client not in _checked:
         require_build(build(), client.run_on_scheduler(report), "The scheduler")
         _checked[client] = set()
-        if not workers:
-            log.info("The cluster has no workers yet. The job will start when one joins.")
     if new := [address for address in workers if address not in _checked[client]]:
         for address, found in client.run(report, workers=new, on_error="ignore").items():
             require_build(build(), found, f"The worker {address}")
             _checked[client].add(address)
 
 
+def wait_for_worker(client: "Client") -> None:
+    """Run an empty task, since an adaptive cluster starts no worker until there is one."""
+    log.info("The cluster has no workers yet. The job will start when one joins.")
+    with submitting(client):
+        client.submit(int, pure=False).result()
+
+
 @contextmanager
 def submitting(client: "Client") -> Iterator[None]:
-    """Around the sending of a graph, and the wait for it.
-
-    The hidden layer is a node of the graph. Scattered, it would be lost with the workers that
-    hold it; as a node it is sent once and can be made again, so dask need not warn of its size.
-    """
+    """Around the sending of a graph, and the wait for it."""
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
     try:
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-            yield
+        yield
     except KilledWorker as error:
         raise ClusterError(
             f"{error.allowed_failures + 1} workers in turn died while they ran one task, the last "

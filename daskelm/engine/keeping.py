@@ -35,21 +35,26 @@ _CACHED_RATE, _DISK_RATE = 4e9, 3e8  # bytes a second for each core, from the pa
 
 
 @contextmanager
-def kept(records: Records, dtype: np.dtype, rows: Rows, cost: Cost, place: str) -> Iterator[Rows]:
-    """Rows whose X is the records. A cluster's workers hold them, and spill as they are set to."""
-    if (machine := Machine.current()).client:
-        yield Rows.of(X=_on_workers(records, dtype, rows, cost, machine))
+def kept(
+    records: Records, dtype: np.dtype, rows: Rows, cost: Cost, place: str
+) -> Iterator[tuple[Rows, Machine]]:
+    """Yield rows whose X is the records, and the machine on which passes can read them.
+
+    A cluster's workers hold them, and spill as they are set to. Otherwise only the threads of this
+    process can reach them.
+    """
+    if (machine := Machine.current().with_workers()).client:
+        yield Rows.of(X=_on_workers(records, dtype, rows, cost, machine)), Machine.current()
         return
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(scheduler="threads"))
         if place == "memory":
             holder: np.ndarray | _Spill = np.empty(len(rows), dtype)
             cost = replace(cost, shared_bytes=cost.shared_bytes + len(rows) * dtype.itemsize)
         else:
             file = stack.enter_context(scratch_file(len(rows) * dtype.itemsize))
             holder = _Spill(file, len(rows), dtype)
-        run(Pass("storing", partial(_Filled.of, records, holder), cost), rows)
-        yield Rows.of(X=holder)
+        run(Pass("storing", partial(_Filled.of, records, holder), cost), rows, Machine.local())
+        yield Rows.of(X=holder), Machine.local()
 
 
 def scratch_file(size: int) -> IO[bytes]:

@@ -9,25 +9,23 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Any, Generic, Self, TypeVar
 
-import dask
 import dask.array as da
 import numpy as np
 
 from daskelm.engine.blas import blas_threads
-from daskelm.engine.cluster import submitting
 from daskelm.engine.machine import Machine, active_client
 from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, make_plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Memo, Pass, Tiles
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import resumed, run
+from daskelm.engine.shipping import as_delayed
 from daskelm.engine.sources import Source, Stored, dense, edges, sliceable
 from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
 
 _LAZY_BYTES = 64 * 2**20
-_LARGE_SETUP = 5 * 10**6
 _ROUND_BYTES = 8 * 2**20
 _INSTANT = 0.02  # seconds of work that are not worth a plan
 
@@ -74,8 +72,7 @@ def compute(function: RowMap, X: Any) -> np.ndarray:
         out[tile.start : tile.stop] = function.apply(tile)
 
     cost = replace(function.cost, shared_bytes=function.cost.shared_bytes + out.nbytes)
-    with dask.config.set(scheduler="threads"):
-        run(Pass(function.name, partial(Collected.of, fill), cost), Rows.of(X=X), Machine.local())
+    run(Pass(function.name, partial(Collected.of, fill), cost), Rows.of(X=X), Machine.local())
     return out
 
 
@@ -88,10 +85,7 @@ def lazy(function: RowMap, X: da.Array) -> da.Array:
         X = X.rechunk({0: stored.block_rows(most) if stored else most})
     starts = np.cumsum([0, *X.chunks[0]])
     token = uuid.uuid4().hex
-    shared = dask.delayed((function, starts), name=f"{function.name}-setup-{token}", traverse=False)
-    if function.cost.shared_bytes > _LARGE_SETUP and (client := active_client()):
-        with submitting(client):  # now, so that the graph which the user sends is small
-            shared = client.persist(shared)
+    shared = as_delayed(active_client(), f"{function.name}-setup", (function, starts))
     return da.map_blocks(
         _apply_to_chunk,
         X,
@@ -119,6 +113,8 @@ def stream(
     with Progress(name, len(rows), machine.client) as progress:
         for start, stop in pairwise(edges(rows.start, rows.stop, step)):
             part = rows.between(start, stop)
+            if machine.client:  # workers may have joined
+                machine = Machine.current()
             yield from resumed(job, part, make_plan(name, part, job.cost, machine), progress).parts
 
 

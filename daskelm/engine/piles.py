@@ -24,9 +24,10 @@ from daskelm.engine.keeping import scratch_file
 from daskelm.engine.machine import Machine, release_memory
 from daskelm.engine.plan import Cost, make_plan, threads_for
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Tiles, leaf_tasks
+from daskelm.engine.reduce import NO_CALLBACKS, Pass, Tiles, leaf_tasks
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import run
+from daskelm.engine.shipping import as_delayed
 
 T = TypeVar("T")
 Sorter = Callable[[Tile], tuple[np.ndarray, np.ndarray]]  # records, and the pile of each
@@ -66,9 +67,9 @@ class Piles:
     def _worked(
         self, name: str, work: Callable[[np.ndarray], T], cost: Cost, which: list[int]
     ) -> Iterator[tuple[int, T]]:
-        machine, token = Machine.current(), uuid.uuid4().hex
+        machine, token = Machine.current().with_workers(), uuid.uuid4().hex
         threads, key = threads_for(name, cost, machine), name.replace(" ", "_")
-        shared = dask.delayed(_Work(work), name=f"{key}-setup-{token}", traverse=False)
+        shared = as_delayed(machine.client, f"{key}-setup", _Work(work))
         apply = dask.delayed(_Work.apply)
         tasks = {
             i: apply(shared, self.piles[i], dask_key_name=(f"{key}-{token}", i)) for i in which
@@ -80,7 +81,7 @@ class Piles:
 def piled(sorter: Sorter, count: int, size: int, rows: Rows, cost: Cost) -> Iterator[Piles]:
     """`count` piles of about `size` bytes in all. On a cluster they stay with the workers."""
     cost = replace(cost, task_bytes=cost.task_bytes + 3 * _WAITING_BYTES)
-    if (machine := Machine.current()).client:
+    if (machine := Machine.current().with_workers()).client:
         plan = make_plan("drawing", rows, cost, machine)
         with Progress("drawing", len(rows), machine.client) as progress:
             leaves = leaf_tasks("drawing", partial(_pieces, sorter, count), rows, plan, progress)
@@ -93,8 +94,7 @@ def piled(sorter: Sorter, count: int, size: int, rows: Rows, cost: Cost) -> Iter
     with io.BytesIO() if size <= _HELD_BYTES else scratch_file(size) as file:
         heap = _Heap(file)
         cost = replace(cost, shared_bytes=cost.shared_bytes + 2 * min(size, _HELD_BYTES))
-        with dask.config.set(scheduler="threads"):
-            run(Pass("drawing", partial(heap.fill, sorter), cost), rows)
+        run(Pass("drawing", partial(heap.fill, sorter), cost), rows, Machine.local())
         yield Piles(
             [dask.delayed(heap.read, pure=False)(pile) for pile in range(count)], (sorter, rows)
         )
@@ -167,7 +167,10 @@ def _on_cluster(client: Any, tasks: dict[int, Delayed]) -> Iterator[tuple[int, A
 def _on_threads(threads: int, tasks: dict[int, Delayed]) -> Iterator[tuple[int, Any]]:
     """Each task is computed on its own, so that no pile is read before a thread is free for it."""
     with blas_threads(1), ThreadPoolExecutor(threads, "daskelm") as pool:
-        places = {pool.submit(task.compute, scheduler="sync"): i for i, task in tasks.items()}
+        places = {
+            pool.submit(task.compute, scheduler="sync", callbacks=NO_CALLBACKS): i
+            for i, task in tasks.items()
+        }
         try:
             for future in as_completed(places):
                 yield places[future], future.result()

@@ -8,7 +8,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from daskelm.engine.machine import Machine, release_memory
+from daskelm.engine.machine import Machine
 from daskelm.engine.rows import Rows
 from daskelm.engine.settings import format_size
 from daskelm.engine.sources import Computed, InMemory
@@ -76,9 +76,8 @@ def make_plan(name: str, rows: Rows, cost: Cost, machine: Machine | None = None)
     """The fastest plan that fits, or a MemoryLimitError that gives both sizes."""
     machine = machine or Machine.current()
     plan = _fitting(rows, cost, machine)
-    if plan is None and not machine.client:
-        release_memory(collect=True)
-        machine = Machine.local()
+    if plan is None:
+        machine = machine.measured_again()
         plan = _fitting(rows, cost, machine)
     if plan is None:
         smallest = min(plan.peak_bytes for plan in _candidates(rows, cost, machine))
@@ -91,10 +90,21 @@ def up_to_date(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
     """A new plan if workers have joined or left, and one fits."""
     if plan.machine.client:
         old, new = plan.machine, Machine.current()
-        if (new.processes, new.threads) != (old.processes, old.threads):
+        changed = (new.processes, new.threads) != (old.processes, old.threads)
+        if changed and not new.is_assumed:
             with suppress(MemoryLimitError):
                 return make_plan(name, rows, cost, new)
     return plan
+
+
+def for_first_workers(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
+    """Wait for an empty cluster's first worker, and plan for its threads and its memory.
+
+    The rows are still cut for as many workers as were assumed, since more are likely to follow.
+    """
+    machine = plan.machine.with_workers()
+    processes = max(machine.processes, plan.machine.processes)
+    return make_plan(name, rows, cost, replace(machine, processes=processes))
 
 
 def for_part(plan: Plan, part: Rows, cost: Cost) -> Plan:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
-import dask.config
 import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
@@ -16,12 +15,20 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from daskelm.engine import cluster
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.machine import release_memory
-from daskelm.engine.plan import Cost, Plan
+from daskelm.engine.plan import Cost, Plan, for_first_workers
 from daskelm.engine.progress import Progress
 from daskelm.engine.rows import Rows, Tile, tiles
+from daskelm.engine.shipping import shipped
 from daskelm.engine.sources import InMemory, Stored
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 _BRIEF = 0.1  # seconds of work, for which waking BLAS's threads costs more than they save
+
+# For dask's local schedulers. By default they take the user's callbacks out of a global set and put
+# them back afterwards, so computations that overlap would lose them.
+NO_CALLBACKS = ()
 
 
 class Summary(Protocol):
@@ -75,21 +82,24 @@ def merged(summaries: Iterable[S]) -> S:
 
 def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
     """The summary of all the rows."""
-    client, leaf = plan.machine.client, _Leaf.of(job, rows, plan, progress)
+    client = plan.machine.client
 
     # One leaf whose rows are at hand needs no scheduler, which would take longer than it does.
     sources, at_hand = rows.sources.values(), InMemory if client else (InMemory, Stored)
     if len(plan.leaves) == 1 and all(isinstance(source, at_hand) for source in sources):
         shared = {key: node() for source in sources for key, node in source.graph().items()}
-        return leaf(rows.start, rows.stop, _blocks(rows, rows.start, rows.stop, plan)(shared))
+        blocks = _blocks(rows, rows.start, rows.stop, plan)(shared)
+        return _Leaf.of(job, rows, plan, progress)(rows.start, rows.stop, blocks)
 
-    root = tree(job, rows, plan, progress)
     if client:
+        if plan.machine.is_assumed:
+            plan = for_first_workers(plan, job.name, rows, job.cost)
         with cluster.submitting(client):
-            return root.compute(scheduler=client)
-    if dask.config.get("scheduler", None) not in (None, "threads", "threading"):
-        return root.compute()
-    with blas_threads(leaf.blas):
+            return tree(job, rows, plan, progress).compute(scheduler=client)
+    root = tree(job, rows, plan, progress)
+    if plan.machine.scheduler:
+        return root.compute(scheduler=plan.machine.scheduler)
+    with blas_threads(_Leaf.of(job, rows, plan, progress).blas):
         summary = _on_threads(root, plan.threads, progress)
     release_memory()
     return summary
@@ -99,7 +109,7 @@ def _on_threads(root: Delayed, threads: int, progress: Progress) -> Any:
     """The caller waits in short spells. dask's own wait can sleep through a Ctrl-C."""
     with ThreadPoolExecutor(threads, "daskelm") as pool, ThreadPoolExecutor(1) as scheduler:
         try:
-            result = scheduler.submit(root.compute, scheduler=pool)
+            result = scheduler.submit(root.compute, scheduler=pool, callbacks=NO_CALLBACKS)
             while not result.done():
                 wait([result], timeout=0.1)
             return result.result()
@@ -161,8 +171,8 @@ def _blocks(rows: Rows, start: int, stop: int, plan: Plan) -> Task:
 class Graph(dict[Any, Any]):
     """A dask graph whose keys are its own, and begin with the names that the dashboard shows."""
 
-    def __init__(self) -> None:
-        self._token = uuid.uuid4().hex
+    def __init__(self, client: "Client | None") -> None:
+        self._client, self._token = client, uuid.uuid4().hex
 
     def add(self, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         key = self._key(name)
@@ -170,6 +180,9 @@ class Graph(dict[Any, Any]):
         return TaskRef(key)
 
     def given(self, name: str, value: Any) -> TaskRef:
+        if self._client and (future := shipped(self._client, name, value)):
+            self[future.key] = future
+            return TaskRef(future.key)
         key = self._key(name)
         self[key] = DataNode(key, value)
         return TaskRef(key)
@@ -181,7 +194,7 @@ class Graph(dict[Any, Any]):
 def _leaves(
     job: Pass[S], rows: Rows, plan: Plan, progress: Progress
 ) -> tuple[Graph, list[TaskRef]]:
-    graph = Graph()
+    graph = Graph(plan.machine.client)
     leaf = graph.given(f"{job.name}-setup", _Leaf.of(job, rows, plan, progress))
     for source in rows.sources.values():
         graph.update(source.graph())

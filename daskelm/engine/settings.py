@@ -71,7 +71,7 @@ def format_size(size: float) -> str:
         if size < 999.5:
             return f"{size:.3g} {unit}"
         size /= 1000
-    return f"{size:,.0f} PB"
+    return f"{size:,.0f} PB" if size < 10**6 else f"{size:.3g} PB"
 
 
 def _in_bytes(limit: Any) -> int | None:

@@ -27,7 +27,7 @@ from daskelm.engine.keeping import scratch_file
 from daskelm.engine.machine import Machine, release_memory
 from daskelm.engine.plan import Plan, make_plan, up_to_date
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Graph, Pass, tree
+from daskelm.engine.reduce import NO_CALLBACKS, Graph, Pass, tree
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import key_of, resumed
 from daskelm.errors import DamagedFileError, warn
@@ -53,7 +53,7 @@ class Spread:
     """A graph in the making, whose nodes each give an array."""
 
     def __init__(self, machine: Machine, shelf: "_Shelf | None") -> None:
-        self._machine, self._shelf, self._graph = machine, shelf, Graph()
+        self._machine, self._shelf, self._graph = machine, shelf, Graph(machine.client)
 
     def sums(self, jobs: list[Pass[Block]], rows: Rows) -> list[TaskRef]:
         """Run passes that cost no more than the first, and leave their results where they are."""
@@ -84,7 +84,8 @@ class Spread:
                 graph.clear()
                 return client.gather(futures)
         with blas_threads(self._machine.threads // threads), ThreadPoolExecutor(threads) as pool:
-            return list(map(_loaded, dask.threaded.get(graph, keys, pool=pool)))
+            results = dask.threaded.get(graph, keys, pool=pool, callbacks=NO_CALLBACKS)
+            return list(map(_loaded, results))
 
     def _here(self, jobs: Iterable[Pass[Block]], rows: Rows, plan: Plan) -> Iterator[TaskRef]:
         assert self._shelf is not None
@@ -113,7 +114,7 @@ class Spread:
 @contextmanager
 def spread(size: int, largest: int) -> Iterator[Spread]:
     """For arrays of `size` bytes in all, and of `largest` at most."""
-    if (machine := Machine.current()).client:
+    if (machine := Machine.current().with_workers()).client:
         yield Spread(machine, None)
         return
     with scratch_file(size) as file:

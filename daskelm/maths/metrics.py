@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskelm.errors import InputError
 from daskelm.maths.scaling import ColumnStats
 from daskelm.maths.targets import LabelCounts, positions
 from daskelm.storage.stored_names import stored_as
@@ -22,10 +23,12 @@ class Residuals:
     below: np.ndarray  # the weight of the rows whose y is at most the prediction
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # `scores` reports an overflow
     def of(cls, Y: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> Self:
         r = Y - predicted
         return cls(ColumnStats.of(Y, weight), *(weight @ v for v in (r**2, np.abs(r), r, r <= 0)))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.truth.merge(other.truth),
@@ -43,6 +46,11 @@ class Residuals:
         }
 
     def scores(self) -> dict[str, Any]:
+        if not np.isfinite([self.squared, self.truth.squares]).all():
+            raise InputError(
+                "y or the predictions are too large to score: their squares overflow. Look for a "
+                "value above 1e150 in y or in X, or scale y down."
+            )
         return {
             "r2": float(np.mean(explained(self.squared, self.truth.squares))),
             "rmse": float(np.mean(np.sqrt(self.squared / self.truth.weight))),

@@ -61,15 +61,21 @@ class Load:
         return np.dtype([*zip(Strip._fields, (H, Y, "f8", "i8", "i8"), strict=True)], align=True)
 
     @property
+    def record_bytes(self) -> int:
+        """The size of `record`, also for a width that is too large for NumPy to make it."""
+        H = np.dtype(self.precision).itemsize * self.shape.width
+        return -(-H // 8) * 8 + 8 * (self.n_targets + 3)
+
+    @property
     def strip_rows(self) -> int:
         """With more scores, the interpreter's time for each counts for more than the cache."""
-        rows = _STRIP_BYTES * min(self.solvers, 4) // self.record.itemsize
+        rows = _STRIP_BYTES * min(self.solvers, 4) // self.record_bytes
         return int(np.clip(2 ** (rows.bit_length() - 1), *_STRIP_ROWS))
 
     def making(self) -> Cost:
         """The cost of H."""
         layer = layer_cost(self.shape, self.precision)
-        strips = self.strip_rows * (layer.row_bytes + self.record.itemsize)
+        strips = self.strip_rows * (layer.row_bytes + self.record_bytes)
         row_bytes = 10 * self.shape.n_inputs + 24 * self.n_targets
         return replace(layer, flops=layer.flops + 5000, row_bytes=row_bytes, task_bytes=strips)
 
@@ -78,7 +84,7 @@ class Load:
         matrix, blocks = 8 * size**2, self.solvers * self.blocks
         sampled = min(ROWS_PER_UNIT * size / n_rows, 1) / 3  # not every pass makes a Hessian
         H = (
-            Cost(tile_rows=max(self.strip_rows, _READ_BYTES // self.record.itemsize))
+            Cost(tile_rows=max(self.strip_rows, _READ_BYTES // self.record_bytes))
             if stored
             else self.making()
         )
@@ -131,10 +137,11 @@ class Sweep:
         making = replace(load.making(), leaf_step=leaf_step)
         records = partial(_records, problem, load, deal)
         place = keeping.kept(records, load.record, rows, making, self.cache)
-        with place if stored else nullcontext(rows) as source:
+        with place if stored else nullcontext((rows, None)) as (source, machine):
             cost = replace(load.cost(len(rows), stored), leaf_step=leaf_step * (not stored))
             strips = partial(_read, load) if stored else partial(_made, problem, load, deal)
-            plan, passes, began = make_plan("iterating", source, cost), count(1), time.monotonic()
+            plan = make_plan("iterating", source, cost, machine)
+            passes, began = count(1), time.monotonic()
 
             def ask(queries: list[Query]) -> list[Answer]:
                 nonlocal plan
@@ -151,7 +158,7 @@ class Sweep:
 
     @classmethod
     def _cached(cls, rows: Rows, load: Load, cache: str) -> "Sweep":
-        machine, size = Machine.current(), len(rows) * load.record.itemsize
+        machine, size = Machine.current(), len(rows) * load.record_bytes
 
         def planned(cache: str) -> "Sweep":
             cost = load.cost(len(rows), stored=cache != "none")
@@ -170,7 +177,7 @@ class Sweep:
                 if held.plan.threads >= min(again.plan.threads, len(held.plan.leaves)):
                     return held
         seconds = (load.making().flops + _READ_FLOPS * rows["X"].row_bytes) / FLOPS_PER_SECOND
-        if not machine.client and seconds * keeping.disk_rate(size) > load.record.itemsize:
+        if not machine.client and seconds * keeping.disk_rate(size) > load.record_bytes:
             return planned("disk")
         return again
 
