@@ -3,7 +3,6 @@
 Optional libraries are recognised without being imported.
 """
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +12,22 @@ import numpy as np
 import scipy.sparse
 import zarr
 
+from daskelm.data.axes import schema_of_data_array, schema_of_labels
 from daskelm.data.foreign import ZarrRows, check_chunks
+from daskelm.data.frame_columns import column_labels, column_values, is_a, is_frame
 from daskelm.data.raw import Hdf5Rows, RawFile
-from daskelm.engine.sources import Source, Stored, as_source, dense
+from daskelm.data.tables.schema import Schema
+from daskelm.engine.sources import Source, Stored, as_source, dense, schema_of
 from daskelm.errors import InputError, listed
 
 
-def is_a(value: Any, module: str, *kinds: str) -> bool:
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, kind) for kind in kinds))
-
-
-def is_frame(value: Any) -> bool:
-    return is_a(value, "pandas", "DataFrame") or is_a(value, "dask.dataframe", "DataFrame")
+def names_of(array: Any) -> Schema | None:
+    """Return the schema that an array brings with it, or one of the names of its columns."""
+    if is_frame(array):
+        labels = column_labels(array)
+        named = all(isinstance(label, str) for label in labels)
+        return schema_of_labels(labels) if named else None
+    return schema_of_data_array(array) if is_a(array, "xarray", "DataArray") else schema_of(array)
 
 
 def is_lazy(array: Any) -> bool:
@@ -63,11 +65,14 @@ def to_dask(array: Any, name: str) -> da.Array:
     return array.to_dask() if isinstance(array, Stored) else array
 
 
+def to_array(array: Any, name: str) -> Any:
+    """Return a dask array for what is lazy, and otherwise something whose rows can be sliced."""
+    return to_dask(array, name) if is_lazy(array) else _in_memory(array)
+
+
 def to_source(array: Any, name: str) -> Source:
     if not isinstance(array, Source):
-        array = (
-            to_dask(array, name) if is_lazy(array) else RawFile.under(array) or _in_memory(array)
-        )
+        array = RawFile.under(array) or to_array(array, name)
     if array.ndim == 0:
         raise InputError(f"{name} must have one row for each sample, but it is a single value.")
     return as_source(array)
@@ -118,8 +123,14 @@ def _from_partitions(lazy: Any) -> da.Array:
     plain = all(isinstance(kind, np.dtype) for kind in kinds)
     numeric = all(kind.kind in "biuf" for kind in kinds)
     dtype = np.result_type(*kinds) if plain else np.dtype(float if numeric else object)
-    shape = (np.nan, len(kinds))[: lazy.ndim]
     options = {} if plain else {"na_value": np.nan}
+    if lazy.ndim == 1 and not plain and lazy.dtype.kind in "biu":  # labels must stay as they are
+        has_nulls, largest = dask.compute(lazy.isna().any(), lazy.astype(float).abs().max())
+        if not has_nulls:
+            dtype, options = np.dtype(lazy.dtype.numpy_dtype), {}
+        elif largest >= 2**53:
+            dtype = np.dtype(object)
+    shape = (np.nan, len(kinds))[: lazy.ndim]
     parts = [da.from_delayed(p.to_numpy(dtype, **options), shape, dtype) for p in lazy.to_delayed()]
     return da.concatenate(parts, allow_unknown_chunksizes=True)
 
@@ -129,7 +140,8 @@ def _in_memory(array: Any) -> Any:
         return array.tocsr()
     if is_sliceable(array) or hasattr(array, "coded"):
         return array
-    values = dense(array)
+    values = column_values(array)
+    values = dense(array) if values is None else values
     if values.dtype.kind == "U" and not isinstance(array, np.ndarray):
         # NumPy would spell a NaN among words as the label "nan".
         mixed = np.asarray(array, dtype=object)

@@ -1,42 +1,57 @@
 """Datasets on disk: a zarr group with the arrays X, y, sample_weight and groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 import zarr
 
+from daskelm.data.alignment import aligned
 from daskelm.data.arrays import (
     check_groups,
     check_inputs,
     check_targets,
     check_weights,
-    is_frame,
+    names_of,
     to_source,
 )
+from daskelm.data.axes import schema_in_store
 from daskelm.data.foreign import ABSENT_CHUNKS, Flattened, Hierarchy
+from daskelm.data.frame_columns import holds_only_numbers, is_frame
 from daskelm.data.manifest import UNFINISHED, Manifest, layout
 from daskelm.data.store_reader import CheckedRows
 from daskelm.data.store_writer import Chunk, StoreWriter
+from daskelm.data.tables import frames
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError, InputError, listed
-from daskelm.storage.files import PathLike, existing, store_aside
+from daskelm.storage.files import PathLike, existing, is_file, store_aside
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """An opened store. Its arrays are lazy; one that the store does not have is None."""
+    """An opened store. Its arrays are lazy; one that the store does not have is None.
+
+    `dataset[:500]` gives the dataset of those rows, with the same schema and the same fast reads.
+    """
 
     path: Path
     X: da.Array
     y: da.Array | None
     sample_weight: da.Array | None
     groups: da.Array | None = None
+
+    def __getitem__(self, rows: Any) -> Self:
+        """Select rows by a slice, a mask or an array of row numbers."""
+        if isinstance(rows, str | tuple | Integral):
+            raise TypeError(f"A Dataset takes a slice or an array of rows, not {rows!r}.")
+        arrays = {name: a for name, a in vars(self).items() if isinstance(a, da.Array)}
+        return replace(self, **{name: array[rows] for name, array in arrays.items()})
 
     def __repr__(self) -> str:
         arrays = {name: a for name, a in vars(self).items() if isinstance(a, da.Array)}
@@ -60,7 +75,8 @@ def write_dataset(
     path : str or path
         The folder or the fsspec URL to create. It appears only once it is whole.
     X : array of shape (n_samples, n_features)
-        An array of numbers, of any kind that the estimators take. Its dtype is kept.
+        An array of numbers, of any kind that the estimators take. Its dtype and the names of its
+        columns are kept. A data frame with other columns is encoded as `import_table` would.
     y : array of shape (n_samples,) or (n_samples, n_targets), optional
         Numbers or text labels.
     sample_weight : array of shape (n_samples,), optional
@@ -74,11 +90,10 @@ def write_dataset(
     Dataset
         The new store, opened.
     """
-    if is_frame(X) and not all(dtype.kind in "biuf" for dtype in X.dtypes):
-        raise InputError(
-            "X must hold real numbers, but this data frame has other columns too. Save it as "
-            "Parquet and use import_table, which learns how to encode them."
-        )
+    X, y, sample_weight, groups = aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
+    schemas = {"X": names_of(X), "y": names_of(y)}
+    if is_frame(X) and not holds_only_numbers(X):
+        schemas["X"], X = frames.learn(X, "impute")
     given = {"X": X, "y": y, "weight": sample_weight, "groups": groups}
     sources = {name: to_source(a, name) for name, a in given.items() if a is not None}
     checks = {
@@ -94,8 +109,8 @@ def write_dataset(
     inputs = [s.path for s in sources.values() if isinstance(s, Stored) and s.path]
     with store_aside(path, overwrite, UNFINISHED, inputs) as partial:
         writer = StoreWriter(partial, _named(Tile(0, 0, **empty)), len(rows))
-        schema = getattr(sources["X"], "schema", None)
-        writer.finish(writer.fill("writing", rows, _named, Cost()), schema and schema.to_json())
+        texts = {name: schema.to_json() for name, schema in schemas.items() if schema}
+        writer.finish(writer.fill("writing", rows, _named, Cost()), texts)
     return open_dataset(path)
 
 
@@ -128,15 +143,21 @@ def open_dataset(
     store = Hierarchy(existing(path))
     manifest = _manifest(store)
 
-    def source(name: str) -> Stored:
+    def source(name: str, flatten: bool = False) -> Stored:
+        found: Stored
         if not manifest or name not in manifest.checksums:
-            return store.source(name, absent_chunks)
-        if store.path.is_file():  # zipped: zarr checks each chunk's CRC, and none may be absent
-            unpacked = store.source(name, "error")
-            if name == "X" and manifest.schema:
-                unpacked.schema = Schema.from_json(manifest.schema)
-            return unpacked
-        return CheckedRows(_own_array(store, name), store.path, name, manifest)
+            found = store.source(name, absent_chunks)
+            schema = schema_in_store(store, name, found.shape)
+            found = Flattened(found) if flatten and found.ndim > 2 else found
+            found.schema = schema if found.ndim == 2 else None
+            return found
+        if is_file(store.path):  # zipped: zarr checks each chunk's CRC, and none may be absent
+            found = store.source(name, "error")
+        else:
+            found = CheckedRows(_own_array(store, name), store.path, name, manifest)
+        if text := {"X": manifest.schema, "y": manifest.target_schema}.get(name):
+            found.schema = Schema.from_json(text)
+        return Flattened(found) if flatten and found.ndim > 2 else found
 
     def optional(name: str | None, default: str) -> da.Array | None:
         ours = manifest is not None and name in manifest.checksums
@@ -144,8 +165,7 @@ def open_dataset(
             return None
         return source(name).to_dask()
 
-    inputs = source("" if x == "X" and not manifest and store.is_one_array else x)
-    X = (Flattened(inputs) if flatten and inputs.ndim > 2 else inputs).to_dask()
+    X = source("" if x == "X" and not manifest and store.is_one_array else x, flatten).to_dask()
     names = {"y": y, "sample_weight": sample_weight, "groups": groups}
     return Dataset(store.path, X, *(optional(name, default) for default, name in names.items()))
 

@@ -18,7 +18,7 @@ import zarr
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.maths.scaling import ColumnStats
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ATTRIBUTE = "daskelm"
 CRC_BYTES = 4
 UNFINISHED = {ATTRIBUTE: {"version": FORMAT_VERSION, "complete": False}}
@@ -31,7 +31,8 @@ class Manifest:
     layouts: dict[str, Any]  # of each array, from `layout`
     checksums: dict[str, bytes]  # of each array: its chunks' CRCs, in order
     columns: ColumnStats | None = None  # of X
-    schema: str | None = None  # as JSON, if X was made from a table
+    schema: str | None = None  # as JSON, if X was made from a table or has named columns
+    target_schema: str | None = None  # likewise, if y has named columns
 
     def attributes(self) -> dict[str, Any]:
         record: dict[str, Any] = {
@@ -42,6 +43,7 @@ class Manifest:
                 for name, crcs in self.checksums.items()
             },
             "schema": self.schema,
+            "target_schema": self.target_schema,
         }
         if self.columns:
             table = np.array([getattr(self.columns, name) for name in _STATISTICS], "<f8")
@@ -75,7 +77,7 @@ class Manifest:
             table = np.frombuffer(base64.b64decode(columns["table"]), "<f8").astype(float)
             fields = dict(zip(_STATISTICS, table.reshape(len(_STATISTICS), -1), strict=True))
             columns = ColumnStats(**fields, n_missing=columns["missing"])
-        return cls(layouts, checksums, columns, record.get("schema"))
+        return cls(layouts, checksums, columns, record.get("schema"), record.get("target_schema"))
 
 
 def layout(array: zarr.Array) -> dict[str, Any]:

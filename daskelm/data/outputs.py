@@ -4,8 +4,9 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, count
 from typing import IO, Any
 
 import numpy as np
@@ -16,13 +17,13 @@ import pyarrow.parquet as pq
 
 from daskelm.data.manifest import UNFINISHED
 from daskelm.data.store_writer import Chunk, StoreWriter
-from daskelm.data.tables.spool import Carried
+from daskelm.data.tables.carried import Carried
 from daskelm.engine import checkpoint
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.mapping import stream
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, listed, printable, warn
 from daskelm.storage.files import PathLike, check_output, locate, store_aside, written_aside
 from daskelm.storage.stored_names import stored_as
 
@@ -74,6 +75,8 @@ def write_rows(
     if carried and (taken := ours.intersection(carried.names)):
         raise InputError(f"A column to keep may not be called {listed(taken)}, as the output's is.")
     suffix, cost = locate(out).suffix.lower(), results.cost
+    if carried and suffix != ".parquet":
+        _require_text(carried)
     if suffix == ".zarr":
         _write_store(out, results, rows, overwrite, carried)
         return
@@ -84,7 +87,9 @@ def write_rows(
         tables = _tables(map(results.columns, chunks), carried)
         if path is None:
             sys.stdout.flush()
-            _write_csv(sys.stdout.buffer, tables)
+            _write_csv(
+                sys.stdout.buffer, map(_printable, tables) if sys.stdout.isatty() else tables
+            )
         else:
             with path.open("wb") as file:
                 (_write_parquet if suffix == ".parquet" else _write_csv)(file, tables)
@@ -97,6 +102,8 @@ def _write_store(
     resumes = checkpoint.current() is not None and carried is None
     name = digest((results.make, rows)) if resumes else None
     with store_aside(out, overwrite, UNFINISHED, kept_as=name) as path:
+        if carried:
+            carried = replace(carried, names=_array_names(carried.names, results.example))
         example, cost = _as_arrays(carried, 0, 1) | results.example, results.cost
         writer = StoreWriter(path, example, len(rows), most_rows=4 * cost.tile_rows)
         make = partial(_chunk, results, carried)
@@ -110,14 +117,62 @@ def _chunk(results: Results, carried: Carried | None, tile: Tile) -> Chunk:
 
 
 def _as_arrays(carried: Carried | None, start: int, stop: int) -> Chunk:
-    """Carried columns as text, under names that can only be those of arrays."""
+    """Carried columns as text."""
     if carried is None:
         return {}
     columns = zip(carried.names, carried.read(start, stop).columns, strict=True)
-    return {
-        re.sub(r"[^\w -]|^X$|^_", "-", name): column.cast(pa.string()).fill_null("").to_numpy()
-        for name, column in columns
-    }
+    return {name: _as_text(column).fill_null("").to_numpy() for name, column in columns}
+
+
+def _array_names(columns: list[str], taken: Iterable[str]) -> list[str]:
+    """Return names that can only be those of arrays, and differ on any file system."""
+    used, names = {name.casefold() for name in taken}, []
+    for column in columns:
+        safe = re.sub(r"[^\w -]|^X$|^_", "-", column)
+        candidates = chain([safe], (f"{safe}{number}" for number in count(2)))
+        names.append(name := next(name for name in candidates if name.casefold() not in used))
+        used.add(name.casefold())
+        if name != safe:
+            warn(f"The column {column!r} is kept as the array {name!r}, since {safe!r} is taken.")
+    return names
+
+
+def _require_text(carried: Carried) -> None:
+    for field in carried.schema:
+        try:
+            _as_text(pa.chunked_array([pa.nulls(1, field.type)]))
+        except pa.ArrowException:
+            raise InputError(
+                f"The column {field.name!r} holds {field.type}, which only an output that ends in "
+                ".parquet can keep."
+            ) from None
+
+
+def _is_text(kind: Any) -> bool:
+    types = pa.types
+    is_string = types.is_string(kind) or types.is_large_string(kind)
+    return is_string or types.is_binary(kind) or types.is_large_binary(kind)
+
+
+def _as_text(column: Any) -> Any:
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            "A column to keep holds bytes that are not text, which only an output that ends in "
+            ".parquet can keep."
+        ) from error
+
+
+def _printable(table: Any) -> Any:
+    """Return a table whose text cannot control a terminal."""
+    columns = []
+    for column in table.columns:
+        if _is_text(column.type):
+            cells = _as_text(column).to_pylist()
+            column = pa.array([cell and printable(cell) for cell in cells], pa.string())
+        columns.append(column)
+    return pa.table(columns, names=list(map(printable, table.column_names)))
 
 
 def _tables(chunks: Iterable[Chunk], carried: Carried | None) -> Iterator[Any]:
@@ -139,16 +194,9 @@ def _write_csv(file: IO[bytes], tables: Iterable[Any]) -> None:
 
 def _inert(column: Any) -> Any:
     """A column in which a leading ' keeps any text from running as a formula."""
-    textual = (
-        pa.types.is_binary,
-        pa.types.is_large_binary,
-        pa.types.is_large_string,
-        pa.types.is_string_view,
-    )
-    if any(test(column.type) for test in textual):
-        column = column.cast(pa.string())
-    if not pa.types.is_string(column.type):
+    if not _is_text(column.type):
         return column
+    column = _as_text(column)
     risky = pc.and_not(
         pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER)
     )

@@ -101,9 +101,13 @@ class StoreWriter:
             checksums[name] = remote.patiently(self.path, write)
         return Written(checksums, ColumnStats.of(chunk["X"]) if "X" in chunk else None)
 
-    def finish(self, written: Written, schema: str | None = None) -> None:
+    def finish(self, written: Written, schemas: dict[str, str] | None = None) -> None:
+        """`schemas` describe the columns of X and y, as JSON."""
+        schemas = schemas or {}
         layouts = {name: layout(array) for name, array in self.arrays.items()}
-        manifest = Manifest(layouts, written.checksums, written.columns, schema)
+        manifest = Manifest(
+            layouts, written.checksums, written.columns, schemas.get("X"), schemas.get("y")
+        )
         store, attributes = remote.zarr_store(self.path, read_only=False), manifest.attributes()
         remote.patiently(self.path, lambda: zarr.open_group(store, mode="r+").attrs.put(attributes))
 

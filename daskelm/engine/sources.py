@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import dask
 import dask.array as da
@@ -118,7 +118,7 @@ class Stored(Source):
         return threads * (self.copies + lingering) * min(rows, self.shape[0]) * self.row_bytes
 
     def to_dask(self) -> da.Array:
-        """An ordinary dask array, which `as_source` can trace back to this source."""
+        """A dask array, which `as_source` can trace back to this source."""
         rows = self.block_rows(max(_LAZY_CHUNK_BYTES // max(self.row_bytes, 1), 1))
         array = da.from_array(
             self,
@@ -128,7 +128,7 @@ class Stored(Source):
             meta=np.empty((0,) * self.ndim, self.dtype),
         )
         _by_dask_name[array.name] = self
-        return array
+        return RowArray.of(array, self.schema)
 
     @staticmethod
     def behind(array: Any) -> "Stored | None":
@@ -142,6 +142,60 @@ class Stored(Source):
         wanted = range(*rows.indices(self.shape[0]))
         first, last = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
         return self.read(first, last + 1)[(slice(None, None, wanted.step), *columns)]
+
+
+class RowRange(Stored):
+    """Consecutive rows of a stored source, which are read as that source reads them."""
+
+    def __init__(self, source: Stored, start: int, stop: int) -> None:
+        super().__init__((stop - start, *source.shape[1:]), source.dtype, source.chunk_rows)
+        self.source, self.offset = source, start
+        self.path, self.schema = source.path, source.schema
+        self.copies = source.copies + bool(start % source.chunk_rows)  # tiles then span two chunks
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.source.read(self.offset + start, self.offset + stop)
+
+    def blocks(self, start: int, stop: int, tile_rows: int) -> Iterator[np.ndarray]:
+        return self.source.blocks(self.offset + start, self.offset + stop, tile_rows)
+
+
+class RowArray(da.Array):
+    """A dask array that keeps the schema of its columns when rows are selected from it."""
+
+    schema: Any = None
+
+    @classmethod
+    def of(cls, array: da.Array, schema: Any) -> Self:
+        meta = da.utils.meta_from_array(array)
+        twin = cls(array.__dask_graph__(), array.name, array.chunks, meta=meta)
+        twin.schema = schema
+        return twin
+
+    def __getitem__(self, index: Any) -> Any:
+        rows, *columns = (index or [Ellipsis]) if isinstance(index, tuple) else [index]
+        every_column = all(
+            c is Ellipsis or (type(c) is slice and c == slice(None)) for c in columns
+        )
+        if (
+            not every_column
+            or len(columns) >= max(self.ndim, 2)
+            or rows is None
+            or rows is Ellipsis
+        ):
+            return super().__getitem__(index)
+        if isinstance(rows, slice) and (source := Stored.behind(self)):
+            start, stop, step = rows.indices(source.shape[0])
+            if step == 1 and start < stop:
+                return RowRange(source, start, stop).to_dask()
+        selected = super().__getitem__(index)
+        return self.of(selected, self.schema) if selected.ndim == self.ndim else selected
+
+    def rechunk(self, *arguments: Any, **options: Any) -> Self:
+        return self.of(super().rechunk(*arguments, **options), self.schema)
+
+    def persist(self, **options: Any) -> Self:
+        return self.of(super().persist(**options), self.schema)
 
 
 class Computed(Source):
@@ -214,8 +268,8 @@ def _trimmed(
 
 def schema_of(array: Any) -> Any:
     """The schema that a dask array's rows were made by, if it is known."""
-    stored = Stored.behind(array)
-    return stored and stored.schema
+    described = array if isinstance(array, RowArray) else Stored.behind(array)
+    return None if described is None else described.schema
 
 
 def sliceable(block: Any) -> Any:

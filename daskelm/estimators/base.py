@@ -8,16 +8,20 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from daskelm.data.alignment import warn_of_lazy_order
 from daskelm.data.store_reader import known_statistics
+from daskelm.data.tables.levels import near_twins
 from daskelm.data.tables.schema import Schema
 from daskelm.engine import mapping
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, counted, warn
+from daskelm.errors import InputError, counted, listed, warn
 from daskelm.estimators import model_file
 from daskelm.estimators.inputs import first_inputs, later_inputs
+from daskelm.estimators.outliers import warn_of_outliers
 from daskelm.estimators.parameters import check_parameters
 from daskelm.maths.layer import Layer
 from daskelm.maths.scaling import ColumnStats, Scaler
+from daskelm.maths.targets import is_text
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey, survey
 from daskelm.storage.files import PathLike
@@ -26,6 +30,7 @@ from daskelm.storage.typecheck import annotations, require_types
 _SAVED = (
     *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),
     *("_sketch", "_spread", "_learned", "_conformal", "_certificate", "_sites"),
+    *("_target_names", "_dependence"),
 )
 
 
@@ -101,6 +106,7 @@ class LayerEstimator(BaseEstimator):
         """X as an array, checked against the columns of the first X."""
         if not first:
             check_is_fitted(self)
+            warn_of_lazy_order(X)
             return later_inputs(X, self._schema, self._layer.shape.n_inputs, type(self).__name__)
         array, self._schema = first_inputs(X, self.missing)
         self.n_features_in_ = array.shape[1]
@@ -117,7 +123,21 @@ class LayerEstimator(BaseEstimator):
 
     def _survey(self, rows: Rows, *, classes: bool = False, first: bool = True) -> Survey:
         columns, known = first and self._needs_statistics, known_statistics(rows["X"])
-        return survey(rows, self.missing, classes=classes, columns=columns, known=known)
+        found = survey(rows, self.missing, classes=classes, columns=columns, known=known)
+        if first:
+            self._check_survey(rows, found)
+        return found
+
+    def _check_survey(self, rows: Rows, found: Survey) -> None:
+        """Warn of what is probably a mistake in the training rows."""
+        if self._needs_statistics and getattr(self, "kernel", None) != "precomputed":
+            warn_of_outliers(rows, found.columns, self.scaling, self._schema)
+        labels = found.labels.labels if found.labels else np.empty(0)
+        if is_text(labels) and (twins := near_twins(map(str, labels.tolist()))):
+            warn(
+                f"The labels {listed(twins)} differ only in case or spacing, and count as "
+                "different classes. If they are one, spell them alike."
+            )
 
     def _scaler(self, n_inputs: int, columns: ColumnStats | None) -> Scaler:
         if isinstance(self.scaling, Scaler):

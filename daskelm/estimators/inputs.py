@@ -8,45 +8,63 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from daskelm.data import arrays
+from daskelm.data.conforming import conformed, with_columns
+from daskelm.data.frame_columns import is_frame
+from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
-from daskelm.engine.sources import Source, dense, schema_of
+from daskelm.engine.sources import Source, dense
 from daskelm.errors import InputError, listed
 from daskelm.storage.files import is_path
 
 
 def first_inputs(X: Any, missing: str) -> tuple[Any, Schema | None]:
-    """The X of a fit as an array, and its schema if it is a table or was imported from one."""
-    if arrays.is_frame(X):
-        from daskelm.data.tables import frames
-
+    """The X of a fit as an array, and its schema if it is a table or has named columns."""
+    if is_frame(X):
         schema, array = frames.learn(X, missing)
         return array, schema
-    array = _as_array(X)
-    return array, schema_of(array)
+    return _as_array(X), arrays.names_of(X)
 
 
 def later_inputs(X: Any, schema: Schema | None, width: int, owner: str) -> Any:
     """Any later X as an array that has the same columns."""
-    if arrays.is_frame(X) and schema:
-        from daskelm.data.tables import frames
-
+    if is_frame(X) and schema:
         return frames.encode(X, schema)
     array = _as_array(X)
-    if schema and (other := schema_of(array)) and other.inputs != schema.inputs:
-        differing = sorted(set(schema.inputs) ^ set(other.inputs))
-        raise InputError(
-            f"The data was imported with another schema than the model's: they differ in "
-            f"{listed(differing, 4) or 'order'}. Give the table itself or, if the model was "
-            "trained on a store, import it again with like= and that store."
-        )
+    if schema and (own := arrays.names_of(X)):
+        array = conformed(array, own, schema)
     if array.shape[1] != width:
-        advice = " It was trained on a table, so give it one." if schema else ""
+        advice = (
+            " It was trained on a table, so give it one."
+            if schema and not schema.names_only
+            else ""
+        )
         raise InputError(
             f"X has {array.shape[1]} features, but {owner} is expecting {width} features as "
             f"input.{advice}"
         )
     return array
+
+
+def target_names(y: Any) -> tuple[str, ...] | None:
+    """Return the names of several targets, if y has them."""
+    schema = arrays.names_of(y)
+    return schema.header if schema and len(schema.header) > 1 else None
+
+
+def in_trained_order(y: Any, trained: tuple[str, ...] | None) -> Any:
+    """Return y with its columns in the order of training, where both have names in common."""
+    own = target_names(y)
+    places = names.match(trained, own) if trained and own else []
+    found = [place for place in places if place is not None]
+    if not found or places == list(range(len(places))):
+        return y
+    if len(found) < len(places):
+        raise InputError(
+            f"y has the columns {listed(own or ())}, but the model was trained on "
+            f"{listed(trained or ())}."
+        )
+    return with_columns(arrays.to_array(y, "y"), found)
 
 
 def as_rows(X: Any, y: Any, sample_weight: Any) -> Rows:

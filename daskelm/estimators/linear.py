@@ -37,8 +37,10 @@ class LinearModel(Model):
     solver: str
     precision: str
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, *, first: bool = False) -> Rows:
-        rows = super()._rows(X, y, sample_weight, first=first)
+    def _rows(
+        self, X: Any, y: Any, sample_weight: Any, *, first: bool = False, groups: Any = None
+    ) -> Rows:
+        rows = super()._rows(X, y, sample_weight, first=first, groups=groups)
         n_targets = 1 if self._classifies else rows["y"].n_columns
         if np.ndim(self.alpha) and (self._classifies or np.size(self.alpha) != n_targets):
             raise InputError(

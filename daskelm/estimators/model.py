@@ -1,17 +1,20 @@
 """Predicting, scoring and calibrating, which all the regressors and classifiers share."""
 
 from abc import ABCMeta, abstractmethod
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn import exceptions
 from sklearn.utils.validation import check_is_fitted
 
+from daskelm.data.alignment import aligned
+from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
+from daskelm.engine.sources import schema_of
 from daskelm.errors import ConvergenceWarning, InputError, counted, warn
 from daskelm.estimators.base import LayerEstimator, mapped, report_missing
-from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.inputs import as_rows, in_trained_order, target_names, with_groups
 from daskelm.estimators.parameters import check_recipe, claim_checkpoint
 from daskelm.maths.calibration import Calibration
 from daskelm.maths.conformal import Conformal
@@ -21,6 +24,7 @@ from daskelm.maths.ridge import Solution
 from daskelm.maths.sketch import Sketch
 from daskelm.maths.targets import LabelCounts, Targets, scored_columns
 from daskelm.selection.certificate import Certificate
+from daskelm.selection.certifying import LEVELS_CHOSEN_HERE, RELATED
 from daskelm.selection.record import Selection
 from daskelm.solvers import covering
 from daskelm.solvers.apply import Features, Predictor
@@ -54,6 +58,8 @@ class Model(LayerEstimator, metaclass=ABCMeta):
     _learned: tuple[str, ...] = ()  # the parameters whose values came from the training rows
     _conformal: Conformal | None = None
     _certificate: Certificate | None = None  # from rows that the pipeline held out
+    _target_names: tuple[str, ...] | None = None  # of the columns of y, if it had several
+    _dependence: str | None = None  # "group" or "time", if the training rows were not independent
     _classifies = False
     _has_fixed_features = True  # whether the hidden layer is blind to the rows, but for their scale
 
@@ -63,7 +69,7 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         Parameters
         ----------
         X : array of shape (n_samples, n_features)
-            NumPy, dask, zarr, xarray, h5py or sparse, or a pandas or dask data frame.
+            NumPy, dask, zarr, xarray, h5py or sparse, or a pandas, polars, Arrow or dask frame.
         y : array of shape (n_samples,) or (n_samples, n_targets)
             It need not be chunked as X is.
         sample_weight : array of shape (n_samples,), optional
@@ -86,11 +92,32 @@ class Model(LayerEstimator, metaclass=ABCMeta):
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Learn how wide intervals or sets must be, from rows that the model has not seen."""
-        return self._calibrate(self._rows(X, y, None))
+        rows, reasons = self._rows(X, y, None), []
+        if self._has_related_rows:
+            reasons.append(RELATED)
+        if self._shares_schema(schema_of(X)) and self._schema and self._schema.pools_levels:
+            reasons.append(LEVELS_CHOSEN_HERE)
+        return self._calibrate(rows, caveat=" ".join(reasons) or None)
 
-    def _calibrate(self, rows: Rows) -> Self:
-        self._conformal, tally = covering.calibrate(self._predictor, rows)
-        if unknown := int(np.sum(self._conformal.strangeness == np.inf)):
+    @property
+    def _has_related_rows(self) -> bool:
+        """Whether the training rows are known to come in groups, or in time order."""
+        folds = self._selection and self._selection.folds  # which is all that format 1 recorded
+        return bool(self._dependence) or folds in ("group", "time")
+
+    def _shares_schema(self, schema: Schema | None) -> bool:
+        """Return whether the model's schema was learned from the rows that this one describes."""
+        return bool(
+            schema
+            and schema.learned_here
+            and self._schema
+            and self._schema.columns == schema.columns
+        )
+
+    def _calibrate(self, rows: Rows, caveat: str | None) -> Self:
+        conformal, tally = covering.calibrate(self._predictor, rows)
+        self._conformal = replace(conformal, caveat=caveat)
+        if unknown := int(np.sum(conformal.strangeness == np.inf)):
             warn(
                 f"{counted(unknown, 'calibration row')} had a label that the model does not know. "
                 "No set can hold such a label, which limits the coverage that can be met."
@@ -109,6 +136,8 @@ class Model(LayerEstimator, metaclass=ABCMeta):
                 "This model has not been calibrated on rows that it has not seen. In Python, give "
                 "such rows to its calibrate method. In the shell, use `fit --holdout 0.2`."
             )
+        if caveat := self._conformal.caveat:
+            warn(f"No guarantee of the coverage. {caveat}")
         return self._conformal.limit(coverage)
 
     def _cover(self, X: Any, coverage: float) -> Any:
@@ -125,13 +154,19 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         super()._check()
         check_recipe(self._recipe, self._classifies)
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, *, first: bool = False) -> Rows:
+    def _rows(
+        self, X: Any, y: Any, sample_weight: Any, *, first: bool = False, groups: Any = None
+    ) -> Rows:
         self._check()
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        rows = as_rows(self._inputs(X, first=first), y, sample_weight)
+        X, y, sample_weight, groups = aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
+        if first:
+            self._target_names = target_names(y)
+        y = in_trained_order(y, self._target_names)
+        rows = with_groups(as_rows(self._inputs(X, first=first), y, sample_weight), groups)
         self._check_y(rows, first)
         if not first:
             found, wanted = rows["y"].n_columns, self._y_columns

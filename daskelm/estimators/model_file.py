@@ -20,7 +20,7 @@ from daskelm.selection.record import Selection, Table
 from daskelm.storage.archive import Format
 from daskelm.storage.files import Kind, PathLike, existing, written_aside
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks some attributes and fields, which take their defaults
 
 # These names are part of the format, as are those that `stored_as` gives to the types' fields.
 _PARTS: dict[str, Any] = {

@@ -13,7 +13,6 @@ from daskelm.data.store_reader import known_statistics
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, listed
 from daskelm.estimators import model_file
-from daskelm.estimators.inputs import with_groups
 from daskelm.estimators.linear import LinearModel
 from daskelm.estimators.parameters import (
     check_parameters,
@@ -111,12 +110,18 @@ class BaseSearch(BaseEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, with_unseen: bool) -> Self:
         start, model = time.perf_counter(), self._model()
-        rows = model._rows(X, y, sample_weight, first=True)
-        claim_checkpoint(self, grouped := with_groups(rows, groups))
+        grouped = model._rows(X, y, sample_weight, first=True, groups=groups)
+        claim_checkpoint(self, grouped)
+        rows = grouped.without("groups")
         columns, known = self._needs_statistics, known_statistics(rows["X"])
         found = survey(rows, self.missing, classes=model._classifies, columns=columns, known=known)
+        model._check_survey(rows, found)
         model._define_targets(rows, found, whole=True)
         search = self._search(model, grouped, found)
+        if search.study.feed.folds.tests_later_rows:
+            model._dependence = "time"
+        elif groups is not None:
+            model._dependence = "group"
         search.seconds["survey"] = time.perf_counter() - start
 
         winner = search.run(with_unseen)

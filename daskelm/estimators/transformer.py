@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
+from daskelm.data.alignment import aligned
 from daskelm.engine.plan import make_plan
 from daskelm.estimators.base import mapped, report_missing
 from daskelm.estimators.inputs import as_rows
@@ -48,6 +49,7 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Rando
         """Learn the scaling and draw the units. y is ignored."""
         self._check()
         draft = self._draft()
+        X, sample_weight = aligned(X=X, sample_weight=sample_weight)
         rows = as_rows(draft._inputs(X, first=True), None, sample_weight)
         make_plan("transforming", rows, layer_cost(draft._shape(rows), "float32"))
         found = draft._survey(rows)

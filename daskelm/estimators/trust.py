@@ -6,16 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from daskelm.data.tables.schema import Schema
+from daskelm.engine.rows import Rows
+from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError, listed
 from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import check_arguments, require_clips, seed_from
 from daskelm.estimators.search import BaseSearch, fitted
 from daskelm.selection import stability
 from daskelm.selection.certificate import Certificate
-from daskelm.selection.certifying import METHODS, Audit
+from daskelm.selection.certifying import (
+    FILLS_LEARNED_HERE,
+    LEVELS_CHOSEN_HERE,
+    METHODS,
+    UNEQUAL_WEIGHTS,
+    Audit,
+)
 from daskelm.selection.stability import Stability
 from daskelm.selection.study import Little
 from daskelm.selection.subject import Subject
+from daskelm.selection.weighting import has_unequal_weights
 from daskelm.solvers.survey import survey
 
 
@@ -62,7 +72,9 @@ def certify(
     model = _trained(model, with_fixed_features=method != "holdout")
     audit = audit_of(model, method, delta, clip, candidates)
     little = _little(model, audit, blocks, block_size, all_pairs)
-    return audit.run(model._rows(X, y, None), little)
+    rows = model._rows(X, y, None)
+    certificate = audit.run(rows, little)
+    return qualified(certificate, model, rows, schema_of(X)) if method == "holdout" else certificate
 
 
 def estimate_stability(
@@ -120,6 +132,26 @@ def audit_of(model: Any, method: str, delta: float, clip: Any, candidates: int =
     return Audit(_subject(model), method, delta, clips, candidates)
 
 
+def qualified(
+    certificate: Certificate, model: Any, rows: Rows, schema: Schema | None
+) -> Certificate:
+    """Add to a held-out certificate what its rows' weights and their own `schema` show."""
+    unmet, cautions = [], []
+    if has_unequal_weights(rows):
+        unmet.append(UNEQUAL_WEIGHTS)
+    if schema and model._shares_schema(schema):
+        if schema.pools_levels:
+            unmet.append(LEVELS_CHOSEN_HERE)
+        elif schema.has_levels_or_fills:
+            cautions.append(FILLS_LEARNED_HERE)
+    return replace(
+        certificate,
+        conditions=(*certificate.conditions, *cautions, *(f"Not met: {text}" for text in unmet)),
+        unmet=(*certificate.unmet, *unmet),
+        cautions=(*certificate.cautions, *cautions),
+    )
+
+
 def _trained(model: Any, with_fixed_features: bool) -> Any:
     if not isinstance(model, Model | BaseSearch):
         raise InputError(
@@ -144,7 +176,7 @@ def _subject(model: Any) -> Subject:
     recipe, selection = model._recipe, model._selection
     schema, scaler = model._schema, model.scaler_
     bits = 8 * len(repr(np.asarray(getattr(model, "classes_", ())).tolist()))
-    bits += 8 * len(schema.to_json().encode()) if schema else 0
+    bits += 8 * len(schema.to_json().encode()) if schema and not schema.names_only else 0
     if "scaling" in model._learned:
         bits += 64 * len(scaler.center) * (3 - np.array_equal(scaler.center, scaler.fill))
     if hasattr(model, "epsilon_"):
@@ -158,6 +190,6 @@ def _subject(model: Any) -> Subject:
         selection.nats if selection else 0.0,
         bits,
         model._learned,
-        has_levels=bool(schema) and any(c.levels or c.indicator for c in schema.columns),
-        related=bool(selection) and selection.folds in ("group", "time"),
+        has_levels=bool(schema) and schema.has_levels_or_fills,
+        related=model._has_related_rows,
     )

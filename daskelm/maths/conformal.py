@@ -10,11 +10,12 @@ from daskelm.errors import InputError, counted, warn
 from daskelm.storage.stored_names import stored_as
 
 
-@stored_as("Conformal", "strangeness others")
+@stored_as("Conformal", "strangeness others", added="caveat")
 @dataclass(frozen=True)
 class Conformal:
     strangeness: np.ndarray  # (rows, columns), with each column sorted
     others: np.ndarray  # for classes: that of every class, for some of the rows
+    caveat: str | None = None  # why the coverage is not guaranteed, if it is not
 
     def mean_size(self, coverage: float) -> float:
         """Of the sets."""

@@ -13,12 +13,12 @@ from daskelm.data.tables.table import Request
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
 from daskelm.estimators.elm_searches import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.gaussian_process import GPClassifier
-from daskelm.estimators.inputs import with_groups
 from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths import losses
 from daskelm.maths.targets import Classes, Numbers, Tags, Targets
+from daskelm.pipeline.holding import Holdout, follows_time
 from daskelm.pipeline.opening import Estimator
 from daskelm.selection.search import Search
 from daskelm.solvers.screen import Tally
@@ -49,14 +49,22 @@ def task_for(task: str | None, parameters: dict[str, Any]) -> str | None:
     return "classification" if loss in losses.FOR_CLASSES else "regression"
 
 
+def dependence_of(dataset: Dataset, parameters: dict[str, Any]) -> str | None:
+    """Return "time" or "group", if the user has said that the rows are not independent."""
+    if follows_time(parameters):
+        return "time"
+    return None if dataset.groups is None else "group"
+
+
 def request_for(
-    target: Any, drop: Any, groups: Any, task: str | None, parameters: dict[str, Any]
+    target: Any,
+    drop: Any,
+    groups: Any,
+    task: str | None,
+    parameters: dict[str, Any],
+    holding: Holdout | None,
 ) -> Request:
     """What to ask of a table, once the parameters are seen to be sound: it may be long to read."""
-    if groups is not None and (
-        parameters.get("select") == "none" or parameters.get("family") == "gp"
-    ):
-        warn("Only a search uses groups=, so that column is just left out.", SelectionWarning)
     if "epsilon" in parameters and parameters.get("loss") not in losses.WITH_EPSILON:
         raise InputError("epsilon= needs loss='huber' or loss='epsilon_insensitive'.")
     errors = []
@@ -70,10 +78,11 @@ def request_for(
         raise min(errors, key=lambda error: isinstance(error, _ForTheOtherTask))
     return Request(
         target=target,
-        target_kind="number" if task == "regression" else None,
+        task=task,
         drop=as_list(drop),
         missing=parameters.get("missing", "impute"),
         groups=groups,
+        training_rows=holding.training_rows if holding else None,
     )
 
 
@@ -96,7 +105,10 @@ class Job:
         few &= not ordered and found.prune is False and recipe.is_ridge
         costly = not recipe.is_ridge and len(self.dataset.X) >= _ENOUGH_TO_HOLD_OUT
         optional = _is_plain(type(found), _split(parameters)[1])
-        for method in ("loo",) * few + ("kfold",) * (not costly) + ("holdout",):
+        methods = ["holdout"] if costly else ["kfold", "holdout"]
+        if few:
+            methods.insert(0, "loo")
+        for method in methods:
             try:
                 search = self.outline(found.set_params(method=method))
                 if not search.schedule(search.study, 1).cramped:
@@ -117,9 +129,18 @@ class Job:
     def outline(self, estimator: BaseSearch) -> Search:
         """The search as far as it can be known from the shapes and from y."""
         model, data = estimator._model(), self.dataset
-        rows = with_groups(model._rows(data.X, data.y, data.sample_weight, first=True), data.groups)
+        rows = model._rows(data.X, data.y, data.sample_weight, first=True, groups=data.groups)
         model._targets, n = self.targets, len(rows)
         return estimator._search(model, rows, Survey(Tally(n), n, None, None, None), outline=True)
+
+    def most_features(self, estimator: Any) -> int:
+        """Return the most columns that the trained model's H can have."""
+        if isinstance(estimator, BaseSearch):
+            return self.outline(estimator).study.shape.width
+        if isinstance(estimator, GPClassifier):
+            return len(self.dataset.X)
+        data, draft = self.dataset, estimator._draft()
+        return draft._shape(draft._rows(data.X, data.y, data.sample_weight, first=True)).width
 
     @property
     def targets(self) -> Targets:
@@ -142,6 +163,9 @@ def _split(parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     family = given.pop("family", "elm")
     if family not in (*_SEARCHES, "gp"):
         raise InputError(f"family must be 'elm', 'nnk' or 'gp'; got {family!r}.")
+    has_no_search = family == "gp" or given.get("select") == "none"
+    if has_no_search and given.get("folds") in ("time", "group"):
+        del given["folds"]  # which the holdout follows, and the model remembers
     if family == "nnk" and "n_hidden" in given:
         given["n_centers"] = given.pop("n_hidden")
     return family, given

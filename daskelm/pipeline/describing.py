@@ -6,8 +6,8 @@ import numpy as np
 
 from daskelm.data.dataset import describe_store
 from daskelm.data.foreign import is_store
-from daskelm.data.tables.formats import table_files
 from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.parts import table_parts
 from daskelm.data.tables.table import Request, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.estimators.loading import load
@@ -21,12 +21,12 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
 
     A table is read whole, with the options of `import_table`, and none of it is kept.
     """
-    found, reading = existing(path), ReadOptions.only(options)
+    found, reading = locate(path), ReadOptions.only(options)
     if is_store(found) or found.suffix == ".zarr":
-        return describe_store(found)
+        return describe_store(existing(path))
     if MODEL.recognises(found) or found.suffix == ".elm":
         return describe_model(load(path, compact=True), found)
-    with open_table(table_files(found), Request(reading, labelled=False)) as table:
+    with open_table(table_parts(found), Request(reading, labelled=False)) as table:
         (rows, inputs), schema = table.dataset.X.shape, schema_of(table.dataset.X)
     columns = schema.describe()["columns"] if schema else {}
     return {"kind": "table", "rows": rows, "inputs": inputs, "columns": columns}
@@ -70,8 +70,9 @@ def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
             facts["certificate"] = model._certificate.describe()
         if model._selection:
             facts["selection"] = model._selection.describe()
-    if model._schema:
-        facts |= model._schema.describe() | {"missing": model._schema.missing}
+    if schema := model._schema:
+        facts |= schema.describe()
+        facts["missing"] = model.missing if schema.names_only else schema.missing
     parameters = model.get_params().items()
     plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in parameters}
     return {**facts, "parameters": plain}

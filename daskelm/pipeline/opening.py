@@ -9,16 +9,16 @@ from typing import Any, Self
 from daskelm.data.dataset import open_dataset
 from daskelm.data.foreign import is_store
 from daskelm.data.tables import names
-from daskelm.data.tables.formats import Paths, table_files
 from daskelm.data.tables.options import ReadOptions
-from daskelm.data.tables.schema import Column, Schema
+from daskelm.data.tables.parts import Part, Paths, table_parts
+from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.table import Request, Table, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
 from daskelm.estimators.loading import load
 from daskelm.estimators.model import Model
 from daskelm.estimators.search import BaseSearch, fitted
-from daskelm.storage.files import PathLike, is_path, locate
+from daskelm.storage.files import PathLike, is_path, locate, resolved
 
 Estimator = Model | BaseSearch
 
@@ -29,7 +29,7 @@ _INPUTS_ALONE: dict[str, Any] = {"y": None, "sample_weight": None, "groups": Non
 class Data:
     """Where the rows are, and how to read them."""
 
-    paths: list[Path]
+    parts: list[Part]  # a store is one
     is_store: bool
     x: str
     absent_chunks: str
@@ -40,9 +40,13 @@ class Data:
         """Remove the options for reading from `arguments`."""
         single = locate(data) if is_path(data) else None
         stored = single is not None and is_store(single)
-        paths = [single] if single and stored else table_files(data)
+        parts = [Part(single)] if single and stored else table_parts(data)
         x, absent = arguments.pop("x", "X"), arguments.pop("absent_chunks", "warn")
-        return cls(paths, stored, x, absent, ReadOptions.take(arguments))
+        return cls(parts, stored, x, absent, ReadOptions.take(arguments))
+
+    @property
+    def paths(self) -> list[Path]:
+        return [part.path for part in self.parts]
 
     @property
     def inputs(self) -> list[PathLike]:
@@ -54,8 +58,8 @@ class Data:
         if self.is_store:
             yield self._open_store(request)
             return
-        near = None if output in (None, "-") else locate(output).resolve().parent
-        with open_table(self.paths, replace(request, options=self.options), near) as table:
+        near = None if output in (None, "-") else resolved(locate(output)).parent
+        with open_table(self.parts, replace(request, options=self.options), near) as table:
             yield table
 
     def _open_store(self, request: Request) -> Table:
@@ -65,7 +69,8 @@ class Data:
                 f"{path} is a store, so the options for tables' columns and cells do not apply."
             )
         inputs = open_dataset(path, x=self.x, absent_chunks="ignore", **_INPUTS_ALONE)
-        if (schema := schema_of(inputs.X)) and target is not None:  # its column became the array y
+        schema = schema_of(inputs.X)
+        if schema and schema.target and target not in (None, "y"):  # its column became the array y
             column = schema.header[names.find(target, schema.header, str(path))]
             target = None if column == schema.target else target
         named = {"y": str(target or "y"), "groups": str(request.groups or "groups")}
@@ -90,5 +95,4 @@ def schema_for(model: Any) -> Schema:
     """How a table becomes this model's inputs. One trained on arrays takes numbers by position."""
     if model._schema:
         return model._schema
-    header = tuple(names.positional(model.n_features_in_))
-    return Schema(tuple(Column(name, "number") for name in header), header, False, missing="drop")
+    return Schema.of_names(names.positional(model.n_features_in_), named=False)

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from daskelm.data.store_reader import known_statistics
-from daskelm.data.tables.formats import Paths
 from daskelm.data.tables.names import ColumnName
+from daskelm.data.tables.parts import Paths
 from daskelm.engine.plan import Plan, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.engine.timing import predicted_seconds
@@ -23,7 +22,6 @@ from daskelm.pipeline.holding import Holdout
 from daskelm.pipeline.opening import Data
 from daskelm.selection.search import Search
 from daskelm.solvers import iterate
-from daskelm.solvers.apply import layer_cost
 from daskelm.solvers.centres import Centres
 from daskelm.solvers.gather import Method
 from daskelm.solvers.recipe import WIDE, Recipe
@@ -48,13 +46,21 @@ def plan(
     on a cluster, for each worker.
     """
     source, task = Data.take(data, parameters), task_for(task, parameters)
-    held = Holdout.take(holdout, delta, parameters)
-    with source.open(request_for(target, drop, groups, task, parameters)) as table:
-        job = Job(held.training(table.dataset) if held else table.dataset, task)
-        return _plan(job, job.estimator(parameters), held)
+    holding = Holdout.take(holdout, delta, parameters)
+    with source.open(request_for(target, drop, groups, task, parameters, holding)) as table:
+        dataset, held = holding.split(table.dataset) if holding else (table.dataset, None)
+        job = Job(dataset, task)
+        estimator, last = job.estimator(parameters), []
+        if holding and held:
+            plans = holding.plans(held, job.most_features(estimator), job.targets)
+            largest = max(plans.values(), key=lambda found: found.peak_bytes)
+            last = [
+                _entry("holdout", as_rows(held.X, held.y, held.sample_weight), largest, len(plans))
+            ]
+        return _plan(job, estimator, last)
 
 
-def _plan(job: Job, estimator: Any, held: Holdout | None) -> dict[str, Any]:
+def _plan(job: Job, estimator: Any, last_passes: list[dict[str, Any]]) -> dict[str, Any]:
     data = job.dataset
     rows = as_rows(data.X, data.y, data.sample_weight)
     of_job = _of_search if isinstance(estimator, BaseSearch) else _of_one_fit
@@ -65,10 +71,7 @@ def _plan(job: Job, estimator: Any, held: Holdout | None) -> dict[str, Any]:
     cost = survey_pass(read, estimator.missing, job.task == "classification").cost
     surveying = make_plan("surveying", read, cost)
     passes.insert(0, _entry("survey", read, surveying))
-    if held:  # one pass for the certificate, and one to calibrate
-        layer = layer_cost(LayerShape(rows["X"].shape[1], facts["hidden"]), facts["precision"])
-        cost = replace(layer, flops=held.share * layer.flops, tile_rows=256)
-        passes.append(_entry("holdout", rows, make_plan("evaluating", rows, cost), 2))
+    passes += last_passes
     return {
         "task": job.task,
         "rows": len(rows),

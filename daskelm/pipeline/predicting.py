@@ -7,19 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.data.outputs import Results, check_destination, write_rows
-from daskelm.data.tables.formats import Paths
+from daskelm.data.outputs import STANDARD_OUTPUT, Results, check_destination, write_rows
 from daskelm.data.tables.names import ColumnName, as_list
+from daskelm.data.tables.parts import Paths
 from daskelm.data.tables.table import Request
 from daskelm.engine.rows import Tile
+from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError, listed, warn
+from daskelm.estimators.base import report_missing
 from daskelm.estimators.classification import UNCALIBRATED, unknown_labels
 from daskelm.estimators.inputs import as_rows
-from daskelm.estimators.trust import audit_of
-from daskelm.maths.targets import is_text
+from daskelm.estimators.trust import audit_of, qualified
+from daskelm.maths.targets import Classes
 from daskelm.pipeline.opening import Data, Estimator, schema_for, trained
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.covering import covering
+from daskelm.solvers.score import compare
 from daskelm.storage.files import PathLike
 from daskelm.storage.stored_names import stored_as
 
@@ -67,11 +70,14 @@ def predict(
             if estimator._classifies
             else "A regressor has no probabilities. For intervals, use coverage=."
         )
-    predictor = estimator._predictor
+    predictor, titles = estimator._predictor, _spelled_classes(estimator)
+    is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
+    if is_csv and isinstance(predictor.targets, Classes) and predictor.targets.labels.dtype == bool:
+        predictor = replace(predictor, targets=replace(predictor.targets, labels=titles))
     limit = None if coverage is None else estimator._limit(coverage)
     make = partial(_predictions, predictor, probabilities, limit)
     example = make(Tile(0, 0, np.empty((0, estimator._layer.shape.n_inputs))))
-    results = Results(make, example, predictor.cost, getattr(estimator, "classes_", ()))
+    results = Results(make, example, predictor.cost, titles)
     request = Request(schema=schema_for(estimator), labelled=False, keep=as_list(keep))
     with source.open(request, out) as table:
         rows = as_rows(estimator._inputs(table.dataset.X), None, None)
@@ -106,24 +112,24 @@ def evaluate(
     source, estimator = _data(data, options), trained(model)
     audit = audit_of(estimator, "holdout", delta, clip)
     classes = getattr(estimator, "classes_", None)
-    words = classes is not None and (is_text(classes) or classes.dtype == bool)
-    request = Request(
-        schema=schema_for(estimator), target=target, target_kind="category" if words else "number"
-    )
+    task = "regression" if classes is None else "classification"
+    request = Request(schema=schema_for(estimator), target=target, task=task, classes=classes)
     with source.open(request) as table:
         dataset = table.dataset
-        arrays = dataset.X, dataset.y, dataset.sample_weight
-        comparison = estimator._compare(*arrays, ranks=True, observer=audit.observe)
+        rows = estimator._rows(dataset.X, dataset.y, dataset.sample_weight)
+        comparison = compare(estimator._predictor, rows, ranks=True, observer=audit.observe)
+        if dataset.groups is not None:
+            audit = replace(audit, subject=replace(audit.subject, related=True))
+        certificate = qualified(audit.finish(comparison), estimator, rows, schema_of(dataset.X))
+    report_missing(comparison.tally)
     if message := unknown_labels(comparison):
         if comparison.sums.unknown.rows.sum() == comparison.tally.rows:
             raise InputError(f"{message} Spell them as in the training data.")
         warn(f"{message} They count as errors.")
-    if dataset.groups is not None:
-        audit = replace(audit, subject=replace(audit.subject, related=True))
     scores = {"rows": comparison.tally.rows, **comparison.scores()}
     if estimator._recipe.loss == "quantile":
         scores |= comparison.sums.quantile_scores(estimator.quantile)
-    return scores | {"certificate": audit.finish(comparison).describe()}
+    return scores | {"certificate": certificate.describe()}
 
 
 @stored_as("_predictions")
@@ -142,6 +148,15 @@ def _predictions(
             else {"lower": found[..., 0], "upper": found[..., 1]}
         )
     return arrays
+
+
+def _spelled_classes(estimator: Any) -> Any:
+    """Return a model's classes, with booleans as the CSV file that it was trained on had them."""
+    classes, schema = getattr(estimator, "classes_", np.empty(0)), estimator._schema
+    if classes.dtype != bool or not (schema and schema.labels) or schema.typed:
+        return classes
+    spellings = {word.lower() == "true": word for word in schema.labels}
+    return np.array([spellings.get(label, str(label)) for label in classes.tolist()], object)
 
 
 def _data(data: Paths, options: dict[str, Any]) -> Data:

@@ -1,15 +1,17 @@
 """Training on a store or on tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from daskelm import report as reports
-from daskelm.data.tables.formats import Paths
+from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import ColumnName
-from daskelm.errors import InputError
+from daskelm.data.tables.parts import Paths
+from daskelm.errors import InputError, warn
 from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.search import BaseSearch
-from daskelm.pipeline.choosing import Job, request_for, task_for
+from daskelm.pipeline.choosing import Job, dependence_of, request_for, task_for
 from daskelm.pipeline.holding import Holdout
 from daskelm.pipeline.opening import Data
 from daskelm.report.style import require_matplotlib
@@ -45,12 +47,14 @@ def train(
         A table's column, or a store's array if it is not "y".
     drop : column, or list of columns
     groups : column, optional
-        A table's column, or a store's array if it is not "groups", that validation follows.
+        A table's column, or a store's array if it is not "groups". Validation and `holdout`
+        keep each group whole.
     task : {"regression", "classification"}, optional
         By default it is inferred from the loss or the targets, and logged.
     holdout : float, optional
         A share of the rows to keep out of training. They give the model a certificate, at `delta`
-        and any `clip`, and calibrate its intervals or sets.
+        and any `clip`, and calibrate its intervals or sets. They are whole groups if there are any,
+        and the last rows if the folds follow time.
     report : str or path, optional
         Where to write an HTML page on the data, the choice and the timings.
     overwrite, compact : bool
@@ -64,7 +68,7 @@ def train(
         and `x` and `absent_chunks`, as for `open_dataset`.
     """
     source, task = Data.take(data, parameters), task_for(task, parameters)
-    held = Holdout.take(holdout, delta, parameters)
+    holding = Holdout.take(holdout, delta, parameters)
     outputs = [
         check_output(path, overwrite, source.inputs, kind)
         for path, kind in ((model, MODEL), (report, None))
@@ -74,22 +78,50 @@ def train(
         require_matplotlib()
         if len(set(map(str, outputs))) < len(outputs):
             raise InputError("The model and the report need different names.")
-    with source.open(request_for(target, drop, groups, task, parameters), model) as table:
-        dataset = held.training(table.dataset) if held else table.dataset
-        estimator = Job(dataset, task).estimator(parameters)
-        arrays = dataset.X, dataset.y, dataset.sample_weight
-        if isinstance(estimator, BaseSearch):
-            unseen = estimator._kind._classifies or report is not None
-            fitted = estimator._fit(*arrays, dataset.groups, unseen).best_estimator_
-        else:
-            fitted = estimator.fit(*arrays)
-        if held:
-            held.settle(fitted, table.dataset)
-        if model is not None:
-            fitted.save(model, overwrite=overwrite, compact=compact)
+    request = request_for(target, drop, groups, task, parameters, holding)
+    with source.open(request, model) as table:
+        dataset, held = holding.split(table.dataset) if holding else (table.dataset, None)
+        job = Job(dataset, task)
+        estimator = job.estimator(parameters)
+        if holding and held:  # a job that would fail after training is refused before it
+            holding.plans(held, job.most_features(estimator), job.targets)
+        fitted = _fitted(estimator, dataset, with_unseen=report is not None)
+        fitted._dependence = dependence_of(dataset, parameters) or fitted._dependence
+
+        try:
+            if holding and held:
+                with _keeping_the_model("certified", model):
+                    holding.settle(fitted, held)
+        finally:
+            if model is not None:
+                fitted.save(model, overwrite=overwrite, compact=compact)
         if report is not None:
-            shown = () if fitted._unseen else arrays
-            shown = (*arrays[:2], held.weights(table.dataset, True)) if held else shown
+            shown = held or (None if fitted._unseen else dataset)
+            arrays = (shown.X, shown.y, shown.sample_weight) if shown else ()
             title = ", ".join(path.name for path in source.paths[:3])
-            reports.write(fitted, report, *shown, title=title, overwrite=overwrite)
+            with _keeping_the_model("reported on", model):
+                reports.write(fitted, report, *arrays, title=title, overwrite=overwrite)
     return fitted
+
+
+def _fitted(estimator: Any, dataset: Dataset, with_unseen: bool) -> Any:
+    """Return the trained model: the estimator itself, or the one that it chooses."""
+    arrays = dataset.X, dataset.y, dataset.sample_weight
+    if not isinstance(estimator, BaseSearch):
+        return estimator.fit(*arrays)
+    with_unseen |= estimator._kind._classifies
+    return estimator._fit(*arrays, dataset.groups, with_unseen).best_estimator_
+
+
+@contextmanager
+def _keeping_the_model(step: str, path: PathLike | None) -> Iterator[None]:
+    """Around a step that follows training. An error would lose a model that has no file."""
+    try:
+        yield
+    except (InputError, OSError, MemoryError) as error:
+        cause = str(error) or "Out of memory."
+        if path is None:
+            warn(f"The model was trained, but could not be {step}. {cause}")
+            return
+        kind = InputError if isinstance(error, MemoryError) else type(error)
+        raise kind(f"The model is saved as {path}, but could not be {step}. {cause}") from error

@@ -11,6 +11,7 @@ from daskelm.storage.stored_names import stored_as
 @stored_as(
     "Certificate",
     "method bound empirical_error delta rows candidates error conditions unmet cautions trivial",
+    added="groups",
 )
 @dataclass(frozen=True)
 class Certificate:
@@ -37,6 +38,8 @@ class Certificate:
         The conditions that the data gives cause to doubt.
     trivial : float
         The error of one constant answer on these rows.
+    groups : int or None
+        The number of groups, if whole ones were held out. The errors are then means over groups.
     """
 
     method: str
@@ -50,6 +53,7 @@ class Certificate:
     unmet: tuple[str, ...]
     cautions: tuple[str, ...]
     trivial: float
+    groups: int | None = None
 
     @property
     def vacuous(self) -> bool:
@@ -62,23 +66,23 @@ class Certificate:
 
     def __str__(self) -> str:
         paid = f", among {self.candidates:,} candidates" * (self.candidates > 1)
-        basis = (
-            f"{self.method.replace('_', ' ')}: {self.empirical_error:.2%} on "
-            f"{counted(self.rows, 'row')}{paid}"
-        )
+        rows, error, place = counted(self.rows, "row"), self.error, "on new rows like these"
+        if self.groups is not None:
+            rows += f" in {counted(self.groups, 'group')}"
+            error, place = f"{error}, averaged over groups,", "on new groups like these"
+        basis = f"{self.method.replace('_', ' ')}: {self.empirical_error:.2%} on {rows}{paid}"
         bound = f"{math.ceil(self.bound * 1e4) / 1e4:.2%}"
         if self.unmet:
-            return (
-                f"No guarantee: the bound of {bound} on {self.error} ({basis}) rests on what does "
-                f"not hold here. {' '.join(self.unmet)}"
+            text = (
+                f"No guarantee: the bound of {bound} on {error} ({basis}) rests on what does not "
+                f"hold here. {' '.join(self.unmet)}"
             )
-        if self.vacuous:
-            return (
-                f"The bound of {bound} on {self.error} ({basis}) is vacuous: one constant answer "
-                f"has {self.trivial:.2%}."
+        elif self.vacuous:
+            text = (
+                f"The bound of {bound} on {error} ({basis}) is vacuous: one constant answer has "
+                f"{self.trivial:.2%}."
             )
-        confidence = f"{100 * (1 - self.delta):.14g}%"
-        return (
-            f"With {confidence} confidence, {self.error} on new rows like these is "
-            f"at most {bound} ({basis}).{''.join(f' {text}' for text in self.cautions)}"
-        )
+        else:
+            confidence = f"{100 * (1 - self.delta):.14g}%"
+            text = f"With {confidence} confidence, {error} {place} is at most {bound} ({basis})."
+        return " ".join([text, *self.cautions])

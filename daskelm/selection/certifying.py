@@ -29,17 +29,26 @@ from daskelm.storage.stored_names import stored_as
 
 METHODS = ("holdout", "occam", "rademacher", "uniform_stability", "hypothesis_stability")
 
-_INDEPENDENT = "The rows are independent, and drawn from the same distribution as new ones."
+INDEPENDENT = "The rows are independent, and drawn from the same distribution as new ones."
 _HELD_OUT = "The rows had no part in training or choosing the model."
 _FIXED = "The seed, the grid and any clip were fixed before the rows were seen."
 _BLIND = "The hidden features do not depend on these rows."
 _SHRINKING = (
-    "Training on all the rows is no less stable than on a block of them. That is plausible, but "
-    "unproved, and fails for ridge near as many rows as units."
+    "It assumes that training on all the rows is no less stable than on a block of them. That is "
+    "plausible, but unproved, and fails for ridge near as many rows as units."
 )
 _GIVEN = "A scaler that was given to the model was fitted on other rows."
 _LEVELS = "It holds only if the table's levels and fills were learned from other rows."
-_RELATED = "The rows come in groups or in time order, so they are not independent."
+RELATED = "The rows come in groups or in time order, so they are not independent."
+UNEQUAL_WEIGHTS = (
+    "The rows have unequal weights, but each counts once here, so nothing is promised for rows "
+    "that count by their weights."
+)
+LEVELS_CHOSEN_HERE = (
+    "These rows helped to choose which of the table's levels have an input. Give holdout= the "
+    "table itself, or import the store with like= and other rows."
+)
+FILLS_LEARNED_HERE = "The table's levels and fills were learned from these rows too."
 
 _COMMON = 0.1  # a share of repeated rows that is worth a caution
 _SAME_MODEL = 5e-3  # in root mean square of the scores, over the targets' spread
@@ -82,6 +91,15 @@ class Audit:
         return Observed(
             len(tile), float(errors), risks + unknown, trace, self._constant(Y) + unknown
         )
+
+    def row_errors(self, tile: Tile) -> np.ndarray:
+        """Return the error of each usable row. The tile must be numbered."""
+        predictor, errors = self.subject.predictor, np.ones(len(tile))
+        known = known_rows(predictor, tile)
+        Y = predictor.targets.encode(known.y, known.weight)[0]
+        losses = self._risk.losses(predictor.raw_scores(known.X), Y)
+        errors[np.isin(tile.numbers, known.numbers)] = losses[:, 0]
+        return errors
 
     def _constant(self, Y: np.ndarray) -> np.ndarray:
         """Of each class, of no label, or of the prediction for an average row."""
@@ -166,7 +184,7 @@ class Audit:
         changes = stability.changes(rows, study, layers, stability.blocks_for(rows, study, 1))
         beta = bounds.kl_inverse(changes.mean(), (self._nats + math.log(2)) / len(changes))
         bound = bounds.hypothesis_stability(error, beta, n, self._nats)
-        certificate = self._certificate(bound, seen, (_FIXED, _BLIND, _SHRINKING), unmet)
+        certificate = self._certificate(bound, seen, (_FIXED, _BLIND), unmet, (_SHRINKING,))
         return replace(certificate, empirical_error=error, rows=n)
 
     def _require_same_model(self, found: Validated) -> None:
@@ -227,7 +245,7 @@ class Audit:
         cautions: tuple[str, ...] = (),
     ) -> Certificate:
         subject = self.subject
-        unmet += (_RELATED,) * subject.related
+        unmet += (RELATED,) * subject.related
         cautions += (_LEVELS,) * (subject.has_levels and _BLIND in assumed)
         return Certificate(
             method=self.method,
@@ -237,7 +255,7 @@ class Audit:
             rows=seen.rows,
             candidates=self.compared * (1 if self.method == "holdout" else subject.candidates),
             error=self._risk.description,
-            conditions=(_INDEPENDENT, *assumed, *cautions, *(f"Not met: {text}" for text in unmet)),
+            conditions=(INDEPENDENT, *assumed, *cautions, *(f"Not met: {text}" for text in unmet)),
             unmet=unmet,
             cautions=cautions,
             trivial=float(seen.constant.min() / seen.rows),

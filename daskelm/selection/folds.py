@@ -62,6 +62,19 @@ class Folds:
     def n_cells(self) -> int:
         return self.train.shape[1]
 
+    @property
+    def tests_later_rows(self) -> bool:
+        """Whether the splits follow time: several, each of which tests only rows after its own."""
+        if not isinstance(self.dealer, AsListed) or self.n_splits < 2:
+            return self.kind == "time"
+        cells = self.dealer.cell_of_row
+        first = np.unique(cells, return_index=True)[1]
+        last = len(cells) - 1 - np.unique(cells[::-1], return_index=True)[1]
+        return all(
+            last[train > 0].max(initial=-1) < first[test > 0].min(initial=len(cells))
+            for train, test in zip(self.train, self.test, strict=True)
+        )
+
     @stored_as("deal")
     def deal(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
         for tile in self.dealer.deal(tiles):

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskelm.engine.mapping import RowMap
+from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import run
@@ -22,10 +23,24 @@ _KEPT_SCORES, _FEWEST_KEPT = 2**17, 2**12  # a random sample of the rows is as v
 _KEPT_OTHERS = 2**14
 
 
-def calibrate(predictor: Predictor, rows: Rows) -> tuple[Conformal, Tally]:
+def calibration_cost(predictor: Predictor, n_rows: int) -> Cost:
+    most, columns = _kept_shape(predictor)
+    size = 8 * min(most, n_rows) * (columns + 1)
+    cost = predictor.cost
+    # Each merge joins two samples before it cuts them down, and the last is copied to be sorted.
+    return replace(
+        cost, summary_bytes=size, task_bytes=cost.task_bytes + 3 * size, finish_bytes=size
+    )
+
+
+def _kept_shape(predictor: Predictor) -> tuple[int, int]:
+    """Return the most rows whose scores are kept, and the scores of each."""
     columns = predictor.targets.n_columns if isinstance(predictor.targets, Numbers) else 1
-    most = max(_KEPT_SCORES // columns, _FEWEST_KEPT)
-    cost = replace(predictor.cost, summary_bytes=8 * min(most, len(rows)) * (columns + 1))
+    return max(_KEPT_SCORES // columns, _FEWEST_KEPT), columns
+
+
+def calibrate(predictor: Predictor, rows: Rows) -> tuple[Conformal, Tally]:
+    most, cost = _kept_shape(predictor)[0], calibration_cost(predictor, len(rows))
     found = run(Pass("calibrating", partial(_Sample.of, predictor, most), cost), rows)
     require_rows(found.tally)
     return Conformal(np.sort(found.own.values, axis=0), found.others.values), found.tally

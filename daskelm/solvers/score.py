@@ -7,6 +7,7 @@ from typing import Any, Self, get_type_hints
 
 import numpy as np
 
+from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Memo, Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import run
@@ -75,15 +76,8 @@ def compare(
     predictor: Predictor, rows: Rows, ranks: bool = False, observer: Observer | None = None
 ) -> Comparison:
     """With `ranks`, a classifier is also scored on how it orders the rows."""
-    targets, cost = predictor.targets, predictor.cost
-    ranks &= not isinstance(targets, Numbers)
-    size = 8 * targets.n_columns**2 * isinstance(targets, Classes) + ranks * RANKING_BYTES
-    cost = replace(
-        cost,
-        row_bytes=cost.row_bytes + ranks * 80 * targets.n_columns,
-        summary_bytes=size,
-        task_bytes=cost.task_bytes + 3 * size,
-    )
+    ranks &= not isinstance(predictor.targets, Numbers)
+    cost = comparison_cost(predictor, ranks)
     kinds = (Comparison, Residuals, ColumnStats, Confusion, TagConfusion, LabelCounts, Ranking)
     observed = [get_type_hints(observer)["return"]] if observer else []
     memo = Memo("evaluating", (*kinds, Tally, Sketch, *observed))
@@ -91,6 +85,17 @@ def compare(
     comparison = run(Pass("evaluating", summarise, cost, memo), rows)
     require_rows(comparison.tally)
     return comparison
+
+
+def comparison_cost(predictor: Predictor, ranks: bool) -> Cost:
+    targets, cost = predictor.targets, predictor.cost
+    size = 8 * targets.n_columns**2 * isinstance(targets, Classes) + ranks * RANKING_BYTES
+    return replace(
+        cost,
+        row_bytes=cost.row_bytes + ranks * 80 * targets.n_columns,
+        summary_bytes=size,
+        task_bytes=cost.task_bytes + 3 * size,
+    )
 
 
 def sample_scores(predictor: Predictor, rows: Rows, most: int) -> Scored:

@@ -1,10 +1,12 @@
 """What a column of text holds, judged by a sample of its cells."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,6 +14,9 @@ from daskelm.data.tables import dates, numbers
 
 _ALWAYS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 _AMONG_VALUES = ("-", "--", "–", "—", ".", "na", "n.a.", "None", "none", "Null", "NAN", "NaT")
+_PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+FEW_LABELS = 20
 
 
 @dataclass(frozen=True)
@@ -20,17 +25,40 @@ class Marks:
 
     in_text: frozenset[str]
     in_values: frozenset[str]
+    stated: tuple[str, ...] = ()  # by the user; these count by value, and in any source
 
     @classmethod
-    def of(cls, given: Collection[str] | None) -> Self:
-        if given is None:
+    def of(cls, given: Collection[str] | None, trained: Collection[str] | None = None) -> Self:
+        """`given` replaces the usual marks. `trained` is what was given for the training table."""
+        if given is None and trained is None:
             return cls(frozenset(_ALWAYS), frozenset(_ALWAYS + _AMONG_VALUES))
-        marks = frozenset({"", *(str(mark).strip() for mark in given)})
-        return cls(marks, marks)
+        stated = tuple(sorted({str(mark).strip() for mark in (*(given or ()), *(trained or ()))}))
+        marks = frozenset({"", *stated})
+        usual = _ALWAYS + _AMONG_VALUES if given is None else ()
+        return cls(marks, marks.union(usual), stated)
+
+    def blanked(self, values: np.ndarray, precision: Any) -> np.ndarray:
+        """Return numbers with NaN for those that equal a stated mark, at their own precision."""
+        marks = [mark.replace(",", ".") for mark in self.stated]
+        marks = [mark for mark in marks if _PLAIN_NUMBER.fullmatch(mark)]
+        if not marks:
+            return values
+        with np.errstate(over="ignore"):
+            return np.where(
+                np.isin(values, np.array(marks, float).astype(precision)), np.nan, values
+            )
 
 
-def trimmed(cells: Any) -> Any:
-    return pc.utf8_trim_whitespace(cells.cast(pa.string()))
+def are_padded_codes(cells: Any) -> bool:
+    """Return whether some cells are like 01234, as postcodes are, and none has a decimal mark."""
+    if not pc.match_substring_regex(cells, "^0[0-9]+$").true_count:
+        return False
+    return not pc.match_substring_regex(cells, "^[+-]?[0-9]+[.,][0-9]+$").true_count
+
+
+def are_mostly_distinct(n_distinct: int, n_cells: int) -> bool:
+    """Return whether values repeat too little to be labels."""
+    return n_distinct > max(FEW_LABELS, n_cells / 2)
 
 
 def without(cells: Any, marks: frozenset[str]) -> tuple[Any, list[str]]:

@@ -1,9 +1,10 @@
-"""Dates and times as people write them, read as seconds on the clock that they were written by."""
+"""Dates and times as people write them, read as seconds since 1970 or since midnight."""
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +20,9 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for short in (name, name[:3], name[:4])
 }
-_ZONE = r"(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
-_CLOCK = rf"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)? ?{_ZONE}"
+_ZONE = r"z|utc|gmt|[+-]\d\d(?::?\d\d)?"
+_ENDS_IN_ZONE = rf"(?i)^(?P<clock>.*:\d\d(?:[.,]\d+)?(?: ?[ap]\.?m\.?)?) ?(?P<zone>{_ZONE})$"
+_CLOCK = rf"(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)? ?(?:{_ZONE})?"
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _DATE = re.compile(
@@ -29,6 +31,14 @@ _DATE = re.compile(
 _TIME = re.compile(_CLOCK, re.ASCII)
 _ORDERS = ("ymd", "dmy", "mdy")
 _EPOCH = date(1970, 1, 1).toordinal()
+
+
+class Timestamps(NamedTuple):
+    """A column of dates, in seconds. NaN stands for a null."""
+
+    clock: np.ndarray  # as the clock on the wall showed them
+    offset: np.ndarray  # of that clock from UTC, or NaN where no time zone was given
+    zone: str  # the first time zone that was given, or ""
 
 
 def read_time(cell: str) -> float | None:
@@ -78,17 +88,49 @@ def possible_orders(cells: Iterable[str]) -> tuple[list[str], str | None]:
     return orders, next((cell for cell, one, other in pairs if one != other), None)
 
 
-def parse_dates(cells: Any, order: str | None) -> tuple[np.ndarray, int | None]:
-    """Seconds, NaN for nulls, and the first row that is unreadable or, with no order, ambiguous."""
+def parse_dates(cells: Any, order: str | None) -> tuple[Timestamps, int | None]:
+    """Return the dates, and the first row that is unreadable or, with no order, ambiguous."""
 
     def read(cell: str) -> float | None:
         value = read_date(cell, order or "dmy")
         return value if order or value == read_date(cell, "mdy") else None
 
+    with suppress(pa.ArrowInvalid):
+        return from_timestamps(cells.cast(pa.timestamp("us"))), None  # ISO 8601 with no zone
+
+    split = pc.extract_regex(cells, _ENDS_IN_ZONE)
+    zones, clocks = pc.struct_field(split, "zone"), pc.struct_field(split, "clock")
+    clocks, offsets = pc.coalesce(clocks, cells), _parse(zones, _offset)[0]
     try:
-        return from_arrow(cells.cast(pa.timestamp("us"))), None  # ISO 8601
+        seconds, stray = from_arrow(clocks.cast(pa.timestamp("us"))), None
     except pa.ArrowInvalid:
-        return _parse(cells, read)
+        seconds, stray = _parse(clocks, read)
+    zone = ""
+    if len(given := offsets[~np.isnan(offsets)]):
+        hours, minutes = divmod(round(abs(given[0])) // 60, 60)
+        zone = f"{'-' if given[0] < 0 else '+'}{hours:02}:{minutes:02}"
+    return Timestamps(seconds, offsets, zone), stray
+
+
+def from_timestamps(values: Any) -> Timestamps:
+    """Return the dates of an Arrow array of dates or timestamps."""
+    if not (zone := getattr(values.type, "tz", None)):
+        return Timestamps(from_arrow(values), np.full(len(values), np.nan), "")
+    clock = from_arrow(pc.local_timestamp(values))
+    return Timestamps(clock, np.round(clock - from_arrow(values)), zone)
+
+
+def in_utc(clock: np.ndarray, zone: str) -> np.ndarray:
+    """Return the instants at which the clocks of a time zone showed these times."""
+    naive = pa.array(np.round(clock * 1e6).astype(np.int64), pa.timestamp("us"))
+    return from_arrow(pc.assume_timezone(naive, zone, ambiguous="earliest", nonexistent="latest"))
+
+
+def _offset(zone: str) -> float:
+    digits = zone[1:].replace(":", "")
+    if not digits.isdigit():
+        return 0.0
+    return (-60 if zone[0] == "-" else 60) * (60 * int(digits[:2]) + int(digits[2:] or 0))
 
 
 def parse_times(cells: Any) -> tuple[np.ndarray, int | None]:
@@ -103,8 +145,7 @@ def _parse(cells: Any, read: Callable[[str], float | None]) -> tuple[np.ndarray,
 
 
 def from_arrow(values: Any) -> np.ndarray:
-    if pa.types.is_timestamp(values.type) and values.type.tz:
-        values = pc.local_timestamp(values)
+    """Return any temporal values as seconds. Those with a time zone are in UTC."""
     unit = pa.time64 if pa.types.is_time(values.type) else pa.timestamp
     unit = pa.duration if pa.types.is_duration(values.type) else unit
     micro = values.cast(unit("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False)

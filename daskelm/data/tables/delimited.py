@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ import pyarrow.csv
 from daskelm.data.tables import dialect, streams
 from daskelm.data.tables.cells import Marks
 from daskelm.data.tables.options import MAX_ROW_BYTES, WHITESPACE, ReadOptions
+from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError, counted, warn
 
+_READ_AHEAD_BYTES, _COLUMN_BYTES = 36 * 2**20, 3000  # what pyarrow's reader holds
 _TOTAL = r"^\s*((grand |sub)?totals?|sum|summe|gesamt|average|mean):?\s*$"
 
 
@@ -30,16 +32,20 @@ class DelimitedFile:
     goes on from the same row.
     """
 
-    def __init__(self, path: Path, options: ReadOptions, known: Collection[str] = ()) -> None:
+    def __init__(
+        self, path: Path, options: ReadOptions, known: Collection[str], trained: Schema | None
+    ) -> None:
+        """The encoding and the separator that were named in training are tried on this file too."""
         self.path, self.options, self.bytes_read = path, options, 0
         self.plain: dict[int, str] = {}  # the decimal mark of each such column
-        self._block_bytes, self._ascii, self._careful = streams.BLOCK_BYTES, True, False
-        with streams.unpacked(path) as (content, _):
-            start = next(streams.blocks(content, path), b"")
-        given = options.encoding and codecs.lookup(options.encoding).name
-        self.encoding = streams.detect_encoding(start)
-        if given and (given, self.encoding) != ("utf-8", "utf-8-sig"):
-            self.encoding = given
+        self._block_bytes, self._careful = streams.BLOCK_BYTES, False
+        self._as_utf8 = streams.Utf8(path, options.encoding)
+        if (
+            trained
+            and trained.encoding
+            and not codecs.lookup(trained.encoding).name.startswith("utf")
+        ):
+            self._as_utf8 = streams.Utf8(path, options.encoding, trained.encoding)
 
         sample, whole = b"", True
         for block in self._lines():
@@ -50,21 +56,25 @@ class DelimitedFile:
             ):
                 whole = False
                 break
-        self.dialect = dialect.detect(sample.decode(), whole, path, options, known)
+        separator = trained.separator if trained else None
+        self.dialect = dialect.detect(sample.decode(), whole, path, options, known, separator)
         self.names, self.named = self.dialect.names, self.dialect.named
 
     def __str__(self) -> str:
-        return f"{self.encoding} text, {self.dialect}"
+        return f"{self._as_utf8.encoding or 'utf-8'} text, {self.dialect}"
 
-    def batches(self) -> Iterator[Any]:
+    def held_bytes(self, places: Sequence[int]) -> int:
+        return _READ_AHEAD_BYTES + _COLUMN_BYTES * len(self.names)
+
+    def batches(self, places: Sequence[int]) -> Iterator[Any]:
         """Each batch is held back until the next has come, since the last may end in a total."""
         batches = self._all_rows()
-        held = next(batches, None)
+        held: Any = next(batches, None)
         for following in batches:
-            yield held
+            yield held.select(places)
             held = following
         if held is not None and len(held := self._without_footer(held)):
-            yield held
+            yield held.select(places)
 
     def _without_footer(self, batch: Any) -> Any:
         skip = self.options.skip_footer
@@ -94,10 +104,6 @@ class DelimitedFile:
                     return
             except _NotPlain:
                 self._careful = True
-            except streams.NotThisEncoding:
-                if self.options.encoding or self.encoding != "utf-8" or not self._ascii:
-                    raise
-                self.encoding = "cp1252"  # all before was ASCII, so it reads the same
             except pa.ArrowInvalid as error:
                 if "straddl" not in str(error):
                     raise InputError(f"{self.path.name} cannot be read: {error}") from error
@@ -185,9 +191,9 @@ class DelimitedFile:
 
     def _lines(self) -> Iterator[bytes]:
         with streams.unpacked(self.path) as (content, file):
-            text = streams.as_utf8(streams.blocks(content, self.path), self.encoding, self.path)
+            text = self._as_utf8(streams.blocks(content, self.path))
             for block in streams.whole_lines(text, self.path):
-                self.bytes_read, self._ascii = file.tell(), self._ascii and block.isascii()
+                self.bytes_read = file.tell()
                 yield block
 
     def _body(self) -> Iterator[bytes]:

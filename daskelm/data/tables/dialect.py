@@ -22,6 +22,10 @@ _FIELD = re.compile(r'"(?:[^"\r\n]|"")*"(?![^ \t\r\n])|[^ \t\r\n]+')
 _SPOKEN = {"\t": "tabs", ",": "commas", ";": "semicolons", WHITESPACE: WHITESPACE}
 
 
+class NoRows(InputError):
+    """A file is empty, which is no fault in one of several."""
+
+
 class Row(NamedTuple):
     line: int  # how many lines come before it
     cells: list[str]
@@ -45,11 +49,18 @@ class Dialect:
 
 
 def detect(
-    text: str, whole: bool, path: Path, options: ReadOptions, known: Collection[str]
+    text: str,
+    whole: bool,
+    path: Path,
+    options: ReadOptions,
+    known: Collection[str],
+    also_try: str | None,
 ) -> Dialect:
     """`whole` says that the text is all of the file. `known` are names that a header may have."""
     skip = options.skip_rows or 0
-    separators = [options.separator] if options.separator else _SEPARATORS
+    separators = (
+        [options.separator] if options.separator else [*filter(None, [also_try]), *_SEPARATORS]
+    )
     if declared := re.match(r'"?sep=(.)"?[\r\n]', text):  # Excel's first line
         skip, separators = max(skip, 1), [options.separator or declared[1]]
     elif not options.separator and _is_one_named_column(text, known):
@@ -61,9 +72,10 @@ def detect(
         for quoting in quotings
         if quoting or '"' in text or options.quoting is False
     ]
-    separator, quoting, rows = max(tried, key=lambda attempt: _regularity(*attempt))
-    if not rows:
-        raise InputError(f"{path.name} has no rows.")
+    best = max(tried, key=lambda attempt: _regularity(*attempt))
+    if not best[2]:
+        raise NoRows(f"{path.name} has no rows.")
+    separator, quoting, rows = next((a for a in tried if _splits_header(a, best[2])), best)
     n_fields = _usual_length(rows)
     if n_fields > MAX_COLUMNS:
         raise InputError(f"{path.name} has {n_fields:,} columns; the limit is {MAX_COLUMNS:,}.")
@@ -81,6 +93,8 @@ def detect(
     if len(heading) == used - 1:  # R leaves out the name of the column of row names
         heading = ["", *heading]
     named = options.header
+    if named is None and len(rows) == 1 and wanted and wanted <= set(map(names.folded, heading)):
+        named = True
     if named is None:
         named = _is_header(heading[:used], body, marks, wanted, path)
     if not named:
@@ -93,7 +107,7 @@ def detect(
             f"{n_fields:,} fields. If a number's decimal comma is splitting it, quote the numbers."
         )
     if len(rows) == 1:
-        raise InputError(f"{path.name} has a header but no rows.")
+        raise NoRows(f"{path.name} has a header but no rows.")
     header = names.tidy(heading[:used], path.name)
     return Dialect(separator, quoting, first.line, rows[1].line, header, True, n_fields)
 
@@ -160,6 +174,21 @@ def _regularity(separator: str, quoting: bool, rows: list[Row]) -> tuple[bool, f
     if separator in (",", WHITESPACE):  # one ragged row must not hand the table to these
         share -= 0.2 if separator == "," else 0.35
     return length > 1 and share > 0.25, share, separator == ","
+
+
+def _splits_header(attempt: tuple[str, bool, list[Row]], best: list[Row]) -> bool:
+    """Return whether an attempt also splits the line that the best one leaves whole above its rows.
+
+    The best one's separator is then only text within a column, as in "a;b", and that line is the
+    header.
+    """
+    separator, _, rows = attempt
+    first = next((i for i, row in enumerate(best) if len(row.cells) > 1), 0)
+    if not first or separator == WHITESPACE:
+        return False
+    table = [row for row in rows if row.line >= best[first - 1].line]
+    lengths = {len(row.cells) for row in table}
+    return len(table) == len(best) - first + 1 and len(lengths) == 1 and min(lengths) > 1
 
 
 def has_swallowed_rows(cell: str, separator: str, length: int) -> bool:

@@ -1,9 +1,8 @@
 """Each kind of table file as a stream of Arrow batches."""
 
-import glob
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Protocol
@@ -12,15 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from daskelm.data.tables import names, streams
+from daskelm.data.tables.budget import BATCH_BYTES
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.options import MAX_COLUMNS, ReadOptions
+from daskelm.data.tables.parquet import ParquetFile
+from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
-from daskelm.storage.files import PathLike, existing, is_path, locate
-from daskelm.storage.remote import is_remote
-
-Paths = PathLike | Iterable[PathLike]
-
-BATCH_BYTES = 8 * 2**20
 
 _SVMLIGHT = re.compile(rb"[+-]?[\d.]+(e[+-]?\d+)?([ \t]+(qid|\d+):[-+.\deE]+)*[ \t]*(#.*)?")
 
@@ -31,40 +27,11 @@ class TableFile(Protocol):
     named: bool
     bytes_read: int
 
-    def batches(self) -> Iterator[Any]: ...
+    def batches(self, places: Sequence[int]) -> Iterator[Any]:
+        """Yield the columns at these positions, which are distinct and in ascending order."""
 
-
-def table_files(sources: Paths) -> list[Path]:
-    """The files that paths, folders and patterns such as "part-*.csv" stand for."""
-    if hasattr(sources, "shape"):
-        raise InputError(
-            f"This takes paths, not a {type(sources).__name__}. Give arrays and data frames to an "
-            "estimator, such as ELMRegressorCV."
-        )
-    found: list[Path] = []
-    for source in [sources] if is_path(sources) else sources:  # type: ignore[union-attr]
-        for path in map(existing, _matches(locate(source)) or [source]):  # type: ignore[list-item]
-            if not (path.is_file() or path.is_dir()):
-                raise InputError(f"{source} is a pipe or a device. Save the table to a file first.")
-            inside = (
-                [p for p in path.glob("*") if not p.name.startswith((".", "_"))]
-                if path.is_dir()
-                else [path]
-            )
-            if not inside or any(p.is_dir() for p in inside):
-                raise InputError(f"{source} is neither a zarr store nor a folder of only tables.")
-            found += sorted(inside, key=_natural)
-    if not found:
-        raise InputError("No file was given to read.")
-    return found
-
-
-def _matches(pattern: Path) -> list[Any]:
-    if not glob.has_magic(str(pattern)) or pattern.exists():
-        return []
-    if is_remote(pattern):
-        return sorted(pattern.parent.glob(pattern.name), key=_natural)
-    return sorted(glob.glob(str(pattern)), key=_natural)  # noqa: PTH207
+    def held_bytes(self, places: Sequence[int]) -> int:
+        """Return about how much memory the reader takes for those columns, beside a batch."""
 
 
 def format_of(path: Path, options: ReadOptions) -> str:
@@ -72,6 +39,8 @@ def format_of(path: Path, options: ReadOptions) -> str:
         return options.format
     with streams.unpacked(path) as (content, _):
         start = next(streams.blocks(content, path), b"")
+    if start.startswith(b"PARE") and (path.suffix == ".parquet" or b"\0" in start):
+        raise InputError(f"{path.name} is an encrypted Parquet file. Decrypt it first.")
     if start.startswith((b"PAR1\x15", b"\x93NUMPY")):
         return "parquet" if start.startswith(b"PAR1") else "npy"
     lines = start.removeprefix(b"\xef\xbb\xbf").splitlines()[:50]
@@ -84,17 +53,21 @@ def format_of(path: Path, options: ReadOptions) -> str:
     return "svmlight" if rows and pairs and all(map(_SVMLIGHT.fullmatch, rows[:3])) else "csv"
 
 
-def open_file(path: Path, options: ReadOptions, known: Collection[str] = ()) -> TableFile:
+def open_file(
+    path: Path, options: ReadOptions, known: Collection[str] = (), trained: Schema | None = None
+) -> TableFile:
     kind = format_of(path, options)
     if kind == "svmlight":
         raise InputError(f"{path.name} is an svmlight file, and cannot be mixed with tables.")
     if kind == "csv":
-        return DelimitedFile(path, options, known)
+        return DelimitedFile(path, options, known, trained)
     with streams.unpacked(path) as (content, packed):
         if content is not packed:
             raise InputError(f"{path.name} is a compressed {kind} file. Unpack it first.")
     try:
         file = ParquetFile(path) if kind == "parquet" else NpyFile(path)
+    except InputError:
+        raise
     except (pa.ArrowException, ValueError, EOFError, OSError, SyntaxError, TokenError) as error:
         raise InputError(f"{path.name} cannot be read as {kind}: {error}") from error
     if len(file.names) > MAX_COLUMNS:
@@ -113,41 +86,9 @@ def regrouped(batches: Iterable[Any]) -> Iterator[Any]:
             yield pa.concat_batches(group)
             group, size = [], 0
         group.append(batch)
-        size += batch.get_total_buffer_size()
+        size += max(batch.get_total_buffer_size(), 8 * batch.num_rows * batch.num_columns)
     if group:
         yield pa.concat_batches(group)
-
-
-class ParquetFile:
-    named, bytes_read = True, 0
-
-    def __init__(self, path: Path) -> None:
-        import pyarrow.parquet as pq
-
-        self.path = path
-        self._file = pq.ParquetFile(
-            path, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
-        )
-        self._fields = [
-            n for n in self._file.schema_arrow.names if not n.startswith("__index_level_")
-        ]
-        self._fields = [n for n in self._fields if n != "__null_dask_index__"]
-        self.names = names.tidy(self._fields, path.name)
-
-    def __str__(self) -> str:
-        return "Parquet"
-
-    def batches(self) -> Iterator[Any]:
-        rows, size, done = self._file.metadata.num_rows, self.path.stat().st_size, 0
-        step = min(max(BATCH_BYTES // (16 * max(len(self.names), 1)), 64), 2**16)
-        try:
-            for batch in self._file.iter_batches(step, columns=self._fields, use_threads=False):
-                batch.validate(full=True)  # or text that is not UTF-8 would fail far from here
-                done += len(batch)
-                self.bytes_read = size * done // rows
-                yield batch
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{self.path.name} is damaged: {error}") from error
 
 
 class NpyFile:
@@ -168,7 +109,10 @@ class NpyFile:
     def __str__(self) -> str:
         return "NumPy array"
 
-    def batches(self) -> Iterator[Any]:
+    def held_bytes(self, places: Sequence[int]) -> int:
+        return 2 * BATCH_BYTES
+
+    def batches(self, places: Sequence[int]) -> Iterator[Any]:
         rows, step = len(self._mapped()), max(BATCH_BYTES // (8 * max(len(self.names), 1)), 64)
         for start in range(0, rows, step):
             block = self._mapped()[start : start + step]  # mapped anew, so that pages are let go
@@ -179,7 +123,8 @@ class NpyFile:
                 else block.reshape(len(block), -1).T
             )
             self.bytes_read = self.path.stat().st_size * (start + len(block)) // rows
-            yield pa.record_batch(list(map(self._column, columns)), names=self.names)
+            arrays = [self._column(columns[i]) for i in places]
+            yield pa.record_batch(arrays, names=[self.names[i] for i in places])
 
     def _column(self, values: np.ndarray) -> Any:
         if values.dtype.kind == "f":  # Arrow has nothing longer, and does little with float16
@@ -192,8 +137,3 @@ class NpyFile:
 
     def _mapped(self) -> np.ndarray:
         return np.lib.format.open_memmap(self.path, mode="r")
-
-
-def _natural(path: PathLike) -> list[Any]:
-    """Sorts part-2 before part-10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(path)))]

@@ -1,25 +1,30 @@
-"""pandas and dask data frames, through the same schema as table files."""
+"""Data frames, through the same schema as table files.
 
-from collections.abc import Iterator
+A pandas, polars or Arrow frame, or a partition of a dask frame, first becomes Arrow columns.
+"""
+
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import dask
 import dask.array as da
 import numpy as np
-import pyarrow as pa
 
+from daskelm.data.frame_columns import arrow_columns, column_labels, plain_numbers
 from daskelm.data.tables import names
-from daskelm.data.tables.coding import Coder, ColumnCoder
+from daskelm.data.tables.budget import BATCH_BYTES, WORKING_BYTES, require_room
+from daskelm.data.tables.coding import Coder, KindChanged
+from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.reduce import merged
+from daskelm.engine.sources import RowArray
 from daskelm.errors import InputError, listed
 
-_FAN_IN, _PART_CELLS = 8, 2**21
-_KINDS_OF_DTYPES = {"M": "date", "O": "category", "b": "category"}
+_FAN_IN, _PART_CELLS = 8, 2**20
 
 
 @dataclass(frozen=True)
@@ -43,37 +48,30 @@ class CodedRows:
 
 
 def learn(frame: Any, missing: str) -> tuple[Schema, Any]:
-    """A frame's schema, and the frame as the model's inputs. A dask frame takes one pass."""
-    header = names.tidy(frame.columns, "X")
-    if not header:
+    """Return a frame's schema, and the frame as the model's inputs. A dask frame takes a pass."""
+    labels = column_labels(frame)
+    if not (header := names.tidy(labels, "X")):
         raise InputError("X is empty: it has no columns.")
     coder = Coder([ColumnCoder(name) for name in header], ReadOptions())
     lengths = None
     if dask.is_dask_collection(frame):
-        profile, lengths = _profile_partitions(frame, coder)
+        coder, profile, lengths = _profile_partitions(frame, coder)
     else:
-        profile = _profile(frame, coder)
+        coder, profile = _profile_whole(frame, coder)
     if not profile.rows:
         raise InputError("X is empty: it has no rows.")
 
     used = learn_columns(profile, coder.columns, missing, ())
-    named = all(isinstance(name, str) for name in frame.columns)
-    schema = Schema(tuple(used.values()), tuple(header), named, None, missing, *coder.conventions)
+    named = all(isinstance(label, str) for label in labels)
+    layout = tuple(used.values()), tuple(header), named, None, missing
+    schema = Schema(*layout, **coder.conventions, learned_here=True)
     report_cells(profile, coder.columns, used, schema)
     return schema, encode(frame, schema, report=False, lengths=lengths)
 
 
 def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = None) -> Any:
-    """The model's inputs: lazy for a dask frame. Columns are matched by name."""
-    header, wanted = frame.columns.tolist(), [column.name for column in schema.columns]
-    present = names.tidy(header, "X")
-    named = schema.named and all(isinstance(name, str) for name in header)
-    if not named and None in names.match(wanted, present):
-        orders = (list(schema.header), schema.table_columns)
-        present = next((order for order in orders if len(order) == len(present)), present)
-    places = names.match(wanted, present)
-    if absent := [name for name, place in zip(wanted, places, strict=True) if place is None]:
-        raise InputError(f"X lacks columns that the model needs: {listed(absent)}.")
+    """Return the model's inputs, lazily for a dask frame. Columns are matched by name."""
+    places = places_of(column_labels(frame), schema)
     if not dask.is_dask_collection(frame):
         return _encode(frame, places, schema, report)
 
@@ -86,73 +84,114 @@ def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = No
         )
         for i, part in enumerate(frame.to_delayed())
     ]
-    return da.concatenate(blocks, allow_unknown_chunksizes=True)
+    array = da.concatenate(blocks, allow_unknown_chunksizes=True)
+    return array if report else RowArray.of(array, schema)
 
 
-def _encode(frame: Any, places: list[Any], schema: Schema, report: bool) -> CodedRows:
-    used = frame if places == list(range(frame.shape[1])) else frame.iloc[:, places]
-    if all(c.kind == "number" for c in schema.columns) and all(map(_is_plain, set(used.dtypes))):
-        coded = np.array(used.to_numpy(float), order="C")
-        if np.isfinite(coded).all():
-            return CodedRows(coded, schema)
+def places_of(labels: Sequence[Any], schema: Schema) -> list[int]:
+    """Return where each of the schema's columns is among those that have these labels."""
+    wanted, present = [column.name for column in schema.columns], names.tidy(labels, "X")
+    named = schema.named and all(isinstance(label, str) for label in labels)
+    if not named and None in names.match(wanted, present):
+        orders = (list(schema.header), schema.table_columns)
+        present = next((order for order in orders if len(order) == len(present)), present)
+    places = names.match(wanted, present)
+    if absent := [name for name, place in zip(wanted, places, strict=True) if place is None]:
+        raise InputError(f"X lacks columns that the model needs: {listed(absent)}.")
+    return [place for place in places if place is not None]
+
+
+def coded_by(schema: Schema, columns: list[Any], report: bool) -> np.ndarray:
+    """Return the coded rows of Arrow columns that are in the schema's order."""
     coder = Coder([ColumnCoder.of(column) for column in schema.columns], ReadOptions(), schema)
-    coded, start = np.empty(used.shape), 0
-    for part in _coded_parts(used, coder):
+    coded, start = np.empty((len(columns[0]), len(columns))), 0
+    for part in _coded_parts(columns, coder):
         coded[start : start + len(part)], start = part, start + len(part)
-    if report and (not np.isfinite(coded).all() or any(c.new_levels for c in coder.columns)):
+    has_news = any(column.new_levels or column.zone_notice for column in coder.columns)
+    if report and (has_news or not np.isfinite(coded).all()):
         profile = Profile.of(coded, coder.columns)
         report_cells(profile, coder.columns, dict(enumerate(schema.columns)), schema)
-    return CodedRows(coded, schema)
+    return coded
 
 
-def _encode_partition(frame: Any, places: list[Any], schema: Schema, report: bool) -> np.ndarray:
+def _encode(frame: Any, places: list[int], schema: Schema, report: bool) -> CodedRows:
+    if (size := 8 * len(frame) * len(places)) > BATCH_BYTES:
+        require_room(size + WORKING_BYTES, "the data frame", "give it as a dask frame or a file")
+    if not schema.missing_values and all(column.kind == "number" for column in schema.columns):
+        numbers = plain_numbers(frame, places)
+        if numbers is not None and np.isfinite(numbers).all():
+            return CodedRows(numbers, schema)
+    return CodedRows(coded_by(schema, arrow_columns(frame, places), report), schema)
+
+
+def _encode_partition(frame: Any, places: list[int], schema: Schema, report: bool) -> np.ndarray:
     return np.asarray(_encode(frame, places, schema, report))
 
 
-def _profile_partitions(frame: Any, coder: Coder) -> tuple[Profile, list[int]]:
-    """The profile of a dask frame, and its partitions' lengths. The first settles the kinds."""
-    next(_coded_parts(frame.get_partition(0).compute(), coder))
-    for column, dtype in zip(coder.columns, frame.dtypes, strict=True):
-        column.kind = column.kind or _KINDS_OF_DTYPES.get(dtype.kind, "number")
-    settled = dask.delayed(coder, traverse=False)
-    profile_of = dask.delayed(_profile_partition)
-    parts = [profile_of(part, settled, i) for i, part in enumerate(frame.to_delayed())]
-    lengths = [part.rows for part in parts]
-    while len(parts) > 1:
-        groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
-        parts = [dask.delayed(merged)(group) for group in groups]
-    return dask.compute(parts[0], lengths)
+def _profile_whole(frame: Any, coder: Coder) -> tuple[Coder, Profile]:
+    """Return the frame's profile, and a copy of the coder that has seen its cells."""
+    columns = arrow_columns(frame, range(len(coder.columns)))
+    kinds: dict[str, str] = {}
+    while True:
+        attempt = deepcopy(coder)
+        for column in attempt.columns:
+            if column.name in kinds:
+                column.kind, column.is_settled = kinds[column.name], True
+        try:
+            parts = _coded_parts(columns, attempt)
+            return attempt, merged(Profile.of(part, attempt.columns) for part in parts)
+        except KindChanged as change:
+            kinds |= change.kinds
 
 
-def _profile_partition(frame: Any, settled: Coder, index: int) -> Profile:
-    coder = deepcopy(settled)
-    coder.source, coder.row = f"partition {index}", 0
-    return _profile(frame, coder)
+@dataclass(frozen=True)
+class _Profiled:
+    """The profile of some partitions, and the columns whose kind they changed or first showed."""
+
+    profile: Profile
+    revised: dict[int, ColumnCoder]
+
+    @classmethod
+    def of(cls, frame: Any, start: Coder, index: int) -> Self:
+        start = deepcopy(start)
+        start.source = f"partition {index}"
+        coder, profile = _profile_whole(frame, start)
+        revised = {
+            j: column.without_levels()
+            for j, column in enumerate(coder.columns)
+            if column.kind != start.columns[j].kind
+        }
+        return cls(profile, revised)
+
+    def merge(self, other: Self) -> Self:
+        return replace(
+            self, profile=self.profile.merge(other.profile), revised=other.revised | self.revised
+        )
 
 
-def _profile(frame: Any, coder: Coder) -> Profile:
-    return merged(Profile.of(part, coder.columns) for part in _coded_parts(frame, coder))
+def _profile_partitions(frame: Any, coder: Coder) -> tuple[Coder, Profile, list[int]]:
+    """Return the coder and the profile of a dask frame, and its partitions' lengths.
+
+    The first partition usually shows every column's kind. If another shows more, the pass is run
+    again, so that all are read alike.
+    """
+    partitions, profile_of = frame.to_delayed(), dask.delayed(_Profiled.of)
+    revised = profile_of(partitions[0], dask.delayed(coder, traverse=False), 0).revised.compute()
+    while True:
+        for j, column in revised.items():
+            coder.columns[j] = column
+        settled = dask.delayed(coder, traverse=False)
+        parts = [profile_of(part, settled, i) for i, part in enumerate(partitions)]
+        lengths = [part.profile.rows for part in parts]
+        while len(parts) > 1:
+            groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
+            parts = [dask.delayed(merged)(group) for group in groups]
+        found, lengths = dask.compute(parts[0], lengths)
+        if not (revised := found.revised):
+            return coder, found.profile, lengths
 
 
-def _coded_parts(frame: Any, coder: Coder) -> Iterator[np.ndarray]:
-    step = max(_PART_CELLS // frame.shape[1], 1024)
-    for start in range(0, max(len(frame), 1), step):
-        yield coder.code([_array(series) for _, series in frame.iloc[start : start + step].items()])
-
-
-def _is_plain(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
-
-
-def _array(series: Any) -> Any:
-    if _is_plain(series.dtype):
-        return pa.array(series.to_numpy(), from_pandas=True)
-    if series.dtype.kind == "c":
-        raise InputError(f"Column {series.name!r} holds complex numbers, which cannot be used.")
-    if hasattr(series, "sparse"):
-        series = series.sparse.to_dense()
-    try:
-        array = pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of mixed types, read as a file's cells are
-        array = pa.array(series.astype(str), pa.string(), mask=series.isna().to_numpy())
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+def _coded_parts(columns: list[Any], coder: Coder) -> Iterator[np.ndarray]:
+    step = max(_PART_CELLS // len(columns), 1024)
+    for start in range(0, max(len(columns[0]), 1), step):
+        yield coder.code([column[start : start + step] for column in columns])

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from daskelm.data.dataset import Dataset, open_dataset, write_dataset
-from daskelm.data.tables.formats import Paths, table_files
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.parts import Paths, table_parts
 from daskelm.data.tables.table import Request, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
@@ -33,7 +35,8 @@ def import_table(
     ----------
     source : path, or list of paths
         CSV, TSV or whitespace tables, plain or compressed; Parquet, .npy or svmlight files. A
-        folder or a pattern such as "part-*.csv" stands for many.
+        folder or a pattern such as "part-*.csv" stands for many, with any hive partitions as
+        columns.
     store : str or path
     target : str or int, optional
         The column to predict: its name, or its number from 0, negative from the end.
@@ -56,6 +59,7 @@ def import_table(
     date_order : {"dmy", "mdy", "ymd"}, optional
     missing_values : list of str, optional
         The cells that mean "missing", in place of the usual ones. An empty cell always does.
+        A number or a date counts by its value, and in typed columns too.
     types : dict, optional
         From columns to "number", "category", "date" or "time".
     labels : str or path, optional
@@ -66,16 +70,21 @@ def import_table(
     Dataset
         The new store, opened.
     """
-    reading, paths, schema, kind = ReadOptions.only(options), table_files(source), None, None
-    others = [path for path in (reading.labels, like) if path]
-    near = check_output(store, overwrite, [*paths, *others], STORE).parent
+    reading, parts, schema, classes = ReadOptions.only(options), table_parts(source), None, None
+    inputs = [*(part.path for part in parts), *(path for path in (reading.labels, like) if path)]
+    near = check_output(store, overwrite, inputs, STORE).parent
     if like:
         model = open_dataset(like)
         if (schema := schema_of(model.X)) is None:
             raise InputError(f"{like} was not imported from a table, so it has no schema.")
-        kind = "category" if model.y is not None and model.y.dtype.kind in "Ob" else None
+        if model.y is not None and model.y.dtype.kind == "O":
+            classes = np.array(schema.labels or (), object)
+        elif model.y is not None and model.y.dtype.kind == "b":
+            classes = np.array([False, True])
     labelled = target is not None or bool(reading.labels or (schema and schema.target))
-    request = Request(reading, schema, labelled, target, kind, as_list(drop), groups=groups)
-    with open_table(paths, request, near) as table:
+    request = Request(
+        reading, schema, labelled, target, classes=classes, drop=as_list(drop), groups=groups
+    )
+    with open_table(parts, request, near) as table:
         found = table.dataset
         return write_dataset(store, found.X, found.y, groups=found.groups, overwrite=overwrite)

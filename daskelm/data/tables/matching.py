@@ -1,27 +1,101 @@
-"""Matches a file's columns with those of the first file, or of the table that a model knows."""
+"""Opens a table's files, and matches their columns with the first file's or with a model's."""
 
 import logging
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
 
 from daskelm.data.tables import names
-from daskelm.data.tables.formats import TableFile
+from daskelm.data.tables.dialect import NoRows
+from daskelm.data.tables.formats import TableFile, open_file, regrouped
 from daskelm.data.tables.names import ColumnName
+from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.parts import Part
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError, counted, listed
+from daskelm.storage import remote
 
 log = logging.getLogger("daskelm")
+
+
+class OpenPart:
+    """A file's own columns, followed by those of its partition."""
+
+    def __init__(self, file: TableFile, part: Part, asked_for: Collection[str]) -> None:
+        self.reader, self.path, self.named = file, file.path, file.named
+        self._partition = {
+            key: value
+            for key, value in part.partition.items()
+            if key not in file.names and (key not in part.outer or key in asked_for)
+        }
+        self.names = [*file.names, *self._partition]
+
+    def held_bytes(self, places: Sequence[int]) -> int:
+        return self.reader.held_bytes(self._in_file(places))
+
+    def columns(self, places: Sequence[int]) -> Iterator[list[Any]]:
+        """Yield the columns at these positions, a batch of rows at a time. No other is read.
+
+        The first batch comes on its own, so that the rest can be read in the light of it.
+        """
+        in_file, batches = self._in_file(places), self.reader.batches(self._in_file(places))
+        for group in (islice(batches, 1), batches):
+            for batch in regrouped(group):
+                found = dict(zip(in_file, batch.columns, strict=True))
+                first = pa.array(np.zeros(len(batch), np.int8))
+                for place, value in enumerate(self._partition.values(), len(self.reader.names)):
+                    found[place] = value.take(first)
+                yield [found[place] for place in places]
+
+    def _in_file(self, places: Sequence[int]) -> list[int]:
+        """Some column must be read, to count the rows."""
+        return sorted({place for place in places if place < len(self.reader.names)}) or [0]
+
+
+def open_parts(
+    parts: list[Part], options: ReadOptions, known: list[str], trained: Schema | None, folder: Path
+) -> Iterator[OpenPart]:
+    """Open each file in turn. Empty ones are passed over, unless there is no other.
+
+    `known` are names that a header may have. A remote file is copied into `folder` for its turn.
+    """
+    header, empty = None, None
+    for part in parts:
+        path = local_copy(part.path, folder)
+        try:
+            file = open_file(path, options, header or known, trained)
+        except NoRows as error:
+            empty = empty or error
+            continue
+        header = header or file.names
+        yield OpenPart(file, part, known)
+        if path != part.path:
+            path.unlink()
+    if header is None and empty:
+        raise empty
+
+
+def local_copy(path: Path, folder: Path) -> Path:
+    if not remote.is_remote(path):
+        return path
+    return remote.download(path, Path(tempfile.mkdtemp(dir=folder), path.name))
 
 
 @dataclass(frozen=True)
 class Matched:
     """A file, with the name by which each of its columns is known."""
 
-    file: TableFile
+    file: OpenPart
     header: list[str]
 
     @classmethod
-    def of(cls, file: TableFile, schema: Schema | None) -> Self:
+    def of(cls, file: OpenPart, schema: Schema | None) -> Self:
         """By the file's own names or, if it or the schema has none, by position."""
         if schema is None or (file.named and schema.named):
             return cls(file, file.names)
@@ -62,7 +136,7 @@ class Matched:
         return [place for place in found if place is not None]
 
 
-def with_target(schema: Schema, file: TableFile, target: ColumnName) -> Schema:
+def with_target(schema: Schema, file: OpenPart, target: ColumnName) -> Schema:
     """A schema that has no target column, with one where this file has it."""
     if schema.target or (schema.named and file.named):
         return schema

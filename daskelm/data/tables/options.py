@@ -10,6 +10,7 @@ from daskelm.storage.files import PathLike
 
 MAX_COLUMNS = 100_000
 MAX_ROW_BYTES = 4 * 2**20
+MAX_SKIPPED_ROWS = 10_000_000
 
 WHITESPACE = "whitespace"
 KINDS = ("number", "category", "date", "time")
@@ -50,7 +51,7 @@ class ReadOptions:
         given = {name: value for name, value in given.items() if value is not None}
         if "separator" in given:
             given["separator"] = _SEPARATORS.get(given["separator"], given["separator"])
-        if isinstance(given.get("missing_values"), str):
+        if isinstance(given.get("missing_values"), str | int | float):
             given["missing_values"] = [given["missing_values"]]
         if isinstance(given.get("types"), Mapping):
             given["types"] = {
@@ -78,9 +79,14 @@ class ReadOptions:
             raise InputError(
                 f"separator= takes one character, 'tab' or 'whitespace'; got {mark!r}."
             )
-        if self.skip_rows is not None and self.skip_rows < 0:
-            raise InputError(f"skip_rows= cannot be negative; got {self.skip_rows}.")
+        if self.skip_rows is not None and not 0 <= self.skip_rows <= MAX_SKIPPED_ROWS:
+            raise InputError(
+                f"skip_rows= cannot be negative, or above {MAX_SKIPPED_ROWS:,}; got "
+                f"{self.skip_rows}."
+            )
         try:
             b"ab".decode(codecs.lookup(self.encoding or "ascii").name, "replace")
-        except LookupError:
-            raise InputError(f"There is no text encoding called {self.encoding!r}.") from None
+        except (LookupError, ValueError):  # idna and the like are codecs, but not for files
+            raise InputError(
+                f"There is no encoding for text files called {self.encoding!r}."
+            ) from None

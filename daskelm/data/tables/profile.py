@@ -2,14 +2,16 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pyarrow.compute as pc
 
-from daskelm.data.tables.coding import BOOLEANS, MAX_LEVELS, ColumnCoder
+from daskelm.data.tables.column_coder import BOOLEANS, ColumnCoder
+from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, near_twins
 from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
 from daskelm.errors import InputError, counted, listed, warn
 from daskelm.maths.scaling import ColumnStats
@@ -20,8 +22,9 @@ MAX_INPUTS = 1_000_000
 KEPT_LEVELS = 200
 
 _RARE_ROWS, _SMALL_TABLE = 5, 500
-_ID_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|uuid)|index|row ?(number|no\.?)?|unnamed: 0)|.*[a-z](Id|ID)"
+_INDEX_NAME = re.compile(r"(?i:index|level_0|unnamed: 0(\.[0-9]+)?)")  # as pandas saves its index
+ID_NAME = re.compile(
+    rf"(?i:(.*[ _.-])?(id|uuid)|row ?(number|no\.?)?)|.*[a-z](Id|ID)|{_INDEX_NAME.pattern}"
 )
 
 
@@ -34,28 +37,21 @@ class Profile:
     fractional: np.ndarray  # for each column: whether a number is not whole, or a date has a time
     repeats: np.ndarray  # whether a column that is named as an identifier has a value twice
     unknown: np.ndarray  # how many cells have the code OTHER
-    levels: dict[int, Counter[str]]
+    levels: dict[int, LevelCounts]
 
     @classmethod
     def of(cls, coded: np.ndarray, coders: Sequence[ColumnCoder]) -> Self:
         fractional, repeats = np.zeros((2, len(coders)), bool)
         unknown, levels = np.zeros(len(coders), int), {}
         for j, coder in enumerate(coders):
-            numbered = coder.kind == "number" and (
-                j == len(coders) - 1 or _ID_NAME.fullmatch(coder.name)
-            )
+            numbered = coder.kind == "number" and (coder.is_target or ID_NAME.fullmatch(coder.name))
             if not (numbered or coder.kind in ("category", "date")):
                 continue
             values = coded[np.isfinite(coded[:, j]), j]
             if coder.kind == "category":
-                unknown[j], names = np.sum(values == OTHER), list(coder.codes)
+                unknown[j] = np.sum(values == OTHER)
                 if not coder.fixed:
-                    codes, counts = np.unique(
-                        values[values != OTHER].astype(int), return_counts=True
-                    )
-                    levels[j] = Counter(
-                        {names[c]: int(n) for c, n in zip(codes, counts, strict=True)}
-                    )
+                    levels[j] = LevelCounts.of(values, coder.levels)
             else:
                 fractional[j] = np.any(values % (DAY if coder.kind == "date" else 1))
                 repeats[j] = len(np.unique(values)) < len(values)
@@ -64,8 +60,7 @@ class Profile:
     def merge(self, other: Self) -> Self:
         levels = dict(self.levels)
         for j, counts in other.levels.items():
-            if len(levels.get(j, ())) <= MAX_LEVELS:
-                levels[j] = levels.get(j, Counter()) + counts
+            levels[j] = levels[j].merge(counts) if j in levels else counts
         return type(self)(
             self.rows + other.rows,
             self.stats.merge(other.stats),
@@ -103,6 +98,12 @@ def learn_columns(
         log.info("  %s (%s): %s", kind, f"{len(alike):,}", ", ".join(shown))
     if reasons:
         warn(f"Columns left out: {reasons}.")
+    for column in used.values():
+        if twins := near_twins(column.levels):
+            warn(
+                f"Column {column.name!r} has the levels {listed(twins)}, which differ only in case "
+                "or spacing. They count as different ones."
+            )
     return used
 
 
@@ -121,6 +122,8 @@ def report_cells(
     if empty and schema.missing == "impute":
         warn(f"Filled in {counted(sum(empty.values()), 'empty cell')}, in {listed(empty)}.")
     for j, column in used.items():
+        if notice := coders[j].zone_notice:
+            warn(notice)
         if coders[j].fixed and profile.unknown[j] > round(column.pooled * profile.rows):
             what = "rare or new" if column.pooled else "new"
             fate = "one level, as the rare ones did" if column.pooled else "none of the known ones"
@@ -138,14 +141,11 @@ def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> s
     if not filled:
         return "empty"
     if coder.kind == "number" and not insisted:
-        counter = _ID_NAME.fullmatch(coder.name) and not (
-            profile.fractional[j] or profile.repeats[j]
-        )
-        return "identifier" if counter and filled > 2 else None
+        return _as_row_label(profile, j, coder.name) if filled > 2 else None
     if coder.kind != "category":
         return None
     levels = profile.levels[j]
-    overflowed = coder.overflowed or profile.unknown[j] or len(levels) > MAX_LEVELS
+    overflowed = coder.levels.overflowed or profile.unknown[j] or len(levels) > MAX_LEVELS
     if insisted and overflowed:
         raise InputError(
             f"Column {coder.name!r} has more than the limit of {MAX_LEVELS:,} categories, or of "
@@ -154,9 +154,20 @@ def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> s
     varied = len(levels) >= max(0.9 * filled, 10) or len(levels) > max(filled / 2, 50)
     if insisted or not (overflowed or varied):
         return None
-    return (
-        "free text" if sum(level.count(" ") for level in levels) > 2 * len(levels) else "identifier"
-    )
+    spaces = pc.sum(pc.count_substring(levels.names, " "), min_count=0).as_py()
+    return "free text" if spaces > 2 * len(levels) else "identifier"
+
+
+def _as_row_label(profile: Profile, j: int, name: str) -> str | None:
+    """Return what a column of numbers is, if it only labels the rows."""
+    if profile.fractional[j] or not ID_NAME.fullmatch(name):
+        return None
+    low, high = profile.stats.low[j], profile.stats.high[j]
+    must_repeat = high < 2**53 and high - low + 1 < profile.stats.weight[j]
+    if not (profile.repeats[j] or must_repeat):
+        return "identifier"
+    is_index = _INDEX_NAME.fullmatch(name) and (low == 0 or name.lower() != "index")
+    return "a saved index" if is_index else None
 
 
 def _column(profile: Profile, j: int, coder: ColumnCoder, missing: str) -> Column:
@@ -164,16 +175,17 @@ def _column(profile: Profile, j: int, coder: ColumnCoder, missing: str) -> Colum
     if coder.kind != "category":
         kind = "datetime" if coder.kind == "date" and profile.fractional[j] else str(coder.kind)
         fill = float(profile.stats.mean[j])
-        return Column(coder.name, kind, indicator=indicator and missing == "impute", fill=fill)
-    counts = profile.levels[j]
+        indicator &= missing == "impute"
+        return Column(coder.name, kind, indicator=indicator, fill=fill, zone=coder.zone)
+    counts = profile.levels[j].commonest(KEPT_LEVELS)
+    total = int(profile.levels[j].rows.sum())
     words = {level.lower() for level in counts}
     if words <= BOOLEANS.keys() and len({BOOLEANS[word] for word in words}) == len(words):
-        share = sum(n for level, n in counts.items() if BOOLEANS[level.lower()]) / counts.total()
+        share = sum(n for level, n in counts.items() if BOOLEANS[level.lower()]) / total
         return Column(coder.name, "boolean", indicator=indicator, fill=share)
     least = _RARE_ROWS if profile.rows >= _SMALL_TABLE else 1
-    frequent = sorted(counts, key=lambda level: (-counts[level], level))[:KEPT_LEVELS]
-    levels = tuple(sorted(level for level in frequent if counts[level] >= least))
-    rare = counts.total() - sum(counts[level] for level in levels)
+    levels = tuple(sorted(level for level in counts if counts[level] >= least))
+    rare = total - sum(counts[level] for level in levels)
     return Column(coder.name, "category", levels, rare / profile.rows, indicator)
 
 

@@ -1,17 +1,17 @@
 """A table's cells, for what no schema can turn into numbers."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
 
-from daskelm.data.tables.formats import Paths, open_file, table_files
-from daskelm.data.tables.matching import Matched
+from daskelm.data.tables.matching import Matched, open_parts
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.parts import Part, Paths, table_parts, unchanged
 from daskelm.data.tables.schema import Schema
-from daskelm.data.tables.table import local_copy
 from daskelm.errors import InputError
 
 
@@ -34,18 +34,16 @@ def read_table(
     """
     if unused := options.keys() & {"decimal", "date_order", "missing_values", "types", "labels"}:
         raise InputError(f"read_table converts no cells, so it does not take {min(unused)}=.")
-    return _batches(table_files(source), as_list(columns), ReadOptions.only(options))
+    return _batches(table_parts(source), as_list(columns), ReadOptions.only(options))
 
 
-def _batches(paths: list[Any], columns: list[ColumnName], options: ReadOptions) -> Iterator[Any]:
+def _batches(parts: list[Part], columns: list[ColumnName], options: ReadOptions) -> Iterator[Any]:
     like: Schema | None = None
-    for path in paths:
-        with TemporaryDirectory(prefix="daskelm-") as folder:
-            known = like.header if like else [str(column) for column in columns]
-            found = Matched.of(open_file(local_copy(path, folder), options, known), like)
+    with unchanged([part.path for part in parts]), TemporaryDirectory(prefix="daskelm-") as folder:
+        for file in open_parts(parts, options, [str(c) for c in columns], None, Path(folder)):
+            found = Matched.of(file, like)
             if like is None:
-                like = Schema((), tuple(found.header), found.file.named)
+                like = Schema((), tuple(found.header), file.named)
                 wanted = list(map(found.name_of, columns)) or found.header
-            places = found.places(wanted)
-            for batch in found.file.batches():
-                yield pa.record_batch([batch.column(i) for i in places], names=wanted)
+            for arrays in file.columns(found.places(wanted)):
+                yield pa.record_batch(arrays, names=wanted)

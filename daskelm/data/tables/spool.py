@@ -1,129 +1,112 @@
 """Reads table files once, into a scratch file of coded rows that any task can read a part of."""
 
 import logging
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
+from daskelm.data.tables.budget import WORKING_BYTES, require_room
+from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.coding import Coder
+from daskelm.data.tables.column_coder import decoded
 from daskelm.data.tables.delimited import DelimitedFile
-from daskelm.data.tables.formats import TableFile, regrouped
+from daskelm.data.tables.labels import LabelFile
+from daskelm.data.tables.matching import OpenPart
 from daskelm.data.tables.profile import Profile
 from daskelm.engine.progress import Progress
-from daskelm.errors import InputError, counted, warn
+from daskelm.errors import InputError, counted, listed, warn
 
 log = logging.getLogger("daskelm")
 
+_ADVICE = "leave out long or many-valued columns with drop="
+_CODED_COLUMN_BYTES = 2000  # of a coder, and of a column's arrays beside their cells
 
-@dataclass
-class Carried:
-    """Columns that go to the output as they came, kept on disk batch by batch."""
 
-    path: Path
-    names: list[str]
-    starts: list[int] = field(default_factory=lambda: [0])
-    offsets: list[int] = field(default_factory=lambda: [0])
-    schema: Any = None
+class Selected(NamedTuple):
+    """A file, and the positions of the columns that are needed from it."""
 
-    def append(self, arrays: Sequence[Any]) -> None:
-        plain = [a.dictionary_decode() if pa.types.is_dictionary(a.type) else a for a in arrays]
-        batch = pa.record_batch(plain, names=self.names)
-        self.schema = self.schema or batch.schema
-        if batch.schema != self.schema:
-            raise InputError("The columns to keep have different types in different files.")
-        with self.path.open("ab") as file:
-            self.offsets.append(self.offsets[-1] + file.write(batch.serialize()))
-        self.starts.append(self.starts[-1] + len(batch))
-
-    def read(self, start: int, stop: int) -> Any:
-        first, last = bisect_right(self.starts, start) - 1, bisect_right(self.starts, stop - 1)
-        with pa.memory_map(str(self.path)) as file:
-            file.seek(self.offsets[first])
-            batches = [
-                pa.ipc.read_record_batch(file.read_buffer(size), self.schema)
-                for size in np.diff(self.offsets[first : last + 1]).tolist()
-            ]
-            return pa.Table.from_batches(batches, self.schema).slice(
-                start - self.starts[first], stop - start
-            )
+    file: OpenPart
+    coded: list[int]  # one for each coder, but for the target if that is in a file of labels
+    kept: list[int]
+    checked: list[int]  # against the file of labels
 
 
 def spool(
-    files: Iterator[tuple[TableFile, list[int], list[int]]],
+    files: Iterable[Selected],
     coder: Coder,
     out: Path,
     *,
-    total_bytes: int,
-    has_target: bool,
-    labels: Callable[[int], Any] | None,
+    sizes: list[int],
+    labels: LabelFile | None,
     carried: Carried | None,
 ) -> Profile:
-    """Write the coded rows to `out`, less those with no target, which is the last column.
+    """Write the coded rows to `out`, less those with no target.
 
-    Each file comes with the positions of the columns to code, and of those to carry.
+    `sizes` are the files' sizes in bytes. A target is the last two columns.
     """
-    profile, dropped, finished = None, 0, 0
-    with out.open("wb") as scratch, Progress("reading", total_bytes, None, unit="B") as progress:
-        for file, wanted, kept in files:
-            text = file if isinstance(file, DelimitedFile) else None
-            coder.begin(file.path.name, text.dialect.separator if text else ",")
-            for batch in _batches(file):
-                arrays = [batch.column(i) for i in wanted]
-                coded = coder.code([*arrays, labels(len(batch))] if labels else arrays)
-                if text and coder.row == len(batch):
-                    text.plain = _plain_columns(coder, wanted, kept)
-                if has_target and not (usable := np.isfinite(coded[:, -1])).all():
+    profile, dropped, finished, target = None, 0, 0, coder.columns[-1]
+    with out.open("wb") as scratch, Progress("reading", sum(sizes), None, unit="B") as progress:
+        for file, wanted, kept, checked in files:
+            text = file.reader if isinstance(file.reader, DelimitedFile) else None
+            coder.begin(file.path.name, text.dialect.separator if text else None)
+            places = [*wanted, *kept, *checked]
+            needed = WORKING_BYTES + file.held_bytes(places) + _CODED_COLUMN_BYTES * len(places)
+            require_room(needed, file.path.name, _ADVICE)
+            for columns in file.columns(places):
+                arrays, others = columns[: len(wanted)], columns[len(wanted) :]
+                if labels:
+                    arrays += [labels.take(len(arrays[0]), others[len(kept) :])] * 2
+                coded, to_carry = coder.code(arrays), others[: len(kept)]
+                if text and coder.row == len(coded):
+                    text.plain = _plain_columns(coder, wanted, kept + checked)
+                if target.is_target and not (usable := np.isfinite(coded[:, -1])).all():
                     coded, dropped = coded[usable], dropped + int(np.sum(~usable))
-                    batch = batch.filter(usable) if carried else batch
+                    to_carry = [decoded(array).filter(usable) for array in to_carry]
                 if carried:
-                    carried.append([batch.column(i) for i in kept])
+                    carried.append(to_carry)
                 scratch.write(coded.data)
                 part = Profile.of(coded, coder.columns)
                 profile = profile.merge(part) if profile else part
-                progress.report(0, finished + file.bytes_read, total_bytes)
+                progress.report(0, finished + file.reader.bytes_read, sum(sizes))
+                del columns, arrays, others, coded
+                require_room(WORKING_BYTES // 2, file.path.name, _ADVICE)
             if not finished:
-                log.info("%s: %s.", file.path.name, ", ".join([str(file), *_conventions(coder)]))
+                described = [str(file.reader), *_conventions(coder)]
+                log.info("%s: %s.", file.path.name, ", ".join(described))
             finished += file.path.stat().st_size
-    if coder.columns[-1].overflowed and has_target:
-        raise InputError(
-            f"The target {coder.columns[-1].name!r} has too many values to be classes."
-        )
+    if target.is_target and target.levels.overflowed:
+        raise InputError(f"The target {target.name!r} has too many values to be classes.")
     if profile is None or not profile.rows:
         raise InputError(f"{coder.source} has no rows{' with a target' * bool(dropped)}.")
     if dropped:
-        warn(f"Dropped {counted(dropped, 'row')} with no target.")
+        message = f"Dropped {counted(dropped, 'row')} with no target."
+        if target.kind == "category" and (words := sorted(target.marks_met - {""})):
+            message += f" If {listed(words)} is a label, say what is missing with missing_values=."
+        warn(message)
     return profile
 
 
-def _batches(file: TableFile) -> Iterator[Any]:
-    """The first batch comes on its own, so that the rest can be read in the light of it."""
-    batches = file.batches()
-    yield from regrouped(batch for _, batch in zip(range(1), batches, strict=False))
-    yield from regrouped(batches)
+def _plain_columns(coder: Coder, wanted: list[int], as_text: list[int]) -> dict[int, str]:
+    """Return the numbers that pyarrow can convert as it parses, with their decimal marks.
 
-
-def _plain_columns(coder: Coder, wanted: list[int], kept: list[int]) -> dict[int, str]:
-    """The numbers that pyarrow can convert as it parses, with their decimal marks.
-
-    Whole numbers that have shown no mark are left as text if a later 1.234 would be ambiguous.
+    Whole numbers that have shown no mark are left as text if a later 1.234 would be ambiguous. So
+    are those whose spelling may yet matter: a target, and numerals of one width, such as codes.
     """
-    usual = next(iter(coder.styles("number")), "." if coder.usual_decimal else None)
-    marks = {
-        i: c.style or usual
-        for i, c in zip(wanted, coder.columns, strict=False)
-        if c.kind == "number"
-    }
-    return {i: mark for i, mark in marks.items() if mark and i not in kept}
+    usual = next(iter(coder.styles("number")), "." if coder.expects_decimal_point else None)
+    marks, spelled = {}, set(as_text)
+    for place, column in zip(wanted, coder.columns, strict=False):
+        if column.kind == "number" and not column.has_fixed_width:
+            marks[place] = column.style or usual
+        elif not column.levels.overflowed:
+            spelled.add(place)
+    return {place: mark for place, mark in marks.items() if mark and place not in spelled}
 
 
 def _conventions(coder: Coder) -> list[str]:
     found = [{".": "decimal point", ",": "decimal comma"}[mark] for mark in coder.styles("number")]
     found += [f"dates as {'/'.join(order)}" for order in coder.styles("date")]
-    if marks := sorted(coder.marks_met - {""}):
+    if marks := sorted({mark for column in coder.columns for mark in column.marks_met} - {""}):
         found.append(f"missing values as {' and '.join(map(repr, marks))}")
     return found

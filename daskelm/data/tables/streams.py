@@ -20,19 +20,9 @@ from daskelm.errors import InputError, listed
 
 BLOCK_BYTES = 2**20
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _UNPACKING_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _NOT_A_TABLE = "If it is a spreadsheet, save it as CSV."
-
-
-class NotThisEncoding(InputError):
-    pass
 
 
 @contextmanager
@@ -65,41 +55,44 @@ def blocks(content: IO[bytes], path: Path) -> Iterator[bytes]:
         raise InputError(f"{path.name} is damaged or cut short: {error}") from error
 
 
-def detect_encoding(start: bytes) -> str:
-    """By the byte order mark, then UTF-16 by its zeros, then UTF-8 if it is valid, else cp1252."""
-    for mark, encoding in _BOMS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[:2000:2], start[1:2000:2]
-    if max(even.count(0), odd.count(0)) > len(even) / 2 > 8 * min(even.count(0), odd.count(0)):
-        return "utf-16-be" if even.count(0) > odd.count(0) else "utf-16-le"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+class Utf8:
+    """Turns a file's blocks into UTF-8. The first that is not plain ASCII shows its encoding."""
 
+    def __init__(self, path: Path, encoding: str | None, code_page: str = "cp1252") -> None:
+        """`code_page` is the encoding of a file that is in none of Unicode's."""
+        self._path, self._code_page = path, code_page
+        self.encoding = encoding and codecs.lookup(encoding).name
 
-def as_utf8(source: Iterable[bytes], encoding: str, path: Path) -> Iterator[bytes]:
-    decoder, plain = codecs.getincrementaldecoder(encoding)(), encoding == "utf-8"
-    try:
-        for block in source:
-            if not (plain and block.isascii() and not decoder.getstate()[0]):
-                block = decoder.decode(block).encode()
-            if b"\0" in block:
-                raise InputError(f"{path.name} is not text: it holds zero bytes. {_NOT_A_TABLE}")
-            yield block
-        decoder.decode(b"", final=True)
-    except UnicodeError as error:
-        near = (
-            error.object[max(error.start - 20, 0) : error.end]
-            if isinstance(error, UnicodeDecodeError)
-            else b""
-        )
-        raise NotThisEncoding(
-            f"{path.name} is not {encoding} text near {near!r}. Name its encoding with encoding=. "
-            + _NOT_A_TABLE
-        ) from None
+    def __call__(self, source: Iterable[bytes]) -> Iterator[bytes]:
+        decoder = None
+        try:
+            for index, block in enumerate(source):
+                if self.encoding or not block.isascii() or b"\0" in block:
+                    self.encoding = self.encoding or self._detected(block)
+                    decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+                    block = decoder.decode(block).encode()
+                if b"\0" in block:
+                    raise InputError(
+                        f"{self._path.name} is not text: it holds zero bytes. {_NOT_A_TABLE}"
+                    )
+                yield block if index else block.removeprefix(codecs.BOM_UTF8)
+            if decoder:
+                decoder.decode(b"", final=True)
+        except UnicodeError as error:
+            near = ""
+            if isinstance(error, UnicodeDecodeError):
+                near = f" near {error.object[max(error.start - 20, 0) : error.end]!r}"
+            raise InputError(
+                f"{self._path.name} is not {self.encoding} text{near}. Name its encoding with "
+                f"encoding=. {_NOT_A_TABLE}"
+            ) from None
+
+    def _detected(self, block: bytes) -> str:
+        import chardet
+
+        found = chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)
+        name = (found["encoding"] or "").lower()
+        return name if name.startswith("utf") else self._code_page
 
 
 def whole_lines(source: Iterable[bytes], path: Path) -> Iterator[bytes]:

@@ -38,7 +38,7 @@ def read(paths: list[Path], folder: Path, width: int | None) -> Dataset:
         for path in paths:
             line = 0
             with streams.unpacked(path) as (content, file):
-                text = streams.as_utf8(streams.blocks(content, path), "utf-8-sig", path)
+                text = streams.Utf8(path, "utf-8")(streams.blocks(content, path))
                 for block in streams.whole_lines(text, path):
                     lines = pa.array(block.splitlines(), pa.string())
                     y, lengths, indices, data = _parse(lines, line, path)

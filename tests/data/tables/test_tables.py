@@ -158,7 +158,7 @@ def test_the_missing_policy_holds_for_tables(frame):
 def test_labels_come_back_as_the_file_has_them(frame, target, path):
     frame.to_parquet("sales.parquet")
     model = de.pipeline.train(path, target=target, **SMALL)
-    given = frame[target].astype(str) if path.endswith("csv") else frame[target]
+    given = frame[target]
     assert model.classes_.tolist() == sorted(set(given))
     assert de.pipeline.evaluate(model, path)["accuracy"] == np.mean(model.predict(frame) == given)
 

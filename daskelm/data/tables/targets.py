@@ -1,0 +1,147 @@
+"""A table's target as a source: quantities as numbers, and labels as the table has them.
+
+The last two columns of the coded rows hold the target twice: as the code of its spelling, and as
+its value. A float cannot tell 1.1 from 1.10, or two 64-bit ids apart, so it is decided only after
+the last row which of the two the target is.
+"""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from daskelm.data.raw import RawFile
+from daskelm.data.tables import cells
+from daskelm.data.tables.column_coder import ColumnCoder
+from daskelm.data.tables.levels import Levels, canonical
+from daskelm.data.tables.profile import Profile
+from daskelm.engine.sources import Stored
+from daskelm.errors import InputError, counted, warn
+from daskelm.maths.targets import MAX_CLASSES, is_text
+
+_SPELLING, _VALUE = -2, -1
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,19}")
+_PADDED = re.compile(r"0[0-9]+(\.[0-9]+)?")
+_FRACTION = re.compile(r"[0-9]+\.[0-9]*[1-9]0*")
+
+
+class TableTarget(Stored):
+    """One of the two coded columns, as numbers or as the labels that its codes stand for."""
+
+    def __init__(
+        self, coded: RawFile, column: int, dtype: Any, labels: np.ndarray | None = None
+    ) -> None:
+        super().__init__(coded.shape[:1], np.dtype(dtype), 1)
+        self.coded, self.column, self.labels = coded, column, labels
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        blocks = self.coded.small_blocks(start, stop)
+        values = np.concatenate([block[:, self.column].copy() for block in blocks])
+        if self.labels is None:
+            return values.astype(self.dtype)
+        return self.labels[values.astype(np.intp)]
+
+
+def target_coders(
+    name: str, kind: str | None, task: str | None, classes: np.ndarray | None
+) -> list[ColumnCoder]:
+    """Return the coders of the two columns. `kind` is what the user has said of the target."""
+    known = {}
+    if classes is not None and (classes.dtype == bool or _holds_text(classes)):
+        kind, known = "category", {str(label): i for i, label in enumerate(classes.tolist())}
+    elif classes is not None or task == "regression":
+        kind = "number"
+    spelling = ColumnCoder(name, "category", is_target=True, levels=Levels(MAX_CLASSES))
+    return [spelling, ColumnCoder(name, kind, is_target=True, known=known)]
+
+
+def target_source(
+    coded: RawFile,
+    coders: list[ColumnCoder],
+    profile: Profile,
+    task: str | None,
+    classes: np.ndarray | None,
+) -> tuple[TableTarget, tuple[str, ...] | None]:
+    """Return the target and, if it holds text or booleans, their spellings.
+
+    `classes` are those of a model, whose spelling of a label then holds.
+    """
+    target = coders[_VALUE]
+    if target.kind not in ("number", "category"):
+        raise InputError(
+            f"The target {target.name!r} holds {target.kind}s. To take them as classes, make it a "
+            "category with types=."
+        )
+    column = _VALUE if target.kind == "category" else _SPELLING
+    counts = profile.levels.get(len(coders) + column)
+    names = [] if counts is None or coders[column].levels.overflowed else counts.names.to_pylist()
+    largest = max(abs(profile.stats.low[_VALUE]), abs(profile.stats.high[_VALUE]))
+
+    labels = None
+    if target.kind == "category":
+        labels = _labels(names, target, task, classes)
+    elif names and largest >= 2**53 and not profile.fractional[_VALUE]:
+        labels = _as_integers(names)
+        if labels is None and not target.is_settled and all(map(str.isdigit, names)):
+            labels = np.array(names, object)  # ids beyond 64 bits
+    if labels is None and not target.is_settled and _are_codes(names, profile.rows, task):
+        labels = np.array(names, object)
+    if labels is None:
+        whole = not profile.fractional[_VALUE] and largest < 2**53
+        return TableTarget(coded, _VALUE, np.int64 if whole else float), None
+
+    # The coder also numbered the spellings in rows that were dropped.
+    by_code = np.zeros(len(coders[column].levels.names), labels.dtype)
+    by_code[coders[column].levels.codes(names).astype(np.intp)] = labels
+    spellings = tuple(sorted(names)) if labels.dtype.kind in "Ob" else None
+    return TableTarget(coded, column, labels.dtype, by_code), spellings
+
+
+def _are_codes(names: list[str], n_rows: int, task: str | None) -> bool:
+    """Return whether numerals are labels that would lose something as numbers."""
+    if not names or cells.are_mostly_distinct(len(names), n_rows):
+        return False
+    if any(map(_PADDED.fullmatch, names)):
+        return True
+    fractions = [name for name in names if _FRACTION.fullmatch(name)]
+    if task == "classification":
+        return bool(fractions)
+    few = len(names) <= cells.FEW_LABELS
+    return few and len({float(name) for name in fractions}) < len(fractions)
+
+
+def _labels(
+    names: list[str], target: ColumnCoder, task: str | None, classes: np.ndarray | None
+) -> np.ndarray:
+    if classes is not None and _holds_text(classes):
+        known = {canonical(str(label)): label for label in classes.tolist()}
+        known |= {str(label): label for label in classes.tolist()}
+        spelled = [known.get(name, known.get(canonical(name), name)) for name in names]
+        return np.array(spelled, object)
+    if target.is_typed_text and classes is None:
+        if task is None and len(names) > cells.FEW_LABELS and cells.kind_of(names) == "number":
+            warn(
+                f"The target {target.name!r} is stored as text, so its numerals are taken as "
+                f"{counted(len(names), 'class')}. If it is a quantity, say task='regression'."
+            )
+        return np.array(names, object)
+    words = [canonical(name) for name in names]
+    if set(words) <= {"true", "false"}:
+        return np.array([word == "true" for word in words])
+    integers = _as_integers(names)
+    return np.array(names, object) if integers is None else integers
+
+
+def _holds_text(classes: np.ndarray) -> bool:
+    return is_text(classes) or not len(classes)
+
+
+def _as_integers(names: list[str]) -> np.ndarray | None:
+    """Return the exact values, if all are whole numbers that one 64-bit type can hold."""
+    words = [canonical(name) for name in names]
+    if all(map(_WHOLE.fullmatch, words)):
+        for dtype in (np.int64, np.uint64):
+            with suppress(OverflowError):
+                return np.array([int(word) for word in words], dtype)
+    return None
