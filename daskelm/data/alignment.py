@@ -104,7 +104,7 @@ def _computed_once(frames: list[Any]) -> list[Any]:
     if client := active_client():
         kept = dask.persist(*partitions, scheduler=client, optimize_graph=False)
         return [
-            dd.from_delayed(parts, meta=meta, verify_meta=False)
+            dd.from_delayed(parts, meta=meta, verify_meta=False).persist(scheduler=client)
             for parts, meta in zip(kept, metas, strict=True)
         ]
     scratch = _Scratch()

@@ -101,6 +101,15 @@ def _whole(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def _has_own_type(index: Any) -> bool:
+    return is_a(index, "pandas", "IntervalIndex", "PeriodIndex")
+
+
+def _as_text(series: Any) -> Any:
+    """Return any pandas column as text, spelled as pandas writes it to CSV."""
+    return pa.array(series.astype(str).to_numpy(object), pa.string(), mask=series.isna().to_numpy())
+
+
 def _from_pandas(series: Any) -> Any:
     if _is_plain(series.dtype):
         dtype = series.dtype.newbyteorder("=")
@@ -109,9 +118,11 @@ def _from_pandas(series: Any) -> Any:
         return pa.array(series.to_numpy(dtype), from_pandas=True)
     if series.dtype.kind == "c":
         return pa.repeat(pa.scalar({}, _UNUSABLE), len(series))
+    if hasattr(series, "cat") and _has_own_type(series.cat.categories):  # as `pandas.cut` makes
+        return _as_text(series).dictionary_encode()
     if hasattr(series, "sparse"):
         series = series.sparse.to_dense()
     try:
         return _whole(pa.array(series, from_pandas=True))
     except (pa.ArrowException, OverflowError):  # objects of mixed types, read as a file's cells are
-        return pa.array(series.astype(str), pa.string(), mask=series.isna().to_numpy())
+        return _as_text(series)

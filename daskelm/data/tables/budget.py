@@ -6,10 +6,23 @@ from daskelm.engine.machine import Machine, release_memory
 from daskelm.engine.settings import format_size
 from daskelm.errors import MemoryLimitError
 
-BATCH_BYTES = 8 * 2**20
+BATCH_BYTES, _SMALL_BATCH_BYTES = 8 * 2**20, 2**20
 
-# A batch is there as cells, as text, twice as coded rows, and beside the pieces of the next one.
-WORKING_BYTES = 6 * BATCH_BYTES
+# A batch is there as cells, as text and twice as coded rows, beside the pieces of the next one.
+# Arrow's allocator holds about as much again.
+_COPIES, _FIXED_BYTES = 10, 16 * 2**20
+
+
+def batch_bytes() -> int:
+    """Return the size of a batch of cells: large for speed, unless memory is short."""
+    machine = Machine.local()
+    affordable = (machine.limit - machine.held) // (8 * _COPIES)
+    return min(max(affordable, _SMALL_BATCH_BYTES), BATCH_BYTES)
+
+
+def working_bytes(batch: int) -> int:
+    """Return the memory that it takes to code batches of this size."""
+    return _FIXED_BYTES + _COPIES * batch
 
 
 def require_room(needed: int, source: str, advice: str) -> None:

@@ -13,7 +13,6 @@ from daskelm.data.tables.column_coder import (
     ColumnCoder,
     as_text,
     decoded,
-    interval_names,
     kind_of_type,
 )
 from daskelm.data.tables.levels import canonical
@@ -96,8 +95,6 @@ class Coder:
         if column.kind == "other" or column.levels.overflowed or array.null_count == len(array):
             return pa.nulls(len(array))
         array = decoded(array)
-        if is_categorical and getattr(array.type, "extension_name", "") == "pandas.interval":
-            array = interval_names(array)
         found = kind_of_type(array.type)
         if is_categorical and found != "other":
             self._revise(column, "category")

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskelm.data.tables import dates
-from daskelm.data.tables.levels import Levels, as_written, canonical
+from daskelm.data.tables.levels import Levels, as_written, canonical, respelled
 from daskelm.data.tables.options import SUBKINDS
 from daskelm.data.tables.schema import OTHER, Column
 
@@ -59,18 +58,17 @@ class ColumnCoder:
     def level_codes(self, cells: Any, marks: frozenset[str]) -> np.ndarray:
         """Return the code of each cell of a category, with NaN for nulls and for those marks."""
         encoded = cells.dictionary_encode()
-        if not self.fixed and len(encoded.dictionary) > 2 * self.levels.most:
-            self.levels.overflowed = True  # with no need to look at each
-            return np.full(len(cells), float(OTHER))
-        spelled = as_written if self.is_target or self.fixed else canonical
-        names = [spelled(cell) for cell in encoded.dictionary.to_pylist()]
-        marked = np.array([canonical(name) in marks for name in names], bool)
-        present = list(compress(names, ~marked))
-        self.marks_met.update(compress(names, marked))
-        codes = np.full(len(names) + 1, np.nan)
-        codes[:-1][~marked] = (
-            self.known_codes(present) if self.fixed else self.levels.codes(present)
-        )
+        names = respelled(encoded.dictionary, as_written if self.is_target else canonical)
+        plain = respelled(names, canonical) if self.is_target else names
+        marked = pc.is_in(plain, pa.array(marks, pa.string()))
+        if marked.true_count:
+            self.marks_met.update(names.filter(marked).to_pylist())
+        present, codes = ~marked.to_numpy(zero_copy_only=False), np.full(len(names) + 1, np.nan)
+        if self.fixed:
+            written = encoded.dictionary.filter(present).to_pylist()
+            codes[:-1][present] = self.known_codes(list(map(as_written, written)))
+        else:
+            codes[:-1][present] = self.levels.codes(names.filter(present))
         return codes[encoded.indices.fill_null(-1).to_numpy()]
 
     def known_codes(self, names: list[str]) -> list[int]:
@@ -118,12 +116,6 @@ def decoded(array: Any) -> Any:
     if not pa.types.is_dictionary(array.type):
         return array
     return decoded(array.dictionary).take(array.indices)
-
-
-def interval_names(array: Any) -> Any:
-    """Return the bins that `pandas.cut` makes as text, spelled as pandas writes them to CSV."""
-    bins = array.to_pandas()
-    return pa.array(bins.astype(str), pa.string(), mask=bins.isna().to_numpy())
 
 
 def as_text(array: Any) -> Any:

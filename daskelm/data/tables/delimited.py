@@ -17,6 +17,7 @@ from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError, counted, warn
 
 _READ_AHEAD_BYTES, _COLUMN_BYTES = 36 * 2**20, 3000  # what pyarrow's reader holds
+_MANY_COLUMNS = 2000
 _TOTAL = r"^\s*((grand |sub)?totals?|sum|summe|gesamt|average|mean):?\s*$"
 
 
@@ -58,13 +59,15 @@ class DelimitedFile:
                 break
         separator = trained.separator if trained else None
         self.dialect = dialect.detect(sample.decode(), whole, path, options, known, separator)
+        self._is_long = not whole
         self.names, self.named = self.dialect.names, self.dialect.named
 
     def __str__(self) -> str:
         return f"{self._as_utf8.encoding or 'utf-8'} text, {self.dialect}"
 
     def held_bytes(self, places: Sequence[int]) -> int:
-        return _READ_AHEAD_BYTES + _COLUMN_BYTES * len(self.names)
+        ahead = _READ_AHEAD_BYTES if self._is_long else 0
+        return ahead + _COLUMN_BYTES * len(self.names)
 
     def batches(self, places: Sequence[int]) -> Iterator[Any]:
         """Each batch is held back until the next has come, since the last may end in a total."""
@@ -127,6 +130,9 @@ class DelimitedFile:
             ragged.append(row)
             return "error"
 
+        # pyarrow builds a table of the marks for each column, so a wide file gets only the empty one.
+        is_narrow = layout.n_fields <= _MANY_COLUMNS
+        marks = Marks.of(self.options.missing_values).in_values if plain and is_narrow else [""]
         fields = [str(i) for i in range(layout.n_fields)]
         settings = {
             "read_options": pa.csv.ReadOptions(
@@ -142,7 +148,7 @@ class DelimitedFile:
                 column_types={
                     f: pa.float64() if i in plain else pa.string() for i, f in enumerate(fields)
                 },
-                null_values=sorted(Marks.of(self.options.missing_values).in_values),
+                null_values=sorted(marks),
                 decimal_point=decimal,
                 check_utf8=False,
             ),

@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from daskelm.data.tables import names, streams
-from daskelm.data.tables.budget import BATCH_BYTES
+from daskelm.data.tables.budget import batch_bytes
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.options import MAX_COLUMNS, ReadOptions
 from daskelm.data.tables.parquet import ParquetFile
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
 
+_MOST_ARRAYS = 10_000  # that wait to be joined, since each takes about a kilobyte beside its cells
 _SVMLIGHT = re.compile(rb"[+-]?[\d.]+(e[+-]?\d+)?([ \t]+(qid|\d+):[-+.\deE]+)*[ \t]*(#.*)?")
 
 
@@ -77,16 +78,19 @@ def open_file(
     return file
 
 
-def regrouped(batches: Iterable[Any]) -> Iterator[Any]:
+def regrouped(batches: Iterable[Any], most_bytes: int) -> Iterator[Any]:
     """Larger batches, since each column of each batch costs a few calls in Python."""
     group: list[Any] = []
     size = 0
     for batch in batches:
-        if group and (size > BATCH_BYTES or batch.schema != group[0].schema):
+        own = max(batch.get_total_buffer_size(), 8 * batch.num_rows * batch.num_columns)
+        if group and (size + own > most_bytes or batch.schema != group[0].schema):
             yield pa.concat_batches(group)
             group, size = [], 0
         group.append(batch)
-        size += max(batch.get_total_buffer_size(), 8 * batch.num_rows * batch.num_columns)
+        if len(group) > 1 and len(group) * batch.num_columns > _MOST_ARRAYS:
+            group = [pa.concat_batches(group)]
+        size += own
     if group:
         yield pa.concat_batches(group)
 
@@ -110,10 +114,10 @@ class NpyFile:
         return "NumPy array"
 
     def held_bytes(self, places: Sequence[int]) -> int:
-        return 2 * BATCH_BYTES
+        return 2 * batch_bytes()
 
     def batches(self, places: Sequence[int]) -> Iterator[Any]:
-        rows, step = len(self._mapped()), max(BATCH_BYTES // (8 * max(len(self.names), 1)), 64)
+        rows, step = len(self._mapped()), max(batch_bytes() // (8 * max(len(self.names), 1)), 64)
         for start in range(0, rows, step):
             block = self._mapped()[start : start + step]  # mapped anew, so that pages are let go
             block = block.astype(block.dtype.newbyteorder("="))

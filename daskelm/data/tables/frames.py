@@ -14,7 +14,7 @@ import numpy as np
 
 from daskelm.data.frame_columns import arrow_columns, column_labels, plain_numbers
 from daskelm.data.tables import names
-from daskelm.data.tables.budget import BATCH_BYTES, WORKING_BYTES, require_room
+from daskelm.data.tables.budget import BATCH_BYTES, batch_bytes, require_room, working_bytes
 from daskelm.data.tables.coding import Coder, KindChanged
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.options import ReadOptions
@@ -24,7 +24,7 @@ from daskelm.engine.reduce import merged
 from daskelm.engine.sources import RowArray
 from daskelm.errors import InputError, listed
 
-_FAN_IN, _PART_CELLS = 8, 2**20
+_FAN_IN, _FEWEST_ROWS = 8, 1024
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,11 @@ def coded_by(schema: Schema, columns: list[Any], report: bool) -> np.ndarray:
 
 def _encode(frame: Any, places: list[int], schema: Schema, report: bool) -> CodedRows:
     if (size := 8 * len(frame) * len(places)) > BATCH_BYTES:
-        require_room(size + WORKING_BYTES, "the data frame", "give it as a dask frame or a file")
+        require_room(
+            size + working_bytes(batch_bytes()),
+            "the data frame",
+            "give it as a dask frame or a file",
+        )
     if not schema.missing_values and all(column.kind == "number" for column in schema.columns):
         numbers = plain_numbers(frame, places)
         if numbers is not None and np.isfinite(numbers).all():
@@ -192,6 +196,8 @@ def _profile_partitions(frame: Any, coder: Coder) -> tuple[Coder, Profile, list[
 
 
 def _coded_parts(columns: list[Any], coder: Coder) -> Iterator[np.ndarray]:
-    step = max(_PART_CELLS // len(columns), 1024)
+    step = _FEWEST_ROWS
+    if len(columns[0]) > step:
+        step = max(batch_bytes() // (8 * len(columns)), step)
     for start in range(0, max(len(columns[0]), 1), step):
         yield coder.code([column[start : start + step] for column in columns])

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ MAX_LEVELS, MAX_LEVEL_BYTES = 100_000, 2**23
 
 _WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.0")
 _TRUTH_VALUES = frozenset({"True", "TRUE", "False", "FALSE"})
+_MAY_BE_RESPELLED = r'[^[:ascii:]]|^"|\.0$|^(True|TRUE|False|FALSE)$'
 
 
 def as_written(cell: str) -> str:
@@ -37,6 +39,15 @@ def canonical(cell: str) -> str:
     return cell[:-2] if _WHOLE_WITH_POINT.fullmatch(cell) else cell
 
 
+def respelled(names: Any, spell: Callable[[str], str]) -> Any:
+    """Apply one of those two functions to an Arrow array. Few names need it, so this is quick."""
+    unusual = pc.match_substring_regex(names, _MAY_BE_RESPELLED)
+    if not unusual.true_count:
+        return names
+    spelled = pa.array(map(spell, names.filter(unusual).to_pylist()), pa.string())
+    return pc.replace_with_mask(names, unusual, spelled)
+
+
 def near_twins(names: Iterable[str]) -> list[str]:
     """Return the first names that differ only in case or spacing. Single letters do not count."""
     alike = defaultdict(list)
@@ -52,42 +63,63 @@ class Levels:
     def __init__(self, most: int = MAX_LEVELS) -> None:
         self.names, self.overflowed, self.most = pa.array([], pa.string()), False, most
 
-    def codes(self, names: list[str]) -> np.ndarray:
-        """Return each name's number. Past the limit, all are OTHER."""
-        wanted = pa.array(names, pa.string())
+    def codes(self, names: Any) -> np.ndarray:
+        """Return the number of each name in an Arrow array. Past the limit, all are OTHER."""
+        self.overflowed |= _text_bytes(names) > MAX_LEVEL_BYTES  # before any copy is made
         if not self.overflowed:
-            self.names = pa.concat_arrays([self.names, wanted]).unique()
-            text_bytes = pc.sum(pc.binary_length(self.names), min_count=0).as_py()
-            self.overflowed = len(self.names) > self.most or text_bytes > MAX_LEVEL_BYTES
+            both = pa.concat_arrays([self.names, names]).dictionary_encode()
+            too_long = _text_bytes(both.dictionary) > MAX_LEVEL_BYTES
+            self.overflowed = too_long or len(both.dictionary) > self.most
         if self.overflowed:
-            return np.full(len(names), float(OTHER))
-        return pc.index_in(wanted, self.names).to_numpy().astype(float)
+            return np.full(len(names), OTHER)
+        codes = both.indices[len(self.names) :].to_numpy()
+        if len(both.dictionary) > len(self.names):
+            self.names = pa.concat_arrays([both.dictionary])  # a copy, without the room to grow
+        return codes
 
 
 @dataclass(frozen=True)
 class LevelCounts:
-    """The levels that some rows have, and how many rows have each."""
+    """How many of some rows have each level."""
 
-    names: Any  # an Arrow array of text
-    rows: np.ndarray
+    levels: Levels
+    by_code: np.ndarray
 
     @classmethod
     def of(cls, codes: np.ndarray, levels: Levels) -> Self:
-        present, rows = np.unique(codes[codes != OTHER].astype(np.int64), return_counts=True)
-        return cls(levels.names.take(present), rows)
+        return cls(levels, np.bincount(codes[codes != OTHER].astype(np.intp)).astype(np.int64))
+
+    @property
+    def names(self) -> Any:
+        """The levels that occur, as an Arrow array."""
+        return self.levels.names.take(np.flatnonzero(self.by_code))
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.by_code[self.by_code > 0]
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return int(np.count_nonzero(self.by_code))
 
     def merge(self, other: Self) -> Self:
-        if len(self) > MAX_LEVELS or not len(other):
-            return self
-        both = pa.concat_arrays([self.names, other.names]).dictionary_encode()
-        rows = np.bincount(both.indices.to_numpy(), np.r_[self.rows, other.rows])
-        return type(self)(both.dictionary, rows.astype(np.int64))
+        levels, codes = self.levels, np.flatnonzero(other.by_code)
+        if other.levels is not levels:  # the partitions of a frame each number their own
+            levels = copy(levels)
+            levels.overflowed |= other.levels.overflowed
+            codes = levels.codes(other.names)
+            if levels.overflowed:
+                return type(self)(levels, self.by_code)
+        counts = np.zeros(max(len(self.by_code), codes.max(initial=-1) + 1), np.int64)
+        counts[: len(self.by_code)] = self.by_code
+        counts[codes] += other.rows
+        return type(self)(levels, counts)
 
     def commonest(self, most: int) -> dict[str, int]:
         """Return that many levels with their rows. A tie goes to the first in the alphabet."""
         table = pa.table({"name": self.names, "rows": self.rows})
         first = table.sort_by([("rows", "descending"), ("name", "ascending")])[:most]
         return dict(zip(first["name"].to_pylist(), first["rows"].to_pylist(), strict=True))
+
+
+def _text_bytes(names: Any) -> int:
+    return pc.sum(pc.binary_length(names), min_count=0).as_py()

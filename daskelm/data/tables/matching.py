@@ -39,14 +39,14 @@ class OpenPart:
     def held_bytes(self, places: Sequence[int]) -> int:
         return self.reader.held_bytes(self._in_file(places))
 
-    def columns(self, places: Sequence[int]) -> Iterator[list[Any]]:
+    def columns(self, places: Sequence[int], most_bytes: int) -> Iterator[list[Any]]:
         """Yield the columns at these positions, a batch of rows at a time. No other is read.
 
         The first batch comes on its own, so that the rest can be read in the light of it.
         """
         in_file, batches = self._in_file(places), self.reader.batches(self._in_file(places))
         for group in (islice(batches, 1), batches):
-            for batch in regrouped(group):
+            for batch in regrouped(group, most_bytes):
                 found = dict(zip(in_file, batch.columns, strict=True))
                 first = pa.array(np.zeros(len(batch), np.int8))
                 for place, value in enumerate(self._partition.values(), len(self.reader.names)):

@@ -7,13 +7,13 @@ from typing import Any
 import pyarrow as pa
 
 from daskelm.data.tables import names
-from daskelm.data.tables.budget import BATCH_BYTES, require_room
+from daskelm.data.tables.budget import batch_bytes, require_room
 from daskelm.data.tables.dialect import NoRows
 from daskelm.errors import InputError
 
 _BUFFER_BYTES = 2**14  # of the file, for each column
-_PAGE_BYTES = 2**20  # as writers cut their pages, and limit their dictionaries
-_COLUMN_BYTES = 12_000  # what pyarrow's reader holds for each, beside its pages
+_PAGE_BYTES, _PAGE_ROWS = 2**20, 2**11  # writers end a page at this size, but look only so often
+_COLUMN_BYTES = 14_000  # what pyarrow's reader holds for each, beside its pages
 _FOOTER_GROWTH = 10  # once it is parsed
 _FEWEST_ROWS, _MOST_ROWS, _MOST_TEXT_ROWS = 64, 2**16, 2**10
 
@@ -44,9 +44,12 @@ class ParquetFile:
         return "Parquet"
 
     def held_bytes(self, places: Sequence[int]) -> int:
-        """Each column has a page and a dictionary open, both as they are stored and decoded."""
-        sizes = self._column_bytes(places)[1]
-        return sum(_COLUMN_BYTES + 2 * min(size, 2 * _PAGE_BYTES) for size in sizes)
+        """Each column has a page open, both as it is stored and unpacked."""
+        n_rows, sizes = self._column_bytes(places)
+        return sum(
+            _COLUMN_BYTES + 2 * min(size, max(_PAGE_BYTES, _PAGE_ROWS * size // n_rows))
+            for size in sizes
+        )
 
     def batches(self, places: Sequence[int]) -> Iterator[Any]:
         import pyarrow.parquet as pq
@@ -77,7 +80,7 @@ class ParquetFile:
         row_bytes = 16 * len(places) + sum(sizes) // n_rows
         has_text = not all(pa.types.is_primitive(self._fields[place].type) for place in places)
         most = _MOST_TEXT_ROWS if has_text else _MOST_ROWS
-        return min(max(BATCH_BYTES // row_bytes, _FEWEST_ROWS), most)
+        return min(max(batch_bytes() // row_bytes, _FEWEST_ROWS), most)
 
     def _column_bytes(self, places: Sequence[int]) -> tuple[int, list[int]]:
         """Return the rows of the largest row group, and those columns' unpacked sizes in it."""

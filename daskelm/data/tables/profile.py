@@ -138,14 +138,14 @@ def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> s
     filled = profile.rows - profile.empty_cells(j)
     if coder.kind == "other":
         return "of a type that cannot be used"
-    if not filled:
+    overflowed = j in profile.levels and profile.levels[j].levels.overflowed
+    if not filled and not overflowed:
         return "empty"
     if coder.kind == "number" and not insisted:
         return _as_row_label(profile, j, coder.name) if filled > 2 else None
     if coder.kind != "category":
         return None
     levels = profile.levels[j]
-    overflowed = coder.levels.overflowed or profile.unknown[j] or len(levels) > MAX_LEVELS
     if insisted and overflowed:
         raise InputError(
             f"Column {coder.name!r} has more than the limit of {MAX_LEVELS:,} categories, or of "
@@ -155,7 +155,8 @@ def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> s
     if insisted or not (overflowed or varied):
         return None
     spaces = pc.sum(pc.count_substring(levels.names, " "), min_count=0).as_py()
-    return "free text" if spaces > 2 * len(levels) else "identifier"
+    is_prose = spaces > 2 * len(levels) or (overflowed and not len(levels))
+    return "free text" if is_prose else "identifier"
 
 
 def _as_row_label(profile: Profile, j: int, name: str) -> str | None:

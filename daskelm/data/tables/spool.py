@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskelm.data.tables.budget import WORKING_BYTES, require_room
+from daskelm.data.tables.budget import batch_bytes, require_room, working_bytes
 from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.coding import Coder
 from daskelm.data.tables.column_coder import decoded
@@ -17,6 +17,7 @@ from daskelm.data.tables.matching import OpenPart
 from daskelm.data.tables.profile import Profile
 from daskelm.engine.progress import Progress
 from daskelm.errors import InputError, counted, listed, warn
+from daskelm.maths.scaling import ColumnStats
 
 log = logging.getLogger("daskelm")
 
@@ -47,14 +48,16 @@ def spool(
     `sizes` are the files' sizes in bytes. A target is the last two columns.
     """
     profile, dropped, finished, target = None, 0, 0, coder.columns[-1]
+    ColumnStats.of(np.zeros((1, 1)))  # loads the compiler, whose memory must be counted
     with out.open("wb") as scratch, Progress("reading", sum(sizes), None, unit="B") as progress:
         for file, wanted, kept, checked in files:
             text = file.reader if isinstance(file.reader, DelimitedFile) else None
             coder.begin(file.path.name, text.dialect.separator if text else None)
             places = [*wanted, *kept, *checked]
-            needed = WORKING_BYTES + file.held_bytes(places) + _CODED_COLUMN_BYTES * len(places)
-            require_room(needed, file.path.name, _ADVICE)
-            for columns in file.columns(places):
+            size = batch_bytes()
+            working = working_bytes(size) + _CODED_COLUMN_BYTES * len(places)
+            require_room(working + file.held_bytes(places), file.path.name, _ADVICE)
+            for columns in file.columns(places, size):
                 arrays, others = columns[: len(wanted)], columns[len(wanted) :]
                 if labels:
                     arrays += [labels.take(len(arrays[0]), others[len(kept) :])] * 2
@@ -71,7 +74,7 @@ def spool(
                 profile = profile.merge(part) if profile else part
                 progress.report(0, finished + file.reader.bytes_read, sum(sizes))
                 del columns, arrays, others, coded
-                require_room(WORKING_BYTES // 2, file.path.name, _ADVICE)
+                require_room(working, file.path.name, _ADVICE)
             if not finished:
                 described = [str(file.reader), *_conventions(coder)]
                 log.info("%s: %s.", file.path.name, ", ".join(described))

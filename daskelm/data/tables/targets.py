@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from daskelm.data.raw import RawFile
 from daskelm.data.tables import cells
@@ -93,7 +94,7 @@ def target_source(
 
     # The coder also numbered the spellings in rows that were dropped.
     by_code = np.zeros(len(coders[column].levels.names), labels.dtype)
-    by_code[coders[column].levels.codes(names).astype(np.intp)] = labels
+    by_code[coders[column].levels.codes(pa.array(names, pa.string()))] = labels
     spellings = tuple(sorted(names)) if labels.dtype.kind in "Ob" else None
     return TableTarget(coded, column, labels.dtype, by_code), spellings
 
