@@ -76,7 +76,7 @@ class ChunkInventory:
 
 
 class GuardedArray:
-    """A zarr array whose reads fail if it has lost chunks or rows since it was opened."""
+    """A zarr array whose reads fail if it has lost chunks since it was opened."""
 
     def __init__(self, array: zarr.Array, path: Path | None, inventory: ChunkInventory) -> None:
         self._path, self._name = path, str(path or "the zarr array")
@@ -87,16 +87,16 @@ class GuardedArray:
     def read(self, start: int, stop: int) -> np.ndarray:
         try:
             return np.asarray(patiently(self._path or Path(), lambda: self._array[start:stop]))
-        except InputError:
-            raise
         except _DECODING_ERRORS as error:
+            self.require_same_layout()  # a store that has gone or shrunk is the better explanation
+            if isinstance(error, InputError):
+                raise
             raise DamagedFileError(
                 f"Rows {start:,} to {stop - 1:,} of {self._name} cannot be decoded: {error}"
             ) from error
-        finally:  # an array that has shrunk pads its last chunk with fill values
-            self._require_same_layout()
 
-    def _require_same_layout(self) -> None:
+    def require_same_layout(self) -> None:
+        """Call this after reading: an array that has shrunk pads its last chunk with fills."""
         opened = self._array
         try:
             current = patiently(self._path or Path(), self._reopen)

@@ -2,6 +2,8 @@
 
 import re
 import zipfile
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,7 +14,7 @@ from daskelm.data.cf import CFDecoder
 from daskelm.data.chunks import ChunkInventory, GuardedArray
 from daskelm.data.nullable import with_nulls
 from daskelm.data.raw import SparseRows
-from daskelm.engine.sources import Stored
+from daskelm.engine.sources import Stored, edges
 from daskelm.errors import DamagedFileError, InputError, listed
 from daskelm.storage import remote
 from daskelm.storage.files import ZARR_MARKERS, has_zarr_metadata, is_file, is_folder
@@ -35,7 +37,16 @@ class ZarrRows(Stored):
         super().__init__(array.shape, self._decoder.dtype, array.chunks[0])
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self._decoder.decode(self._guarded.read(start, stop))
+        values = self._decoder.decode(self._guarded.read(start, stop))
+        self._guarded.require_same_layout()
+        return values
+
+    def blocks(self, start: int, stop: int, tile_rows: int) -> Iterator[np.ndarray]:
+        """Yield the rows in blocks. The metadata is checked only once, with the last of them."""
+        *earlier, final = pairwise(edges(start, stop, self.block_rows(tile_rows)))
+        for first, last in earlier:
+            yield self._decoder.decode(self._guarded.read(first, last))
+        yield self.read(*final)
 
     def signature(self) -> Any:
         if self.path is None or remote.is_http(self.path):
