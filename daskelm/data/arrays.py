@@ -13,6 +13,7 @@ import scipy.sparse
 import zarr
 
 from daskelm.data.axes import schema_of_data_array, schema_of_labels
+from daskelm.data.chunks import ChunkInventory
 from daskelm.data.foreign import ZarrRows, check_chunks
 from daskelm.data.frame_columns import column_labels, column_values, is_a, is_frame
 from daskelm.data.raw import Hdf5Rows, RawFile
@@ -58,8 +59,8 @@ def to_dask(array: Any, name: str) -> da.Array:
         return _from_partitions(array)
     if isinstance(array, zarr.Array) and array.ndim:
         local = isinstance(array.store, zarr.storage.LocalStore)
-        check_chunks(array, name)
-        array = _local_zarr(array) if local else ZarrRows(array)
+        inventory = check_chunks(array, name)
+        array = _local_zarr(array, inventory) if local else ZarrRows(array, None, inventory)
     elif is_a(array, "h5py", "Dataset") and array.ndim:
         array = Hdf5Rows(array)
     return array.to_dask() if isinstance(array, Stored) else array
@@ -112,10 +113,11 @@ def require_numbers(array: Any, name: str) -> None:
         raise InputError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
 
 
-def _local_zarr(array: Any) -> ZarrRows:
+def _local_zarr(array: Any, inventory: ChunkInventory) -> ZarrRows:
     """Opened again by its absolute path, which workers in other directories can follow."""
     root = Path(array.store.root).resolve()
-    return ZarrRows(zarr.open_array(root, path=array.path, mode="r"), root / array.path)
+    reopened = zarr.open_array(root, path=array.path, mode="r")
+    return ZarrRows(reopened, root / array.path, inventory)
 
 
 def _from_partitions(lazy: Any) -> da.Array:

@@ -30,7 +30,7 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError, InputError, listed
-from daskelm.storage.files import PathLike, existing, is_file, store_aside
+from daskelm.storage.files import PathLike, existing, exists, store_aside
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def open_dataset(
             found = Flattened(found) if flatten and found.ndim > 2 else found
             found.schema = schema if found.ndim == 2 else None
             return found
-        if is_file(store.path):  # zipped: zarr checks each chunk's CRC, and none may be absent
+        if store.is_zip:  # zipped: zarr checks each chunk's CRC, and none may be absent
             found = store.source(name, "error")
         else:
             found = CheckedRows(_own_array(store, name), store.path, name, manifest)
@@ -198,7 +198,7 @@ def _named(tile: Tile) -> Chunk:
 
 def _manifest(store: Hierarchy) -> Manifest | None:
     root = store.node("")
-    if root is None and (store.path / "X" / "c.0.0").exists():
+    if root is None and exists(store.path / "X" / "c.0.0"):
         raise DamagedFileError(f"{store.path} has lost its zarr.json. Write the store again.")
     return Manifest.read(root, store.path) if isinstance(root, zarr.Group) else None
 

@@ -22,7 +22,7 @@ from daskelm.storage.files import check_output, exists, is_file, locate, replaci
 from daskelm.storage.remote import is_remote, patiently
 from daskelm.storage.stored_names import stored_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 log = logging.getLogger("daskelm")
 
@@ -56,6 +56,11 @@ class Checkpoint:
                 )
         if theirs is not mine:
             log.info("Resuming from %s.", self.folder)
+
+    @property
+    def version(self) -> int:
+        """The format in which the folder was begun, and in which its job goes on."""
+        return self._mark()["version"]
 
     def seed(self, drawn: int) -> int:
         """The first seed that was drawn here, so that a job without one resumes too."""

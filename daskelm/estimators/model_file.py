@@ -18,7 +18,7 @@ from daskelm.maths.targets import Classes, LabelCounts, Numbers, Tags
 from daskelm.selection.certificate import Certificate
 from daskelm.selection.record import Selection, Table
 from daskelm.storage.archive import Format
-from daskelm.storage.files import Kind, PathLike, existing, written_aside
+from daskelm.storage.files import Kind, PathLike, existing, is_file, written_aside
 
 FORMAT_VERSION = 2  # format 1 lacks some attributes and fields, which take their defaults
 
@@ -56,6 +56,6 @@ def write(path: PathLike, record: dict[str, Any], overwrite: bool) -> None:
 
 def read(path: PathLike, sums: bool = True) -> dict[str, Any]:
     """The record that `write` was given. Without `sums`, those are left on disk."""
-    if not (found := existing(path)).is_file():
+    if not is_file(found := existing(path)):
         raise InputError(f"{path} is not a daskelm model file.")
     return _FORMAT.read(found, skipped=() if sums else ("moments", "factor"))

@@ -176,7 +176,10 @@ def _subject(model: Any) -> Subject:
     recipe, selection = model._recipe, model._selection
     schema, scaler = model._schema, model.scaler_
     bits = 8 * len(repr(np.asarray(getattr(model, "classes_", ())).tolist()))
-    bits += 8 * len(schema.to_json().encode()) if schema and not schema.names_only else 0
+    if schema and not schema.names_only:
+        # The labels have been counted, and the other two say nothing of the rows.
+        learned = replace(schema, labels=None, typed=False, learned_here=None)
+        bits += 8 * len(learned.to_json().encode())
     if "scaling" in model._learned:
         bits += 64 * len(scaler.center) * (3 - np.array_equal(scaler.center, scaler.fill))
     if hasattr(model, "epsilon_"):

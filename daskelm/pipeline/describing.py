@@ -14,6 +14,7 @@ from daskelm.estimators.loading import load
 from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.search import fitted
 from daskelm.storage.files import PathLike, existing, locate
+from daskelm.storage.remote import patiently
 
 
 def info(path: PathLike, **options: Any) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
     facts = {
         "kind": "model",
         "class": name,
-        "bytes": locate(file).stat().st_size,
+        "bytes": patiently(path := locate(file), path.stat).st_size,
         "inputs": model._layer.shape.n_inputs,
         "hidden": model._layer.shape.n_hidden,
         "sigma": model.sigma_,

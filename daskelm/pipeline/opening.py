@@ -68,11 +68,11 @@ class Data:
             raise InputError(
                 f"{path} is a store, so the options for tables' columns and cells do not apply."
             )
-        inputs = open_dataset(path, x=self.x, absent_chunks="ignore", **_INPUTS_ALONE)
-        schema = schema_of(inputs.X)
-        if schema and schema.target and target not in (None, "y"):  # its column became the array y
-            column = schema.header[names.find(target, schema.header, str(path))]
-            target = None if column == schema.target else target
+        if target not in (None, "y"):
+            inputs = open_dataset(path, x=self.x, absent_chunks="ignore", **_INPUTS_ALONE)
+            if (schema := schema_of(inputs.X)) and schema.target:  # its column became the array y
+                column = schema.header[names.find(target, schema.header, str(path))]
+                target = None if column == schema.target else target
         named = {"y": str(target or "y"), "groups": str(request.groups or "groups")}
         others: dict[str, Any] = named if request.labelled else _INPUTS_ALONE
         dataset = open_dataset(path, x=self.x, absent_chunks=self.absent_chunks, **others)

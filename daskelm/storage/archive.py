@@ -20,6 +20,7 @@ import numpy as np
 import daskelm
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.storage import remote
+from daskelm.storage.files import is_file
 from daskelm.storage.stored_names import stored_name
 from daskelm.storage.typecheck import require_types
 
@@ -66,10 +67,11 @@ class Format:
                 ) from error
 
     def recognises(self, path: Path) -> bool:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return self._resembles(file)
+        def resembles() -> bool:
+            with path.open("rb") as file:
+                return self._resembles(file)
+
+        return is_file(path) and remote.patiently(path, resembles)
 
     def require_known(self, path: Path, version: int) -> None:
         if version > self.version:

@@ -6,7 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 
 import daskelm as de
 from daskelm.engine.checkpoint import Checkpoint
@@ -45,6 +49,25 @@ def evaluating(folder, place):
     return [scores["r2"], scores["mae"]]
 
 
+def fitting_a_table(suffix):
+    """It has empty cells and several batches, on which the last bits of its fill values hang."""
+
+    def job(folder, place):
+        row = np.arange(150_000)
+        columns = {f"x{j}": (row * (7919 + 2 * j) % 100_003) / 997 for j in range(7)}
+        table = pa.table(
+            {name: pa.array(values, mask=row % 11 == 0) for name, values in columns.items()}
+            | {"year": 1990 + row % 30, "note": pa.array(row).cast(pa.string()), "y": row % 5 / 4}
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, f"table{suffix}")
+            (pyarrow.csv.write_csv if suffix == ".csv" else pq.write_table)(table, path)
+            options = {"target": "y", "drop": "note", "n_hidden": 6, "alpha": 1} | PINNED
+            return de.pipeline.train(path, **options).coef_.tolist()
+
+    return job
+
+
 # Each job, and the number of results that it saves before it is killed.
 JOBS = {
     "lbfgs": (fitting(lambda: de.ELMRegressor(1, loss="huber", epsilon=0.5, **PINNED)), 7),
@@ -60,6 +83,8 @@ JOBS = {
     "predict_csv": (predicting_to_csv, 2),
     "predict_zarr": (predicting_to_zarr, 2),
     "evaluate": (evaluating, 2),
+    "csv": (fitting_a_table(".csv"), 6),
+    "parquet": (fitting_a_table(".parquet"), 6),
 }
 
 

@@ -1,7 +1,12 @@
-"""Keeps the parsing of a table within the memory limit."""
+"""Cuts a table into batches, and keeps their parsing within the memory limit."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
 
 import pyarrow as pa
 
+from daskelm.engine import checkpoint
 from daskelm.engine.machine import Machine, release_memory
 from daskelm.engine.settings import format_size
 from daskelm.errors import MemoryLimitError
@@ -11,18 +16,52 @@ BATCH_BYTES, _SMALL_BATCH_BYTES = 8 * 2**20, 2**20
 # A batch is there as cells, as text and twice as coded rows, beside the pieces of the next one.
 # Arrow's allocator holds about as much again.
 _COPIES, _FIXED_BYTES = 10, 16 * 2**20
+_MOST_ARRAYS = 10_000  # that wait to be joined, since each takes about a kilobyte beside its cells
 
 
-def batch_bytes() -> int:
-    """Return the size of a batch of cells: large for speed, unless memory is short."""
-    machine = Machine.local()
-    affordable = (machine.limit - machine.held) // (8 * _COPIES)
-    return min(max(affordable, _SMALL_BATCH_BYTES), BATCH_BYTES)
+@dataclass(frozen=True)
+class Batching:
+    """The size of a table's batches: large for speed, unless memory is short.
 
+    Release 0.1.0 summed each column's mean batch by batch, so the last bits of its fill values
+    follow from where it cut. A checkpoint of format 1 has a digest of those bits, and is therefore
+    resumed with the same cuts: from all the columns, with nothing spared for memory.
+    """
 
-def working_bytes(batch: int) -> int:
-    """Return the memory that it takes to code batches of this size."""
-    return _FIXED_BYTES + _COPIES * batch
+    size: int = BATCH_BYTES
+    as_in_format_1: bool = False
+
+    @classmethod
+    def current(cls) -> Self:
+        if (saved := checkpoint.current()) and saved.version == 1:
+            return cls(as_in_format_1=True)
+        machine = Machine.local()
+        affordable = (machine.limit - machine.held) // (8 * _COPIES)
+        return cls(min(max(affordable, _SMALL_BATCH_BYTES), BATCH_BYTES))
+
+    @property
+    def working_bytes(self) -> int:
+        """The memory that it takes to code such batches."""
+        return _FIXED_BYTES + _COPIES * self.size
+
+    def regrouped(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """Join small batches, since each column of each batch costs a few calls in Python."""
+        group: list[Any] = []
+        size = 0
+        for batch in batches:
+            own, is_full = batch.get_total_buffer_size(), size > self.size
+            if not self.as_in_format_1:
+                own = max(own, 8 * batch.num_rows * batch.num_columns)  # as it is once coded
+                is_full = size + own > self.size
+            if group and (is_full or batch.schema != group[0].schema):
+                yield pa.concat_batches(group)
+                group, size = [], 0
+            group.append(batch)
+            size += own
+            if len(group) > 1 and len(group) * batch.num_columns > _MOST_ARRAYS:
+                group = [pa.concat_batches(group)]
+        if group:
+            yield pa.concat_batches(group)
 
 
 def require_room(needed: int, source: str, advice: str) -> None:

@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from daskelm.data.tables import dialect, streams
+from daskelm.data.tables.budget import Batching
 from daskelm.data.tables.cells import Marks
 from daskelm.data.tables.options import MAX_ROW_BYTES, WHITESPACE, ReadOptions
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError, counted, warn
 
-_READ_AHEAD_BYTES, _COLUMN_BYTES = 36 * 2**20, 3000  # what pyarrow's reader holds
+_READ_AHEAD_BYTES, _COLUMN_BYTES = 36 * 2**20, 10_000  # what pyarrow's reader holds
 _MANY_COLUMNS = 2000
 _TOTAL = r"^\s*((grand |sub)?totals?|sum|summe|gesamt|average|mean):?\s*$"
 
@@ -69,7 +70,7 @@ class DelimitedFile:
         ahead = _READ_AHEAD_BYTES if self._is_long else 0
         return ahead + _COLUMN_BYTES * len(self.names)
 
-    def batches(self, places: Sequence[int]) -> Iterator[Any]:
+    def batches(self, places: Sequence[int], batching: Batching) -> Iterator[Any]:
         """Each batch is held back until the next has come, since the last may end in a total."""
         batches = self._all_rows()
         held: Any = next(batches, None)
@@ -130,7 +131,7 @@ class DelimitedFile:
             ragged.append(row)
             return "error"
 
-        # pyarrow builds a table of the marks for each column, so a wide file gets only the empty one.
+        # pyarrow builds a table of the marks for each column, so a wide file gets the fewest.
         is_narrow = layout.n_fields <= _MANY_COLUMNS
         marks = Marks.of(self.options.missing_values).in_values if plain and is_narrow else [""]
         fields = [str(i) for i in range(layout.n_fields)]

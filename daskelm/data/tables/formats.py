@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Protocol
@@ -11,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from daskelm.data.tables import names, streams
-from daskelm.data.tables.budget import batch_bytes
+from daskelm.data.tables.budget import Batching
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.options import MAX_COLUMNS, ReadOptions
 from daskelm.data.tables.parquet import ParquetFile
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
 
-_MOST_ARRAYS = 10_000  # that wait to be joined, since each takes about a kilobyte beside its cells
 _SVMLIGHT = re.compile(rb"[+-]?[\d.]+(e[+-]?\d+)?([ \t]+(qid|\d+):[-+.\deE]+)*[ \t]*(#.*)?")
 
 
@@ -28,7 +27,7 @@ class TableFile(Protocol):
     named: bool
     bytes_read: int
 
-    def batches(self, places: Sequence[int]) -> Iterator[Any]:
+    def batches(self, places: Sequence[int], batching: Batching) -> Iterator[Any]:
         """Yield the columns at these positions, which are distinct and in ascending order."""
 
     def held_bytes(self, places: Sequence[int]) -> int:
@@ -78,23 +77,6 @@ def open_file(
     return file
 
 
-def regrouped(batches: Iterable[Any], most_bytes: int) -> Iterator[Any]:
-    """Larger batches, since each column of each batch costs a few calls in Python."""
-    group: list[Any] = []
-    size = 0
-    for batch in batches:
-        own = max(batch.get_total_buffer_size(), 8 * batch.num_rows * batch.num_columns)
-        if group and (size + own > most_bytes or batch.schema != group[0].schema):
-            yield pa.concat_batches(group)
-            group, size = [], 0
-        group.append(batch)
-        if len(group) > 1 and len(group) * batch.num_columns > _MOST_ARRAYS:
-            group = [pa.concat_batches(group)]
-        size += own
-    if group:
-        yield pa.concat_batches(group)
-
-
 class NpyFile:
     """A matrix, a vector, records, or images, which are flattened."""
 
@@ -114,10 +96,10 @@ class NpyFile:
         return "NumPy array"
 
     def held_bytes(self, places: Sequence[int]) -> int:
-        return 2 * batch_bytes()
+        return 0
 
-    def batches(self, places: Sequence[int]) -> Iterator[Any]:
-        rows, step = len(self._mapped()), max(batch_bytes() // (8 * max(len(self.names), 1)), 64)
+    def batches(self, places: Sequence[int], batching: Batching) -> Iterator[Any]:
+        rows, step = len(self._mapped()), max(batching.size // (8 * max(len(self.names), 1)), 64)
         for start in range(0, rows, step):
             block = self._mapped()[start : start + step]  # mapped anew, so that pages are let go
             block = block.astype(block.dtype.newbyteorder("="))

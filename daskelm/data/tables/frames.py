@@ -14,7 +14,7 @@ import numpy as np
 
 from daskelm.data.frame_columns import arrow_columns, column_labels, plain_numbers
 from daskelm.data.tables import names
-from daskelm.data.tables.budget import BATCH_BYTES, batch_bytes, require_room, working_bytes
+from daskelm.data.tables.budget import BATCH_BYTES, require_room
 from daskelm.data.tables.coding import Coder, KindChanged
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.options import ReadOptions
@@ -24,7 +24,8 @@ from daskelm.engine.reduce import merged
 from daskelm.engine.sources import RowArray
 from daskelm.errors import InputError, listed
 
-_FAN_IN, _FEWEST_ROWS = 8, 1024
+_FAN_IN, _PART_CELLS = 8, 2**21
+_PART_COPIES = 4  # while it is coded
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ def learn(frame: Any, missing: str) -> tuple[Schema, Any]:
     if dask.is_dask_collection(frame):
         coder, profile, lengths = _profile_partitions(frame, coder)
     else:
+        _require_room_for(frame, len(header))
         coder, profile = _profile_whole(frame, coder)
     if not profile.rows:
         raise InputError("X is empty: it has no rows.")
@@ -73,6 +75,7 @@ def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = No
     """Return the model's inputs, lazily for a dask frame. Columns are matched by name."""
     places = places_of(column_labels(frame), schema)
     if not dask.is_dask_collection(frame):
+        _require_room_for(frame, len(places))
         return _encode(frame, places, schema, report)
 
     shared, width = dask.delayed(schema, traverse=False), len(schema.inputs)
@@ -114,13 +117,14 @@ def coded_by(schema: Schema, columns: list[Any], report: bool) -> np.ndarray:
     return coded
 
 
+def _require_room_for(frame: Any, n_columns: int) -> None:
+    """A frame in memory is coded whole, at 8 bytes a cell."""
+    if (size := 8 * len(frame) * n_columns) > BATCH_BYTES:
+        needed = size + _PART_COPIES * min(size, 8 * _PART_CELLS)
+        require_room(needed, "the data frame", "give it as a dask frame or a file")
+
+
 def _encode(frame: Any, places: list[int], schema: Schema, report: bool) -> CodedRows:
-    if (size := 8 * len(frame) * len(places)) > BATCH_BYTES:
-        require_room(
-            size + working_bytes(batch_bytes()),
-            "the data frame",
-            "give it as a dask frame or a file",
-        )
     if not schema.missing_values and all(column.kind == "number" for column in schema.columns):
         numbers = plain_numbers(frame, places)
         if numbers is not None and np.isfinite(numbers).all():
@@ -196,8 +200,6 @@ def _profile_partitions(frame: Any, coder: Coder) -> tuple[Coder, Profile, list[
 
 
 def _coded_parts(columns: list[Any], coder: Coder) -> Iterator[np.ndarray]:
-    step = _FEWEST_ROWS
-    if len(columns[0]) > step:
-        step = max(batch_bytes() // (8 * len(columns)), step)
+    step = max(_PART_CELLS // len(columns), 1024)
     for start in range(0, max(len(columns[0]), 1), step):
         yield coder.code([column[start : start + step] for column in columns])

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskelm.data.tables import names
+from daskelm.data.tables.budget import Batching
 from daskelm.data.tables.column_coder import as_text, decoded, kind_of_type
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.formats import open_file
@@ -25,7 +26,9 @@ class LabelFile:
         if len(self._file.names) > 1 and target is None:
             raise InputError(f"{path.name} has several columns. Name the labels' with target=.")
         self._column = names.find(target or 0, self._file.names, path.name)
-        self._batches: Iterator[Any] = self._file.batches(range(len(self._file.names)))
+        self._batches: Iterator[Any] = self._file.batches(
+            range(len(self._file.names)), Batching.current()
+        )
         self._rest, self._taken, self._warned = next(self._batches, None), 0, False
         self.is_typed = not isinstance(self._file, DelimitedFile)
         self.shared: list[str] = []  # the column to check, if there is one

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from daskelm.data.tables import names
+from daskelm.data.tables.budget import Batching
 from daskelm.data.tables.dialect import NoRows
-from daskelm.data.tables.formats import TableFile, open_file, regrouped
+from daskelm.data.tables.formats import TableFile, open_file
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Part
@@ -39,14 +40,15 @@ class OpenPart:
     def held_bytes(self, places: Sequence[int]) -> int:
         return self.reader.held_bytes(self._in_file(places))
 
-    def columns(self, places: Sequence[int], most_bytes: int) -> Iterator[list[Any]]:
+    def columns(self, places: Sequence[int], batching: Batching) -> Iterator[list[Any]]:
         """Yield the columns at these positions, a batch of rows at a time. No other is read.
 
         The first batch comes on its own, so that the rest can be read in the light of it.
         """
-        in_file, batches = self._in_file(places), self.reader.batches(self._in_file(places))
+        in_file = self._in_file(range(len(self.names)) if batching.as_in_format_1 else places)
+        batches = self.reader.batches(in_file, batching)
         for group in (islice(batches, 1), batches):
-            for batch in regrouped(group, most_bytes):
+            for batch in batching.regrouped(group):
                 found = dict(zip(in_file, batch.columns, strict=True))
                 first = pa.array(np.zeros(len(batch), np.int8))
                 for place, value in enumerate(self._partition.values(), len(self.reader.names)):

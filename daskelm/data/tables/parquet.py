@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from daskelm.data.tables import names
-from daskelm.data.tables.budget import batch_bytes, require_room
+from daskelm.data.tables.budget import Batching, require_room
 from daskelm.data.tables.dialect import NoRows
 from daskelm.errors import InputError
 
@@ -51,11 +51,11 @@ class ParquetFile:
             for size in sizes
         )
 
-    def batches(self, places: Sequence[int]) -> Iterator[Any]:
+    def batches(self, places: Sequence[int], batching: Batching) -> Iterator[Any]:
         import pyarrow.parquet as pq
 
         columns = [self._fields[place].name for place in places]
-        size, done = self.path.stat().st_size, 0
+        size, done, step = self.path.stat().st_size, 0, self._step(places, batching)
         try:
             with pq.ParquetFile(
                 self.path,
@@ -65,7 +65,7 @@ class ParquetFile:
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit="us",  # nanoseconds overflow after the year 2262
             ) as file:
-                for batch in file.iter_batches(self._step(places), None, columns, False):
+                for batch in file.iter_batches(step, columns=columns, use_threads=False):
                     batch.validate(full=True)  # or text that is not UTF-8 would fail far from here
                     done += len(batch)
                     self.bytes_read = size * done // self._n_rows
@@ -74,13 +74,15 @@ class ParquetFile:
             fault = "is encrypted" if "crypt" in str(error).lower() else "is damaged"
             raise InputError(f"{self.path.name} {fault}: {error}") from error
 
-    def _step(self, places: Sequence[int]) -> int:
+    def _step(self, places: Sequence[int], batching: Batching) -> int:
         """Return the rows in a batch. Text may be far longer decoded than its stored size shows."""
+        if batching.as_in_format_1:
+            return min(max(batching.size // (16 * len(places)), _FEWEST_ROWS), _MOST_ROWS)
         n_rows, sizes = self._column_bytes(places)
         row_bytes = 16 * len(places) + sum(sizes) // n_rows
         has_text = not all(pa.types.is_primitive(self._fields[place].type) for place in places)
         most = _MOST_TEXT_ROWS if has_text else _MOST_ROWS
-        return min(max(batch_bytes() // row_bytes, _FEWEST_ROWS), most)
+        return min(max(batching.size // row_bytes, _FEWEST_ROWS), most)
 
     def _column_bytes(self, places: Sequence[int]) -> tuple[int, list[int]]:
         """Return the rows of the largest row group, and those columns' unpacked sizes in it."""

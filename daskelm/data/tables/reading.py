@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskelm.data.tables.budget import batch_bytes
+from daskelm.data.tables.budget import Batching
 from daskelm.data.tables.matching import Matched, open_parts
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
@@ -46,5 +46,5 @@ def _batches(parts: list[Part], columns: list[ColumnName], options: ReadOptions)
             if like is None:
                 like = Schema((), tuple(found.header), file.named)
                 wanted = list(map(found.name_of, columns)) or found.header
-            for arrays in file.columns(found.places(wanted), batch_bytes()):
+            for arrays in file.columns(found.places(wanted), Batching()):
                 yield pa.record_batch(arrays, names=wanted)

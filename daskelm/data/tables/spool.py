@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskelm.data.tables.budget import batch_bytes, require_room, working_bytes
+from daskelm.data.tables.budget import Batching, require_room
 from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.coding import Coder
 from daskelm.data.tables.column_coder import decoded
@@ -49,21 +49,21 @@ def spool(
     """
     profile, dropped, finished, target = None, 0, 0, coder.columns[-1]
     ColumnStats.of(np.zeros((1, 1)))  # loads the compiler, whose memory must be counted
+    batching = Batching.current()
     with out.open("wb") as scratch, Progress("reading", sum(sizes), None, unit="B") as progress:
         for file, wanted, kept, checked in files:
             text = file.reader if isinstance(file.reader, DelimitedFile) else None
             coder.begin(file.path.name, text.dialect.separator if text else None)
             places = [*wanted, *kept, *checked]
-            size = batch_bytes()
-            working = working_bytes(size) + _CODED_COLUMN_BYTES * len(places)
-            require_room(working + file.held_bytes(places), file.path.name, _ADVICE)
-            for columns in file.columns(places, size):
+            needed = file.held_bytes(places) + _CODED_COLUMN_BYTES * len(places)
+            require_room(batching.working_bytes + needed, file.path.name, _ADVICE)
+            for columns in file.columns(places, batching):
                 arrays, others = columns[: len(wanted)], columns[len(wanted) :]
                 if labels:
                     arrays += [labels.take(len(arrays[0]), others[len(kept) :])] * 2
                 coded, to_carry = coder.code(arrays), others[: len(kept)]
                 if text and coder.row == len(coded):
-                    text.plain = _plain_columns(coder, wanted, kept + checked)
+                    text.plain = _plain_columns(coder, wanted, kept + checked, batching)
                 if target.is_target and not (usable := np.isfinite(coded[:, -1])).all():
                     coded, dropped = coded[usable], dropped + int(np.sum(~usable))
                     to_carry = [decoded(array).filter(usable) for array in to_carry]
@@ -74,7 +74,8 @@ def spool(
                 profile = profile.merge(part) if profile else part
                 progress.report(0, finished + file.reader.bytes_read, sum(sizes))
                 del columns, arrays, others, coded
-                require_room(working, file.path.name, _ADVICE)
+                # The allocator still holds some of that batch's memory, which the next one reuses.
+                require_room(batching.working_bytes * 2 // 3, file.path.name, _ADVICE)
             if not finished:
                 described = [str(file.reader), *_conventions(coder)]
                 log.info("%s: %s.", file.path.name, ", ".join(described))
@@ -91,7 +92,9 @@ def spool(
     return profile
 
 
-def _plain_columns(coder: Coder, wanted: list[int], as_text: list[int]) -> dict[int, str]:
+def _plain_columns(
+    coder: Coder, wanted: list[int], as_text: list[int], batching: Batching
+) -> dict[int, str]:
     """Return the numbers that pyarrow can convert as it parses, with their decimal marks.
 
     Whole numbers that have shown no mark are left as text if a later 1.234 would be ambiguous. So
@@ -100,9 +103,10 @@ def _plain_columns(coder: Coder, wanted: list[int], as_text: list[int]) -> dict[
     usual = next(iter(coder.styles("number")), "." if coder.expects_decimal_point else None)
     marks, spelled = {}, set(as_text)
     for place, column in zip(wanted, coder.columns, strict=False):
-        if column.kind == "number" and not column.has_fixed_width:
+        if column.kind == "number":
             marks[place] = column.style or usual
-        elif not column.levels.overflowed:
+        keeps_spellings = column.kind == "category" and not column.levels.overflowed
+        if (keeps_spellings or column.has_fixed_width) and not batching.as_in_format_1:
             spelled.add(place)
     return {place: mark for place, mark in marks.items() if mark and place not in spelled}
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 from daskelm.data.dataset import Dataset
 from daskelm.data.raw import RawFile
 from daskelm.data.tables import names, svmlight
+from daskelm.data.tables.budget import Batching
 from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.coding import Coder, KindChanged
 from daskelm.data.tables.column_coder import ColumnCoder
@@ -32,6 +33,7 @@ from daskelm.data.tables.targets import target_coders, target_source
 from daskelm.engine.reduce import merged
 from daskelm.engine.sources import Stored
 from daskelm.errors import InputError, counted, listed, warn
+from daskelm.maths.scaling import ColumnStats
 from daskelm.storage import remote
 from daskelm.storage.files import existing
 
@@ -169,11 +171,18 @@ def _read(parts: list[Part], request: Request, revised: dict[str, str], folder: 
     else:
         learned = profile
         if request.training_rows:
-            learned = _profile_of(request.training_rows(profile.rows, groups), coded, coder)
+            learned = _profile_of(coded, coder, request.training_rows(profile.rows, groups))
+        elif (
+            any(map(profile.empty_cells, range(len(inputs))))
+            and not Batching.current().as_in_format_1
+        ):
+            # The batches vary with the free memory, and the fill values' last bits must not.
+            blocks = coded.small_blocks(0, profile.rows)
+            learned = replace(profile, stats=merged(map(ColumnStats.of, blocks)))
         used = learn_columns(learned, inputs, request.missing, types)
         layout = tuple(used.values()), tuple(first.header), file.named, target, request.missing
         schema = Schema(
-            *layout, **coder.conventions, labels=spellings, learned_here=learned is profile
+            *layout, **coder.conventions, labels=spellings, learned_here=not request.training_rows
         )
         log.info("  %s, %s", counted(profile.rows, "row"), counted(len(schema.inputs), "input"))
     report_cells(profile, inputs, used, schema)
@@ -198,7 +207,7 @@ def _matched(files: Iterable[OpenPart], first: Matched, schema: Schema | None) -
         yield found
 
 
-def _profile_of(chosen: Stored, coded: RawFile, coder: Coder) -> Profile:
+def _profile_of(coded: RawFile, coder: Coder, chosen: Stored) -> Profile:
     """Return the profile of the rows for which `chosen` is not 0."""
     n_rows, step = coded.shape[0], max(_PROFILED_CELLS // coded.shape[1], 1)
     spans = ((start, min(start + step, n_rows)) for start in range(0, n_rows, step))

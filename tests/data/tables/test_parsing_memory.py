@@ -1,0 +1,72 @@
+"""The memory limit holds while a table is parsed, or the table is refused."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+import daskelm as de
+from daskelm.errors import MemoryLimitError
+from tests.helpers import room_for
+from tests.memory import needs_proc, peak_memory
+
+pytestmark = pytest.mark.usefixtures("here")
+
+rng = np.random.default_rng(0)
+PINNED = ["--target", "y", "--hidden", 8, "--sigma", 0.1, "--alpha", 1]
+
+
+def long_texts():
+    """240 MB of them, which are quick to write since they repeat."""
+    texts = pa.array([f"{i} " + "word " * 1200 for i in range(2000)])
+    column = pa.DictionaryArray.from_arrays(np.arange(40_000) % 2000, texts)
+    table = pa.table({"x": rng.normal(size=40_000), "text": column, "y": rng.normal(size=40_000)})
+    pq.write_table(table, "t", store_schema=False)
+
+
+def many_levels():
+    names = pa.array([f"level {i}" for i in range(90_000)])
+    columns = {f"c{j}": names.take(rng.permutation(100_000) % 90_000) for j in range(20)}
+    pyarrow.csv.write_csv(pa.table(columns | {"x": np.ones(100_000), "y": np.ones(100_000)}), "t")
+
+
+@pytest.fixture(scope="module")
+def limit(tmp_path_factory):
+    """What the libraries take on this machine, and 170 MB."""
+    folder = tmp_path_factory.mktemp("small")
+    pd.DataFrame({"x": range(9), "y": rng.normal(size=9)}).to_parquet(folder / "t")
+    de.pipeline.train(folder / "t", target="y", n_hidden=8, select="none")  # compiles the kernels
+    return peak_memory(["fit", folder / "t", folder / "m.elm", *PINNED]) + 170 * 10**6
+
+
+@needs_proc
+@pytest.mark.parametrize(
+    ("write", "options"),
+    [(long_texts, ["--drop", "text"]), (long_texts, []), (many_levels, ["--task", "regression"])],
+    ids=["dropped texts", "texts", "levels"],
+)
+def test_a_real_process_parses_within_its_limit(write, options, limit):
+    write()
+    assert peak_memory(["fit", "t", "m.elm", *PINNED, *options, "--memory-limit", limit]) <= limit
+
+
+@pytest.mark.parametrize("write", [pq.write_table, pyarrow.csv.write_csv], ids=["Parquet", "CSV"])
+def test_a_table_too_wide_for_the_limit_is_refused_before_any_row_is_coded(write, monkeypatch):
+    write(pa.table({f"c{j}": [1.5, 2.5, 3.5] for j in range(20_000)}), "t")
+    monkeypatch.delattr("daskelm.data.tables.coding.Coder.code")
+    with (
+        de.config(memory_limit=room_for(200e6)),
+        pytest.raises(MemoryLimitError, match="Reading t "),
+    ):
+        de.pipeline.info("t")
+
+
+def test_a_frame_that_has_no_room_to_be_coded_is_refused():
+    frame = pd.DataFrame(np.zeros((400_000, 50), np.int8))
+    with (
+        de.config(memory_limit=room_for(100e6)),
+        pytest.raises(MemoryLimitError, match="data frame"),
+    ):
+        de.ELMRegressor(5).fit(frame, frame[0])
