@@ -11,7 +11,7 @@ import numpy as np
 import daskelm as de
 from benchmarks import harness, tables
 
-METHODS = ("kfold", "loo", "hypothesis_stability", "blb", "rademacher", "uniform_stability")
+METHODS = ("kfold", "loo", "hypothesis_stability_bound", "blb", "rademacher", "uniform_stability")
 
 
 def problems(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, int]]:

@@ -22,7 +22,7 @@ def measure(store: Path, hidden: int, job: str, workers: int) -> tuple[float, in
     de.estimate_stability(model, X[:2000], y[:2000])
     model.set_params(precision="auto")
     widths = [hidden >> halvings for halvings in range(5)]
-    search = de.ELMClassifierCV(widths, method="hypothesis_stability", random_state=0)
+    search = de.ELMClassifierCV(widths, method="hypothesis_stability_bound", random_state=0)
     with de.config(workers=workers):
         start = time.perf_counter()
         if job == "estimate":

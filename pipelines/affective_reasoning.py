@@ -33,7 +33,7 @@ METHODS = {
     "BLB": "blb",
     "SRC": "rademacher",
     "SUS": "uniform_stability",
-    "BLHS": "hypothesis_stability",
+    "BLHS": "hypothesis_stability_bound",
 }
 DIMENSIONS, REFERENCE_SHARE = 100, 0.3
 STAND_IN = "These spaces are stand-ins, so the errors cannot be compared with the paper's."

@@ -173,7 +173,8 @@ selection = _together(
     _choice(
         "--select",
         *("kfold", "holdout", "bootstrap", "loo", "blb"),
-        *("hypothesis_stability", "rademacher", "uniform_stability", "none"),
+        *("hypothesis_stability", "hypothesis_stability_bound"),
+        *("rademacher", "uniform_stability", "none"),
         help="How to choose what is not pinned to one value.  [default: suits the job]",
     ),
     click.option(

@@ -72,12 +72,20 @@ def _certificate(result: dict[str, Any]) -> str:
 def _selection(found: dict[str, Any]) -> str:
     splits = f" in {found['splits']} splits" * (found["splits"] > 1)
     pruned = f", pruned from {found['pruned_from']:,} units" if found["pruned_from"] else ""
+    among = counted(found["candidates"], "candidate")
     if found["scoring"] == "neg_bound":
-        among = counted(found["candidates"], "candidate")
-        return f"the least bound by {found['method']}, among {among}"
+        return f"the least bound by {found['method'].removesuffix('_bound')}, among {among}"
+    if "stability" in found:
+        validation = f"in {found['splits']} folds" if found["splits"] > 1 else "by leave-one-out"
+        return (
+            f"{_name(found['scoring'].removeprefix('neg_'))} {_cell(abs(found['score']))} "
+            f"{validation} and hypothesis stability {_cell(found['stability'])}, the "
+            f"{'most stable' if found['most_stable'] else 'simplest'} within a standard error of "
+            f"the least error, among {among}"
+        )
     return (
         f"{_name(found['scoring'])} {_cell(found['score'])} by {found['method']}{splits} "
-        f"({found['folds']}), among {counted(found['candidates'], 'candidate')}{pruned}"
+        f"({found['folds']}), among {among}{pruned}"
     )
 
 
@@ -179,7 +187,7 @@ def of_info(info: dict[str, Any]) -> str:
 
 
 def _name(key: str) -> str:
-    return _NAMES.get(key, key.replace("_", " "))
+    return _NAMES.get(key, key.replace("class_weighted", "class-weighted").replace("_", " "))
 
 
 def _dimensions(shape: Sequence[int]) -> str:

@@ -23,8 +23,9 @@ class ELMRegressorCV(RegressorSearch):
         limit, and drops hopeless sigmas after a trial on a sample.
     method : str
         "kfold", "holdout", "bootstrap", "loo" (exact leave-one-out) or "blb" (the Bag of Little
-        Bootstraps). Or "hypothesis_stability", "rademacher" or "uniform_stability", which score
-        by minus a bound on the error.
+        Bootstraps). "hypothesis_stability" takes the most stable candidate within a standard
+        error of the least leave-one-out error. "hypothesis_stability_bound", "rademacher" and
+        "uniform_stability" score by minus a bound on the error.
     cv : int, float, splitter, or iterable of (train, test) indices
         The number of folds or of bootstrap samples. "holdout" holds out 1 / cv of the rows, or
         the share that a float gives. A scikit-learn splitter needs y in memory.
@@ -36,7 +37,8 @@ class ELMRegressorCV(RegressorSearch):
         or "neg_mean_pinball_loss". None is the first for the squared loss, the last for
         "quantile", and the absolute error for the others.
     clip : float, one for each target, or None
-        The bounds are on min(|residual| / clip, 1). None is a robust standard deviation of y.
+        The last four methods take min(|residual| / clip, 1) as the error. None is a robust
+        standard deviation of y.
     alpha_per_target : bool
         Give each column of y its own best alpha.
     one_standard_error : bool
@@ -45,7 +47,7 @@ class ELMRegressorCV(RegressorSearch):
     prune : bool, or list of widths to try
         Rank the chosen model's units, and keep the fewest that score within one standard error.
     blocks, block_size : int or "auto"
-        The number and the size of the little samples of "blb" and "hypothesis_stability".
+        The number and the size of the little samples of "blb" and of hypothesis stability.
     all_pairs : bool
         As for `estimate_stability`.
 
@@ -61,6 +63,7 @@ class ELMRegressorCV(RegressorSearch):
         The validation score of `best_estimator_`.
     cv_results_ : dict of arrays
         As in `GridSearchCV`, without times and with "sem_test_score", the standard error.
+        "hypothesis_stability" adds "mean_test_error" and "stability"; lower is better in both.
     pruning_results_ : dict of arrays, or None
         The same for each number of units kept.
     best_index_, n_splits_, n_iter_, n_features_in_ : int

@@ -150,7 +150,7 @@ class BaseSearch(BaseEstimator):
         per_target = getattr(self, "alpha_per_target", False)
         if self.method in BOUNDS and (self.scoring or per_target or self._pruning is not False):
             raise InputError(
-                f"The method {self.method!r} ranks whole models by a bound on their error, so it "
+                f"The method {self.method!r} ranks whole models by an error of its own, so it "
                 "cannot go with scoring=, prune= or alpha_per_target=."
             )
         if self.method == "loo" and self._pruning is not False:

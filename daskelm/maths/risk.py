@@ -48,6 +48,13 @@ class Risk:
         return f"the mean{several} of min(|error| / {clips}, 1)"
 
     @property
+    def error_name(self) -> str:
+        """The name of the mean loss, in the style of scikit-learn's scores."""
+        if isinstance(self.targets, Numbers):
+            return "clipped_error"
+        return "error_rate" if isinstance(self.targets, Classes) else "hamming_loss"
+
+    @property
     def rivals(self) -> int:
         """The number of scores that compete for a row."""
         return self.targets.n_columns if has_rivals(self.targets) else 1
@@ -83,6 +90,13 @@ class Risk:
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
         """The most that a mean of such losses can have."""
         return np.full_like(score, 0.5 / np.sqrt(rows))
+
+    def standard_error_of_mean(self, error: np.ndarray, rows: int) -> np.ndarray:
+        """Return the standard error of a mean loss, for binomial mistakes or Gaussian residuals."""
+        variance = np.abs(error * (1 - error))  # no loss in [0, 1] with this mean varies more
+        if isinstance(self.targets, Numbers):
+            variance = np.minimum(variance, (np.pi / 2 - 1) * error**2)
+        return np.sqrt(variance / rows)
 
     def by_radius(self, risks: np.ndarray, norms: np.ndarray) -> np.ndarray:
         """The risk within each of Rademacher's balls. Classes can be scaled into any of them."""

@@ -17,7 +17,6 @@ from daskelm.maths.targets import Classes, Numbers
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
 from daskelm.report.search import plot_map, plot_pruning, plot_validation
 from daskelm.report.style import require_matplotlib, score_name
-from daskelm.selection.folds import BOUNDS
 from daskelm.selection.record import Selection
 from daskelm.solvers.score import compare
 from daskelm.storage.files import PathLike, written_aside
@@ -107,13 +106,28 @@ def _headline(model: Any) -> str:
     text = f"{type(model).__name__} with {model._layer.shape.n_hidden:,} {_units(model)}"
     if (selection := model._selection) is None:
         return f"{text}, trained with no search."
-    if selection.method in BOUNDS:
-        return f"{text}, which had the least bound by {selection.method.replace('_', ' ')}."
+    if selection.is_by_bound:
+        theory = selection.method.removesuffix("_bound").replace("_", " ")
+        return f"{text}, which had the least bound by {theory}."
+    if selection.grid.stability is not None:
+        return f"{text}. {_choice_by_stability(selection)}"
     table = selection.pruning or selection.grid
     return (
         f"{text}. Its {score_name(selection.scoring)} in validation is {selection.score:.4g}, with "
         f"a standard error of {table.errors[table.chosen]:.2g}. As the best of "
         f"{selection.grid.errors.size:,} candidates, that is a little optimistic."
+    )
+
+
+def _choice_by_stability(selection: Selection) -> str:
+    facts = selection.describe()
+    validation = f"in {facts['splits']} folds" if facts["splits"] > 1 else "by leave-one-out"
+    return (
+        f"Its {score_name(selection.scoring.removeprefix('neg_'))} {validation} is "
+        f"{abs(selection.score):.4g}, and its hypothesis stability {facts['stability']:.3g}. Among "
+        f"{facts['candidates']:,} candidates, it is the "
+        f"{'most stable' if selection.is_most_stable else 'simplest'} within a standard error of "
+        "the least error."
     )
 
 
@@ -179,7 +193,11 @@ def _search(selection: Selection) -> Iterator[str]:
     keys = ["rank_test_score", "param_n_hidden", "param_sigma", "param_alpha"]
     keys += ["mean_test_score", "sem_test_score"]
     best = np.argsort(results["rank_test_score"], kind="stable")[:_BEST]
-    header = ("rank", "units", "sigma", "alpha", score_name(selection.scoring), "standard error")
+    header = ["rank", "units", "sigma", "alpha", score_name(selection.scoring), "standard error"]
+    if grid.stability is not None:
+        keys.append("stability")
+        header.append("hypothesis stability")
+        best = grid.by_stability()[:_BEST]
     rows = [[_tag("td", results[key][i]) for key in keys] for i in best]
     yield _table([[_tag("th", name) for name in header], *rows])
 

@@ -27,7 +27,8 @@ def axes(ax: Any) -> Any:
 
 
 def score_name(scoring: str) -> str:
-    return _SCORES.get(scoring, scoring.replace("neg_", "− ").replace("_", " "))
+    words = scoring.replace("neg_", "− ").replace("class_weighted", "class-weighted")
+    return _SCORES.get(scoring, words.replace("_", " "))
 
 
 def label(value: Any) -> str:

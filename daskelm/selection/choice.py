@@ -1,12 +1,16 @@
 """Picks a candidate from the scores."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from daskelm.engine.rows import Rows
+from daskelm.maths.layer import Layer
+from daskelm.maths.risk import Risk
 from daskelm.selection.record import AXES, Table
 from daskelm.selection.study import Study
-from daskelm.selection.validation import Validated
+from daskelm.selection.validation import Validated, validate
 
 _NUDGE = 1e-9  # far less than one row in any score
 
@@ -56,13 +60,8 @@ class Leaderboard:
         return self._table(self._leader, Choice.best(self._merits(self._leader)))
 
     def enter(self, found: Validated) -> None:
-        scores, rows, place = found.scores.mean(axis=-1), found.test_rows, self._place(found)
-        self._scores[place] = scores
-        if len(scores) == 1:
-            self._errors[place] = self._study.scorer.standard_error(scores[0], rows[0])
-        else:  # splits that test the same rows again add nothing
-            share = max(rows.mean() / found.gathered.tally.rows, 1 / len(scores))
-            self._errors[place] = scores.std(axis=0, ddof=1) * np.sqrt(share)
+        scores, place = found.scores.mean(axis=-1), self._place(found)
+        self._scores[place], self._errors[place] = scores, self._standard_errors(found, scores)
         self._leader = min(found, self._leader or found, key=self._rank)
 
     def decide(self, one_standard_error: bool) -> tuple[Validated, Choice, Table]:
@@ -76,8 +75,16 @@ class Leaderboard:
             choice = Choice.simplest(means, least, table.axes["n_hidden"], table.axes["alpha"])
         table = self._table(found, choice)
         pinned = (self._study.recipe.precision, self._study.recipe.solver) != ("auto", "auto")
-        table.warn_of_gaps("use precision='auto' and solver='auto'" * pinned)
+        table.warn_of_gaps("use precision='auto' and solver='auto'" if pinned else "")
         return found, choice, table
+
+    def _standard_errors(self, found: Validated, scores: np.ndarray) -> np.ndarray:
+        rows = found.test_rows
+        if len(scores) == 1:
+            return self._study.scorer.standard_error(scores[0], rows[0])
+        # Splits that test the same rows again add nothing.
+        share = max(rows.mean() / found.gathered.tally.rows, 1 / len(scores))
+        return scores.std(axis=0, ddof=1) * np.sqrt(share)
 
     def _place(self, found: Validated) -> int:
         return self._sigmas.tolist().index(found.layer.sigma)
@@ -105,3 +112,49 @@ class Leaderboard:
             np.stack([self._errors[place] for place in places], axis=-1),
             (int(alpha[0]), choice.width, places.index(self._place(found))),
         )
+
+
+class StabilityLeaderboard(Leaderboard):
+    """Chooses the most stable candidate, at any sigma, within a standard error of the best."""
+
+    def __init__(self, rows: Rows, study: Study, sigmas: np.ndarray) -> None:
+        super().__init__(study, sigmas, alpha_per_target=False)
+        self._rows = rows
+        self._stability: dict[int, np.ndarray] = {}  # by sigma's place: [alpha, width]
+        self._layers: dict[int, Layer] = {}
+
+    def enter(self, found: Validated) -> None:
+        assert found.stability is not None
+        place = self._place(found)
+        self._stability[place], self._layers[place] = found.stability, found.layer
+        super().enter(found)
+
+    def decide(self, one_standard_error: bool) -> tuple[Validated, Choice, Table]:
+        """With `one_standard_error`, the simplest candidate is taken in place of the most stable.
+
+        Only the sums of the sigma with the best score are held, so another's are made again.
+        """
+        found, choice, table = super().decide(one_standard_error)
+        if one_standard_error:
+            return found, choice, table
+        alpha, width, sigma = map(
+            int, np.unravel_index(table.by_stability()[0], table.errors.shape)
+        )
+        place = sorted(self._layers)[sigma]
+        if place != self._place(found):
+            del found
+            self._leader = None
+            found = next(validate(self._rows, self._study, [self._layers[place]]))
+        table = replace(table, chosen=(alpha, width, sigma))
+        return found, Choice(width, np.array([alpha]), float(table.means[table.chosen])), table
+
+    def _standard_errors(self, found: Validated, scores: np.ndarray) -> np.ndarray:
+        """Five folds' spread would be a noisier estimate than this."""
+        risk = self._study.scorer
+        assert isinstance(risk, Risk)
+        tested = min(found.test_rows.sum(), self._study.little.n_tested)
+        return risk.standard_error_of_mean(-scores.mean(axis=0), tested)
+
+    def _table(self, found: Validated, choice: Choice) -> Table:
+        by_sigma = [self._stability[place] for place in sorted(self._stability)]
+        return replace(super()._table(found, choice), stability=np.stack(by_sigma, axis=-1))

@@ -1,4 +1,4 @@
-"""Ranks candidates by a bound on their error, in place of a score on rows held out."""
+"""Scores candidates by learning theory: by a bound on their error, or by their stability."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,12 +20,22 @@ from daskelm.solvers.recipe import Recipe
 DELTA = 0.05
 
 
+def with_stability(rows: Rows, study: Study, layers: Sequence[Layer]) -> Iterator[Validated]:
+    """Yield each layer's hypothesis stability, with minus its validation error as the score."""
+    blocks = stability.blocks_for(rows, study, len(layers))
+    means = stability.changes(rows, study, layers, blocks).mean(axis=0)
+    by_sigma = {layer.sigma: mean for layer, mean in zip(layers, means, strict=True)}
+    for found in validate(rows, study, layers):
+        yield replace(found, stability=by_sigma[found.layer.sigma])
+        del found  # before the next pass begins
+
+
 def by_bound(
     method: str, rows: Rows, study: Study, layers: Sequence[Layer], nats: float
 ) -> Iterator[Validated]:
     """Each layer's results, with minus the bound as the score. `nats` pays for the choice."""
     n, nats = study.little.n_usable, nats + math.log(1 / DELTA)
-    if method == "hypothesis_stability":
+    if method == "hypothesis_stability_bound":
         changes = stability.changes(
             rows, study, layers, stability.blocks_for(rows, study, len(layers))
         )
@@ -33,7 +43,7 @@ def by_bound(
         betas = {layer.sigma: beta for layer, beta in zip(layers, upper, strict=True)}
     for found in validate(rows, study, layers):
         risks = -found.scores.mean(axis=0)
-        if method == "hypothesis_stability":
+        if method == "hypothesis_stability_bound":
             bound = bounds.hypothesis_stability(risks[..., 0], betas[found.layer.sigma], n, nats)
         elif method == "rademacher":
             bound = _rademacher(study, found, risks, nats)

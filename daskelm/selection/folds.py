@@ -27,7 +27,8 @@ from daskelm.selection.dealers import (
 )
 from daskelm.storage.stored_names import stored_as
 
-BOUNDS = ("hypothesis_stability", "rademacher", "uniform_stability")
+BY_STABILITY = ("hypothesis_stability", "hypothesis_stability_bound")  # they train on blocks
+BOUNDS = (*BY_STABILITY, "rademacher", "uniform_stability")  # their errors are clipped to [0, 1]
 WITHOUT_FOLDS = ("blb", *BOUNDS)
 METHODS = ("kfold", "holdout", "bootstrap", "loo", *WITHOUT_FOLDS)
 FOLDS = ("auto", "random", "stratified", "group", "time")

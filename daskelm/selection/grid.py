@@ -16,7 +16,7 @@ from daskelm.maths.scoring import COUNTS, Scorer
 from daskelm.maths.targets import Classes, Targets
 from daskelm.selection import bootstraps
 from daskelm.selection.feed import Feed
-from daskelm.selection.folds import BOUNDS, WITHOUT_FOLDS, Folds, Scheme
+from daskelm.selection.folds import BOUNDS, BY_STABILITY, WITHOUT_FOLDS, Folds, Scheme
 from daskelm.selection.study import PRUNING, Little, Schedule, Study
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.survey import Survey
@@ -139,7 +139,7 @@ def _folds(rows: Rows, request: Request, survey: Survey) -> Folds:
         )
     if scheme.method == "blb":
         return bootstraps.folds_for(len(rows), n, little.count, little.size, scheme.seed)
-    if scheme.method != "hypothesis_stability":
+    if scheme.method not in BY_STABILITY:
         return Folds.whole()
     return replace(scheme, method="loo" if request.recipe.is_ridge else "kfold").make(
         rows, n, survey.labels

@@ -14,7 +14,7 @@ from daskelm.storage.stored_names import stored_as
 AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's ParameterGrid
 
 
-@stored_as("Table", "axes scores errors chosen")
+@stored_as("Table", "axes scores errors chosen", added="stability")
 @dataclass(frozen=True)
 class Table:
     """The scores of a grid, and the entry that was chosen."""
@@ -23,6 +23,7 @@ class Table:
     scores: np.ndarray  # [split, *axes]
     errors: np.ndarray  # standard errors of the mean over the splits
     chosen: tuple[int, ...]
+    stability: np.ndarray | None = None  # [*axes]: the hypothesis stability, if it was estimated
 
     @property
     def means(self) -> np.ndarray:
@@ -38,9 +39,23 @@ class Table:
             name: self.axes[name][i].item() for name, i in zip(self.axes, self.chosen, strict=True)
         }
 
+    def by_stability(self) -> np.ndarray:
+        """Return the flat indices of all the entries, in the order of preference by stability.
+
+        Those within a standard error of the best score come first, from the most stable on. The
+        others follow by their scores, which also settle ties.
+        """
+        assert self.stability is not None
+        means = np.where(np.isnan(self.means), -np.inf, self.means).ravel()
+        best = means.argmax()
+        is_close = means >= means[best] - self.errors.ravel()[best]
+        return np.lexsort((-means, np.where(is_close, self.stability.ravel(), np.inf)))
+
     def is_consistent(self) -> bool:
         shape = tuple(len(self.axes[name]) for name in AXES)
-        arrays = (self.scores, (max(len(self.scores), 1), *shape)), (self.errors, shape)
+        arrays = [(self.scores, (max(len(self.scores), 1), *shape)), (self.errors, shape)]
+        if self.stability is not None:
+            arrays.append((self.stability, shape))
         numeric = all(axis.ndim == 1 and axis.dtype.kind in "if" for axis in self.axes.values())
         return have_shapes(*arrays) and numeric and len(self.axes) == 3 and self.chosen_index >= 0
 
@@ -52,7 +67,7 @@ class Table:
         entries = list(product(*(values.tolist() for values in self.axes.values())))
         scores, means = self.scores.reshape(len(self.scores), -1), self.means.ravel()
         columns = zip(self.axes, zip(*entries, strict=True), strict=True)
-        return {
+        results = {
             **{f"param_{name}": np.array(values) for name, values in columns},
             "params": [dict(zip(self.axes, entry, strict=True)) for entry in entries],
             **{f"split{i}_test_score": split for i, split in enumerate(scores)},
@@ -63,6 +78,9 @@ class Table:
                 np.where(np.isnan(means), np.inf, -means), "min"
             ).astype(np.int32),
         }
+        if self.stability is not None:
+            results |= {"mean_test_error": -means, "stability": self.stability.ravel()}
+        return results
 
     def warn_of_gaps(self, remedy: str) -> None:
         gaps = np.isnan(self.means)
@@ -119,7 +137,21 @@ class Selection:
     candidates: int  # with those of the dropped sigmas
     nats: float  # the log of the number of models that could have come out
 
+    @property
+    def is_by_bound(self) -> bool:
+        """Whether the scores are minus a bound, and not the result of validation."""
+        return self.scoring == "neg_bound"
+
+    @property
+    def is_most_stable(self) -> bool:
+        """Whether the model is the most stable of those within a standard error of the best."""
+        grid = self.grid
+        return grid.stability is not None and int(grid.by_stability()[0]) == grid.chosen_index
+
     def describe(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("method", "folds", "scoring", "score")}
         facts |= {"splits": len(self.grid.scores), "candidates": self.grid.errors.size}
+        if self.grid.stability is not None:
+            facts["stability"] = float(self.grid.stability[self.grid.chosen])
+            facts["most_stable"] = self.is_most_stable
         return facts | {"pruned_from": self.pruning and self.grid.choice["n_hidden"]}

@@ -19,8 +19,8 @@ from daskelm.maths.scoring import Scorer
 from daskelm.maths.targets import Numbers
 from daskelm.selection import bootstraps, criteria, grid, stability
 from daskelm.selection.blocks import Blocks
-from daskelm.selection.choice import Choice, Leaderboard
-from daskelm.selection.folds import WITHOUT_FOLDS
+from daskelm.selection.choice import Choice, Leaderboard, StabilityLeaderboard
+from daskelm.selection.folds import BY_STABILITY, WITHOUT_FOLDS
 from daskelm.selection.record import Selection, Table
 from daskelm.selection.study import SIGMA_TRIAL, Schedule, Study
 from daskelm.selection.validation import Validated, validate
@@ -90,7 +90,7 @@ class Search:
             with self.timed("scores of unseen rows"):
                 unseen = found.unseen(self.rows, choice.width, choice.alpha, sample)
 
-        how = request.scheme.method, study.feed.folds.kind, request.scoring
+        how = request.scheme.method, study.feed.folds.kind, self._score_name
         dropped = np.setdiff1d(self.sigmas, table.axes["sigma"])
         nats = self._nats
         if pruning:  # any of the subsets of that size might have been kept
@@ -117,7 +117,7 @@ class Search:
         if isinstance(blocks := study.feed.folds.dealer, Blocks):
             cost = bootstraps.cost(rows, study)
             cost = replace(cost, finish_flops=n_sigmas * cost.finish_flops)
-        elif self.request.scheme.method == "hypothesis_stability":
+        elif self.request.scheme.method in BY_STABILITY:
             blocks = stability.blocks_for(rows, study, n_sigmas)
             cost = stability.cost(rows, study, blocks, n_sigmas)
         else:
@@ -136,6 +136,27 @@ class Search:
         start = time.perf_counter()
         yield
         self.seconds[stage] = time.perf_counter() - start
+
+    @property
+    def _score_name(self) -> str:
+        """The name of the validation score, which says whether it counts class weights."""
+        scorer = self.study.scorer
+        weighted = scorer.weighs_classes and self._has_class_weights
+        prefix = "class_weighted_" if weighted else ""
+        if isinstance(scorer, Scorer):
+            return prefix + scorer.name
+        if self._prefers_stability(self.study):
+            return f"neg_{prefix}{scorer.error_name}"
+        return scorer.name
+
+    @property
+    def _has_class_weights(self) -> bool:
+        return getattr(self.family.targets, "class_weight", None) is not None
+
+    def _prefers_stability(self, study: Study) -> bool:
+        """The trial of the sigmas goes by the squared error alone, whatever the method."""
+        method = self.request.scheme.method
+        return method == "hypothesis_stability" and isinstance(study.scorer, Risk)
 
     @property
     def _candidates(self) -> int:
@@ -198,15 +219,11 @@ class Search:
                 table.warn_of_edge(name, edge)
 
     def _check_skill(self, score: float) -> None:
-        counts, scorer = self.survey.labels, self.study.scorer
-        if (
-            counts
-            and isinstance(scorer, Scorer)
-            and scorer.name == "accuracy"
-            and not scorer.has_class_weights
-        ):
+        counts = self.survey.labels
+        error = {"accuracy": 1 - score, "neg_error_rate": -score}.get(self._score_name)
+        if counts and error is not None and not self._has_class_weights:
             share = counts.weight.max() / counts.weight.sum()
-            if share > _LOPSIDED and 1 - score > 0.95 * (1 - share):
+            if share > _LOPSIDED and error > 0.95 * (1 - share):
                 warn(
                     "No candidate is much more accurate than always answering "
                     f"{listed(counts.labels[[counts.weight.argmax()]])}, which is right for "
@@ -218,6 +235,8 @@ class Search:
     def _compare(
         self, study: Study, sigmas: np.ndarray, board: Leaderboard | None = None
     ) -> Leaderboard:
+        if board is None and self._prefers_stability(study):
+            board = StabilityLeaderboard(self.rows, study, self.sigmas)
         board = board or Leaderboard(study, self.sigmas, self.request.alpha_per_target)
         for found in self._validate(study, sigmas):
             board.enter(found)
@@ -226,6 +245,8 @@ class Search:
 
     def _validate(self, study: Study, sigmas: np.ndarray) -> Iterator[Validated]:
         layers = self.family.draw(study.shape.n_hidden, sigmas.tolist())
+        if self._prefers_stability(study):
+            return criteria.with_stability(self.rows, study, layers)
         if isinstance(study.scorer, Risk):
             method, nats = self.request.scheme.method, math.log(self._candidates)
             return criteria.by_bound(method, self.rows, study, layers, nats)

@@ -40,6 +40,7 @@ class Validated:
     gathered: Gathered  # of all the rows
     paths: dict[int, Path]  # of as many of the first splits as are worth keeping
     feed: Feed  # whose folds have those splits
+    stability: np.ndarray | None = None  # [alpha, width], if the method estimates it
 
     def joined(self, later: "Validated") -> "Validated":
         scores, rows = np.r_[self.scores, later.scores], np.r_[self.test_rows, later.test_rows]

@@ -134,7 +134,9 @@ def test_float32_blocks_agree_and_give_way_at_a_small_alpha():
 
 @ignore_edges
 @pytest.mark.parametrize("target", [y, y > 3, labels], ids=["numbers", "two", "three"])
-@pytest.mark.parametrize("method", ["rademacher", "uniform_stability", "hypothesis_stability"])
+@pytest.mark.parametrize(
+    "method", ["rademacher", "uniform_stability", "hypothesis_stability_bound"]
+)
 def test_a_search_ranks_by_the_formulas(method, target):
     kind, given = de.ELMClassifierCV, {}
     if target is y:
@@ -173,9 +175,9 @@ def test_a_search_ranks_by_the_formulas(method, target):
         else:
             clip, d = given.get("clip"), 0.05 / 8 / 2
             found = de.estimate_stability(model, X, target, clip=clip)
-            left_out = de.certify(model, X, target, method, clip=clip).empirical_error
+            left_out = de.certify(model, X, target, "hypothesis_stability", clip=clip)
             upper = found.estimate + np.sqrt(np.log(1 / d) / (2 * found.blocks))
-            bound = left_out + np.sqrt(1 / (2 * n * d) + 3 * upper / d)
+            bound = left_out.empirical_error + np.sqrt(1 / (2 * n * d) + 3 * upper / d)
         assert -score == pytest.approx(bound, rel=1e-5)
 
 
