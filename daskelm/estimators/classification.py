@@ -46,8 +46,14 @@ class Classification(ClassifierMixin, Model):
 
     @unless(_uncalibrated)
     def predict_proba(self, X: Any) -> Any:
-        """Each class's probability. It needs the logistic loss, or a search."""
+        """Each class's probability. It needs the logistic loss, or a search.
+
+        A search calibrates the probabilities to the observed rates, whatever the class weights.
+        `predict` goes by the scores, so it need not give the likeliest class. There is a warning
+        if the probabilities are known not to be the rates to expect.
+        """
         X = self._inputs(X)
+        self._warn_of_probabilities()
         return mapped(self._predictor.probability_map(), X)
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
@@ -75,11 +81,50 @@ class Classification(ClassifierMixin, Model):
         return self._recipe.loss == "logistic"
 
     @property
+    def _has_weighted_probabilities(self) -> bool:
+        """Whether unequal class weights tilt the probabilities, and no calibration undoes that."""
+        weights, calibration = self._targets.class_weight, self._calibration
+        if weights is None or calibration is None or calibration.out_of_fold:
+            return False
+        return bool(np.ptp(weights))
+
+    @property
+    def _probability_caveat(self) -> str | None:
+        """A sentence on why the probabilities are not the rates to expect, if they are not."""
+        if (calibration := self._calibration) is None:
+            return None
+        if calibration.stale:
+            return (
+                "The probabilities were calibrated before partial_fit, forget or merge changed the "
+                "model, so they may no longer match the observed rates. Search again to renew them."
+            )
+        if calibration.out_of_fold:
+            return None
+        if self._has_weighted_probabilities:
+            return (
+                "The probabilities are weighted by class_weight, so they overstate the classes "
+                "that weigh more. A search, such as ELMClassifierCV or select='kfold', calibrates "
+                "them to the observed rates."
+            )
+        if self._selection and self._selection.folds == "training rows":
+            return (
+                "The probabilities were fitted to the training rows, so they may be too sure of "
+                "new ones. Search again to calibrate them on held-out rows."
+            )
+        return None
+
+    def _warn_of_probabilities(self) -> None:
+        if caveat := self._probability_caveat:
+            warn(caveat)
+
+    @property
     def _y_columns(self) -> int:
         return self._targets.n_columns if isinstance(self._targets, Tags) else 1
 
     def _is_consistent(self) -> bool:
         shape = (self._targets.n_columns,)
+        if self._calibration and not self._calibration.suits(np.size(self.intercept_)):
+            return False
         return self.classes_.shape == shape and super()._is_consistent()
 
     def _check_y(self, rows: Rows, first: bool) -> None:

@@ -25,7 +25,9 @@ Rule = tuple[str, Callable[[Any], bool]]
 
 
 def _one_of(*choices: Any) -> Rule:
-    wanted = f"one of {listed(choices, most=len(choices))}" if len(choices) > 1 else repr(choices[0])
+    wanted = (
+        f"one of {listed(choices, most=len(choices))}" if len(choices) > 1 else repr(choices[0])
+    )
     return wanted, lambda value: isinstance(value, str | None) and value in choices
 
 

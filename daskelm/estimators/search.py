@@ -21,16 +21,14 @@ from daskelm.estimators.parameters import (
     require_clips,
     seed_from,
 )
-from daskelm.maths.calibration import Calibration
 from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import FOR_CLASSES, FOR_NUMBERS
-from daskelm.maths.targets import has_rivals
 from daskelm.selection.criteria import require_uniform_stability
 from daskelm.selection.folds import BOUNDS, Scheme
 from daskelm.selection.grid import Request
+from daskelm.selection.probabilities import calibrate_probabilities, on_final_scale
 from daskelm.selection.search import Search
 from daskelm.selection.study import Little
-from daskelm.solvers.score import Scored
 from daskelm.solvers.survey import Survey, survey
 from daskelm.storage.files import PathLike
 
@@ -123,8 +121,12 @@ class BaseSearch(BaseEstimator):
         with search.timed("final model"):
             model._finish_search(rows, winner, search.family, found)
             model._selection, model._unseen = winner.selection, winner.unseen
-            if winner.unseen and model._classifies and not model._calibration:
-                model._calibration = _calibrated(winner.unseen, model)
+        if model._classifies and winner.unseen and (models := winner.fold_models):
+            with search.timed("calibration"):
+                model._unseen = on_final_scale(grouped, winner.unseen, models, model._predictor)
+                model._calibration = calibrate_probabilities(
+                    model._unseen, models.feed.thinning, model._targets
+                )
         return self._adopt(model)
 
     def _model(self) -> LinearModel:
@@ -232,7 +234,11 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
         return fitted(self).decision_function(X)
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each class in `classes_` or, for multilabel, of each label."""
+        """The probability of each class in `classes_` or, for multilabel, of each label.
+
+        They are calibrated to the observed rates, whatever the class weights. `predict` goes by
+        the scores, so with rare classes or class weights it need not give the likeliest class.
+        """
         return fitted(self).predict_proba(X)
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
@@ -256,11 +262,3 @@ def _axis(values: Any, dtype: type) -> np.ndarray | None:
     if isinstance(values, str):
         return None
     return np.array(list(dict.fromkeys(np.ravel(values).tolist())), dtype)
-
-
-def _calibrated(unseen: Scored, model: LinearModel) -> Calibration:
-    usable = unseen.weight > 0
-    scores, truth, weight = unseen.scores[usable], unseen.truth[usable], unseen.weight[usable]
-    exclusive = has_rivals(model._targets)
-    n_rows = max(len(scores), unseen.sample_weight.sum())  # a weight of 2 is a repeated row
-    return Calibration.fit(scores, truth, weight, exclusive, n_rows)

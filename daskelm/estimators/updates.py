@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
@@ -130,6 +131,9 @@ class UpdatableELM(BaseELM):
         self._adopt(*update.solve_again(sums, width, self._alpha, self.solver, self.l1_ratio))
         self.n_iter_, self._conformal, self._certificate = 1, None, None
         self._note_spread(sums)
+        self._unseen = None  # they were the scores of the earlier model
+        if self._calibration:
+            self._calibration = replace(self._calibration, stale=True)
 
     def _count(self, tally: Tally) -> None:
         self.n_samples_seen_ += tally.rows

@@ -1,92 +1,60 @@
-"""Turns a classifier's scores into probabilities, without changing which class it prefers."""
+"""Turns a classifier's scores into probabilities."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy.optimize
 import scipy.special
 
 from daskelm.maths.layer import have_shapes
 from daskelm.storage.stored_names import stored_as
 
-_QUANTILES = (0.0301, 0.2001, 0.5001, 0.8001, 0.9701)  # none falls on the edge between two rows
-_SMOOTHING = 2.0  # what a step of 1 in the log of the slope costs, in rows' log-likelihood
-_LOG_SLOPES = (-7.0, 12.0)
 
-
-@stored_as("Calibration", "knots slopes exclusive")
+@stored_as("Calibration", "knots slopes exclusive", added="scales offsets out_of_fold stale")
 @dataclass(frozen=True)
 class Calibration:
-    """The softmax of g(score), or for a yes-or-no score its logistic function.
+    """The softmax of scale · g(score) + offset, or for a yes-or-no score its logistic function.
 
     g is increasing and piecewise linear, with g(0) = 0. Least squares scores are nearly linear in
-    the probability, so the one slope of Platt's method fits them badly.
+    the probability, so the one slope of Platt's method fits them badly. All the columns share g,
+    and each may have its own scale and offset. Without those, the likeliest class is the one with
+    the highest score, and no negative yes-or-no score gets more than a half.
     """
 
     knots: np.ndarray  # sorted, and 0 is one of them
     slopes: np.ndarray  # before the first knot, and after each
     exclusive: bool  # whether the columns are rival classes
+    scales: np.ndarray | None = None
+    offsets: np.ndarray | None = None
+    out_of_fold: bool | None = None  # whether known to fit held-out rows, without class weights
+    stale: bool | None = None  # whether the model has been updated since
 
     @classmethod
     def identity(cls, exclusive: bool) -> Self:
         """For scores that are log odds already."""
         return cls(np.zeros(1), np.ones(2), exclusive)
 
-    @classmethod
-    def fit(
-        cls,
-        scores: np.ndarray,
-        truth: np.ndarray,
-        weight: np.ndarray,
-        exclusive: bool,
-        n_rows: float,
-    ) -> Self:
-        """By maximum likelihood, on scores of rows that their model had not seen.
-
-        `truth` is boolean, of the scores' shape. It is softened by one row in `n_rows`, so that
-        classes that are told apart perfectly do not get probabilities of exactly 0 and 1.
-        """
-        weights = np.broadcast_to(weight[:, None], scores.shape)
-        rivals = ~truth
-        if exclusive:  # only a row's strongest
-            rivals &= scores == np.where(truth, -np.inf, scores).max(axis=1, keepdims=True)
-        marks = [
-            np.quantile(scores[part], _QUANTILES, method="inverted_cdf", weights=weights[part])
-            for part in (truth, rivals)
-            if part.any()
-        ]
-        knots = np.unique(np.round(np.concatenate([[0], *marks]), 6))
-        share = weight[:, None] / weight.sum()
-        outcomes = scores.shape[1] if exclusive else 2
-        wanted = (truth * n_rows + 1 / outcomes) / (n_rows + 1)
-        pieces = _Pieces.of(knots, scores)
-
-        def objective(log_slopes: np.ndarray) -> tuple[float, np.ndarray]:
-            slopes, steps = np.exp(log_slopes), np.diff(log_slopes) * (_SMOOTHING / n_rows)
-            logits = pieces.values(slopes)
-            if exclusive:
-                logs = scipy.special.log_softmax(logits, axis=1)
-                loss, found = -np.sum(share * wanted * logs), np.exp(logs)
-            else:
-                loss = np.sum(share * (np.logaddexp(0, logits) - wanted * logits))
-                found = scipy.special.expit(logits)
-            gradient = pieces.gradient(share * (found - wanted)) * slopes
-            gradient -= 2 * np.diff(steps, prepend=0, append=0)
-            return loss + steps @ np.diff(log_slopes), gradient
-
-        start = np.ones(len(knots) + 1)
-        best = scipy.optimize.minimize(
-            objective, start, jac=True, bounds=[_LOG_SLOPES] * len(start), tol=1e-7
-        )
-        return cls(knots, np.exp(best.x), exclusive)
+    @property
+    def steepest_slope(self) -> float:
+        """The most that a logit can change for each unit of its score."""
+        return float(self.slopes.max() * (1 if self.scales is None else self.scales.max()))
 
     def is_consistent(self) -> bool:
         count = len(self.knots)
         return have_shapes((self.knots, (count,)), (self.slopes, (count + 1,)))
 
+    def suits(self, n_scores: int) -> bool:
+        """Return whether any scales and offsets are for this many columns of scores."""
+        given = (values for values in (self.scales, self.offsets) if values is not None)
+        return have_shapes(*((values, (n_scores,)) for values in given))
+
     def logits(self, scores: np.ndarray) -> np.ndarray:
-        return _Pieces.of(self.knots, scores).values(self.slopes)
+        logits = Pieces.of(self.knots, scores).values(self.slopes)
+        if self.scales is not None:
+            logits *= self.scales
+        if self.offsets is not None:
+            logits += self.offsets
+        return logits
 
     def probabilities(self, scores: np.ndarray, n_columns: int) -> np.ndarray:
         """Two classes that share one score get a column each."""
@@ -108,7 +76,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class _Pieces:
+class Pieces:
     """Scores placed among the knots. g is then linear in its slopes."""
 
     piece: np.ndarray

@@ -10,6 +10,7 @@ from daskelm.estimators.search import fitted
 from daskelm.maths.metrics import Confusion
 from daskelm.maths.targets import Classes, Numbers
 from daskelm.report.style import BLUE, GREY, RED, axes, label
+from daskelm.selection.probabilities import Rescaled
 from daskelm.solvers.score import Scored, sample_scores
 
 _SAMPLE_SCORES = 2**18
@@ -27,7 +28,8 @@ def plot_confusion(
         raise InputError("A confusion matrix needs a classifier with one label to a row.")
     if X is None:
         found = _scored(model, None, None, None)
-        truth, chosen = targets.decode(found.Y), targets.choose(found.scores)
+        scores = found.fold_scores if isinstance(found, Rescaled) else found.scores
+        truth, chosen = targets.decode(found.Y), targets.choose(scores)
         matrix = Confusion.of(targets.labels, truth, chosen, found.sample_weight).matrix[:-1]
     else:
         matrix = model._compare(X, y, sample_weight).sums.matrix[:-1]
@@ -56,7 +58,7 @@ def plot_calibration(
 ) -> Any:
     """How often an outcome comes, against the probability that it was given.
 
-    With more than two classes, the outcome is that the predicted class is right.
+    With more than two classes, the outcome is that the likeliest class is right.
     """
     model = fitted(model)
     if (calibration := model._calibration) is None:
@@ -65,10 +67,12 @@ def plot_calibration(
     stated, came = calibration.probabilities(found.scores, 1), found.truth
     if calibration.exclusive:
         came = came[np.arange(len(came)), stated.argmax(axis=1)]
-        stated, name = stated.max(axis=1), "probability of the predicted class"
+        stated, name = stated.max(axis=1), "probability of the likeliest class"
     else:
         binary = isinstance(model._targets, Classes)
         name = f"probability of {label(model.classes_[1]) if binary else 'a label'}"
+    if model._has_weighted_probabilities:
+        name = f"class-weighted {name}"
     weight = np.repeat(found.sample_weight, stated.size // len(stated))
     count = int(np.clip(np.sqrt(stated.size) / 5, 3, _BINS))
     bins = np.minimum((stated.ravel() * count).astype(int), count - 1)
@@ -77,7 +81,7 @@ def plot_calibration(
         for terms in (None, weight, weight * stated.ravel(), weight * came.ravel())
     )
     x, right = said / mass, happened / mass
-    ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, linestyle="--", label="calibrated")
+    ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, linestyle="--", label="stated = observed")
     bars = 2 * np.sqrt(x * (1 - x) / rows)
     ax.errorbar(x, right, bars, marker="o", color=BLUE, label="the model, ± 2 standard errors")
     ax.set(xlabel=name, ylabel="observed share", xlim=(0, 1), ylim=(-0.02, 1.02))

@@ -23,7 +23,6 @@ from daskelm.storage.files import PathLike, written_aside
 
 _LISTED, _BEST, _TARGETS = 200, 10, 4
 _COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99)
-_UNSEEN = {"training rows": "On the training rows, which look better than new ones will."}
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -84,11 +83,7 @@ def write(
     if selection:
         parts += [_tag("h2", "Search"), *_search(selection), _figures(_search_plots(model))]
     if X is not None or model._unseen:
-        where = (
-            _UNSEEN.get(selection.folds, "On rows that were held out in validation.")
-            if X is None
-            else _scores(model, X, y, sample_weight)
-        )
+        where = _origin_of_unseen(model) if X is None else _scores(model, X, y, sample_weight)
         parts += [_tag("h2", "Errors"), _tag("p", where)]
         parts.append(_figures(_error_plots(model, (X, y, sample_weight))))
     if selection:
@@ -141,6 +136,10 @@ def _model(model: Any) -> dict[str, Any]:
         facts["pruned from"] = f"{model._selection.grid.choice['n_hidden']:,} units"
     shown = ("alpha", "activation", "kernel", "loss", "scaling", "log_marginal_likelihood_")
     facts |= {n.replace("_", " ").strip(): getattr(model, n) for n in shown if hasattr(model, n)}
+    if model._classifies and model._targets.class_weight is not None:
+        facts["class weights"] = str(model.class_weight)
+    if model._classifies and model._probability_caveat:
+        facts["probabilities"] = model._probability_caveat
     return facts | {"solver": f"{model.solver_}, in {model.precision_}", "seed": model.random_state}
 
 
@@ -218,6 +217,13 @@ def _search_plots(model: Any) -> Iterator[Plot]:
         yield "Pruning, beside simply taking a narrower model.", partial(plot_pruning, model)
 
 
+def _origin_of_unseen(model: Any) -> str:
+    out_of_fold = model._calibration and model._calibration.out_of_fold
+    if model._selection.folds == "training rows" and not out_of_fold:
+        return "On the training rows, which look better than new ones will."
+    return "On rows that were held out in validation."
+
+
 def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
     if isinstance(model._targets, Numbers):
         for target in range(min(model._targets.n_columns, _TARGETS)):
@@ -226,8 +232,12 @@ def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
     if isinstance(model._targets, Classes):
         yield "Where each class's rows go.", partial(plot_confusion, model, *data)
     if model._calibration:
-        own = " They were fitted to these rows." * (data[0] is None)
-        yield f"The probabilities against what came.{own}", partial(plot_calibration, model, *data)
+        caption = "The probabilities against what came."
+        if caveat := model._probability_caveat:
+            caption += f" {caveat}"
+        elif data[0] is None and model._calibration.out_of_fold:
+            caption += " They were fitted to these rows."
+        yield caption, partial(plot_calibration, model, *data)
 
 
 def _scores(model: Any, X: Any, y: Any, sample_weight: Any) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from daskelm.engine.plan import Plan, plan_of_tasks
 from daskelm.engine.rows import Rows
 from daskelm.errors import SelectionWarning, listed, warn
-from daskelm.maths.layer import Layer
+from daskelm.maths.layer import Layer, LayerShape
 from daskelm.maths.ridge import Alpha
 from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import Scorer
@@ -23,7 +23,7 @@ from daskelm.selection.choice import Choice, Leaderboard, StabilityLeaderboard
 from daskelm.selection.folds import BY_STABILITY, WITHOUT_FOLDS
 from daskelm.selection.record import Selection, Table
 from daskelm.selection.study import SIGMA_TRIAL, Schedule, Study
-from daskelm.selection.validation import Validated, validate
+from daskelm.selection.validation import FoldModels, Validated, validate
 from daskelm.solvers.gather import Gathered
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.score import Scored
@@ -46,6 +46,7 @@ class Winner:
     gathered: Gathered | None  # of all the rows, through that layer
     selection: Selection
     unseen: Scored | None
+    fold_models: FoldModels | None  # that gave the unseen rows their scores
 
 
 class Search:
@@ -75,20 +76,28 @@ class Search:
         self._warn_of_edges(table)
         self._check_skill(np.nanmax(table.means))
 
-        pruning = unseen = None
+        pruning = unseen = models = None
         if request.prune is not False:
             width, alpha = study.widths[choice.width], study.alphas[choice.alpha].min()
             study, sigma = grid.pruning_study(study, width, alpha, request.prune), found.layer.sigma
             del found
             with self.timed("pruning"):
                 found, choice, pruning = self._compare(study, np.array([sigma])).decide(True)
+        layer, gathered = found.narrowed(study, choice.width)
         if with_unseen:
             wanted = np.clip(_UNSEEN_SCORES // self.family.targets.n_columns, *_UNSEEN_ROWS)
             sample = self._sample(wanted)
             if study.feed.folds.leaves_out:
                 sample = Thinning.even(wanted, self.survey.tally.rows, request.scheme.seed)
             with self.timed("scores of unseen rows"):
-                unseen = found.unseen(self.rows, choice.width, choice.alpha, sample)
+                if self._calibrates_apart:
+                    del found
+                    alone = self._study_of_one(layer.shape, study.alphas[choice.alpha])
+                    found = next(validate(self.rows, alone, [layer]))
+                    models = found.models(0, np.zeros(1, int), sample)
+                else:
+                    models = found.models(choice.width, choice.alpha, sample)
+                unseen = models.unseen(self.rows)
 
         how = request.scheme.method, study.feed.folds.kind, self._score_name
         dropped = np.setdiff1d(self.sigmas, table.axes["sigma"])
@@ -99,8 +108,7 @@ class Search:
         selection = Selection(
             *how, choice.score, table, pruning, dropped, self.seconds, self._candidates, nats
         )
-        layer, gathered = found.narrowed(study, choice.width)
-        return Winner(layer, self._alpha(choice), gathered, selection, unseen)
+        return Winner(layer, self._alpha(choice), gathered, selection, unseen, models)
 
     def stages(self) -> list[tuple[Study, int]]:
         """The studies that `run` is likely to make, each with its most sigmas."""
@@ -109,6 +117,8 @@ class Search:
         if self.request.prune is not False:
             study = self.study
             stages.append((grid.pruning_study(study, max(study.widths), 1, self.request.prune), 1))
+        if self._calibrates_apart:
+            stages.append((self._study_of_one(self.study.shape, self.study.alphas[:1]), 1))
         return stages
 
     def tasks(self) -> dict[str, Plan]:
@@ -253,6 +263,30 @@ class Search:
         if isinstance(study.feed.folds.dealer, Blocks):
             return bootstraps.validate(self.rows, study, layers)
         return validate(self.rows, study, layers)
+
+    @property
+    def _calibrates_apart(self) -> bool:
+        """Whether the probabilities need folds of their own.
+
+        These methods score the training rows, or train on too few to be like the final model.
+        """
+        if isinstance(self.family.targets, Numbers):
+            return False
+        return self.request.scheme.method in ("blb", "rademacher", "uniform_stability")
+
+    def _study_of_one(self, shape: LayerShape, alpha: np.ndarray) -> Study:
+        """Return k-fold validation of one candidate."""
+        study, n_rows = self.study, self.survey.tally.rows
+        n_folds = min(self.request.scheme.cv, n_rows)
+        scheme = replace(self.request.scheme, method="kfold", cv=n_folds, folds="random")
+        return replace(
+            study,
+            shape=shape,
+            widths=[shape.n_hidden],
+            alphas=alpha,
+            feed=replace(study.feed, folds=scheme.make(self.rows, n_rows, None)),
+            scorers=[Scorer("neg_mean_squared_error", study.feed.targets, weighs_classes=True)],
+        )
 
     def _sample(self, wanted: int) -> Thinning | None:
         survey = self.survey

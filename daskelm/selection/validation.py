@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskelm.engine.blas import blas_threads_for
+from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, listed, warn
@@ -59,16 +60,32 @@ class Validated:
         units = columns[columns < study.shape.n_hidden]
         return self.layer.take(units), replace(self.gathered, sums=narrow)
 
-    def unseen(
-        self, rows: Rows, width: int, alpha: np.ndarray, thinning: Thinning | None
-    ) -> Scored:
-        """One candidate's scores for a sample of the rows, each from a split that tested it."""
+    def models(self, width: int, alpha: np.ndarray, thinning: Thinning | None) -> "FoldModels":
+        """Return one candidate's models, which are to be tested on this sample of the rows."""
         columns = self.paths[0].intercepts.shape[-1]
         paths = {i: path.only(width, np.resize(alpha, columns)) for i, path in self.paths.items()}
-        feed, precision = replace(self.feed, thinning=thinning), self.gathered.method.precision
-        size = columns, paths[0].nbytes // np.dtype(precision).itemsize
-        cost = passes.scoring_cost(rows, self.layer.shape, 1, feed, precision, size)
-        return run(passes.predicting(self.layer, paths, feed, cost), rows)
+        feed, n_rows = replace(self.feed, thinning=thinning), self.gathered.tally.rows
+        return FoldModels(self.layer, paths, feed, self.gathered.method.precision, n_rows)
+
+
+@dataclass(frozen=True)
+class FoldModels:
+    """One candidate, as each split trained it."""
+
+    layer: Layer
+    paths: dict[int, Path]  # by split, with one solution each
+    feed: Feed
+    precision: str
+    n_rows: int  # that are usable
+
+    def unseen(self, rows: Rows) -> Scored:
+        """Return the scores of the feed's sample of the rows, each from a split that tested it."""
+        return run(passes.predicting(self.layer, self.paths, self.feed, self.cost(rows)), rows)
+
+    def cost(self, rows: Rows) -> Cost:
+        path = self.paths[0]
+        size = path.intercepts.shape[-1], path.nbytes // np.dtype(self.precision).itemsize
+        return passes.scoring_cost(rows, self.layer.shape, 1, self.feed, self.precision, size)
 
 
 def validate(

@@ -51,7 +51,7 @@ def _rounding(predictor: Predictor, limit: np.ndarray) -> np.ndarray:
     slack = 8 * eps * np.linalg.norm(predictor.coef, axis=0) + 1e-14 * np.abs(predictor.intercept)
     if not isinstance(predictor.targets, Numbers):
         slack = slack.max() * (
-            predictor.calibration.slopes.max() + 1 if predictor.calibration else 1
+            predictor.calibration.steepest_slope + 1 if predictor.calibration else 1
         )
     return slack + 8 * eps * np.abs(np.nan_to_num(limit, posinf=0, neginf=0))
 
