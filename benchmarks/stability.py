@@ -51,7 +51,7 @@ TABLES = {
 }
 
 
-def split(folder: Path, table: Table, most_rows: int | None) -> tuple[Any, Any, Any, Any]:
+def split(folder: Path, table: Table) -> tuple[Any, Any, Any, Any]:
     """Return X and y for training, and then X and y for the test."""
     header = 0 if isinstance(table.target, str) else None
     frame = pd.read_csv(folder / table.file, sep=table.separator, header=header)
@@ -59,16 +59,16 @@ def split(folder: Path, table: Table, most_rows: int | None) -> tuple[Any, Any, 
     y = frame.pop(table.target).to_numpy()
     X = frame.rename(columns=str)
     n_test = len(y) // 5
-    return X[n_test:][:most_rows], y[n_test:][:most_rows], X[:n_test], y[:n_test]
+    return X[n_test:], y[n_test:], X[:n_test], y[:n_test]
 
 
-def compare(folder: Path, name: str, setting: str, most_rows: int | None) -> list[str]:
+def compare(folder: Path, name: str, setting: str, methods: list[str]) -> list[str]:
     """Return one row of the results: each method's test score, with its width and alpha."""
     table = TABLES[name]
-    X, y, X_test, y_test = split(folder, table, most_rows)
+    X, y, X_test, y_test = split(folder, table)
     kind = de.ELMClassifierCV if table.classifies else de.ELMRegressorCV
     cells = [name, f"{len(y):,}"]
-    for method in METHODS:
+    for method in methods:
         search = kind(method=method, missing="impute", random_state=0, **SETTINGS[setting])
         score, chosen = search.fit(X, y).score(X_test, y_test), search.best_params_
         shown = f"{score:.2%}" if table.classifies else f"R² {score:.3f}"
@@ -81,15 +81,15 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--setting", choices=SETTINGS, default="named")
     parser.add_argument("--tables", nargs="+", choices=TABLES)
-    parser.add_argument("--rows", type=int, help="the most rows to train on")
+    parser.add_argument("--methods", nargs="+", default=METHODS)
     options = parser.parse_args(arguments)
     warnings.simplefilter("ignore", de.errors.DaskelmWarning)
 
     names = options.tables or list(TABLES)
     if options.setting == "logistic":
         names = [name for name in names if TABLES[name].classifies]
-    rows = [compare(options.folder, name, options.setting, options.rows) for name in names]
-    harness.print_table(("table", "training rows", *METHODS), rows)
+    rows = [compare(options.folder, name, options.setting, options.methods) for name in names]
+    harness.print_table(("table", "training rows", *options.methods), rows)
 
 
 if __name__ == "__main__":

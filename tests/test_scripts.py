@@ -15,7 +15,7 @@ from hatchling.build import build_wheel
 from threadpoolctl import threadpool_limits
 
 import daskelm as de
-from benchmarks import accuracy, cluster, harness
+from benchmarks import accuracy, cluster, harness, stability
 from daskelm.cli import main
 from tests.helpers import ROOT, regression, run_python
 
@@ -81,6 +81,15 @@ def test_the_accuracy_benchmark_runs(here, monkeypatch, capsys):
     with threadpool_limits(1):
         accuracy.main([".", "--only", "defaults"])
     assert "| way | made up |" in capsys.readouterr().out
+
+
+def test_the_stability_benchmark_runs(here, monkeypatch, capsys):
+    X, y = regression(250)
+    np.savetxt("t.csv", np.c_[X, y > np.median(y)], delimiter=",", fmt="%g")
+    monkeypatch.setattr(stability, "TABLES", {"made up": stability.Table("t.csv", X.shape[1])})
+    monkeypatch.setitem(stability.SETTINGS["named"], "widths", (8, 16))
+    stability.main(["."])
+    assert "| made up | 200 |" in capsys.readouterr().out
 
 
 def test_the_cluster_benchmark_runs(client, monkeypatch, capsys):

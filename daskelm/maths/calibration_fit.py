@@ -37,6 +37,7 @@ def fit_calibration(rows: HeldOut, base_offsets: np.ndarray | None = None) -> Ca
 
     A likelihood ratio test decides, so the likeliest class stays the one with the highest score
     unless the rows speak against that. `base_offsets` are known beforehand, and always apply.
+    They already change the likeliest class, so with them any gain beyond chance is taken.
     """
     k = rows.scores.shape[1]
     likelihood = _Likelihood(rows, np.zeros(k) if base_offsets is None else base_offsets)
@@ -45,7 +46,8 @@ def fit_calibration(rows: HeldOut, base_offsets: np.ndarray | None = None) -> Ca
 
     ratio = 2 * (shared.fun - own.fun) * rows.n_rows * rows.rates.max()
     freedom = 2 * (k - 1) if rows.exclusive else 2 * k - 1
-    if scipy.stats.chi2.sf(ratio, freedom) < _SIGNIFICANCE:
+    level = _SIGNIFICANCE if base_offsets is None else 0.5
+    if scipy.stats.chi2.sf(ratio, freedom) < level:
         slopes, scales, offsets = likelihood.parts(own.x)
         return Calibration(likelihood.knots, slopes, rows.exclusive, scales, offsets, True)
     return Calibration(likelihood.knots, np.exp(shared.x), rows.exclusive, None, base_offsets, True)

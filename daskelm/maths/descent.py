@@ -37,17 +37,18 @@ class GradientDescent:
             if objective < lowest[-1]:
                 self._coef, best = coef, found
             lowest.append(min(objective, lowest[-1]))
-            if not objective <= 2 * start:  # it diverges, so go back to the best
+            size = abs(lowest[-1])  # a loss with fences may be negative
+            if not objective <= start + abs(start):  # it diverges, so go back to the best
                 coef, found, self._tau = self._coef, best, self._tau / 4
                 lowest = deque([lowest[-1]], maxlen=_WINDOW + 1)
-            elif len(lowest) > _WINDOW and objective <= lowest[-1] * (1 + 10 * self._effort.tol):
-                error = lowest[0] / lowest[-1] - 1 if lowest[-1] > 0 else 0
+            elif len(lowest) > _WINDOW and objective - lowest[-1] <= 10 * self._effort.tol * size:
+                error = (lowest[0] - lowest[-1]) / size if size else 0
         status = "converged" if error <= self._effort.tol else "unfinished"
         return Outcome(self._coef, passes, error, status)
 
     def _first_step(self, found: Answer, penalty: Penalty) -> Asking[float]:
         """τ is the best step from zero, among multiples of one that would remove all the loss."""
-        reach = found.value / (np.vdot(found.gradient, found.gradient) or np.inf)
+        reach = abs(found.value) / (np.vdot(found.gradient, found.gradient) or np.inf)
         step = -reach * found.gradient
         line = (yield Query(self._goal, step, step=step, shares=_SHARES)).line
         ridge = Penalty(penalty.l2, 0)

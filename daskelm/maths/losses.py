@@ -17,6 +17,7 @@ from daskelm.storage.stored_names import stored_as
 FOR_NUMBERS = ("squared", "huber", "absolute", "epsilon_insensitive", "quantile")
 FOR_CLASSES = ("squared", "logistic", "hinge", "squared_hinge")
 KINKED = ("hinge", "absolute", "epsilon_insensitive", "quantile")
+ROBUST = ("huber", "absolute", "epsilon_insensitive", "quantile")  # straight for large residuals
 WITH_EPSILON = ("huber", "epsilon_insensitive")
 
 # Outside its zone Huber's loss is straight. A little of its secant's curvature keeps Newton's

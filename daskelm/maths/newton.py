@@ -50,7 +50,7 @@ class Newton:
         tol, before, share = self._effort.tol, np.inf, 1.0
         while not self._answer.separates(self._goal, penalty):
             step, promise = self._direction()
-            size = max(self._objective(self._coef, self._answer.value), self._floor) or 1
+            size = max(abs(self._objective(self._coef, self._answer.value)), self._floor) or 1
             left, gap = promise / 2 / size, self._answer.gap / size
             trusted = self._age == 0 or before <= 30 * tol or left <= tol / 1000
             if left + gap <= tol and trusted:
@@ -95,7 +95,7 @@ class Newton:
         """Go as far along the step as pays. Returns that share of it, or 0."""
         start, share = self._objective(self._coef, self._answer.value), 1.0
         shares = _SHARES[:: 1 if step.shape[1] == 1 else 3]
-        while share * promise > 1e-14 * start and self._passes < self._effort.most_passes:
+        while share * promise > 1e-14 * abs(start) and self._passes < self._effort.most_passes:
             coef = self._balanced(self._coef + share * step)
             found = yield replace(self._query(coef, hessian), step=share * step, shares=shares)
             gain = start - self._objective(coef, found.value)

@@ -6,11 +6,13 @@ import numpy as np
 
 from daskelm.maths import losses, metrics
 from daskelm.maths.jit import kernel
+from daskelm.maths.outliers import Fenced, Fences
 from daskelm.maths.targets import Tags, Targets, has_rivals, scored_columns
 from daskelm.storage.stored_names import stored_as
 
 SQUARED = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
-FOR_NUMBERS = (*SQUARED, "neg_mean_absolute_error", "neg_mean_pinball_loss")
+ROBUST = ("neg_mean_absolute_error", "neg_mean_pinball_loss")
+FOR_NUMBERS = (*SQUARED, *ROBUST)
 COUNTS = ("accuracy", "balanced_accuracy", "f1", "f1_macro")
 FOR_CLASSES = (*COUNTS, "neg_mean_squared_error", "neg_log_loss")
 
@@ -21,7 +23,7 @@ _LOSSES = {
 }
 
 
-@stored_as("Scorer", "name targets weighs_classes quantile")
+@stored_as("Scorer", "name targets weighs_classes quantile", added="fences")
 @dataclass(frozen=True)
 class Scorer:
     """Adds up rows into a few sums for each candidate, and makes a score of those."""
@@ -30,6 +32,7 @@ class Scorer:
     targets: Targets
     weighs_classes: bool  # or counts sample weights alone
     quantile: float = 0.5
+    fences: Fences | None = None  # if the part of y beyond them is left out of a robust loss
 
     normalises = False
 
@@ -56,7 +59,8 @@ class Scorer:
         if self.name not in COUNTS:
             Y, centre = Y[:, self.columns], centre[self.columns]
             loss = self._losses(scores, np.expand_dims(Y, tuple(range(1, scores.ndim - 1))))
-            first, second = weight @ (Y - centre), weight @ (Y - centre) ** 2
+            deviation = (self.fences.clip(Y) if self.fences else Y) - centre
+            first, second = weight @ deviation, weight @ deviation**2
             return loss_sums(np.tensordot(weight, loss, 1), weight.sum(), first, second)
         flat = scores.reshape(len(scores), -1, scores.shape[-1])
         if isinstance(self.targets, Tags):
@@ -101,13 +105,15 @@ class Scorer:
             return np.sqrt(np.abs(score * (1 - score)) / rows)
         loss = 1 - score if self.name == "r2" else -score
         variance = {"neg_root_mean_squared_error": 1 / 2, "neg_mean_absolute_error": np.pi / 2 - 1}
-        return loss * np.sqrt(variance.get(self.name, 2) / rows)
+        return np.abs(loss) * np.sqrt(variance.get(self.name, 2) / rows)
 
     def _losses(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """Their mean over the columns is a row's loss."""
         if self.name == "neg_log_loss" and has_rivals(self.targets):
             return Y.shape[-1] * losses.Softmax().value(scores, Y, 0)
         loss = losses.named(_LOSSES.get(self.name, "squared"), quantile=self.quantile)
+        if self.fences:
+            loss = Fenced(loss, self.fences)
         return loss.value(scores, Y, 0)
 
 

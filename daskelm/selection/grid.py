@@ -12,7 +12,7 @@ from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.layer import Layer, LayerShape
 from daskelm.maths.risk import Risk
 from daskelm.maths.scaling import ColumnStats, Scaler
-from daskelm.maths.scoring import COUNTS, Scorer
+from daskelm.maths.scoring import COUNTS, ROBUST, Scorer
 from daskelm.maths.targets import Classes, Targets
 from daskelm.selection import bootstraps
 from daskelm.selection.feed import Feed
@@ -29,6 +29,7 @@ _SIGMA_STEPS = range(-3, 4)  # powers of 2
 _ALPHA_STEPS, _COSTLY_ALPHA_STEPS = range(1, -9, -1), range(-2, -8, -1)  # powers of 10
 _PRUNING_STEPS = 15  # of √2
 _MODEST_BYTES = 2**27
+_SWAMPING = 100  # robust standard deviations of y that outliers add to every candidate's error
 _MOST_TESTED = 2**17  # rows, where the method is meant to be cheaper than a pass
 
 
@@ -89,6 +90,8 @@ def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_si
     scorer: Scorer | Risk = Risk.for_method(method, feed.targets, little.clip)
     if method not in BOUNDS:
         scorer = Scorer(request.scoring, feed.targets, request.weighs_classes, recipe.quantile)
+        if scorer.name in ROBUST and recipe.fences and recipe.fences.excess.max() > _SWAMPING:
+            scorer = replace(scorer, fences=recipe.fences)
         scorer.load_kernel()
     alphas = request.alphas
     if alphas is None:

@@ -149,10 +149,12 @@ class Search:
 
     @property
     def _score_name(self) -> str:
-        """The name of the validation score, which says whether it counts class weights."""
+        """The name of the validation score, which says if it weighs classes or clips y."""
         scorer = self.study.scorer
         weighted = scorer.weighs_classes and self._has_class_weights
         prefix = "class_weighted_" if weighted else ""
+        if isinstance(scorer, Scorer) and scorer.fences:
+            return scorer.name.replace("neg_", "neg_winsorised_")
         if isinstance(scorer, Scorer):
             return prefix + scorer.name
         if self._prefers_stability(self.study):
@@ -195,7 +197,8 @@ class Search:
         if not study.recipe.is_ridge:
             ridge = Recipe(precision=study.recipe.precision)
             alphas = grid.default_alphas(self.survey, self.family, ridge)
-            study = replace(study, recipe=ridge, alphas=alphas)
+            feed = replace(study.feed, targets=study.recipe.targets_for_ridge(study.feed.targets))
+            study = replace(study, feed=feed, recipe=ridge, alphas=alphas)
         return replace(
             study,
             shape=replace(study.shape, n_hidden=width),

@@ -133,7 +133,8 @@ def _round(
     rows: Rows, study: Study, layers: Sequence[Layer], method: Method, first_split: int
 ) -> list[Validated]:
     feed, scorer, costs = study.feed, study.scorer, study.costs(rows, len(layers), method)
-    gathered = run(passes.gathering(layers, feed, method, costs[study.name], study.stage), rows)
+    summed = replace(feed, targets=study.recipe.targets_for_ridge(feed.targets))
+    gathered = run(passes.gathering(layers, summed, method, costs[study.name], study.stage), rows)
     require_rows(gathered.tally)
     splits = _usable_splits(study, gathered, first_split)
 

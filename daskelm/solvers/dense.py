@@ -25,7 +25,8 @@ def solutions(
         basis, coordinates = np.linalg.qr(H.T)
         found = solutions(recipe, targets, coordinates.T, Y, weight, alphas)
         return np.concatenate([np.tensordot(basis, found[:-1], 1), found[-1:]])
-    width, rows = H.shape[1], np.c_[H, Y]
+    recipe = recipe.with_fences(Y, weight)
+    width, rows = H.shape[1], np.c_[H, recipe.fences.clip(Y) if recipe.fences else Y]
     mean = weight @ rows / weight.sum()
     factor = Factor(weight.sum(), mean, (rows - mean) * np.sqrt(weight)[:, None])
     if not recipe.iterates:

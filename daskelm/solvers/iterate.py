@@ -158,6 +158,7 @@ def _starts(
         )
         require_rows(tally := run(job, rows))
         return [None] * len(goals), tally
+    problem = replace(problem, targets=recipe.targets_for_ridge(problem.targets))
     sampled = replace(problem, thinning=_sample(rows, problem.layer.shape, classes))
     gathered = at_hand or gather(rows, sampled, Method("gram"), WARM_START)
     if not gathered.sums.weight:  # the sample missed the few rows that have a weight

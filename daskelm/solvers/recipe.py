@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskelm.engine.mapping import Collected
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass
+from daskelm.engine.reduce import Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import run
 from daskelm.maths import losses
@@ -16,9 +15,10 @@ from daskelm.maths.descent import GradientDescent
 from daskelm.maths.moments import Moments
 from daskelm.maths.newton import Effort, Newton
 from daskelm.maths.objective import Goal, Penalty, Solver
+from daskelm.maths.outliers import Fenced, Fences, Winsorised, robust_spreads
 from daskelm.maths.ridge import factorise_anyway, solved
 from daskelm.maths.shuffle import uniform
-from daskelm.maths.targets import Targets, has_rivals, scored_columns
+from daskelm.maths.targets import Numbers, Targets, has_rivals, scored_columns
 from daskelm.solvers.screen import screen
 from daskelm.storage.stored_names import stored_as
 
@@ -32,6 +32,7 @@ _EPSILON_SHARE, _SPREAD_VALUES = 0.1, 2**17
 @stored_as(
     "Recipe",
     "loss l1_ratio solver precision tol max_iter cache epsilon quantile penalize_intercept spread",
+    added="fences",
 )
 @dataclass(frozen=True)
 class Recipe:
@@ -46,6 +47,7 @@ class Recipe:
     quantile: float = 0.5
     penalize_intercept: bool = False
     spread: np.ndarray | None = None  # of each column of y, once it has been measured
+    fences: Fences | None = None  # if the loss is robust, and y has outliers that could swamp it
 
     @property
     def iterates(self) -> bool:
@@ -83,15 +85,32 @@ class Recipe:
         return _EPSILON_SHARE * (np.ones(n_targets) if self.spread is None else self.spread)
 
     def measured(self, rows: Rows, missing: str) -> Self:
-        """With a spread of y that outliers do not move, from a sample. It takes a pass over y."""
+        """With a robust spread of y from a sample, and any fences. It takes a pass over y."""
         if self.spread is not None:
             return self
         rows = rows.without("groups") if missing == "drop" else rows.without("X", "groups")
         share = max(_SPREAD_VALUES // rows["y"].n_columns, 1000) / len(rows)
-        job = Pass("sampling", partial(Collected.of, partial(_sample, share, missing)), Cost(2000))
-        tile = Tile.joined(run(job, rows).parts)
-        columns = tile.y.reshape(len(tile), rows["y"].n_columns).T.astype(float)
-        return replace(self, spread=np.array([_spread(y, tile.weight) for y in columns]))
+        sample = run(Pass("sampling", partial(_Sample.of, share, missing), Cost(2000)), rows)
+        tile = Tile.joined(sample.parts)
+        Y = tile.y.reshape(len(tile), rows["y"].n_columns).astype(float)
+        spread = robust_spreads(Y, tile.weight)
+        recipe = replace(self, spread=spread)
+        if self.loss not in losses.ROBUST:
+            return recipe
+        fences = Fences.of(Y, tile.weight, recipe._widened(spread), sample.extremes, len(rows))
+        return replace(recipe, fences=fences)
+
+    def with_fences(self, Y: np.ndarray, weight: np.ndarray) -> Self:
+        """Return the recipe with the fences, if any, that these few rows need."""
+        if self.loss not in losses.ROBUST:
+            return self
+        return replace(self, fences=Fences.of(Y, weight, self._widened(robust_spreads(Y, weight))))
+
+    def _widened(self, spread: np.ndarray) -> np.ndarray:
+        """Fences must lie where the loss is straight, which is beyond epsilon."""
+        if self.loss in losses.WITH_EPSILON:
+            return np.maximum(spread, self.epsilons(len(spread)))
+        return spread
 
     def goals(
         self, targets: Targets, units: np.ndarray, counts: np.ndarray | None = None
@@ -100,12 +119,19 @@ class Recipe:
         k, epsilons = targets.n_columns, self.epsilons(targets.n_columns).tolist()
         if self.loss == "logistic" and has_rivals(targets):
             return [Goal(losses.Softmax(), units, slice(0, k), counts)]
-        return [
-            Goal(
-                losses.named(self.loss, epsilons[j], self.quantile), units, slice(j, j + 1), counts
-            )
-            for j in range(k)[scored_columns(targets)]
-        ]
+        goals = []
+        for j in range(k)[scored_columns(targets)]:
+            loss = losses.named(self.loss, epsilons[j], self.quantile)
+            if self.fences and self.fences.excess[j] > 1:
+                loss = Fenced(loss, self.fences.column(j))
+            goals.append(Goal(loss, units, slice(j, j + 1), counts))
+        return goals
+
+    def targets_for_ridge(self, targets: Targets) -> Targets:
+        """Return the targets for a ridge fit that stands in for this one, which outliers ruin."""
+        if self.fences and isinstance(targets, Numbers):
+            return Winsorised(targets.row_shape, self.fences)
+        return targets
 
     def starts(
         self, goals: list[Goal], moments: Moments, width: int, alpha: np.ndarray
@@ -146,15 +172,24 @@ class Start:
     smoothing: float
 
 
-def _sample(share: float, missing: str, tile: Tile) -> Tile:
-    tile = screen(tile.numbered(), missing)[0]
-    return replace(tile, X=None).select(uniform(tile.numbers, 2) < share)
+class _Sample(NamedTuple):
+    """Random rows of y, with the least and the greatest of all its usable values."""
+
+    parts: list[Tile]
+    extremes: np.ndarray  # [least or greatest, column], or no rows if none was usable
+
+    @classmethod
+    def of(cls, share: float, missing: str, tiles: Tiles) -> "_Sample":
+        def of_tile(tile: Tile) -> _Sample:
+            tile = replace(screen(tile.numbered(), missing)[0], X=None)
+            Y = Numbers(tile.y.shape[1:]).encode(tile.y, tile.weight)[0]
+            return cls([tile.select(uniform(tile.numbers, 2) < share)], _extremes(Y))
+
+        return merged(map(of_tile, tiles))
+
+    def merge(self, other: "_Sample") -> "_Sample":
+        return _Sample(self.parts + other.parts, _extremes(np.r_[self.extremes, other.extremes]))
 
 
-def _spread(y: np.ndarray, weight: np.ndarray) -> float:
-    """The interquartile range as a standard deviation or, if that is 0, a mean distance."""
-    if not len(y):
-        return 1.0
-    shares = 0.2501, 0.5001, 0.7501  # none falls on the edge between two rows
-    low, middle, high = np.quantile(y, shares, method="inverted_cdf", weights=weight)
-    return float((high - low) / 1.349 or np.average(np.abs(y - middle), weights=weight) or 1)
+def _extremes(Y: np.ndarray) -> np.ndarray:
+    return np.stack([Y.min(axis=0), Y.max(axis=0)]) if len(Y) else Y
