@@ -19,6 +19,7 @@ from daskelm.solvers.score import Scored
 from daskelm.solvers.thinning import Thinning
 
 _COMPARED_ROWS, _STRIP_ROWS = 8192, 256
+_EDGE_QUANTILE, _OUTSIDE = 0.0501, 0.02
 _SLOPES = (0.25, 10.0)  # beyond these, the folds' models say little about the final one
 
 
@@ -41,14 +42,14 @@ def on_final_scale(rows: Rows, unseen: Scored, models: FoldModels, final: Predic
         return unseen
     thinning = Thinning.even(_COMPARED_ROWS, models.n_rows, seed=0)
     models = replace(models, feed=replace(models.feed, thinning=thinning))
-    centre = np.average(unseen.scores, axis=0, weights=unseen.sample_weight)
+    focus = _Focus.of(unseen)
     cost = models.cost(rows)
     cost = replace(
         cost,
         task_bytes=cost.task_bytes + final.cost.task_bytes,
         shared_bytes=cost.shared_bytes + final.cost.shared_bytes,
     )
-    job = Pass("comparing with the folds", partial(_compare, models, final, centre), cost)
+    job = Pass("comparing with the folds", partial(_compare, models, final, focus), cost)
     weight, *totals = run(job, rows).sums
     if not weight.all():  # the sample missed the few rows that have a weight
         return unseen
@@ -56,7 +57,7 @@ def on_final_scale(rows: Rows, unseen: Scored, models: FoldModels, final: Predic
     variance, covariance = xx - x * x, xy - x * y
     slope = np.divide(covariance, variance, out=np.ones_like(x), where=variance > 1e-12)
     slope = np.clip(slope, *_SLOPES)
-    scores = centre + y + slope * (unseen.scores - centre - x)
+    scores = focus.edge + y + slope * (unseen.scores - focus.edge - x)
     return Rescaled(scores, unseen.Y, unseen.weight, unseen.sample_weight, unseen.scores)
 
 
@@ -91,6 +92,34 @@ def _offsets_for_class_weights(targets: Targets) -> np.ndarray | None:
     return offsets if has_rivals(targets) else np.diff(offsets)
 
 
+class _Focus(NamedTuple):
+    """For each column, the range of scores in which its rarer outcome occurs.
+
+    The regression is fitted mainly there. The bulk of the rows lies far from a rare class's, and a
+    line through the bulk would miss them.
+    """
+
+    edge: np.ndarray
+    side: np.ndarray  # 1 if the range lies above the edge, and -1 if below
+    outside: np.ndarray  # the weight of a row outside the range
+
+    @classmethod
+    def of(cls, unseen: Scored) -> "_Focus":
+        weight = unseen.sample_weight
+        share = weight @ unseen.truth / weight.sum()
+        side = np.where(share <= 0.5001, 1, -1)
+        rarer = (unseen.truth == (side > 0)) * weight[:, None]
+        rarer[:, ~rarer.any(axis=0)] = 1  # a column with one outcome has all its rows in range
+        edge = np.quantile(
+            side * unseen.scores, _EDGE_QUANTILE, axis=0, method="inverted_cdf", weights=rarer
+        )
+        return cls(side * edge, side, _OUTSIDE * np.minimum(share, 1 - share) + 1e-9)
+
+    def weights(self, distances: np.ndarray) -> np.ndarray:
+        """Return the weights of scores that are these signed distances from the edge."""
+        return np.where(self.side * distances >= -1e-6, 1, self.outside)
+
+
 class _RegressionSums(NamedTuple):
     sums: np.ndarray  # [Σ w, Σ w x, Σ w y, Σ w x², Σ w x y; column]
 
@@ -98,18 +127,17 @@ class _RegressionSums(NamedTuple):
         return _RegressionSums(self.sums + other.sums)
 
 
-def _compare(
-    models: FoldModels, final: Predictor, centre: np.ndarray, tiles: Tiles
-) -> _RegressionSums:
+def _compare(models: FoldModels, final: Predictor, focus: _Focus, tiles: Tiles) -> _RegressionSums:
     """Sum over each split's training rows, with x its model's scores and y the final model's."""
-    sums, trained = np.zeros((5, len(centre))), models.feed.folds.train[list(models.paths)] > 0
+    sums, trained = np.zeros((5, len(focus.edge))), models.feed.folds.train[list(models.paths)] > 0
     for cell, batch, sample_weight in models.feed.batches(tiles, [], np.any(trained, axis=0)):
         for first in range(0, len(sample_weight), _STRIP_ROWS):
             strip = slice(first, first + _STRIP_ROWS)
             X, weight = batch.X[strip], sample_weight[strip]
-            H, y = models.layer.features(X, models.precision), final.raw_scores(X) - centre
+            H, y = models.layer.features(X, models.precision), final.raw_scores(X) - focus.edge
             for path in compress(models.paths.values(), trained[:, cell]):
-                x = path.scores(H, batch.Y[strip], weight)[:, 0, 0] - centre
+                x = path.scores(H, batch.Y[strip], weight)[:, 0, 0] - focus.edge
                 if np.isfinite(x).all():
-                    sums += [weight @ term for term in (np.ones_like(x), x, y, x * x, x * y)]
+                    near = focus.weights(x)
+                    sums += [weight @ (near * term) for term in (1, x, y, x * x, x * y)]
     return _RegressionSums(sums)
