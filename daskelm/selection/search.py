@@ -281,13 +281,13 @@ class Search:
         """Return k-fold validation of one candidate."""
         study, n_rows = self.study, self.survey.tally.rows
         n_folds = min(self.request.scheme.cv, n_rows)
-        scheme = replace(self.request.scheme, method="kfold", cv=n_folds, folds="random")
+        scheme = replace(self.request.scheme, method="kfold", cv=n_folds)
         return replace(
             study,
             shape=shape,
             widths=[shape.n_hidden],
             alphas=alpha,
-            feed=replace(study.feed, folds=scheme.make(self.rows, n_rows, None)),
+            feed=replace(study.feed, folds=scheme.make(self.rows, n_rows, self.survey.labels)),
             scorers=[Scorer("neg_mean_squared_error", study.feed.targets, weighs_classes=True)],
         )
 
