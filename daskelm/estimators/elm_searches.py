@@ -142,7 +142,7 @@ class ELMRegressorCV(RegressorSearch):
 class ELMClassifierCV(ClassifierSearch):
     """An `ELMClassifier` whose sigma, width and alpha are chosen by validation, out of core.
 
-    It also gives probabilities, calibrated on the scores of rows that were held out.
+    It also gives probabilities, calibrated for each class on rows that were held out.
 
     Parameters
     ----------

@@ -11,6 +11,7 @@ from daskelm.maths.calibration import Calibration, Pieces
 
 _QUANTILES = (0.0301, 0.2001, 0.5001, 0.8001, 0.9701)  # none falls on the edge between two rows
 _LOG_SLOPES = (-7.0, 12.0)
+_MAX_LOG_SCALE, _MAX_SHIFT = 4.0, 50.0
 _OPTIONS = {"maxcor": 60, "ftol": 1e-6, "gtol": 1e-6, "maxiter": 300}  # of L-BFGS-B
 _SIGNIFICANCE = 0.01  # of the test that the columns need scales and offsets of their own
 
@@ -79,15 +80,14 @@ class _Likelihood:
         """Start from these slopes. The parameters are rescaled to have like curvatures."""
         start, units = log_slopes, np.ones(len(log_slopes))
         low, high = (np.full(len(start), end) for end in _LOG_SLOPES)
+        variances = self._prevalence * (1 - self._prevalence)
         if per_column:
-            curvature = self._prevalence * (1 - self._prevalence) + self._one_row
+            curvature = variances + self._one_row
             units = np.r_[units, np.tile(np.sqrt(curvature.sum() / curvature), 2)]
-            start, limit = (
-                np.pad(start, (0, 2 * len(curvature))),
-                np.repeat([4, 50], len(curvature)),
-            )
+            start = np.pad(start, (0, 2 * len(curvature)))
+            limit = np.repeat([_MAX_LOG_SCALE, _MAX_SHIFT], len(curvature))
             low, high = np.r_[low, -limit], np.r_[high, limit]
-        size = np.mean(self._prevalence * (1 - self._prevalence)) * len(self._prevalence)
+        size = variances.sum()  # of the loss, roughly, so that the tolerances suit a rare class
 
         def rescaled(x: np.ndarray) -> tuple[float, np.ndarray]:
             loss, gradient = self._objective(x * units)
