@@ -17,14 +17,12 @@ from daskelm.maths.targets import Classes, Numbers
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
 from daskelm.report.search import plot_map, plot_pruning, plot_validation
 from daskelm.report.style import require_matplotlib, score_name
-from daskelm.selection.folds import BOUNDS
 from daskelm.selection.record import Selection
 from daskelm.solvers.score import compare
 from daskelm.storage.files import PathLike, written_aside
 
 _LISTED, _BEST, _TARGETS = 200, 10, 4
 _COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99)
-_UNSEEN = {"training rows": "On the training rows, which look better than new ones will."}
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -85,11 +83,7 @@ def write(
     if selection:
         parts += [_tag("h2", "Search"), *_search(selection), _figures(_search_plots(model))]
     if X is not None or model._unseen:
-        where = (
-            _UNSEEN.get(selection.folds, "On rows that were held out in validation.")
-            if X is None
-            else _scores(model, X, y, sample_weight)
-        )
+        where = _origin_of_unseen(model) if X is None else _scores(model, X, y, sample_weight)
         parts += [_tag("h2", "Errors"), _tag("p", where)]
         parts.append(_figures(_error_plots(model, (X, y, sample_weight))))
     if selection:
@@ -107,13 +101,28 @@ def _headline(model: Any) -> str:
     text = f"{type(model).__name__} with {model._layer.shape.n_hidden:,} {_units(model)}"
     if (selection := model._selection) is None:
         return f"{text}, trained with no search."
-    if selection.method in BOUNDS:
-        return f"{text}, which had the least bound by {selection.method.replace('_', ' ')}."
+    if selection.is_by_bound:
+        theory = selection.method.removesuffix("_bound").replace("_", " ")
+        return f"{text}, which had the least bound by {theory}."
+    if selection.grid.stability is not None:
+        return f"{text}. {_choice_by_stability(selection)}"
     table = selection.pruning or selection.grid
     return (
         f"{text}. Its {score_name(selection.scoring)} in validation is {selection.score:.4g}, with "
         f"a standard error of {table.errors[table.chosen]:.2g}. As the best of "
         f"{selection.grid.errors.size:,} candidates, that is a little optimistic."
+    )
+
+
+def _choice_by_stability(selection: Selection) -> str:
+    facts = selection.describe()
+    validation = f"in {facts['splits']} folds" if facts["splits"] > 1 else "by leave-one-out"
+    return (
+        f"Its {score_name(selection.scoring.removeprefix('neg_'))} {validation} is "
+        f"{abs(selection.score):.4g}, and its hypothesis stability {facts['stability']:.3g}. Among "
+        f"{facts['candidates']:,} candidates, it is the "
+        f"{'most stable' if selection.is_most_stable else 'simplest'} within a standard error of "
+        "the least error."
     )
 
 
@@ -127,6 +136,10 @@ def _model(model: Any) -> dict[str, Any]:
         facts["pruned from"] = f"{model._selection.grid.choice['n_hidden']:,} units"
     shown = ("alpha", "activation", "kernel", "loss", "scaling", "log_marginal_likelihood_")
     facts |= {n.replace("_", " ").strip(): getattr(model, n) for n in shown if hasattr(model, n)}
+    if model._classifies and model._targets.class_weight is not None:
+        facts["class weights"] = str(model.class_weight)
+    if model._classifies and model._probability_caveat:
+        facts["probabilities"] = model._probability_caveat
     return facts | {"solver": f"{model.solver_}, in {model.precision_}", "seed": model.random_state}
 
 
@@ -179,7 +192,11 @@ def _search(selection: Selection) -> Iterator[str]:
     keys = ["rank_test_score", "param_n_hidden", "param_sigma", "param_alpha"]
     keys += ["mean_test_score", "sem_test_score"]
     best = np.argsort(results["rank_test_score"], kind="stable")[:_BEST]
-    header = ("rank", "units", "sigma", "alpha", score_name(selection.scoring), "standard error")
+    header = ["rank", "units", "sigma", "alpha", score_name(selection.scoring), "standard error"]
+    if grid.stability is not None:
+        keys.append("stability")
+        header.append("hypothesis stability")
+        best = grid.by_stability()[:_BEST]
     rows = [[_tag("td", results[key][i]) for key in keys] for i in best]
     yield _table([[_tag("th", name) for name in header], *rows])
 
@@ -200,6 +217,13 @@ def _search_plots(model: Any) -> Iterator[Plot]:
         yield "Pruning, beside simply taking a narrower model.", partial(plot_pruning, model)
 
 
+def _origin_of_unseen(model: Any) -> str:
+    out_of_fold = model._calibration and model._calibration.out_of_fold
+    if model._selection.folds == "training rows" and not out_of_fold:
+        return "On the training rows, which look better than new ones will."
+    return "On rows that were held out in validation."
+
+
 def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
     if isinstance(model._targets, Numbers):
         for target in range(min(model._targets.n_columns, _TARGETS)):
@@ -208,8 +232,12 @@ def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
     if isinstance(model._targets, Classes):
         yield "Where each class's rows go.", partial(plot_confusion, model, *data)
     if model._calibration:
-        own = " They were fitted to these rows." * (data[0] is None)
-        yield f"The probabilities against what came.{own}", partial(plot_calibration, model, *data)
+        caption = "The probabilities against what came."
+        if caveat := model._probability_caveat:
+            caption += f" {caveat}"
+        elif data[0] is None and model._calibration.out_of_fold:
+            caption += " They were fitted to these rows."
+        yield caption, partial(plot_calibration, model, *data)
 
 
 def _scores(model: Any, X: Any, y: Any, sample_weight: Any) -> str:

@@ -12,18 +12,18 @@ import numpy as np
 from daskelm.engine.plan import Plan, plan_of_tasks
 from daskelm.engine.rows import Rows
 from daskelm.errors import SelectionWarning, listed, warn
-from daskelm.maths.layer import Layer
+from daskelm.maths.layer import Layer, LayerShape
 from daskelm.maths.ridge import Alpha
 from daskelm.maths.risk import Risk
 from daskelm.maths.scoring import Scorer
 from daskelm.maths.targets import Numbers
 from daskelm.selection import bootstraps, criteria, grid, stability
 from daskelm.selection.blocks import Blocks
-from daskelm.selection.choice import Choice, Leaderboard
-from daskelm.selection.folds import WITHOUT_FOLDS
+from daskelm.selection.choice import Choice, Leaderboard, StabilityLeaderboard
+from daskelm.selection.folds import BY_STABILITY, WITHOUT_FOLDS
 from daskelm.selection.record import Selection, Table
 from daskelm.selection.study import SIGMA_TRIAL, Schedule, Study
-from daskelm.selection.validation import Validated, validate
+from daskelm.selection.validation import FoldModels, Validated, validate
 from daskelm.solvers.gather import Gathered
 from daskelm.solvers.recipe import Recipe
 from daskelm.solvers.score import Scored
@@ -46,6 +46,7 @@ class Winner:
     gathered: Gathered | None  # of all the rows, through that layer
     selection: Selection
     unseen: Scored | None
+    fold_models: FoldModels | None  # that gave the unseen rows their scores
 
 
 class Search:
@@ -75,22 +76,30 @@ class Search:
         self._warn_of_edges(table)
         self._check_skill(np.nanmax(table.means))
 
-        pruning = unseen = None
+        pruning = unseen = models = None
         if request.prune is not False:
             width, alpha = study.widths[choice.width], study.alphas[choice.alpha].min()
             study, sigma = grid.pruning_study(study, width, alpha, request.prune), found.layer.sigma
             del found
             with self.timed("pruning"):
                 found, choice, pruning = self._compare(study, np.array([sigma])).decide(True)
+        layer, gathered = found.narrowed(study, choice.width)
         if with_unseen:
             wanted = np.clip(_UNSEEN_SCORES // self.family.targets.n_columns, *_UNSEEN_ROWS)
             sample = self._sample(wanted)
             if study.feed.folds.leaves_out:
                 sample = Thinning.even(wanted, self.survey.tally.rows, request.scheme.seed)
             with self.timed("scores of unseen rows"):
-                unseen = found.unseen(self.rows, choice.width, choice.alpha, sample)
+                if self._calibrates_apart:
+                    del found
+                    alone = self._study_of_one(layer.shape, study.alphas[choice.alpha])
+                    found = next(validate(self.rows, alone, [layer]))
+                    models = found.models(0, np.zeros(1, int), sample)
+                else:
+                    models = found.models(choice.width, choice.alpha, sample)
+                unseen = models.unseen(self.rows)
 
-        how = request.scheme.method, study.feed.folds.kind, request.scoring
+        how = request.scheme.method, study.feed.folds.kind, self._score_name
         dropped = np.setdiff1d(self.sigmas, table.axes["sigma"])
         nats = self._nats
         if pruning:  # any of the subsets of that size might have been kept
@@ -99,8 +108,7 @@ class Search:
         selection = Selection(
             *how, choice.score, table, pruning, dropped, self.seconds, self._candidates, nats
         )
-        layer, gathered = found.narrowed(study, choice.width)
-        return Winner(layer, self._alpha(choice), gathered, selection, unseen)
+        return Winner(layer, self._alpha(choice), gathered, selection, unseen, models)
 
     def stages(self) -> list[tuple[Study, int]]:
         """The studies that `run` is likely to make, each with its most sigmas."""
@@ -109,6 +117,8 @@ class Search:
         if self.request.prune is not False:
             study = self.study
             stages.append((grid.pruning_study(study, max(study.widths), 1, self.request.prune), 1))
+        if self._calibrates_apart:
+            stages.append((self._study_of_one(self.study.shape, self.study.alphas[:1]), 1))
         return stages
 
     def tasks(self) -> dict[str, Plan]:
@@ -117,7 +127,7 @@ class Search:
         if isinstance(blocks := study.feed.folds.dealer, Blocks):
             cost = bootstraps.cost(rows, study)
             cost = replace(cost, finish_flops=n_sigmas * cost.finish_flops)
-        elif self.request.scheme.method == "hypothesis_stability":
+        elif self.request.scheme.method in BY_STABILITY:
             blocks = stability.blocks_for(rows, study, n_sigmas)
             cost = stability.cost(rows, study, blocks, n_sigmas)
         else:
@@ -136,6 +146,29 @@ class Search:
         start = time.perf_counter()
         yield
         self.seconds[stage] = time.perf_counter() - start
+
+    @property
+    def _score_name(self) -> str:
+        """The name of the validation score, which says if it weighs classes or clips y."""
+        scorer = self.study.scorer
+        weighted = scorer.weighs_classes and self._has_class_weights
+        prefix = "class_weighted_" if weighted else ""
+        if isinstance(scorer, Scorer) and scorer.fences:
+            return scorer.name.replace("neg_", "neg_winsorised_")
+        if isinstance(scorer, Scorer):
+            return prefix + scorer.name
+        if self._prefers_stability(self.study):
+            return f"neg_{prefix}{scorer.error_name}"
+        return scorer.name
+
+    @property
+    def _has_class_weights(self) -> bool:
+        return getattr(self.family.targets, "class_weight", None) is not None
+
+    def _prefers_stability(self, study: Study) -> bool:
+        """The trial of the sigmas goes by the squared error alone, whatever the method."""
+        method = self.request.scheme.method
+        return method == "hypothesis_stability" and isinstance(study.scorer, Risk)
 
     @property
     def _candidates(self) -> int:
@@ -164,7 +197,8 @@ class Search:
         if not study.recipe.is_ridge:
             ridge = Recipe(precision=study.recipe.precision)
             alphas = grid.default_alphas(self.survey, self.family, ridge)
-            study = replace(study, recipe=ridge, alphas=alphas)
+            feed = replace(study.feed, targets=study.recipe.targets_for_ridge(study.feed.targets))
+            study = replace(study, feed=feed, recipe=ridge, alphas=alphas)
         return replace(
             study,
             shape=replace(study.shape, n_hidden=width),
@@ -198,15 +232,11 @@ class Search:
                 table.warn_of_edge(name, edge)
 
     def _check_skill(self, score: float) -> None:
-        counts, scorer = self.survey.labels, self.study.scorer
-        if (
-            counts
-            and isinstance(scorer, Scorer)
-            and scorer.name == "accuracy"
-            and not scorer.has_class_weights
-        ):
+        counts = self.survey.labels
+        error = {"accuracy": 1 - score, "neg_error_rate": -score}.get(self._score_name)
+        if counts and error is not None and not self._has_class_weights:
             share = counts.weight.max() / counts.weight.sum()
-            if share > _LOPSIDED and 1 - score > 0.95 * (1 - share):
+            if share > _LOPSIDED and error > 0.95 * (1 - share):
                 warn(
                     "No candidate is much more accurate than always answering "
                     f"{listed(counts.labels[[counts.weight.argmax()]])}, which is right for "
@@ -218,6 +248,8 @@ class Search:
     def _compare(
         self, study: Study, sigmas: np.ndarray, board: Leaderboard | None = None
     ) -> Leaderboard:
+        if board is None and self._prefers_stability(study):
+            board = StabilityLeaderboard(self.rows, study, self.sigmas)
         board = board or Leaderboard(study, self.sigmas, self.request.alpha_per_target)
         for found in self._validate(study, sigmas):
             board.enter(found)
@@ -226,12 +258,38 @@ class Search:
 
     def _validate(self, study: Study, sigmas: np.ndarray) -> Iterator[Validated]:
         layers = self.family.draw(study.shape.n_hidden, sigmas.tolist())
+        if self._prefers_stability(study):
+            return criteria.with_stability(self.rows, study, layers)
         if isinstance(study.scorer, Risk):
             method, nats = self.request.scheme.method, math.log(self._candidates)
             return criteria.by_bound(method, self.rows, study, layers, nats)
         if isinstance(study.feed.folds.dealer, Blocks):
             return bootstraps.validate(self.rows, study, layers)
         return validate(self.rows, study, layers)
+
+    @property
+    def _calibrates_apart(self) -> bool:
+        """Whether the probabilities need folds of their own.
+
+        These methods score the training rows, or train on too few to be like the final model.
+        """
+        if isinstance(self.family.targets, Numbers):
+            return False
+        return self.request.scheme.method in ("blb", "rademacher", "uniform_stability")
+
+    def _study_of_one(self, shape: LayerShape, alpha: np.ndarray) -> Study:
+        """Return k-fold validation of one candidate."""
+        study, n_rows = self.study, self.survey.tally.rows
+        n_folds = min(self.request.scheme.cv, n_rows)
+        scheme = replace(self.request.scheme, method="kfold", cv=n_folds)
+        return replace(
+            study,
+            shape=shape,
+            widths=[shape.n_hidden],
+            alphas=alpha,
+            feed=replace(study.feed, folds=scheme.make(self.rows, n_rows, self.survey.labels)),
+            scorers=[Scorer("neg_mean_squared_error", study.feed.targets, weighs_classes=True)],
+        )
 
     def _sample(self, wanted: int) -> Thinning | None:
         survey = self.survey

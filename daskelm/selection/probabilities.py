@@ -1,0 +1,143 @@
+"""Calibrates the chosen classifier's probabilities on the rows that its search held out."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from daskelm.engine.reduce import Pass, Tiles
+from daskelm.engine.rows import Rows
+from daskelm.engine.running import run
+from daskelm.maths.calibration import Calibration
+from daskelm.maths.calibration_fit import HeldOut, fit_calibration
+from daskelm.maths.targets import Classes, Targets, has_rivals
+from daskelm.selection.validation import FoldModels
+from daskelm.solvers.apply import Predictor
+from daskelm.solvers.score import Scored
+from daskelm.solvers.thinning import Thinning
+
+_COMPARED_ROWS, _STRIP_ROWS = 8192, 256
+_EDGE_QUANTILE, _OUTSIDE = 0.0501, 0.02
+_SLOPES = (0.25, 10.0)  # beyond these, the folds' models say little about the final one
+
+
+@dataclass(frozen=True)
+class Rescaled(Scored):
+    """Held-out rows whose `scores` are on the scale of the final model."""
+
+    fold_scores: np.ndarray  # as the folds' models gave them
+
+
+def on_final_scale(rows: Rows, unseen: Scored, models: FoldModels, final: Predictor) -> Scored:
+    """Return the held-out scores, mapped to those that the final model would be expected to give.
+
+    A fold's model has fewer rows for the same alpha, so its scores are shrunk more and are
+    noisier. The map is the regression of the final model's scores on the folds', column by column.
+    It takes a pass over a sample of the rows that both trained on, so no held-out label enters it.
+    """
+    folds = models.feed.folds
+    if folds.leaves_out:  # one row fewer makes no difference
+        return unseen
+    thinning = Thinning.even(_COMPARED_ROWS, models.n_rows, seed=0)
+    models = replace(models, feed=replace(models.feed, thinning=thinning))
+    focus = _Focus.of(unseen)
+    cost = models.cost(rows)
+    cost = replace(
+        cost,
+        task_bytes=cost.task_bytes + final.cost.task_bytes,
+        shared_bytes=cost.shared_bytes + final.cost.shared_bytes,
+    )
+    job = Pass("comparing with the folds", partial(_compare, models, final, focus), cost)
+    weight, *totals = run(job, rows).sums
+    if not weight.all():  # the sample missed the few rows that have a weight
+        return unseen
+    x, y, xx, xy = (total / weight for total in totals)
+    variance, covariance = xx - x * x, xy - x * y
+    slope = np.divide(covariance, variance, out=np.ones_like(x), where=variance > 1e-12)
+    slope = np.clip(slope, *_SLOPES)
+    scores = focus.edge + y + slope * (unseen.scores - focus.edge - x)
+    return Rescaled(scores, unseen.Y, unseen.weight, unseen.sample_weight, unseen.scores)
+
+
+def calibrate_probabilities(
+    unseen: Scored, sample: Thinning | None, targets: Targets
+) -> Calibration:
+    """Return a calibration to the observed rates, which count sample weights but no class weights.
+
+    `sample` is how the rows of `unseen` were drawn from all those that were held out.
+    """
+    scores, weight = unseen.scores, unseen.sample_weight
+    rates = np.ones(1)
+    if sample and sample.reweighs:
+        rates = sample.rates if has_rivals(targets) else sample.rates.max(keepdims=True)
+    held_out = HeldOut(
+        scores,
+        unseen.truth,
+        weight,
+        exclusive=has_rivals(targets),
+        n_rows=max(len(scores) / rates.max(), weight.sum()),  # a weight of 2 is a repeated row
+        rates=np.resize(rates, scores.shape[1]),
+    )
+    return fit_calibration(held_out, _offsets_for_class_weights(targets))
+
+
+def _offsets_for_class_weights(targets: Targets) -> np.ndarray | None:
+    """Return the offsets that undo class weights, which multiply each class's odds."""
+    if not isinstance(targets, Classes) or targets.class_weight is None:
+        return None
+    weights = np.where(targets.class_weight > 0, targets.class_weight, 1)
+    offsets = -np.log(weights)
+    return offsets if has_rivals(targets) else np.diff(offsets)
+
+
+class _Focus(NamedTuple):
+    """For each column, the range of scores in which its rarer outcome occurs.
+
+    The regression is fitted mainly there. The bulk of the rows lies far from a rare class's, and a
+    line through the bulk would miss them.
+    """
+
+    edge: np.ndarray
+    side: np.ndarray  # 1 if the range lies above the edge, and -1 if below
+    outside: np.ndarray  # the weight of a row outside the range
+
+    @classmethod
+    def of(cls, unseen: Scored) -> "_Focus":
+        weight = unseen.sample_weight
+        share = weight @ unseen.truth / weight.sum()
+        side = np.where(share <= 0.5001, 1, -1)
+        rarer = (unseen.truth == (side > 0)) * weight[:, None]
+        rarer[:, ~rarer.any(axis=0)] = 1  # a column with one outcome has all its rows in range
+        edge = np.quantile(
+            side * unseen.scores, _EDGE_QUANTILE, axis=0, method="inverted_cdf", weights=rarer
+        )
+        return cls(side * edge, side, _OUTSIDE * np.minimum(share, 1 - share) + 1e-9)
+
+    def weights(self, distances: np.ndarray) -> np.ndarray:
+        """Return the weights of scores that are these signed distances from the edge."""
+        return np.where(self.side * distances >= -1e-6, 1, self.outside)
+
+
+class _RegressionSums(NamedTuple):
+    sums: np.ndarray  # [Σ w, Σ w x, Σ w y, Σ w x², Σ w x y; column]
+
+    def merge(self, other: "_RegressionSums") -> "_RegressionSums":
+        return _RegressionSums(self.sums + other.sums)
+
+
+def _compare(models: FoldModels, final: Predictor, focus: _Focus, tiles: Tiles) -> _RegressionSums:
+    """Sum over each split's training rows, with x its model's scores and y the final model's."""
+    sums, trained = np.zeros((5, len(focus.edge))), models.feed.folds.train[list(models.paths)] > 0
+    for cell, batch, sample_weight in models.feed.batches(tiles, [], np.any(trained, axis=0)):
+        for first in range(0, len(sample_weight), _STRIP_ROWS):
+            strip = slice(first, first + _STRIP_ROWS)
+            X, weight = batch.X[strip], sample_weight[strip]
+            H, y = models.layer.features(X, models.precision), final.raw_scores(X) - focus.edge
+            for path in compress(models.paths.values(), trained[:, cell]):
+                x = path.scores(H, batch.Y[strip], weight)[:, 0, 0] - focus.edge
+                if np.isfinite(x).all():
+                    near = focus.weights(x)
+                    sums += [weight @ (near * term) for term in (1, x, y, x * x, x * y)]
+    return _RegressionSums(sums)
