@@ -62,7 +62,7 @@ running = _together(
     click.option(
         "--memory-limit",
         metavar="SIZE",
-        help="The most memory for the whole process, such as 2GB. Parsing a table may take more."
+        help="The most memory for the whole process, such as 2GB."
         "  [default: a share of what is free]",
     ),
     click.option(
@@ -120,7 +120,8 @@ keep = _columns("--keep", "Columns to copy to the output, such as an id.")
 groups = click.option(
     "--groups",
     metavar="COL",
-    help="A column, or a store's array, whose equal values keep rows together in validation.",
+    help="A column, or a store's array, whose equal values keep rows together in validation and"
+    " in --holdout.",
 )
 probabilities = _flag("--probabilities", "Add each class's probability.")
 labels = click.option("--labels", metavar="FILE", help="Take the targets from a file of their own.")

@@ -57,6 +57,7 @@ def _splits(cv: Any) -> bool:
 
 
 _WHOLE: Rule = ("a whole number from 0", lambda v: isinstance(v, Integral) and _at_least_zero(v))
+_WIDTH: Rule = ("a whole number from 0 to 1e18", lambda v: _WHOLE[1](v) and v <= 10**18)
 _NUMBER: Rule = ("a finite number from 0", _at_least_zero)
 _SCALE: Rule = ("a number up to 1e9", lambda v: _at_least_zero(v) and v <= 1e9)
 _SIGMA: Rule = ("a number above 0, up to 1e9", lambda v: _SCALE[1](v) and v > 0)
@@ -65,7 +66,7 @@ _COUNT: Rule = ("a whole number from 1", lambda v: _WHOLE[1](v) and v > 0)
 _FLAG: Rule = ("True or False", lambda v: isinstance(v, bool | np.bool_))
 
 _RULES: dict[str, Rule] = {
-    "n_hidden": _WHOLE,
+    "n_hidden": _WIDTH,
     "n_centers": _either(_one_of("auto", None), _COUNT),
     "amplitude": _SIGMA,
     "activation": _one_of(*ACTIVATIONS),
@@ -95,7 +96,7 @@ _RULES: dict[str, Rule] = {
             lambda v: isinstance(v, Mapping) and all(map(_at_least_zero, v.values())),
         ),
     ),
-    "widths": _either(_one_of("auto"), _several(_WHOLE, "them")),
+    "widths": _either(_one_of("auto"), _several(_WIDTH, "them")),
     "sigmas": _either(_one_of("auto"), _several(_SIGMA, "them")),
     "alphas": _either(_one_of("auto"), _several(_NUMBER, "them")),
     "method": _one_of(*METHODS),
@@ -118,7 +119,7 @@ _RULES: dict[str, Rule] = {
     "candidates": _COUNT,
     "alpha_per_target": _FLAG,
     "one_standard_error": _FLAG,
-    "prune": _either(_FLAG, ("the widths to try", _several(_WHOLE, "")[1])),
+    "prune": _either(_FLAG, ("the widths to try", _several(_WIDTH, "")[1])),
     "random_state": _either(
         _WHOLE,
         (

@@ -8,7 +8,7 @@ from typing import Any, Self
 from sklearn.utils.validation import check_is_fitted
 
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError
+from daskelm.errors import InputError, listed
 from daskelm.estimators.base import report_missing
 from daskelm.estimators.elm import BaseELM
 from daskelm.estimators.offering import unless
@@ -75,6 +75,12 @@ class UpdatableELM(BaseELM):
             )
         if (self._schema and self._schema.inputs) != (other._schema and other._schema.inputs):
             raise InputError("The models were trained on tables with different columns or levels.")
+        names, other_names = self._target_names or (), other._target_names or ()
+        if names != other_names and set(names) & set(other_names):
+            raise InputError(
+                f"The models have the targets {listed(names)} and {listed(other_names)}. Train "
+                "both on the same columns of y, in the same order."
+            )
         if self.scaler_ != other.scaler_:
             raise InputError(
                 "The models scale their inputs differently. Train the second with "
@@ -82,6 +88,7 @@ class UpdatableELM(BaseELM):
             )
         draft._share_targets(twin)
         draft._learned = tuple(sorted({*self._learned, *other._learned}))
+        draft._dependence = self._dependence or other._dependence
         draft._sums = combined(draft._training_sums(), twin._training_sums())
         draft._count(
             Tally(other.n_samples_seen_, other.n_dropped_, other.n_imputed_, other._sketch)

@@ -28,6 +28,7 @@ def shuffled(index: np.ndarray, size: np.ndarray | int, seed: np.ndarray | int) 
     The permutation is a Feistel network on the fewest bits that hold `size`. A result that is
     out of range goes through it again, which keeps it a permutation.
     """
+    seed = seed % 2**64 if isinstance(seed, int) else seed
     sizes, seeds = (np.full(len(index), value, np.uint64) for value in (size, seed))
     return _permute(index.astype(np.uint64), sizes, seeds)
 

@@ -19,17 +19,17 @@ from daskelm.maths.hidden import HiddenLayer
 from daskelm.maths.scaling import Scaler
 from daskelm.maths.shuffle import uniform
 from daskelm.maths.targets import Targets, scored_columns
-from daskelm.selection.dealers import GroupSizes
-from daskelm.selection.dealers import _keys as group_keys
+from daskelm.selection.dealers import GroupSizes, group_keys
 from daskelm.selection.folds import BOUNDS
 from daskelm.selection.grouped import certify_groups
 from daskelm.solvers.apply import Features, Predictor
 from daskelm.solvers.covering import calibration_cost
+from daskelm.solvers.gather import load_kernels
 from daskelm.solvers.score import compare, comparison_cost
 
 _SEED = 2**40
 _FEW_GROUPS = 10_000  # up to which their number is known, so that the share held out is exact
-_GROWTH_BYTES = 40 * 2**20  # of the process during the fit, beside the model
+_GROWTH_BYTES = 48 * 2**20  # of the process during the fit, beside the model
 
 
 def follows_time(parameters: dict[str, Any]) -> bool:
@@ -86,7 +86,9 @@ class Holdout:
         """Plan the passes of `settle` before training, for a model with that many features."""
         rows = as_rows(held.X, held.y, held.sample_weight)
         predictor, k = _stand_in(rows["X"].shape[1], width, targets), targets.n_columns
-        model_bytes = _GROWTH_BYTES + 16 * width * k + 8 * min(width + k, len(rows)) * (width + k)
+        sums_bytes = 8 * min(width + k, len(rows)) * (width + k)
+        model_bytes = _GROWTH_BYTES + 16 * width * k + sums_bytes
+        load_kernels("erf", "float64")  # so that the compiler's memory is counted
         share, plans = 1 if self.in_time else self.share, {}
         for name, cost in (
             ("evaluating", comparison_cost(predictor, ranks=False)),

@@ -70,6 +70,8 @@ def predict(
             if estimator._classifies
             else "A regressor has no probabilities. For intervals, use coverage=."
         )
+    if probabilities:
+        estimator._warn_of_probabilities()
     predictor, titles = estimator._predictor, _spelled_classes(estimator)
     is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
     if is_csv and isinstance(predictor.targets, Classes) and predictor.targets.labels.dtype == bool:

@@ -171,6 +171,8 @@ def _trust(model: Any) -> Iterator[str]:
         rows, numbers = len(conformal.strangeness), isinstance(model._targets, Numbers)
         kind = "Intervals" if numbers else "Sets, which may be empty,"
         yield _tag("p", f"{kind} are calibrated on {rows:,} rows.")
+        if conformal.caveat:
+            yield _tag("p", f"No guarantee of the coverage. {conformal.caveat}")
         coverages = [share for share in _COVERAGES if share * (rows + 1) <= rows]
         sizes = [conformal.limit(c) if numbers else conformal.mean_size(c) for c in coverages]
         header = "coverage", "prediction ±" if numbers else "classes in a set, on average"

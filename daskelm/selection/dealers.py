@@ -138,7 +138,7 @@ class ByGroup(_ByTile):
         return cls(groups.keys, cell_of_key, pattern, seed)
 
     def cells(self, tile: Tile) -> np.ndarray:
-        keys = _keys(tile)
+        keys = group_keys(tile)
         if self.keys is None or self.cell_of_key is None:
             return self.pattern[scrambled(keys, self.seed) % len(self.pattern)]
         return self.cell_of_key.take(np.searchsorted(self.keys, keys), mode="clip")
@@ -168,7 +168,7 @@ class GroupSizes:
 
     @classmethod
     def _of_tiles(cls, tiles: Tiles) -> Self:
-        usable = (screen(replace(tile, groups=_keys(tile)), "drop")[0] for tile in tiles)
+        usable = (screen(replace(tile, groups=group_keys(tile)), "drop")[0] for tile in tiles)
         return merged(cls._summed(tile.groups, np.ones(len(tile))) for tile in usable)
 
     @classmethod
@@ -200,7 +200,7 @@ def _labelled(tile: Tile, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return usable.numbers[codes >= 0] - tile.start, codes[codes >= 0]
 
 
-def _keys(tile: Tile) -> np.ndarray:
+def group_keys(tile: Tile) -> np.ndarray:
     """A whole number for each row's group, which is the same in every process."""
     if (absent := find_missing(tile.groups)) is not None:
         raise InputError(

@@ -14,7 +14,7 @@ from daskelm.maths.bounds import kl_inverse
 from daskelm.maths.shuffle import scrambled, uniform
 from daskelm.selection.certificate import Certificate
 from daskelm.selection.certifying import INDEPENDENT, Audit
-from daskelm.selection.dealers import _keys as group_keys
+from daskelm.selection.dealers import group_keys
 from daskelm.solvers.score import compare, usable_rows
 
 _MOST_GROUPS = 2**17  # a random sample of the groups is as valid as them all

@@ -198,6 +198,8 @@ def test_named_targets_are_matched_or_refused(holder):
     assert model.score(X, holder(Y[["down", "up"]])) == pytest.approx(model.score(X, Y))
     with pytest.raises(InputError, match="'up', 'left', but the model was trained on 'up', 'down'"):
         model.score(X, Y.rename(columns={"down": "left"}))
+    with pytest.raises(InputError, match="in the same order"):
+        model.merge(regressor().fit(X, Y[["down", "up"]]))
 
 
 @pytest.fixture

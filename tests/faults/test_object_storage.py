@@ -185,6 +185,19 @@ def test_a_new_part_is_seen_behind_a_users_upath(bucket):
         assert de.pipeline.info(folder)["rows"] == 1000 * count
 
 
+@pytest.mark.parametrize("pattern", ["", "/*/*.parquet", "/town=*"])
+def test_a_hive_folder_gives_its_partitions(bucket, pattern):
+    for town in ("Lyon", "Le%20Mans"):
+        part = pd.DataFrame({"x": [1.5, 2.5]}).to_parquet()
+        s3fs.S3FileSystem().pipe_file(f"{bucket}/t/town={town}/part-0.parquet", part)
+    s3fs.S3FileSystem().pipe_file(f"{bucket}/t/_SUCCESS", b"")
+    batches = de.read_table(f"{bucket}/t{pattern}", "town")
+    assert [batch[0].to_pylist() for batch in batches] == [["Le Mans"] * 2, ["Lyon"] * 2]
+    s3fs.S3FileSystem().pipe_file(f"{bucket}/t/_delta_log/0.json", b"{}")
+    with pytest.raises(InputError, match="Delta"):
+        de.read_table(f"{bucket}/t{pattern}")
+
+
 def test_a_failed_write_leaves_what_was_there(bucket, running):
     de.write_dataset(f"{bucket}/d.zarr", X, y)
     de.ELMRegressor(9).fit(X, y).save(f"{bucket}/m.elm")

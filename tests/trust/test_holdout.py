@@ -188,12 +188,13 @@ def test_a_certificate_by_hypothesis_stability_prints_its_assumption():
 
 def test_a_holdout_that_cannot_fit_is_refused_before_training(monkeypatch):
     de.write_dataset("d.zarr", np.tile(X, (8, 1)), np.zeros((4800, 2000), np.float32))
-    with de.config(memory_limit=room_for(280e6)):
-        assert de.pipeline.plan("d.zarr", **PINNED)["rows"] == 4800
+    pinned = PINNED | {"task": "regression"}
+    with de.config(memory_limit=room_for(330e6)):
+        assert de.pipeline.plan("d.zarr", **pinned)["rows"] == 4800
         monkeypatch.delattr("daskelm.estimators.model.Model.fit")
         for job in (de.pipeline.plan, de.pipeline.train):
             with pytest.raises(MemoryLimitError, match="leave out holdout="):
-                job("d.zarr", holdout=0.2, **PINNED)
+                job("d.zarr", holdout=0.2, **pinned)
 
 
 def test_a_trained_model_is_not_lost_to_a_later_step():
