@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import daskelm
 from daskelm.engine import settings
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.rows import Rows
@@ -22,7 +23,7 @@ from daskelm.storage.files import check_output, exists, is_file, locate, replaci
 from daskelm.storage.remote import is_remote, patiently
 from daskelm.storage.stored_names import stored_name
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 
 log = logging.getLogger("daskelm")
 
@@ -58,9 +59,9 @@ class Checkpoint:
             log.info("Resuming from %s.", self.folder)
 
     @property
-    def version(self) -> int:
-        """The format in which the folder was begun, and in which its job goes on."""
-        return self._mark()["version"]
+    def is_of_first_release(self) -> bool:
+        """Whether release 0.1.0 began the folder. It did not name itself in the mark."""
+        return "written_by" not in self._mark()
 
     def seed(self, drawn: int) -> int:
         """The first seed that was drawn here, so that a job without one resumes too."""
@@ -119,7 +120,7 @@ class Checkpoint:
         if not is_remote(folder):
             folder.mkdir(parents=True, exist_ok=True)
         check_output(file, overwrite=True)
-        self._write_mark(mark := {"version": FORMAT_VERSION})
+        self._write_mark(mark := {"version": FORMAT_VERSION, "written_by": daskelm.__version__})
         return mark
 
     def _write_mark(self, mark: dict[str, Any]) -> None:

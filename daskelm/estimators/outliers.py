@@ -8,7 +8,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import warn
 from daskelm.maths.scaling import ColumnStats
 
-_ERASING = 30  # the scale, over the range of the middle nine tenths of the values
+_ERASING = 30  # the standard deviation, over the range of the middle nine tenths of the values
 _LOPSIDED, _FAR = 0.3, 8  # distances from the mean to an end, in standard deviations
 _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_ROWS = 1000, 2**20, 40
 _MOST_WARNINGS = 3
@@ -30,13 +30,12 @@ def warn_of_outliers(
         return
     count = np.clip(_SAMPLE_CELLS // len(deviation), _FEWEST_ROWS, _SAMPLE_ROWS)
     sample, warned = first_rows(rows["X"], int(count))[:, suspects].astype(float), 0
-    scale = deviation if scaling == "standard" else (stats.high - stats.low) / 2
     for column, values in zip(suspects.tolist(), sample.T, strict=True):
         values = values[np.isfinite(values)]
         if len(values) < _FEWEST_ROWS or warned == _MOST_WARNINGS:
             continue
         low, high = np.quantile(values, [0.05, 0.95], method="nearest")
-        if 0 < _ERASING * (high - low) < scale[column]:
+        if 0 < _ERASING * (high - low) < deviation[column]:
             is_high = stats.high[column] - high > low - stats.low[column]
             extreme = stats.high[column] if is_high else stats.low[column]
             name = repr(schema.inputs[column]) if schema else f"{column} of X"

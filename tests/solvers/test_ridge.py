@@ -7,6 +7,7 @@ import daskelm as de
 from daskelm.errors import PrecisionWarning
 from daskelm.maths.activations import ACTIVATIONS
 from daskelm.solvers import ridge
+from daskelm.solvers.gather import TRAINING
 from tests.helpers import assert_close, regression, ridge_oracle, tiny_tasks
 
 
@@ -15,9 +16,9 @@ def large(monkeypatch):
     """Treat every job as large, and record the passes that it makes."""
     passes, gather = [], ridge.gather
 
-    def recording(rows, problem, method, name="training"):
-        passes.append((name, method.solver, method.precision))
-        return gather(rows, problem, method, name)
+    def recording(rows, problem, method, stage=TRAINING):
+        passes.append((stage.label, method.solver, method.precision))
+        return gather(rows, problem, method, stage)
 
     monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
     monkeypatch.setattr(ridge, "gather", recording)

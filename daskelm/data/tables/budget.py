@@ -24,17 +24,17 @@ class Batching:
     """The size of a table's batches: large for speed, unless memory is short.
 
     Release 0.1.0 summed each column's mean batch by batch, so the last bits of its fill values
-    follow from where it cut. A checkpoint of format 1 has a digest of those bits, and is therefore
+    follow from where it cut. A checkpoint that it began has a digest of those bits, and is therefore
     resumed with the same cuts: from all the columns, with nothing spared for memory.
     """
 
     size: int = BATCH_BYTES
-    as_in_format_1: bool = False
+    as_in_first_release: bool = False
 
     @classmethod
     def current(cls) -> Self:
-        if (saved := checkpoint.current()) and saved.version == 1:
-            return cls(as_in_format_1=True)
+        if (saved := checkpoint.current()) and saved.is_of_first_release:
+            return cls(as_in_first_release=True)
         machine = Machine.local()
         affordable = (machine.limit - machine.held) // (8 * _COPIES)
         return cls(min(max(affordable, _SMALL_BATCH_BYTES), BATCH_BYTES))
@@ -50,7 +50,7 @@ class Batching:
         size = 0
         for batch in batches:
             own, is_full = batch.get_total_buffer_size(), size > self.size
-            if not self.as_in_format_1:
+            if not self.as_in_first_release:
                 own = max(own, 8 * batch.num_rows * batch.num_columns)  # as it is once coded
                 is_full = size + own > self.size
             if group and (is_full or batch.schema != group[0].schema):

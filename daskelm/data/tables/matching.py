@@ -45,7 +45,7 @@ class OpenPart:
 
         The first batch comes on its own, so that the rest can be read in the light of it.
         """
-        in_file = self._in_file(range(len(self.names)) if batching.as_in_format_1 else places)
+        in_file = self._in_file(range(len(self.names)) if batching.as_in_first_release else places)
         batches = self.reader.batches(in_file, batching)
         for group in (islice(batches, 1), batches):
             for batch in batching.regrouped(group):

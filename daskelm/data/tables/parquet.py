@@ -76,7 +76,7 @@ class ParquetFile:
 
     def _step(self, places: Sequence[int], batching: Batching) -> int:
         """Return the rows in a batch. Text may be far longer decoded than its stored size shows."""
-        if batching.as_in_format_1:
+        if batching.as_in_first_release:
             return min(max(batching.size // (16 * len(places)), _FEWEST_ROWS), _MOST_ROWS)
         n_rows, sizes = self._column_bytes(places)
         row_bytes = 16 * len(places) + sum(sizes) // n_rows

@@ -106,7 +106,7 @@ def _plain_columns(
         if column.kind == "number":
             marks[place] = column.style or usual
         keeps_spellings = column.kind == "category" and not column.levels.overflowed
-        if (keeps_spellings or column.has_fixed_width) and not batching.as_in_format_1:
+        if (keeps_spellings or column.has_fixed_width) and not batching.as_in_first_release:
             spelled.add(place)
     return {place: mark for place, mark in marks.items() if mark and place not in spelled}
 

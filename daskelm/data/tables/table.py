@@ -174,7 +174,7 @@ def _read(parts: list[Part], request: Request, revised: dict[str, str], folder: 
             learned = _profile_of(coded, coder, request.training_rows(profile.rows, groups))
         elif (
             any(map(profile.empty_cells, range(len(inputs))))
-            and not Batching.current().as_in_format_1
+            and not Batching.current().as_in_first_release
         ):
             # The batches vary with the free memory, and the fill values' last bits must not.
             blocks = coded.small_blocks(0, profile.rows)
