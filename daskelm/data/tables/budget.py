@@ -24,8 +24,8 @@ class Batching:
     """The size of a table's batches: large for speed, unless memory is short.
 
     Release 0.1.0 summed each column's mean batch by batch, so the last bits of its fill values
-    follow from where it cut. A checkpoint that it began has a digest of those bits, and is therefore
-    resumed with the same cuts: from all the columns, with nothing spared for memory.
+    follow from where it cut. A checkpoint that it began has a digest of those bits, and is
+    therefore resumed with the same cuts: from all the columns, with nothing spared for memory.
     """
 
     size: int = BATCH_BYTES
