@@ -199,6 +199,11 @@ def _search(selection: Selection) -> Iterator[str]:
         keys.append("stability")
         header.append("hypothesis stability")
         best = grid.by_stability()[:_BEST]
+        yield _tag(
+            "p",
+            "The candidates within a standard error of the least error come first, in order of "
+            "stability. The rank goes by the error alone.",
+        )
     rows = [[_tag("td", results[key][i]) for key in keys] for i in best]
     yield _table([[_tag("th", name) for name in header], *rows])
 
