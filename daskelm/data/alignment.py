@@ -5,6 +5,7 @@ Rows are paired by position. Two things can break that unnoticed. dask's shuffle
 labelled arrays may hold the same rows in different orders.
 """
 
+import re
 import shutil
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from daskelm.engine.sources import Stored
 from daskelm.errors import warn
 
 _SHUFFLED = "comes from a dask shuffle, which can give its rows in another order each time it runs"
+_SHUFFLE_TASK = re.compile(r"barrier$|(task|simple)shuffle|broadcastjoin")
 
 
 def aligned(**arrays: Any) -> list[Any]:
@@ -50,13 +52,15 @@ def aligned(**arrays: Any) -> list[Any]:
 def is_shuffled(array: Any) -> bool:
     """Return whether a dask collection's order of rows can change from one run to the next.
 
-    The shuffles that do not keep an order, on disk and between workers, both wait at a barrier.
+    The shuffles on disk and between workers keep no order, and both wait at a barrier. The order
+    after a shuffle by tasks or a broadcast join follows from the partitions that were read, and
+    dask puts more Parquet files in a partition the fewer columns are selected.
     """
     may_be = "dask.dataframe" in sys.modules and dask.is_dask_collection(array)
     if not may_be or Stored.behind(array):
         return False
     graph = (array.optimize() if _is_dask_frame(array) else array).__dask_graph__()
-    return any(key_split(key).endswith("barrier") for key in graph)
+    return any(map(_SHUFFLE_TASK.search, set(map(key_split, graph))))
 
 
 def warn_of_lazy_order(X: Any) -> None:

@@ -29,7 +29,7 @@ from daskelm.storage.stored_names import stored_as
 
 STANDARD_OUTPUT = "-"
 _SUFFIXES = (".zarr", ".parquet", ".csv")
-_ROW_GROUP_BYTES = 8 * 2**20
+_ROW_GROUP_BYTES, _CARRIED_BYTES = 8 * 2**20, 2 * 2**20
 
 # Text that a spreadsheet would take for a formula, unless it is only a signed number.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -105,7 +105,9 @@ def _write_store(
         if carried:
             carried = replace(carried, names=_array_names(carried.names, results.example))
         example, cost = _as_arrays(carried, 0, 1) | results.example, results.cost
-        writer = StoreWriter(path, example, len(rows), most_rows=4 * cost.tile_rows)
+        if carried:
+            cost = replace(cost, row_bytes=cost.row_bytes + 5 * carried.row_bytes)
+        writer = StoreWriter(path, example, len(rows), _rows_at_once(carried, 4 * cost.tile_rows))
         make = partial(_chunk, results, carried)
         stored_name = "predicting" if resumes else None
         writer.finish(writer.fill("predicting", rows, make, cost, stored_name))
@@ -178,10 +180,17 @@ def _printable(table: Any) -> Any:
 def _tables(chunks: Iterable[Chunk], carried: Carried | None) -> Iterator[Any]:
     start = 0
     for columns in chunks:
-        stop = start + len(next(iter(columns.values())))
-        kept = carried.read(start, stop) if carried else pa.table({})
-        yield pa.table(dict(zip(kept.column_names, kept.columns, strict=True)) | columns)
-        start = stop
+        table = pa.table(columns)
+        step = _rows_at_once(carried, len(table))
+        for part in (table.slice(offset, step) for offset in range(0, len(table), step)):
+            kept = carried.read(start, start + len(part)) if carried else pa.table({})
+            yield pa.table(kept.columns + part.columns, kept.column_names + part.column_names)
+            start += len(part)
+
+
+def _rows_at_once(carried: Carried | None, most: int) -> int:
+    """Carried columns may hold long texts, so fewer of their rows are taken at a time."""
+    return max(min(most, _CARRIED_BYTES // carried.row_bytes if carried else most), 1)
 
 
 def _write_csv(file: IO[bytes], tables: Iterable[Any]) -> None:

@@ -1,5 +1,6 @@
 """What every estimator with a hidden layer has in common."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import dask.array as da
@@ -49,7 +50,8 @@ class LayerEstimator(BaseEstimator):
     def scaler_(self) -> Scaler:
         """The scaling that was learned. Pass it as `scaling=` to give another model the same."""
         check_is_fitted(self)
-        return self._layer.scaler
+        names = tuple(self._schema.inputs) if self._schema and self._schema.named else None
+        return replace(self._layer.scaler, inputs=names)
 
     @property
     def sigma_(self) -> float:
@@ -143,7 +145,7 @@ class LayerEstimator(BaseEstimator):
         if isinstance(self.scaling, Scaler):
             if (given := len(self.scaling.center)) != n_inputs:
                 raise InputError(f"The scaler has {given} columns, but X has {n_inputs}.")
-            return self.scaling
+            return self.scaling.for_inputs(self._schema.inputs if self._schema else ())
         if columns and self._needs_statistics:
             return Scaler.of(columns, self.scaling)
         return Scaler.identity(n_inputs)

@@ -16,7 +16,7 @@ from daskelm.estimators.model import Model
 from daskelm.estimators.offering import unless
 from daskelm.maths.metrics import Confusion
 from daskelm.maths.ridge import Solution
-from daskelm.maths.targets import Classes, LabelCounts, Tags
+from daskelm.maths.targets import Classes, LabelCounts, Tags, as_label
 from daskelm.solvers.score import Comparison
 from daskelm.solvers.survey import Survey
 
@@ -143,7 +143,8 @@ class Classification(ClassifierMixin, Model):
                 "needs at least two."
             )
         if whole and isinstance(self.class_weight, Mapping):
-            unused = [label for label in self.class_weight if label not in set(labels.tolist())]
+            known = set(labels.tolist())
+            unused = [name for name in self.class_weight if as_label(name, labels) not in known]
             if unused and len(self.class_weight) - len(unused) < len(labels):
                 raise InputError(
                     f"class_weight names {listed(unused)}, but the classes are {listed(labels)}."
@@ -167,9 +168,8 @@ class Classification(ClassifierMixin, Model):
         if self.class_weight == "balanced":
             factors = counts.weight.sum() / len(labels) / counts.weight
         elif isinstance(self.class_weight, Mapping):
-            factors = np.array(
-                [self.class_weight.get(label, 1) for label in labels.tolist()], float
-            )
+            given = {as_label(name, labels): w for name, w in self.class_weight.items()}
+            factors = np.array([given.get(label, 1) for label in labels.tolist()], float)
         self._targets, self._class_rows, self.classes_ = Classes(labels, factors), counts, labels
 
     def _adopt(self, solution: Solution, solver: str) -> None:

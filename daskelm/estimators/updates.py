@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
+from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, listed
 from daskelm.estimators.base import report_missing
@@ -73,7 +74,7 @@ class UpdatableELM(BaseELM):
                 "The models have different hidden layers. Train both on the same columns with "
                 "the same parameters and the same integer random_state."
             )
-        if (self._schema and self._schema.inputs) != (other._schema and other._schema.inputs):
+        if not _have_same_inputs(self._schema, other._schema):
             raise InputError("The models were trained on tables with different columns or levels.")
         names, other_names = self._target_names or (), other._target_names or ()
         if names != other_names and set(names) & set(other_names):
@@ -181,3 +182,10 @@ class UpdatableELM(BaseELM):
 
     def _drop_targets(self, found: Survey) -> None:
         """Let go of what forgotten rows took with them."""
+
+
+def _have_same_inputs(first: Schema | None, second: Schema | None) -> bool:
+    """An array's columns are taken by position, so they can stand for a store's named ones."""
+    if first and second:
+        return first.inputs == second.inputs
+    return all(schema is None or schema.names_only for schema in (first, second))

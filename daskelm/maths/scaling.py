@@ -1,5 +1,6 @@
 """Column statistics, and the scaler that is made from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -49,7 +50,7 @@ class ColumnStats:
         return type(self)(weight, mean, squares, low, high, self.n_missing + other.n_missing)
 
 
-@stored_as("Scaler", "center scale fill")
+@stored_as("Scaler", "center scale fill", added="inputs")
 @dataclass(frozen=True, eq=False)
 class Scaler:
     """Maps x to (x - center) / scale, after putting `fill` in place of a missing x."""
@@ -57,6 +58,7 @@ class Scaler:
     center: np.ndarray
     scale: np.ndarray
     fill: np.ndarray
+    inputs: tuple[str, ...] | None = None  # their names, in a scaler that a model has handed out
 
     @classmethod
     def identity(cls, n_inputs: int) -> Self:
@@ -83,15 +85,24 @@ class Scaler:
         return cls(center, np.where(constant, 1, scale), stats.mean)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Scaler) and all(
-            np.array_equal(mine, getattr(other, name)) for name, mine in vars(self).items()
-        )
+        return isinstance(other, Scaler) and all(map(np.array_equal, self._arrays, other._arrays))
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.center, self.scale, self.fill
+
+    def for_inputs(self, inputs: Sequence[str]) -> Self:
+        """Return the scaler without names, in the order of these inputs if they are its own."""
+        places = {name: place for place, name in enumerate(self.inputs or ())}
+        are_own = len(places) == len(inputs) == len(self.center) and places.keys() == set(inputs)
+        order = [places[name] for name in inputs] if are_own else slice(None)
+        return type(self)(self.center[order], self.scale[order], self.fill[order])
 
     def __repr__(self) -> str:
         return f"Scaler(<{len(self.center)} columns>)"
 
     def is_consistent(self) -> bool:
-        arrays, shape = vars(self).values(), (len(self.center),)
+        arrays, shape = self._arrays, (len(self.center),)
         if not all(a.shape == shape and a.dtype == float and np.isfinite(a).all() for a in arrays):
             return False
         return bool(np.all(np.abs(self.fill - self.center) / LARGEST_INPUT < self.scale))

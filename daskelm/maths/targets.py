@@ -1,7 +1,7 @@
 """How each kind of y becomes columns of numbers, and how scores become predictions."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -171,7 +171,14 @@ def positions(y: np.ndarray, labels: np.ndarray) -> np.ndarray:
         unit = np.result_type(values, labels)
         values, labels = values.astype(unit), labels.astype(unit)
     position = {label: i for i, label in enumerate(labels.tolist())}
-    return np.array([position.get(value, -1) for value in values.tolist()], np.intp)[codes]
+    found = [position.get(as_label(value, labels), -1) for value in values.tolist()]
+    return np.array(found, np.intp)[codes]
+
+
+def as_label(value: Any, labels: np.ndarray) -> Any:
+    """Return a value as it would stand in `labels`. Booleans may be spelled out, as in CSV."""
+    is_spelled = labels.dtype == bool and isinstance(value, str)
+    return {"true": True, "false": False}.get(value.lower(), value) if is_spelled else value
 
 
 def _are_weights(values: np.ndarray | None, shape: tuple[int, ...]) -> bool:

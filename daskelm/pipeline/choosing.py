@@ -20,6 +20,7 @@ from daskelm.maths import losses
 from daskelm.maths.targets import Classes, Numbers, Tags, Targets
 from daskelm.pipeline.holding import Holdout, follows_time
 from daskelm.pipeline.opening import Estimator
+from daskelm.selection.folds import GROUPS_NEEDED
 from daskelm.selection.search import Search
 from daskelm.solvers.screen import Tally
 from daskelm.solvers.survey import Survey
@@ -96,6 +97,8 @@ class Job:
     def estimator(self, parameters: dict[str, Any]) -> Estimator:
         """If no method is named, one that suits the rows and the memory."""
         found = _estimator(self.task, parameters)
+        if parameters.get("folds") == "group" and self.dataset.groups is None:
+            raise InputError(GROUPS_NEEDED)
         if not isinstance(found, BaseSearch) or parameters.keys() & {"select", "method", "cv"}:
             return found
         widest = 0 if isinstance(found.widths, str) else np.max(found.widths)

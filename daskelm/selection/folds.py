@@ -28,6 +28,7 @@ from daskelm.selection.dealers import (
 from daskelm.storage.stored_names import stored_as
 
 BY_STABILITY = ("hypothesis_stability", "hypothesis_stability_bound")  # they train on blocks
+GROUPS_NEEDED = "Folds by group need each row's group. Give them with groups=."
 BOUNDS = (*BY_STABILITY, "rademacher", "uniform_stability")  # their errors are clipped to [0, 1]
 WITHOUT_FOLDS = ("blb", *BOUNDS)
 METHODS = ("kfold", "holdout", "bootstrap", "loo", *WITHOUT_FOLDS)
@@ -132,7 +133,7 @@ class Scheme:
         if kind == "auto":
             kind = "group" if grouped else "stratified" if classes else "random"
         if kind == "group" and not grouped:
-            raise InputError("Folds by group need each row's group. Give them with groups=.")
+            raise InputError(GROUPS_NEEDED)
         if kind == "stratified" and not classes:
             raise InputError("Stratified folds need one class to a row. Use folds='random'.")
         if (kind, self.method) in (("group", "loo"), ("time", "loo"), ("time", "bootstrap")):
@@ -141,7 +142,10 @@ class Scheme:
                 "Use 'kfold' or 'holdout'."
             )
         if grouped and kind != "group":
-            warn(f"The groups are not used, since the folds are {kind!r}.", SelectionWarning)
+            warn(
+                f"The groups are not used in validation, since the folds are {kind!r}.",
+                SelectionWarning,
+            )
         if not isinstance(self.cv, Integral) and self.method != "holdout":
             raise InputError(f"cv={self.cv} is a share of the rows, which only 'holdout' takes.")
         return kind

@@ -57,6 +57,29 @@ def test_columns_of_one_shuffled_frame_stay_together(shuffle, tmp_path):
     assert not list(tmp_path.glob("daskelm-*"))
 
 
+SHOPS = dd.from_pandas(pd.DataFrame({"shop": range(20)}), 2)
+
+
+@pytest.mark.parametrize(
+    "reorder",
+    [
+        lambda f: f.merge(SHOPS, on="shop", broadcast=True),
+        lambda f: f.merge(SHOPS, on="shop", broadcast=False, shuffle_method="tasks"),
+        lambda f: f.sort_values("shop", shuffle_method="tasks"),
+        lambda f: f.drop_duplicates(["red"], shuffle_method="tasks"),
+        lambda f: f.sample(frac=1, random_state=0),
+    ],
+    ids=["broadcast", "merge", "sort_values", "drop_duplicates", "sample"],
+)
+def test_columns_stay_together_when_dask_reads_them_in_different_partitions(reorder, here):
+    dd.from_pandas(TABLE, 16).to_parquet(here / "parts", write_index=False)
+    frame = dd.read_parquet(here / "parts")
+    assert frame[list(X)].optimize().npartitions != frame["y"].optimize().npartitions
+    frame = reorder(frame)
+    found = regressor().fit(frame[list(X)], frame["y"])
+    assert_close(found.predict(X), regressor().fit(X, y).predict(X))
+
+
 def test_groups_and_stores_follow_a_shuffled_frame_too(anywhere):
     frame = SHUFFLES["merge"](dd.from_pandas(TABLE, 4))
     search = de.ELMRegressorCV(
@@ -273,3 +296,29 @@ def test_labels_that_are_predicted_to_a_terminal_cannot_control_it():
     os.close(ours), os.close(theirs)
     assert b"\x1b" not in shown
     assert rb"\x1b]0;x\x07" in shown
+
+
+def test_a_borrowed_scaler_follows_the_names_of_its_columns():
+    wide = X * [1000, 1, 0.001] + [50_000, 0, 0]
+    scaler, swapped = regressor().fit(wide, y).scaler_, wide[["blue", "red", "green"]]
+    borrower = de.ELMRegressor(**PINNED, scaling=scaler).fit(swapped, y)
+    expected = regressor().fit(swapped, y).predict(wide)
+    assert_close(borrower.predict(wide), expected)
+    borrower.save("m.elm")
+    assert_close(de.load("m.elm").fit(swapped, y).predict(wide), expected)
+
+
+def test_a_model_of_a_named_store_merges_with_one_of_an_array():
+    data = de.write_dataset("d.zarr", X[:200], y[:200])
+    first = regressor().fit(data.X, data.y)
+    second, whole = (de.ELMRegressor(**PINNED, scaling=first.scaler_) for _ in range(2))
+    first.merge(second.fit(X[200:].to_numpy(), y[200:]))
+    assert_close(first.predict(X), whole.fit(X, y).predict(X))
+
+
+@pytest.mark.parametrize("holder", [lambda table: table, pl.from_arrow], ids=["Arrow", "polars"])
+def test_the_index_that_pandas_puts_in_an_arrow_table_is_no_input(holder):
+    order = np.random.default_rng(1).permutation(400)
+    with pytest.warns(DataWarning, match="'__index_level_0__' .a saved index"):
+        model = regressor().fit(holder(pa.Table.from_pandas(X.iloc[order])), y.to_numpy()[order])
+    assert_close(model.predict(X), regressor().fit(X, y).predict(X))

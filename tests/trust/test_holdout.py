@@ -217,3 +217,10 @@ def test_a_wide_pinned_layer_gets_a_method_that_suits_its_rows(rows, method):
         result = CliRunner().invoke(main, "fit t.csv m.elm --target y --hidden 2048 --sigma 1")
         assert result.exit_code == 0, result.output
         assert de.load(Path("m.elm")).coef_.shape == (2048,)
+
+
+@pytest.mark.parametrize("options", [{"select": "none"}, {"family": "gp"}, {}])
+def test_folds_by_group_are_refused_without_groups(options):
+    de.write_dataset("d.zarr", X, y > np.median(y))
+    with pytest.raises(InputError, match="Give them with groups="):
+        de.pipeline.train("d.zarr", holdout=0.2, folds="group", **options)

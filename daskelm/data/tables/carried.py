@@ -38,6 +38,12 @@ class Carried:
         self.starts.append(self.starts[-1] + len(batch))
         self.schemas.append(batch.schema)
 
+    @property
+    def row_bytes(self) -> int:
+        """The mean size of a row, in the batch where that is largest."""
+        sizes = np.diff(self.offsets) / np.maximum(np.diff(self.starts), 1)
+        return int(sizes.max(initial=0)) + 1
+
     def read(self, start: int, stop: int) -> Any:
         first, last = bisect_right(self.starts, start) - 1, bisect_right(self.starts, stop - 1)
         sizes = np.diff(self.offsets[first : last + 1]).tolist()

@@ -1,6 +1,5 @@
 """What a column of text holds, judged by a sample of its cells."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from daskelm.data.tables import dates, numbers
 
 _ALWAYS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 _AMONG_VALUES = ("-", "--", "–", "—", ".", "na", "n.a.", "None", "none", "Null", "NAN", "NaT")
-_PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_STRAY_SHARE = 0.01
 
 FEW_LABELS = 20
 
@@ -37,10 +36,15 @@ class Marks:
         usual = _ALWAYS + _AMONG_VALUES if given is None else ()
         return cls(marks, marks.union(usual), stated)
 
-    def blanked(self, values: np.ndarray, precision: Any) -> np.ndarray:
-        """Return numbers with NaN for those that equal a stated mark, at their own precision."""
-        marks = [mark.replace(",", ".") for mark in self.stated]
-        marks = [mark for mark in marks if _PLAIN_NUMBER.fullmatch(mark)]
+    def blanked(self, values: np.ndarray, precision: Any, decimal: str) -> np.ndarray:
+        """Return numbers with NaN for those that equal a stated mark, at their own precision.
+
+        A mark that can be read in two ways, such as 9,999, is read with that decimal mark.
+        """
+        marks = [
+            numbers.parse(pa.array([mark]), numbers.decimal_mark([mark]) or decimal)[0][0]
+            for mark in filter(numbers.is_number, self.stated)
+        ]
         if not marks:
             return values
         with np.errstate(over="ignore"):
@@ -50,10 +54,15 @@ class Marks:
 
 
 def are_padded_codes(cells: Any) -> bool:
-    """Return whether some cells are like 01234, as postcodes are, and none has a decimal mark."""
-    if not pc.match_substring_regex(cells, "^0[0-9]+$").true_count:
+    """Return whether some cells are like 01234, as postcodes are, and none has a decimal mark.
+
+    Among numerals of several lengths, a stray cell of that form is only a number.
+    """
+    padded = pc.match_substring_regex(cells, "^0[0-9]+$").true_count
+    if not padded or pc.match_substring_regex(cells, "^[+-]?[0-9]+[.,][0-9]+$").true_count:
         return False
-    return not pc.match_substring_regex(cells, "^[+-]?[0-9]+[.,][0-9]+$").true_count
+    numerals = cells.filter(pc.ascii_is_decimal(cells))
+    return padded >= _STRAY_SHARE * len(numerals) or len(pc.binary_length(numerals).unique()) == 1
 
 
 def are_mostly_distinct(n_distinct: int, n_cells: int) -> bool:

@@ -18,7 +18,7 @@ from daskelm.data.tables.column_coder import (
 from daskelm.data.tables.levels import canonical
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.schema import Schema
-from daskelm.errors import InputError
+from daskelm.errors import InputError, warn
 
 _SAMPLE_CELLS, _FEWEST_CELLS, _MOST_CELLS = 100_000, 50, 1000
 
@@ -174,6 +174,7 @@ class Coder:
         declared_labels = column.is_target and column.is_typed_text and column.kind == "number"
         if declared_labels and not cells.are_mostly_distinct(len(set(sample)), len(sample)):
             column.kind = "category"
+        column.may_be_levels = column.is_typed_text and len(set(sample)) <= cells.FEW_LABELS
         widths = {len(cell) if cell.isdigit() else 0 for cell in sample}
         column.has_fixed_width = len(widths) == 1 and min(widths) > 1
 
@@ -192,6 +193,12 @@ class Coder:
         if evidence is None:
             return None
         trained = self.schema and (self.schema.decimal if number else self.schema.date_order)
+        if number and trained == self.separator == "," and "." in evidence:
+            warn(
+                f"Column {column.name!r} of {self.source} holds {evidence!r}, which is read as "
+                "thousands, since the training table had decimal commas. Say decimal='.' if it is "
+                "a fraction, or decimal=',' if not."
+            )
         if trained:
             return trained
         if number and self.expects_decimal_point and "," not in evidence:
@@ -228,7 +235,7 @@ class Coder:
         if pa.types.is_temporal(array.type):
             return dates.from_arrow(array)
         values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return self.marks.blanked(values, np.float32 if array.type == pa.float32() else float)
+        return self._unmarked(column, values, np.float32 if array.type == pa.float32() else float)
 
     def _parsed(self, column: ColumnCoder, array: Any) -> np.ndarray:
         array, met = cells.without(array, self.marks.in_values)
@@ -241,15 +248,23 @@ class Coder:
                 array = pc.replace_substring_regex(array, "(?i)^true$", "1")
                 array = pc.replace_substring_regex(array, "(?i)^false$", "0")
                 values, stray = numbers.parse(array, column.style or ".")
-            values = self.marks.blanked(values, float)
+            values = self._unmarked(column, values, float)
         elif column.kind == "date":
             moments, stray = dates.parse_dates(array, column.style)
             values = column.seconds(self._unmarked_dates(moments))
         else:
             values, stray = dates.parse_times(array)
+        if stray is not None and column.may_be_levels and not column.is_settled:
+            raise KindChanged({column.name: "category"})
         if stray is not None:
             raise self._stray_error(column, array[stray].as_py(), self.row + stray + 1)
         return values
+
+    def _unmarked(self, column: ColumnCoder, values: np.ndarray, precision: Any) -> np.ndarray:
+        """Blank the numbers that the user has listed as missing."""
+        trained = self.schema.decimal if self.schema else None
+        decimal = self.options.decimal or trained or column.style or "."
+        return self.marks.blanked(values, precision, decimal)
 
     def _unmarked_dates(self, found: dates.Timestamps) -> dates.Timestamps:
         """Blank the dates that the user has listed as missing, such as 9999-12-31."""
@@ -264,7 +279,10 @@ class Coder:
             setting = "decimal=" if column.kind == "number" else "date_order="
             remedy = f"The others are written in another way: correct it, or set {setting}."
         elif not column.fixed:
-            remedy += " If the column holds categories, say so with types=."
+            remedy += (
+                " If the column holds categories, say so with types= or, in a data frame, give it "
+                "a categorical type."
+            )
         return InputError(
             f"Column {column.name!r} of {self.source} holds {column.kind}s, but row {row:,} of its "
             f"data (counting from 1) has {cell[:60]!r}. {remedy}"

@@ -35,7 +35,13 @@ class OpenPart:
             for key, value in part.partition.items()
             if key not in file.names and (key not in part.outer or key in asked_for)
         }
-        self.names = [*file.names, *self._partition]
+        self.partition_names = list(self._partition)
+        self.names = [*file.names, *self.partition_names]
+
+    def place_of(self, column: ColumnName) -> int:
+        """Return a picked column's position. A negative number counts from the file's own end."""
+        from_the_end = str(column).startswith("-") and column not in self.partition_names
+        return names.find(column, self.reader.names if from_the_end else self.names, self.path.name)
 
     def held_bytes(self, places: Sequence[int]) -> int:
         return self.reader.held_bytes(self._in_file(places))
@@ -98,26 +104,32 @@ class Matched:
 
     @classmethod
     def of(cls, file: OpenPart, schema: Schema | None) -> Self:
-        """By the file's own names or, if it or the schema has none, by position."""
+        """By the file's own names or, if it or the schema has none, by position.
+
+        A partition's column always has a name, and takes no position.
+        """
         if schema is None or (file.named and schema.named):
             return cls(file, file.names)
         for header in (list(schema.header), schema.table_columns, [c.name for c in schema.columns]):
-            if len(header) == len(file.names):
+            own = [name for name in header if name not in file.partition_names]
+            if len(own) == len(file.reader.names):
                 if schema.named or file.named:
                     log.info("The columns of %s are matched by position.", file.path.name)
-                return cls(file, header)
+                return cls(file, own + file.partition_names)
+        expected = len(set(schema.table_columns).difference(file.partition_names))
         with_target = ", or one more with the target," * bool(schema.target)
         raise InputError(
-            f"{file.path.name} has {counted(len(file.names), 'column')} where "
-            f"{len(schema.table_columns):,}{with_target} are expected. Without names on both "
+            f"{file.path.name} has {counted(len(file.reader.names), 'column')} where "
+            f"{expected:,}{with_target} are expected. Without names on both "
             "sides, columns are matched by position."
         )
 
     def name_of(self, column: ColumnName) -> str:
         """The known name of a column that the user has picked from this file."""
         by_number = str(column).lstrip("-").isdigit()
-        among = self.file.names if self.file.named or by_number else self.header
-        return self.header[names.find(column, among, self.file.path.name)]
+        if self.file.named or by_number:
+            return self.header[self.file.place_of(column)]
+        return self.header[names.find(column, self.header, self.file.path.name)]
 
     def target(self, column: ColumnName | None, schema: Schema | None) -> str:
         if column is not None:
@@ -143,5 +155,5 @@ def with_target(schema: Schema, file: OpenPart, target: ColumnName) -> Schema:
     if schema.target or (schema.named and file.named):
         return schema
     header = list(schema.header)
-    header.insert(names.find(target, file.names, file.path.name), name := f"target {target}")
+    header.insert(file.place_of(target), name := f"target {target}")
     return replace(schema, header=tuple(header), target=name)

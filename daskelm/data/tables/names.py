@@ -62,3 +62,8 @@ def find(column: ColumnName, names: Sequence[str], source: str) -> int:
 
 def as_list(columns: ColumnName | Iterable[ColumnName] | None) -> list[ColumnName]:
     return [columns] if isinstance(columns, str | int) else list(columns or ())
+
+
+def is_hidden_index(name: str) -> bool:
+    """Return whether pandas or dask gave this name to an index that had none, to save it."""
+    return name.startswith("__index_level_") or name == "__null_dask_index__"

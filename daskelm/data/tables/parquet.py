@@ -36,7 +36,7 @@ class ParquetFile:
         self._fields = [
             field
             for field in self._metadata.schema.to_arrow_schema()
-            if not field.name.startswith("__index_level_") and field.name != "__null_dask_index__"
+            if not names.is_hidden_index(field.name)
         ]
         self.names = names.tidy([field.name for field in self._fields], path.name)
 

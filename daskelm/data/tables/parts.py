@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -25,7 +25,7 @@ _LOGGED_FORMATS = {
     ".hoodie": "an Apache Hudi",
     "metadata/*.metadata.json": "an Apache Iceberg",
 }
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,8 @@ def _partition_columns(folders: list[tuple[str, ...]]) -> dict[str, Any]:
 def _typed(values: Any) -> Any:
     names = values.drop_null().unique()
     if all(map(_WHOLE.fullmatch, names.to_pylist())):
-        return values.cast(pa.int64())
+        with suppress(pa.ArrowInvalid):  # beyond 64 bits
+            return values.cast(pa.int64())
     if set(names.to_pylist()) <= {"true", "false"}:
         return values.cast(pa.bool_())
     kinds = set(map(cells.kind_of_cell, names.to_pylist()))

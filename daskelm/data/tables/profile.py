@@ -10,8 +10,10 @@ from typing import Self
 import numpy as np
 import pyarrow.compute as pc
 
+from daskelm.data.tables.cells import FEW_LABELS, are_padded_codes
 from daskelm.data.tables.column_coder import BOOLEANS, ColumnCoder
 from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, near_twins
+from daskelm.data.tables.names import is_hidden_index
 from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
 from daskelm.errors import InputError, counted, listed, warn
 from daskelm.maths.scaling import ColumnStats
@@ -23,6 +25,7 @@ KEPT_LEVELS = 200
 
 _RARE_ROWS, _SMALL_TABLE = 5, 500
 _INDEX_NAME = re.compile(r"(?i:index|level_0|unnamed: 0(\.[0-9]+)?)")  # as pandas saves its index
+_MUCH_POOLED = 0.1
 ID_NAME = re.compile(
     rf"(?i:(.*[ _.-])?(id|uuid)|row ?(number|no\.?)?)|.*[a-z](Id|ID)|{_INDEX_NAME.pattern}"
 )
@@ -84,6 +87,14 @@ def learn_columns(
             left_out[reason].append(coder.name)
         else:
             used[j] = _column(profile, j, coder, missing)
+        loses_much = j not in used or used[j].pooled > _MUCH_POOLED
+        is_guessed = j in profile.levels and coder.name not in insisted
+        if is_guessed and loses_much and _holds_only_codes(profile.levels[j]):
+            warn(
+                f"Column {coder.name!r} holds zero-padded numerals, so it is a category, and it "
+                "has too many levels to keep. If it is a quantity, say so with types= or, in a "
+                "data frame, convert it to numbers."
+            )
     reasons = "; ".join(f"{listed(names)} ({reason})" for reason, names in left_out.items())
     if not used:
         raise InputError(
@@ -121,6 +132,12 @@ def report_cells(
         )
     if empty and schema.missing == "impute":
         warn(f"Filled in {counted(sum(empty.values()), 'empty cell')}, in {listed(empty)}.")
+    unforeseen = [c.name for c in used.values() if c.name in empty and not c.indicator]
+    if schema.missing != "impute" and (unforeseen := [n for n in unforeseen if n not in holes]):
+        warn(
+            f"There are empty cells in {listed(unforeseen)}, where training saw none. They count "
+            "as none of the known levels."
+        )
     for j, column in used.items():
         if notice := coders[j].zone_notice:
             warn(notice)
@@ -136,6 +153,8 @@ def report_cells(
 
 def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> str | None:
     filled = profile.rows - profile.empty_cells(j)
+    if is_hidden_index(coder.name):
+        return "a saved index"
     if coder.kind == "other":
         return "of a type that cannot be used"
     overflowed = j in profile.levels and profile.levels[j].levels.overflowed
@@ -159,6 +178,11 @@ def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> s
     return "free text" if is_prose else "identifier"
 
 
+def _holds_only_codes(levels: LevelCounts) -> bool:
+    names = levels.levels.names
+    return pc.ascii_is_decimal(names).true_count > 0.9 * len(names) and are_padded_codes(names)
+
+
 def _as_row_label(profile: Profile, j: int, name: str) -> str | None:
     """Return what a column of numbers is, if it only labels the rows."""
     if profile.fractional[j] or not ID_NAME.fullmatch(name):
@@ -167,7 +191,8 @@ def _as_row_label(profile: Profile, j: int, name: str) -> str | None:
     must_repeat = high < 2**53 and high - low + 1 < profile.stats.weight[j]
     if not (profile.repeats[j] or must_repeat):
         return "identifier"
-    is_index = _INDEX_NAME.fullmatch(name) and (low == 0 or name.lower() != "index")
+    counts_rows = low == 0 and high > FEW_LABELS  # or "index" may be a quantity's own name
+    is_index = _INDEX_NAME.fullmatch(name) and (counts_rows or name.lower() != "index")
     return "a saved index" if is_index else None
 
 

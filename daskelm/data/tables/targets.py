@@ -88,6 +88,7 @@ def target_source(
             labels = np.array(names, object)  # ids beyond 64 bits
     if labels is None and not target.is_settled and _are_codes(names, profile.rows, task):
         labels = np.array(names, object)
+        _warn_of_many_numerals(names, f"The target {target.name!r} is zero-padded", task)
     if labels is None:
         whole = not profile.fractional[_VALUE] and largest < 2**53
         return TableTarget(coded, _VALUE, np.int64 if whole else float), None
@@ -121,17 +122,21 @@ def _labels(
         spelled = [known.get(name, known.get(canonical(name), name)) for name in names]
         return np.array(spelled, object)
     if target.is_typed_text and classes is None:
-        if task is None and len(names) > cells.FEW_LABELS and cells.kind_of(names) == "number":
-            warn(
-                f"The target {target.name!r} is stored as text, so its numerals are taken as "
-                f"{counted(len(names), 'class')}. If it is a quantity, say task='regression'."
-            )
+        _warn_of_many_numerals(names, f"The target {target.name!r} is stored as text", task)
         return np.array(names, object)
     words = [canonical(name) for name in names]
     if set(words) <= {"true", "false"}:
         return np.array([word == "true" for word in words])
     integers = _as_integers(names)
     return np.array(names, object) if integers is None else integers
+
+
+def _warn_of_many_numerals(names: list[str], reason: str, task: str | None) -> None:
+    if task is None and len(names) > cells.FEW_LABELS and cells.kind_of(names) == "number":
+        warn(
+            f"{reason}, so its numerals are taken as {counted(len(names), 'class')}. If it is a "
+            "quantity, say task='regression', or make it a number with types=."
+        )
 
 
 def _holds_text(classes: np.ndarray) -> bool:

@@ -183,3 +183,31 @@ def test_only_the_needed_columns_of_parquet_are_read():
     assert list(imported("t.parquet", drop="town")) == ["x", "year"]
     with pytest.raises(InputError, match="damaged"):
         imported("t.parquet")
+
+
+def partitioned(table, **options):
+    for year, rows in ((2020, table[:30]), (2021, table[30:])):
+        Path(f"sales/year={year}").mkdir(parents=True)
+        rows.to_csv(f"sales/year={year}/part.csv", index=False, **options)
+    return "sales/year=*/part.csv"
+
+
+def test_the_last_column_is_the_files_own_and_no_partition():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["a", "b", "y"])
+    data = de.import_table(partitioned(table), "t.zarr", -1)
+    assert_close(data.y.compute(), table["y"])
+    assert schema_of(data.X).inputs == ["a", "b", "year"]
+
+
+def test_a_partition_takes_no_position_among_columns_without_names():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)))
+    table.to_csv("train.csv", index=False, header=False)
+    model = de.pipeline.train("train.csv", target=0, n_hidden=9, select="none")
+    de.pipeline.predict(model, partitioned(table[[1, 2]], header=False), "out.csv")
+    assert_close(pd.read_csv("out.csv")["prediction"], model.predict(table[[1, 2]].to_numpy()))
+
+
+def test_a_partition_of_64_bit_ids_gives_integer_labels():
+    labels = [2**62 + 1, 2**62 + 2]
+    pd.DataFrame({"x": range(20), "y": labels * 10}).to_parquet("ids", partition_cols="y")
+    assert sorted(set(de.import_table("ids", "t.zarr", "y").y.compute().tolist())) == labels

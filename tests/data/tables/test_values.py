@@ -107,6 +107,83 @@ def test_a_code_that_comes_late_makes_its_column_a_category(monkeypatch):
     assert [column.levels for column in lazy._schema.columns] == [("02134", "90210")]
 
 
+@both_formats
+def test_one_padded_cell_leaves_amounts_as_numbers(path):
+    amounts = np.arange(300) * 37
+    cells = ["00", *map(str, amounts[1:])]
+    found = imported(save({"amount": cells, "y": np.linspace(0, 1, 300)}, path))[0]
+    assert found["amount"].tolist() == amounts.tolist()
+
+
+def test_a_padded_quantity_gets_a_warning_that_names_the_remedy():
+    clock = [f"{hour:02}{minute:02}" for hour in range(24) for minute in range(0, 60, 5)] * 6
+    path = save({"departure": clock, "y": np.linspace(0, 1, len(clock))}, "t.csv")
+    with pytest.warns(DataWarning, match="'departure' holds zero-padded numerals.*types="):
+        imported(path)
+    assert imported(path, types={"departure": "number"})[0]["departure"].max() == 2355
+
+    path = save({"x": x, "y": [f"{i // 3:03}" for i in range(N)]}, "t.csv")
+    with pytest.warns(DataWarning, match="zero-padded.* 30 classes.*task='regression'"):
+        imported(path)
+    assert imported(path, types={"y": "number"})[1].tolist() == [i // 3 for i in range(N)]
+
+
+def test_codes_that_have_lost_their_padding_are_the_same_levels():
+    path = save({"month": ["01", "02", "10"] * 30, "y": [0.5, 2, 1] * 30}, "t.csv")
+    model, as_numbers = de.pipeline.train(path, target="y", **PINNED), pd.read_csv(path)
+    assert as_numbers["month"].dtype == np.int64
+    assert_close(model.predict(as_numbers), predicted(model, path))
+
+
+@pytest.mark.parametrize("holder", ["pandas", "dask", "parts"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_typed_text_of_numerals_and_letters_is_a_category_in_any_order(holder, step):
+    table = pd.DataFrame({"grade": np.repeat(list("12ABC"), 18)[::step], "y": x})
+    lazy = dd.from_pandas(table, 5)
+    if holder == "parts":
+        lazy.to_parquet("parts", write_index=False)
+        model = de.pipeline.train("parts", target="y", **PINNED)
+    else:
+        frame = table if holder == "pandas" else lazy
+        model = de.ELMRegressor(**PINNED).fit(frame[["grade"]], frame["y"])
+    assert [column.levels for column in model._schema.columns] == [tuple("12ABC")]
+
+
+def test_a_small_number_that_is_called_index_is_an_input():
+    found = imported(save({"index": np.arange(N) % 7, "y": x}, "t.csv"))[0]
+    assert found["index"].tolist() == (np.arange(N) % 7).tolist()
+
+
+def test_a_mark_is_read_with_the_decimal_mark_of_its_table():
+    Path("t.csv").write_text("a;y\n" + "1;0,5\n3;1,5\n1.000;2,5\n1000,0;3,5\n" * 5)
+    found = imported("t.csv", decimal=",", missing_values=["1.000"])[0]
+    assert found["a"].tolist() == [1, 3, 2, 2] * 5
+
+
+def test_a_point_that_is_taken_for_thousands_between_commas_gets_a_warning():
+    pd.DataFrame({"x": x, "y": x}).to_csv("t.csv", sep=";", decimal=",", index=False)
+    model = de.pipeline.train("t.csv", target="y", **PINNED)
+    Path("new.csv").write_text("id,x\n1,1.001\n")
+    with pytest.warns(DataWarning, match="'1.001', which is read as thousands"):
+        predicted(model, "new.csv")
+    assert_close(predicted(model, "new.csv", decimal="."), model.predict([[1.001]]))
+
+
+def test_an_empty_category_that_training_never_saw_gets_a_warning():
+    table = pd.DataFrame({"job": ["cook", "clerk"] * 45})
+    model = de.ELMRegressor(**PINNED).fit(table, x)
+    with pytest.warns(DataWarning, match="empty cells in 'job', where training saw none"):
+        model.predict(table.mask(table == "cook"))
+
+
+def test_boolean_classes_can_be_named_as_the_file_spells_them():
+    table = pd.DataFrame({"x": x, "y": np.where(x > 0, "true", "false")})
+    weights = {"true": 3, "false": 1}
+    model = de.pipeline.train(save(table, "t.csv"), target="y", class_weight=weights, **PINNED)
+    assert model._targets.class_weight.tolist() == [1, 3]
+    assert model.score(table, table["y"]) == model.score(table, x > 0) > 0.9
+
+
 def test_na_is_text_where_the_source_has_nulls():
     region = np.repeat(["AS", "EU", "NA"], 30)
     model = de.pipeline.train(save({"x": x, "y": region}, "t.parquet"), target="y", **PINNED)
