@@ -117,13 +117,13 @@ class DelimitedFile:
 
     @property
     def _wants_restart(self) -> bool:
-        return bool(self.plain) and not self._converting and not self._careful
+        return self.plain != self._plain_in_use and not self._careful
 
     def _read(self) -> Iterator[Any]:
         layout, ragged = self.dialect, []
         decimal = next(iter(self.plain.values()), ".")
         plain = {} if self._careful else {i for i, mark in self.plain.items() if mark == decimal}
-        self._converting = bool(plain)
+        self._converting, self._plain_in_use = bool(plain), self.plain
 
         def on_ragged(row: Any) -> str:
             if not row.text.replace(layout.separator, "").strip('" \t\xa0'):

@@ -18,6 +18,7 @@ from daskelm.data.tables.profile import Profile
 from daskelm.engine.progress import Progress
 from daskelm.errors import InputError, counted, listed, warn
 from daskelm.maths.scaling import ColumnStats
+from daskelm.maths.targets import MAX_CLASSES
 
 log = logging.getLogger("daskelm")
 
@@ -50,6 +51,8 @@ def spool(
     profile, dropped, finished, target = None, 0, 0, coder.columns[-1]
     ColumnStats.of(np.zeros((1, 1)))  # loads the compiler, whose memory must be counted
     batching = Batching.current()
+    # It takes this many rows to see that a target has too many values for its spelling to matter.
+    deciding_rows = 0 if batching.as_in_first_release else 2 * MAX_CLASSES
     with out.open("wb") as scratch, Progress("reading", sum(sizes), None, unit="B") as progress:
         for file, wanted, kept, checked in files:
             text = file.reader if isinstance(file.reader, DelimitedFile) else None
@@ -62,7 +65,7 @@ def spool(
                 if labels:
                     arrays += [labels.take(len(arrays[0]), others[len(kept) :])] * 2
                 coded, to_carry = coder.code(arrays), others[: len(kept)]
-                if text and coder.row == len(coded):
+                if text and coder.row - len(coded) <= deciding_rows:
                     text.plain = _plain_columns(coder, wanted, kept + checked, batching)
                 if target.is_target and not (usable := np.isfinite(coded[:, -1])).all():
                     coded, dropped = coded[usable], dropped + int(np.sum(~usable))
