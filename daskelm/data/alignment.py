@@ -60,7 +60,8 @@ def is_shuffled(array: Any) -> bool:
     if not may_be or Stored.behind(array):
         return False
     graph = (array.optimize() if _is_dask_frame(array) else array).__dask_graph__()
-    return any(map(_SHUFFLE_TASK.search, set(map(key_split, graph))))
+    task_names = {key_split(key) for key in graph}
+    return any(_SHUFFLE_TASK.search(name) for name in task_names)
 
 
 def warn_of_lazy_order(X: Any) -> None:

@@ -29,7 +29,9 @@ from daskelm.storage.stored_names import stored_as
 
 STANDARD_OUTPUT = "-"
 _SUFFIXES = (".zarr", ".parquet", ".csv")
-_ROW_GROUP_BYTES, _CARRIED_BYTES = 8 * 2**20, 2 * 2**20
+_ROW_GROUP_BYTES = 8 * 2**20
+_CARRIED_BYTES = 2 * 2**20  # of kept columns, read at a time
+_CARRIED_COPIES = 5  # allowed for in the plan, while kept columns are turned into text and stored
 
 # Text that a spreadsheet would take for a formula, unless it is only a signed number.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -102,12 +104,13 @@ def _write_store(
     resumes = checkpoint.current() is not None and carried is None
     name = digest((results.make, rows)) if resumes else None
     with store_aside(out, overwrite, UNFINISHED, kept_as=name) as path:
+        cost = results.cost
         if carried:
             carried = replace(carried, names=_array_names(carried.names, results.example))
-        example, cost = _as_arrays(carried, 0, 1) | results.example, results.cost
-        if carried:
-            cost = replace(cost, row_bytes=cost.row_bytes + 5 * carried.row_bytes)
-        writer = StoreWriter(path, example, len(rows), _rows_at_once(carried, 4 * cost.tile_rows))
+            cost = replace(cost, row_bytes=cost.row_bytes + _CARRIED_COPIES * carried.row_bytes)
+        example = _as_arrays(carried, 0, 1) | results.example
+        chunk_rows = min(4 * cost.tile_rows, _most_rows_at_once(carried))
+        writer = StoreWriter(path, example, len(rows), chunk_rows)
         make = partial(_chunk, results, carried)
         stored_name = "predicting" if resumes else None
         writer.finish(writer.fill("predicting", rows, make, cost, stored_name))
@@ -178,19 +181,21 @@ def _printable(table: Any) -> Any:
 
 
 def _tables(chunks: Iterable[Chunk], carried: Carried | None) -> Iterator[Any]:
-    start = 0
+    start, step = 0, _most_rows_at_once(carried)
     for columns in chunks:
         table = pa.table(columns)
-        step = _rows_at_once(carried, len(table))
-        for part in (table.slice(offset, step) for offset in range(0, len(table), step)):
+        for offset in range(0, len(table), step):
+            part = table.slice(offset, step)
             kept = carried.read(start, start + len(part)) if carried else pa.table({})
             yield pa.table(kept.columns + part.columns, kept.column_names + part.column_names)
             start += len(part)
 
 
-def _rows_at_once(carried: Carried | None, most: int) -> int:
+def _most_rows_at_once(carried: Carried | None) -> int:
     """Carried columns may hold long texts, so fewer of their rows are taken at a time."""
-    return max(min(most, _CARRIED_BYTES // carried.row_bytes if carried else most), 1)
+    if carried is None:
+        return sys.maxsize
+    return max(_CARRIED_BYTES // carried.row_bytes, 1)
 
 
 def _write_csv(file: IO[bytes], tables: Iterable[Any]) -> None:

@@ -58,7 +58,7 @@ class Scaler:
     center: np.ndarray
     scale: np.ndarray
     fill: np.ndarray
-    inputs: tuple[str, ...] | None = None  # their names, in a scaler that a model has handed out
+    inputs: tuple[str, ...] | None = None  # the inputs' names, if it is a model's `scaler_`
 
     @classmethod
     def identity(cls, n_inputs: int) -> Self:
@@ -92,10 +92,10 @@ class Scaler:
         return self.center, self.scale, self.fill
 
     def for_inputs(self, inputs: Sequence[str]) -> Self:
-        """Return the scaler without names, in the order of these inputs if they are its own."""
+        """Return a scaler without names. If `inputs` has the same names, it takes their order."""
         places = {name: place for place, name in enumerate(self.inputs or ())}
-        are_own = len(places) == len(inputs) == len(self.center) and places.keys() == set(inputs)
-        order = [places[name] for name in inputs] if are_own else slice(None)
+        same_names = len(places) == len(self.center) and sorted(places) == sorted(inputs)
+        order = [places[name] for name in inputs] if same_names else slice(None)
         return type(self)(self.center[order], self.scale[order], self.fill[order])
 
     def __repr__(self) -> str:

@@ -177,8 +177,9 @@ def positions(y: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def as_label(value: Any, labels: np.ndarray) -> Any:
     """Return a value as it would stand in `labels`. Booleans may be spelled out, as in CSV."""
-    is_spelled = labels.dtype == bool and isinstance(value, str)
-    return {"true": True, "false": False}.get(value.lower(), value) if is_spelled else value
+    if labels.dtype == bool and isinstance(value, str):
+        return {"true": True, "false": False}.get(value.lower(), value)
+    return value
 
 
 def _are_weights(values: np.ndarray | None, shape: tuple[int, ...]) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -41,10 +42,7 @@ class Marks:
 
         A mark that can be read in two ways, such as 9,999, is read with that decimal mark.
         """
-        marks = [
-            numbers.parse(pa.array([mark]), numbers.decimal_mark([mark]) or decimal)[0][0]
-            for mark in filter(numbers.is_number, self.stated)
-        ]
+        marks = _numeric_marks(self.stated, decimal)
         if not marks:
             return values
         with np.errstate(over="ignore"):
@@ -53,10 +51,20 @@ class Marks:
             )
 
 
+@lru_cache
+def _numeric_marks(marks: tuple[str, ...], decimal: str) -> tuple[float, ...]:
+    """Return the values of the marks that are numbers. Each column of each batch asks for them."""
+    found = []
+    for mark in filter(numbers.is_number, marks):
+        values, _ = numbers.parse(pa.array([mark]), numbers.decimal_mark([mark]) or decimal)
+        found.append(values[0])
+    return tuple(found)
+
+
 def are_padded_codes(cells: Any) -> bool:
     """Return whether some cells are like 01234, as postcodes are, and none has a decimal mark.
 
-    Among numerals of several lengths, a stray cell of that form is only a number.
+    If the numerals differ in length, 1% of them must be padded, so that one typo does not count.
     """
     padded = pc.match_substring_regex(cells, "^0[0-9]+$").true_count
     if not padded or pc.match_substring_regex(cells, "^[+-]?[0-9]+[.,][0-9]+$").true_count:

@@ -35,7 +35,7 @@ class ColumnCoder:
     has_nulls: bool | None = None  # whether its source has types, if that is not the table
     is_typed_text: bool = False  # whether a source with types has declared it to be text
     has_fixed_width: bool = False  # whether its first cells were whole numbers of one length
-    may_be_levels: bool = False  # whether it is typed text of few values, so a word is no stray
+    may_be_levels: bool = False  # whether a later word makes it a category, and is no error
     new_levels: list[str] = field(default_factory=list)  # a few, to show in a warning
     marks_met: set[str] = field(default_factory=set)
     zone_notice: str | None = None
@@ -102,15 +102,17 @@ class ColumnCoder:
         seconds = found.clock - found.offset
         if (naive := np.isnan(found.offset) & ~np.isnan(found.clock)).any():
             seconds[naive] = dates.in_utc(found.clock[naive], self.zone)
+            is_fixed_offset = self.zone.startswith(("+", "-"))
+            zone = f"{self.zone} all year" if is_fixed_offset else self.zone
             self.zone_notice = (
                 f"Column {self.name!r} has times with no time zone, where it first had one. They "
-                f"are taken to be in {self.zone}{' all year' * (self.zone[0] in '+-')}."
+                f"are taken to be in {zone}."
             )
         return seconds
 
 
 def _without_padding(known: dict[str, int]) -> dict[str, int]:
-    """Return padded codes as a program that took them for numbers writes them, if none collide."""
+    """Return the numeral levels without their leading zeros, or none if two would then be equal."""
     numerals = [level for level in known if level.isascii() and level.isdigit()]
     bare = {level.lstrip("0") or "0": known[level] for level in numerals}
     return bare if len(bare) == len({known[level] for level in numerals}) else {}

@@ -25,7 +25,7 @@ KEPT_LEVELS = 200
 
 _RARE_ROWS, _SMALL_TABLE = 5, 500
 _INDEX_NAME = re.compile(r"(?i:index|level_0|unnamed: 0(\.[0-9]+)?)")  # as pandas saves its index
-_MUCH_POOLED = 0.1
+_MUCH_POOLED = 0.1  # the share of rows whose levels are too rare to keep
 ID_NAME = re.compile(
     rf"(?i:(.*[ _.-])?(id|uuid)|row ?(number|no\.?)?)|.*[a-z](Id|ID)|{_INDEX_NAME.pattern}"
 )
@@ -132,8 +132,9 @@ def report_cells(
         )
     if empty and schema.missing == "impute":
         warn(f"Filled in {counted(sum(empty.values()), 'empty cell')}, in {listed(empty)}.")
-    unforeseen = [c.name for c in used.values() if c.name in empty and not c.indicator]
-    if schema.missing != "impute" and (unforeseen := [n for n in unforeseen if n not in holes]):
+    empty_categories = empty.keys() - holes.keys()
+    unforeseen = [c.name for c in used.values() if c.name in empty_categories and not c.indicator]
+    if unforeseen and schema.missing != "impute":
         warn(
             f"There are empty cells in {listed(unforeseen)}, where training saw none. They count "
             "as none of the known levels."
@@ -191,7 +192,8 @@ def _as_row_label(profile: Profile, j: int, name: str) -> str | None:
     must_repeat = high < 2**53 and high - low + 1 < profile.stats.weight[j]
     if not (profile.repeats[j] or must_repeat):
         return "identifier"
-    counts_rows = low == 0 and high > FEW_LABELS  # or "index" may be a quantity's own name
+    # A column of small numbers that is called "index" may be a measurement.
+    counts_rows = low == 0 and high > FEW_LABELS
     is_index = _INDEX_NAME.fullmatch(name) and (counts_rows or name.lower() != "index")
     return "a saved index" if is_index else None
 

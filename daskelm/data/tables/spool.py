@@ -64,8 +64,9 @@ def spool(
                 arrays, others = columns[: len(wanted)], columns[len(wanted) :]
                 if labels:
                     arrays += [labels.take(len(arrays[0]), others[len(kept) :])] * 2
+                first_row = coder.row
                 coded, to_carry = coder.code(arrays), others[: len(kept)]
-                if text and coder.row - len(coded) <= deciding_rows:
+                if text and first_row <= deciding_rows:
                     text.plain = _plain_columns(coder, wanted, kept + checked, batching)
                 if target.is_target and not (usable := np.isfinite(coded[:, -1])).all():
                     coded, dropped = coded[usable], dropped + int(np.sum(~usable))
