@@ -18,7 +18,7 @@ from daskelm.estimators.base import report_missing
 from daskelm.estimators.classification import UNCALIBRATED, unknown_labels
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.trust import audit_of, qualified
-from daskelm.maths.targets import Classes
+from daskelm.maths.targets import Classes, as_label
 from daskelm.pipeline.opening import Data, Estimator, schema_for, trained
 from daskelm.solvers.apply import Predictor
 from daskelm.solvers.covering import covering
@@ -157,7 +157,7 @@ def _spelled_classes(estimator: Any) -> Any:
     classes, schema = getattr(estimator, "classes_", np.empty(0)), estimator._schema
     if classes.dtype != bool or not (schema and schema.labels) or schema.typed:
         return classes
-    spellings = {word.lower() == "true": word for word in schema.labels}
+    spellings = {as_label(word, classes): word for word in schema.labels}
     return np.array([spellings.get(label, str(label)) for label in classes.tolist()], object)
 
 

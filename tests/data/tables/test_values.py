@@ -184,6 +184,16 @@ def test_boolean_classes_can_be_named_as_the_file_spells_them():
     assert model.score(table, table["y"]) == model.score(table, x > 0) > 0.9
 
 
+def test_boolean_classes_are_not_spelled_as_the_labels_of_another_target():
+    path = save({"x": x, "y": np.where(x > 0, "yes", "no")}, "t.csv")
+    inputs = de.import_table(path, "t.zarr", "y").X
+    model = de.ELMClassifier(**PINNED).fit(inputs, x > 0)
+    de.pipeline.predict(model, path, "out.csv")
+    written = pd.read_csv("out.csv", dtype=str)["prediction"]
+    assert written.tolist() == [str(label) for label in model.predict(x[:, None])]
+    assert set(written) == {"False", "True"}
+
+
 def test_na_is_text_where_the_source_has_nulls():
     region = np.repeat(["AS", "EU", "NA"], 30)
     model = de.pipeline.train(save({"x": x, "y": region}, "t.parquet"), target="y", **PINNED)
