@@ -30,8 +30,8 @@ from daskelm.storage.stored_names import stored_as
 STANDARD_OUTPUT = "-"
 _SUFFIXES = (".zarr", ".parquet", ".csv")
 _ROW_GROUP_BYTES = 8 * 2**20
-_CARRIED_BYTES = 2 * 2**20  # of kept columns, read at a time
-_CARRIED_COPIES = 5  # allowed for in the plan, while kept columns are turned into text and stored
+_CARRIED_BYTES = 2 * 2**20  # how much of the kept columns is read at a time
+_CARRIED_COPIES = 5  # how many copies the plan allows for, while they are converted and stored
 
 # Text that a spreadsheet would take for a formula, unless it is only a signed number.
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"

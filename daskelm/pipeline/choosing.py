@@ -97,6 +97,7 @@ class Job:
     def estimator(self, parameters: dict[str, Any]) -> Estimator:
         """If no method is named, one that suits the rows and the memory."""
         found = _estimator(self.task, parameters)
+        # A search checks this itself, but a fit without one never sees `folds`.
         if parameters.get("folds") == "group" and self.dataset.groups is None:
             raise InputError(GROUPS_NEEDED)
         if not isinstance(found, BaseSearch) or parameters.keys() & {"select", "method", "cv"}:

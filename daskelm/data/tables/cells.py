@@ -14,7 +14,7 @@ from daskelm.data.tables import dates, numbers
 
 _ALWAYS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 _AMONG_VALUES = ("-", "--", "–", "—", ".", "na", "n.a.", "None", "none", "Null", "NAN", "NaT")
-_STRAY_SHARE = 0.01
+_MIN_PADDED_SHARE = 0.01
 
 FEW_LABELS = 20
 
@@ -70,7 +70,10 @@ def are_padded_codes(cells: Any) -> bool:
     if not padded or pc.match_substring_regex(cells, "^[+-]?[0-9]+[.,][0-9]+$").true_count:
         return False
     numerals = cells.filter(pc.ascii_is_decimal(cells))
-    return padded >= _STRAY_SHARE * len(numerals) or len(pc.binary_length(numerals).unique()) == 1
+    if padded >= _MIN_PADDED_SHARE * len(numerals):
+        return True
+    lengths = pc.binary_length(numerals).unique()
+    return len(lengths) == 1
 
 
 def are_mostly_distinct(n_distinct: int, n_cells: int) -> bool:

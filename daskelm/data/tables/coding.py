@@ -174,7 +174,7 @@ class Coder:
         declared_labels = column.is_target and column.is_typed_text and column.kind == "number"
         if declared_labels and not cells.are_mostly_distinct(len(set(sample)), len(sample)):
             column.kind = "category"
-        column.may_be_levels = column.is_typed_text and len(set(sample)) <= cells.FEW_LABELS
+        column.may_become_category = column.is_typed_text and len(set(sample)) <= cells.FEW_LABELS
         widths = {len(cell) if cell.isdigit() else 0 for cell in sample}
         column.has_fixed_width = len(widths) == 1 and min(widths) > 1
 
@@ -193,7 +193,8 @@ class Coder:
         if evidence is None:
             return None
         trained = self.schema and (self.schema.decimal if number else self.schema.date_order)
-        if number and trained == self.separator == "," and "." in evidence:
+        # A file that is separated by commas seldom has decimal commas, whatever training had.
+        if number and trained == "," and self.separator == "," and "." in evidence:
             warn(
                 f"Column {column.name!r} of {self.source} holds {evidence!r}, which is read as "
                 "thousands, since the training table had decimal commas. Say decimal='.' if it is "
@@ -254,7 +255,7 @@ class Coder:
             values = column.seconds(self._unmarked_dates(moments))
         else:
             values, stray = dates.parse_times(array)
-        if stray is not None and column.may_be_levels and not column.is_settled:
+        if stray is not None and column.may_become_category and not column.is_settled:
             raise KindChanged({column.name: "category"})
         if stray is not None:
             raise self._stray_error(column, array[stray].as_py(), self.row + stray + 1)

@@ -35,7 +35,7 @@ class ColumnCoder:
     has_nulls: bool | None = None  # whether its source has types, if that is not the table
     is_typed_text: bool = False  # whether a source with types has declared it to be text
     has_fixed_width: bool = False  # whether its first cells were whole numbers of one length
-    may_be_levels: bool = False  # whether a later word makes it a category, and is no error
+    may_become_category: bool = False  # whether a later word changes its kind, or is an error
     new_levels: list[str] = field(default_factory=list)  # a few, to show in a warning
     marks_met: set[str] = field(default_factory=set)
     zone_notice: str | None = None

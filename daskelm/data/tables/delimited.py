@@ -40,7 +40,7 @@ class DelimitedFile:
         """The encoding and the separator that were named in training are tried on this file too."""
         self.path, self.options, self.bytes_read = path, options, 0
         self.plain: dict[int, str] = {}  # the decimal mark of each such column
-        self._plain_in_use: dict[int, str] = {}  # as `plain` was when the current read began
+        self._plain_in_use: dict[int, str] = {}  # the columns that the current read converts
         self._block_bytes, self._careful = streams.BLOCK_BYTES, False
         self._as_utf8 = streams.Utf8(path, options.encoding)
         if (
@@ -123,8 +123,8 @@ class DelimitedFile:
     def _read(self) -> Iterator[Any]:
         layout, ragged = self.dialect, []
         decimal = next(iter(self.plain.values()), ".")
-        plain = {} if self._careful else {i for i, mark in self.plain.items() if mark == decimal}
-        self._plain_in_use = self.plain
+        self._plain_in_use = {} if self._careful else self.plain
+        plain = {i for i, mark in self._plain_in_use.items() if mark == decimal}
 
         def on_ragged(row: Any) -> str:
             if not row.text.replace(layout.separator, "").strip('" \t\xa0'):
@@ -173,7 +173,7 @@ class DelimitedFile:
             if not (empty := pc.and_(empty, _blank(column))).true_count:
                 break
         else:
-            if self._plain_in_use and not self._careful:
+            if self._plain_in_use:
                 raise _NotPlain  # a null may have been "NA", which is a row to keep
             batch = batch.filter(pc.invert(empty))
         used = len(self.names)

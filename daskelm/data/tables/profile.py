@@ -25,7 +25,7 @@ KEPT_LEVELS = 200
 
 _RARE_ROWS, _SMALL_TABLE = 5, 500
 _INDEX_NAME = re.compile(r"(?i:index|level_0|unnamed: 0(\.[0-9]+)?)")  # as pandas saves its index
-_MUCH_POOLED = 0.1  # the share of rows whose levels are too rare to keep
+_POOLED_SHARE_TO_WARN = 0.1  # of the rows, whose levels are too rare to keep
 ID_NAME = re.compile(
     rf"(?i:(.*[ _.-])?(id|uuid)|row ?(number|no\.?)?)|.*[a-z](Id|ID)|{_INDEX_NAME.pattern}"
 )
@@ -87,9 +87,9 @@ def learn_columns(
             left_out[reason].append(coder.name)
         else:
             used[j] = _column(profile, j, coder, missing)
-        loses_much = j not in used or used[j].pooled > _MUCH_POOLED
-        is_guessed = j in profile.levels and coder.name not in insisted
-        if is_guessed and loses_much and _holds_only_codes(profile.levels[j]):
+        has_too_many_levels = j not in used or used[j].pooled > _POOLED_SHARE_TO_WARN
+        is_detected_category = j in profile.levels and coder.name not in insisted
+        if is_detected_category and has_too_many_levels and _are_mostly_codes(profile.levels[j]):
             warn(
                 f"Column {coder.name!r} holds zero-padded numerals, so it is a category, and it "
                 "has too many levels to keep. If it is a quantity, say so with types= or, in a "
@@ -179,7 +179,8 @@ def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> s
     return "free text" if is_prose else "identifier"
 
 
-def _holds_only_codes(levels: LevelCounts) -> bool:
+def _are_mostly_codes(levels: LevelCounts) -> bool:
+    """Return whether over 90% of the levels are numerals, with the zero-padding of codes."""
     names = levels.levels.names
     return pc.ascii_is_decimal(names).true_count > 0.9 * len(names) and are_padded_codes(names)
 
