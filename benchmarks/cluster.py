@@ -25,9 +25,9 @@ from daskelm.engine.plan import make_plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Pass, tree
 from daskelm.engine.rows import Rows
-from daskelm.maths.layer import LayerShape
-from daskelm.maths.moments import Moments
-from daskelm.solvers.gather import Method
+from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.linear.moments import Moments
+from daskelm.passes.gram import Method
 
 NETWORK = 1.25e9  # bytes a second, assumed
 

@@ -6,6 +6,8 @@ Names are imported when first used, so that importing the package loads no heavy
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from daskelm import migration
+
 if TYPE_CHECKING:
     from daskelm import errors, pipeline, report
     from daskelm.data.dataset import Dataset, open_dataset, write_dataset
@@ -13,12 +15,12 @@ if TYPE_CHECKING:
     from daskelm.data.tables.reading import read_table
     from daskelm.engine.settings import config
     from daskelm.estimators.classifier import ELMClassifier
-    from daskelm.estimators.elm_searches import ELMClassifierCV, ELMRegressorCV
-    from daskelm.estimators.gaussian_process import GPClassifier
-    from daskelm.estimators.kernels import elm_kernel, nnk
+    from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
+    from daskelm.estimators.gp import GPClassifier
+    from daskelm.estimators.kernel_functions import elm_kernel, nnk
     from daskelm.estimators.loading import load
     from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
-    from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
+    from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
     from daskelm.estimators.regressor import ELMRegressor
     from daskelm.estimators.transformer import RandomHiddenLayer
     from daskelm.estimators.trust import certify, estimate_stability
@@ -55,26 +57,28 @@ __all__ = [
 _HOMES = {
     "Dataset": "data.dataset",
     "ELMClassifier": "estimators.classifier",
-    "ELMClassifierCV": "estimators.elm_searches",
+    "ELMClassifierCV": "estimators.elm_cv",
     "ELMRegressor": "estimators.regressor",
-    "ELMRegressorCV": "estimators.elm_searches",
-    "GPClassifier": "estimators.gaussian_process",
+    "ELMRegressorCV": "estimators.elm_cv",
+    "GPClassifier": "estimators.gp",
     "NNKClassifier": "estimators.nnk",
-    "NNKClassifierCV": "estimators.nnk_searches",
+    "NNKClassifierCV": "estimators.nnk_cv",
     "NNKRegressor": "estimators.nnk",
-    "NNKRegressorCV": "estimators.nnk_searches",
+    "NNKRegressorCV": "estimators.nnk_cv",
     "RandomHiddenLayer": "estimators.transformer",
     "certify": "estimators.trust",
     "config": "engine.settings",
-    "elm_kernel": "estimators.kernels",
+    "elm_kernel": "estimators.kernel_functions",
     "estimate_stability": "estimators.trust",
     "import_table": "data.tables.importing",
     "load": "estimators.loading",
-    "nnk": "estimators.kernels",
+    "nnk": "estimators.kernel_functions",
     "open_dataset": "data.dataset",
     "read_table": "data.tables.reading",
     "write_dataset": "data.dataset",
 }
+
+migration.register_old_modules()
 
 
 def __getattr__(name: str) -> Any:

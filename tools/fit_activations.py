@@ -1,6 +1,6 @@
 """Fit the approximations behind the activation kernels.
 
-    python tools/fit_activations.py > daskelm/maths/coefficients.py
+    python tools/fit_activations.py > daskelm/maths/features/coefficients.py
 
 Each function is fitted as P(u) / Q(u) to least relative (for cos, absolute) error on Chebyshev
 nodes, in 60-digit arithmetic. The fit is linearised by dividing through by the previous Q

@@ -79,7 +79,7 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
       daskelm fit train.zarr model.elm --hidden 500,2000 --alpha 1 --memory-limit 1GB
     """
     pipeline, start = loaded("pipeline"), time.perf_counter()
-    from daskelm.pipeline.describing import describe_model
+    from daskelm.pipeline.description import describe_model
 
     estimator = pipeline.train(data, model, **options.given(arguments))
     result = describe_model(estimator, model)

@@ -16,7 +16,7 @@ import numpy as np
 import zarr
 
 from daskelm.errors import DamagedFileError, InputError
-from daskelm.maths.scaling import ColumnStats
+from daskelm.maths.features.scaling import ColumnStats
 
 FORMAT_VERSION = 2
 ATTRIBUTE = "daskelm"

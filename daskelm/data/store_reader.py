@@ -15,7 +15,7 @@ from daskelm.data.manifest import CRC_BYTES, Manifest, chunk_file, layout
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.sources import Stored
 from daskelm.errors import DamagedFileError
-from daskelm.maths.scaling import ColumnStats
+from daskelm.maths.features.scaling import ColumnStats
 from daskelm.storage.files import require_present
 from daskelm.storage.remote import is_remote, patiently
 

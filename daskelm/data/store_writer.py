@@ -18,7 +18,7 @@ from daskelm.engine.reduce import Memo, Pass, Tiles, merged
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import run
 from daskelm.errors import InputError, listed
-from daskelm.maths.scaling import ColumnStats
+from daskelm.maths.features.scaling import ColumnStats
 from daskelm.storage import remote
 from daskelm.storage.files import require_present
 from daskelm.storage.stored_names import stored_as

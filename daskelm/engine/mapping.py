@@ -13,13 +13,13 @@ import dask.array as da
 import numpy as np
 
 from daskelm.engine.blas import blas_threads
+from daskelm.engine.broadcast import as_delayed
 from daskelm.engine.machine import Machine, active_client
 from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, make_plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Memo, Pass, Tiles
 from daskelm.engine.rows import Rows, Tile
 from daskelm.engine.running import resumed, run
-from daskelm.engine.shipping import as_delayed
 from daskelm.engine.sources import Source, Stored, dense, edges, sliceable
 from daskelm.storage.stored_names import stored_as
 

@@ -14,11 +14,11 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from daskelm.engine import cluster
 from daskelm.engine.blas import blas_threads
+from daskelm.engine.broadcast import shipped
 from daskelm.engine.machine import release_memory
 from daskelm.engine.plan import Cost, Plan, for_first_workers
 from daskelm.engine.progress import Progress
 from daskelm.engine.rows import Rows, Tile, tiles
-from daskelm.engine.shipping import shipped
 from daskelm.engine.sources import InMemory, Stored
 
 if TYPE_CHECKING:

@@ -20,11 +20,11 @@ from daskelm.estimators import model_file
 from daskelm.estimators.inputs import first_inputs, later_inputs
 from daskelm.estimators.outliers import warn_of_outliers
 from daskelm.estimators.parameters import check_parameters
-from daskelm.maths.layer import Layer
-from daskelm.maths.scaling import ColumnStats, Scaler
-from daskelm.maths.targets import is_text
-from daskelm.solvers.screen import Tally
-from daskelm.solvers.survey import Survey, survey
+from daskelm.maths.features.layer import Layer
+from daskelm.maths.features.scaling import ColumnStats, Scaler
+from daskelm.maths.features.targets import is_text
+from daskelm.passes.checks import Tally
+from daskelm.passes.statistics import Survey, survey
 from daskelm.storage.files import PathLike
 from daskelm.storage.typecheck import annotations, require_types
 

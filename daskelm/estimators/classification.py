@@ -11,14 +11,14 @@ from sklearn.utils import Tags as EstimatorTags
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, listed, warn
+from daskelm.estimators.availability import unless
 from daskelm.estimators.base import mapped
 from daskelm.estimators.model import Model
-from daskelm.estimators.offering import unless
-from daskelm.maths.metrics import Confusion
-from daskelm.maths.ridge import Solution
-from daskelm.maths.targets import Classes, LabelCounts, Tags, as_label
-from daskelm.solvers.score import Comparison
-from daskelm.solvers.survey import Survey
+from daskelm.maths.features.targets import Classes, LabelCounts, Tags, as_label
+from daskelm.maths.linear.ridge import Solution
+from daskelm.maths.stats.metrics import Confusion
+from daskelm.passes.evaluate import Comparison
+from daskelm.passes.statistics import Survey
 
 UNCALIBRATED = (
     "This model has no probabilities. Train it with loss='logistic', or have them calibrated on "

@@ -4,12 +4,12 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.errors import InputError, listed
+from daskelm.estimators.availability import unless
 from daskelm.estimators.classification import Classification
-from daskelm.estimators.offering import unless
 from daskelm.estimators.updates import UpdatableELM, needs_sums
-from daskelm.maths.scaling import Scaler
-from daskelm.maths.targets import LabelCounts, positions
-from daskelm.solvers.survey import Survey
+from daskelm.maths.features.scaling import Scaler
+from daskelm.maths.features.targets import LabelCounts, positions
+from daskelm.passes.statistics import Survey
 
 
 class ELMClassifier(Classification, UpdatableELM):

@@ -6,13 +6,13 @@ from functools import partial
 from daskelm.engine.rows import Rows
 from daskelm.estimators.linear import LinearModel
 from daskelm.estimators.units import RandomUnits
-from daskelm.maths.hidden import HiddenLayer
-from daskelm.maths.layer import Layer
-from daskelm.maths.scaling import Scaler
-from daskelm.selection.grid import Family
+from daskelm.maths.features.layer import Layer
+from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.scaling import Scaler
+from daskelm.passes.gram import load_kernels
+from daskelm.passes.statistics import Survey
+from daskelm.selection.default_grid import Family
 from daskelm.selection.search import Winner
-from daskelm.solvers.gather import load_kernels
-from daskelm.solvers.survey import Survey
 
 
 class BaseELM(RandomUnits, LinearModel):

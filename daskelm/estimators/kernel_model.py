@@ -14,17 +14,17 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError, listed
 from daskelm.estimators.linear import LinearModel
 from daskelm.estimators.parameters import seed_from
-from daskelm.maths.kernel_ridge import kernel_ridge
-from daskelm.maths.kernels import NAMED, Given, Kernel, Named, Precomputed
-from daskelm.maths.layer import Layer, LayerShape
-from daskelm.maths.nystroem import KernelLayer
-from daskelm.maths.scaling import ColumnStats, Scaler
-from daskelm.maths.targets import Numbers, Targets
-from daskelm.selection.grid import WIDEST, Family
+from daskelm.maths.features.kernel_layer import KernelLayer
+from daskelm.maths.features.kernels import NAMED, Given, Kernel, Named, Precomputed
+from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.scaling import ColumnStats, Scaler
+from daskelm.maths.features.targets import Numbers, Targets
+from daskelm.maths.linear.kernel_ridge import kernel_ridge
+from daskelm.passes.centres import AllRows, Centres
+from daskelm.passes.gram import Gathered, Method
+from daskelm.passes.statistics import Survey
+from daskelm.selection.default_grid import WIDEST, Family
 from daskelm.selection.search import Winner
-from daskelm.solvers.centres import AllRows, Centres
-from daskelm.solvers.gather import Gathered, Method
-from daskelm.solvers.survey import Survey
 
 KERNELS = (*NAMED, "precomputed")
 

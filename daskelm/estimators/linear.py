@@ -11,21 +11,21 @@ from daskelm.engine.plan import make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, warn
 from daskelm.estimators.model import Model, NotConvergedWarning
-from daskelm.maths import losses
-from daskelm.maths.calibration import Calibration
-from daskelm.maths.factor import Sums
-from daskelm.maths.layer import LayerShape
-from daskelm.maths.ridge import Alpha
-from daskelm.maths.targets import Numbers, Targets, has_rivals
-from daskelm.selection.grid import Family
+from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.targets import Numbers, Targets, has_rivals
+from daskelm.maths.linear.qr import Sums
+from daskelm.maths.linear.ridge import Alpha
+from daskelm.maths.optimize import losses
+from daskelm.maths.stats.calibration import Calibration
+from daskelm.passes.checks import Tally
+from daskelm.passes.gram import Gathered, Method, Problem, load_kernels
+from daskelm.passes.statistics import Survey
+from daskelm.selection.default_grid import Family
 from daskelm.selection.search import Winner
-from daskelm.solvers import blocked, conjugate, iterate
-from daskelm.solvers.gather import Gathered, Method, Problem, load_kernels
-from daskelm.solvers.recipe import WIDE, Recipe
-from daskelm.solvers.ridge import Ladder, train
-from daskelm.solvers.routing import Route, route
-from daskelm.solvers.screen import Tally
-from daskelm.solvers.survey import Survey
+from daskelm.solvers import blocked, cg, iterative
+from daskelm.solvers.direct import Ladder, train
+from daskelm.solvers.fit import Route, route
+from daskelm.solvers.options import WIDE, Recipe
 
 log = logging.getLogger("daskelm")
 
@@ -62,7 +62,7 @@ class LinearModel(Model):
         if method:
             make_plan("training", rows, method.cost(shape, targets.n_columns, len(rows)))
         elif self._recipe.iterates:
-            iterate.first_sweep(rows, shape, targets, self._recipe)
+            iterative.first_sweep(rows, shape, targets, self._recipe)
         else:
             route(rows, shape, targets, self._alpha, self._recipe)
 
@@ -96,7 +96,7 @@ class LinearModel(Model):
 
     def _solve_by_gradients(self, rows: Rows, way: Route) -> Tally:
         recipe = replace(self._recipe, max_iter=way.patience or self._recipe.max_iter)
-        found, self._spread = conjugate.train(
+        found, self._spread = cg.train(
             rows, self._problem, self._alpha, recipe, self._class_rows, way.precisions
         )
         if way.patience and found.outcome.status != "converged":
@@ -126,7 +126,7 @@ class LinearModel(Model):
 
     def _iterate(self, rows: Rows, at_hand: Gathered | None) -> Tally:
         recipe = self._measured_recipe(rows)
-        found = iterate.train(rows, self._problem, self._alpha, recipe, self._class_rows, at_hand)
+        found = iterative.train(rows, self._problem, self._alpha, recipe, self._class_rows, at_hand)
         tally = self._take_iterated(found, str(recipe.iteration), recipe)
         self._spread = recipe.spread
         if self.loss in losses.WITH_EPSILON:
@@ -136,11 +136,11 @@ class LinearModel(Model):
             self._calibration = Calibration.identity(has_rivals(self._targets))
         return tally
 
-    def _take_iterated(self, found: iterate.Iterated, solver: str, recipe: Recipe) -> Tally:
+    def _take_iterated(self, found: iterative.Iterated, solver: str, recipe: Recipe) -> Tally:
         self.precision_, self.cache_ = found.precision, found.cache
         self.n_iter_ = found.outcome.passes
         self._adopt(found.solution, solver)
-        if message := iterate.shortfall(found.outcome, recipe):
+        if message := iterative.shortfall(found.outcome, recipe):
             warn(message, NotConvergedWarning)
         return found.tally
 

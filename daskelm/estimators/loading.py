@@ -5,10 +5,10 @@ from typing import Any
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.estimators import model_file
 from daskelm.estimators.classifier import ELMClassifier
-from daskelm.estimators.elm_searches import ELMClassifierCV, ELMRegressorCV
-from daskelm.estimators.gaussian_process import GPClassifier
+from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
+from daskelm.estimators.gp import GPClassifier
 from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
-from daskelm.estimators.nnk_searches import NNKClassifierCV, NNKRegressorCV
+from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.regressor import ELMRegressor
 from daskelm.estimators.search import BaseSearch
 from daskelm.estimators.transformer import RandomHiddenLayer

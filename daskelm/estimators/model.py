@@ -8,6 +8,8 @@ import numpy as np
 from sklearn import exceptions
 from sklearn.utils.validation import check_is_fitted
 
+from daskelm.certificates.certificate import Certificate
+from daskelm.certificates.certify import LEVELS_CHOSEN_HERE, RELATED
 from daskelm.data.alignment import aligned
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
@@ -16,22 +18,20 @@ from daskelm.errors import ConvergenceWarning, InputError, counted, warn
 from daskelm.estimators.base import LayerEstimator, mapped, report_missing
 from daskelm.estimators.inputs import as_rows, in_trained_order, target_names, with_groups
 from daskelm.estimators.parameters import check_recipe, claim_checkpoint
-from daskelm.maths.calibration import Calibration
-from daskelm.maths.conformal import Conformal
-from daskelm.maths.factor import Sums
-from daskelm.maths.layer import have_shapes
-from daskelm.maths.ridge import Solution
-from daskelm.maths.sketch import Sketch
-from daskelm.maths.targets import LabelCounts, Targets, scored_columns
-from daskelm.selection.certificate import Certificate
-from daskelm.selection.certifying import LEVELS_CHOSEN_HERE, RELATED
-from daskelm.selection.record import Selection
-from daskelm.solvers import covering
-from daskelm.solvers.apply import Features, Predictor
-from daskelm.solvers.recipe import Recipe
-from daskelm.solvers.score import Comparison, Scored, compare
-from daskelm.solvers.screen import Tally
-from daskelm.solvers.survey import Survey
+from daskelm.maths.features.layer import have_shapes
+from daskelm.maths.features.targets import LabelCounts, Targets, scored_columns
+from daskelm.maths.linear.qr import Sums
+from daskelm.maths.linear.ridge import Solution
+from daskelm.maths.stats.calibration import Calibration
+from daskelm.maths.stats.conformal import Conformal
+from daskelm.maths.stats.sketch import Sketch
+from daskelm.passes import conformal
+from daskelm.passes.checks import Tally
+from daskelm.passes.evaluate import Comparison, Scored, compare
+from daskelm.passes.predict import Features, Predictor
+from daskelm.passes.statistics import Survey
+from daskelm.selection.results import Selection
+from daskelm.solvers.options import Recipe
 
 
 class NotConvergedWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -115,9 +115,9 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         )
 
     def _calibrate(self, rows: Rows, caveat: str | None) -> Self:
-        conformal, tally = covering.calibrate(self._predictor, rows)
-        self._conformal = replace(conformal, caveat=caveat)
-        if unknown := int(np.sum(conformal.strangeness == np.inf)):
+        scores, tally = conformal.calibrate(self._predictor, rows)
+        self._conformal = replace(scores, caveat=caveat)
+        if unknown := int(np.sum(scores.strangeness == np.inf)):
             warn(
                 f"{counted(unknown, 'calibration row')} had a label that the model does not know. "
                 "No set can hold such a label, which limits the coverage that can be met."
@@ -142,7 +142,7 @@ class Model(LayerEstimator, metaclass=ABCMeta):
 
     def _cover(self, X: Any, coverage: float) -> Any:
         limit = self._limit(coverage)
-        return mapped(covering.covering_map(self._predictor, limit), self._inputs(X))
+        return mapped(conformal.covering_map(self._predictor, limit), self._inputs(X))
 
     def _compare(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Comparison:
         rows = self._rows(X, y, sample_weight)

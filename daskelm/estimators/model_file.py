@@ -2,21 +2,21 @@
 
 from typing import Any
 
+from daskelm.certificates.certificate import Certificate
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
-from daskelm.maths.calibration import Calibration
-from daskelm.maths.conformal import Conformal
-from daskelm.maths.factor import Factor
-from daskelm.maths.hidden import HiddenLayer
-from daskelm.maths.kernels import Finite, Named, Precomputed
-from daskelm.maths.moments import Moments
-from daskelm.maths.nystroem import KernelLayer
-from daskelm.maths.propagation import Sites
-from daskelm.maths.scaling import Scaler
-from daskelm.maths.sketch import Sketch
-from daskelm.maths.targets import Classes, LabelCounts, Numbers, Tags
-from daskelm.selection.certificate import Certificate
-from daskelm.selection.record import Selection, Table
+from daskelm.maths.features.kernel_layer import KernelLayer
+from daskelm.maths.features.kernels import Finite, Named, Precomputed
+from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.scaling import Scaler
+from daskelm.maths.features.targets import Classes, LabelCounts, Numbers, Tags
+from daskelm.maths.linear.moments import Moments
+from daskelm.maths.linear.qr import Factor
+from daskelm.maths.optimize.ep import Sites
+from daskelm.maths.stats.calibration import Calibration
+from daskelm.maths.stats.conformal import Conformal
+from daskelm.maths.stats.sketch import Sketch
+from daskelm.selection.results import Selection, Table
 from daskelm.storage.archive import Format
 from daskelm.storage.files import Kind, PathLike, existing, is_file, written_aside
 

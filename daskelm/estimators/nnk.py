@@ -6,8 +6,8 @@ from typing import Any
 from daskelm.estimators.classification import Classification
 from daskelm.estimators.kernel_model import KernelModel
 from daskelm.estimators.regression import Regression
-from daskelm.maths.ridge import Alpha
-from daskelm.maths.scaling import Scaler
+from daskelm.maths.features.scaling import Scaler
+from daskelm.maths.linear.ridge import Alpha
 
 
 class NNKRegressor(Regression, KernelModel):

@@ -6,7 +6,7 @@ from daskelm.data.tables.schema import Schema
 from daskelm.engine.mapping import first_rows
 from daskelm.engine.rows import Rows
 from daskelm.errors import warn
-from daskelm.maths.scaling import ColumnStats
+from daskelm.maths.features.scaling import ColumnStats
 
 _ERASING = 30  # the standard deviation, over the range of the middle nine tenths of the values
 _LOPSIDED, _FAR = 0.3, 8  # distances from the mean to an end, in standard deviations

@@ -11,15 +11,15 @@ from sklearn.utils import check_random_state
 from daskelm.engine import checkpoint
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted, listed
-from daskelm.maths import losses
-from daskelm.maths.activations import ACTIVATIONS
-from daskelm.maths.hidden import DISTRIBUTIONS
-from daskelm.maths.scaling import SCALINGS, Scaler
+from daskelm.maths.features.activations import ACTIVATIONS
+from daskelm.maths.features.random_layer import DISTRIBUTIONS
+from daskelm.maths.features.scaling import SCALINGS, Scaler
+from daskelm.maths.optimize import losses
+from daskelm.passes.checks import MISSING
+from daskelm.passes.gradient import CACHES
 from daskelm.selection.folds import FOLDS, MAX_SPLITS, METHODS
-from daskelm.solvers.recipe import ITERATIVE, WIDE, Recipe
-from daskelm.solvers.ridge import PRECISIONS, SOLVERS
-from daskelm.solvers.screen import MISSING
-from daskelm.solvers.sweep import CACHES
+from daskelm.solvers.direct import PRECISIONS, SOLVERS
+from daskelm.solvers.options import ITERATIVE, WIDE, Recipe
 
 Rule = tuple[str, Callable[[Any], bool]]
 

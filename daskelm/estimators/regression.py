@@ -8,10 +8,10 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from daskelm.engine.rows import Rows
 from daskelm.estimators.inputs import require_quantities
 from daskelm.estimators.model import Model
-from daskelm.maths.layer import have_shapes
-from daskelm.maths.ridge import Solution
-from daskelm.maths.targets import Numbers
-from daskelm.solvers.survey import Survey
+from daskelm.maths.features.layer import have_shapes
+from daskelm.maths.features.targets import Numbers
+from daskelm.maths.linear.ridge import Solution
+from daskelm.passes.statistics import Survey
 
 
 class Regression(MultiOutputMixin, RegressorMixin, Model):

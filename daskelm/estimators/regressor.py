@@ -3,8 +3,8 @@ from typing import Any, Self
 from daskelm.errors import InputError
 from daskelm.estimators.regression import Regression
 from daskelm.estimators.updates import UpdatableELM
-from daskelm.maths.ridge import Alpha
-from daskelm.maths.scaling import Scaler
+from daskelm.maths.features.scaling import Scaler
+from daskelm.maths.linear.ridge import Alpha
 
 
 class ELMRegressor(Regression, UpdatableELM):

@@ -20,15 +20,15 @@ from daskelm.estimators.parameters import (
     require_clips,
     seed_from,
 )
-from daskelm.maths.risk import Risk
-from daskelm.maths.scoring import FOR_CLASSES, FOR_NUMBERS
+from daskelm.maths.stats.risk import Risk
+from daskelm.maths.stats.scoring import FOR_CLASSES, FOR_NUMBERS
+from daskelm.passes.statistics import Survey, survey
 from daskelm.selection.criteria import require_uniform_stability
+from daskelm.selection.default_grid import Request
 from daskelm.selection.folds import BOUNDS, Scheme
-from daskelm.selection.grid import Request
+from daskelm.selection.grid import Little
 from daskelm.selection.probabilities import calibrate_probabilities, on_final_scale
 from daskelm.selection.search import Search
-from daskelm.selection.study import Little
-from daskelm.solvers.survey import Survey, survey
 from daskelm.storage.files import PathLike
 
 # A model that resists outliers must not be chosen by a score that does not.

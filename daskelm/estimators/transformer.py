@@ -9,8 +9,8 @@ from daskelm.engine.plan import make_plan
 from daskelm.estimators.base import mapped, report_missing
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.units import RandomUnits
-from daskelm.maths.scaling import Scaler
-from daskelm.solvers.apply import Features, layer_cost
+from daskelm.maths.features.scaling import Scaler
+from daskelm.passes.predict import Features, layer_cost
 
 
 class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RandomUnits):

@@ -6,6 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from daskelm.certificates.certificate import Certificate
+from daskelm.certificates.certify import (
+    FILLS_LEARNED_HERE,
+    LEVELS_CHOSEN_HERE,
+    METHODS,
+    UNEQUAL_WEIGHTS,
+    Audit,
+)
+from daskelm.certificates.subject import Subject
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import schema_of
@@ -13,20 +22,11 @@ from daskelm.errors import InputError, listed
 from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import check_arguments, require_clips, seed_from
 from daskelm.estimators.search import BaseSearch, fitted
+from daskelm.passes.statistics import survey
+from daskelm.passes.weights import has_unequal_weights
 from daskelm.selection import stability
-from daskelm.selection.certificate import Certificate
-from daskelm.selection.certifying import (
-    FILLS_LEARNED_HERE,
-    LEVELS_CHOSEN_HERE,
-    METHODS,
-    UNEQUAL_WEIGHTS,
-    Audit,
-)
+from daskelm.selection.grid import Little
 from daskelm.selection.stability import Stability
-from daskelm.selection.study import Little
-from daskelm.selection.subject import Subject
-from daskelm.selection.weighting import has_unequal_weights
-from daskelm.solvers.survey import survey
 
 
 def certify(

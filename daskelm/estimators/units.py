@@ -3,9 +3,9 @@
 from daskelm.engine.rows import Rows
 from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.parameters import seed_from
-from daskelm.maths.hidden import HiddenLayer
-from daskelm.maths.layer import LayerShape
-from daskelm.maths.scaling import ColumnStats, Scaler
+from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.scaling import ColumnStats, Scaler
 
 
 class RandomUnits(LayerEstimator):

@@ -10,15 +10,15 @@ from sklearn.utils.validation import check_is_fitted
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, listed
+from daskelm.estimators.availability import unless
 from daskelm.estimators.base import report_missing
 from daskelm.estimators.elm import BaseELM
-from daskelm.estimators.offering import unless
-from daskelm.maths.factor import Sums
+from daskelm.maths.linear.qr import Sums
+from daskelm.passes.checks import Tally
+from daskelm.passes.gram import Gathered, Method, combined, gather
+from daskelm.passes.statistics import Survey, require_rows
 from daskelm.solvers import update
-from daskelm.solvers.gather import Gathered, Method, combined, gather
-from daskelm.solvers.recipe import WIDE
-from daskelm.solvers.screen import Tally
-from daskelm.solvers.survey import Survey, require_rows
+from daskelm.solvers.options import WIDE
 
 
 def needs_sums(model: BaseELM) -> str | None:

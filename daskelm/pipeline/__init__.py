@@ -1,8 +1,8 @@
 """The commands of the shell, as functions. They take paths where the estimators take arrays."""
 
-from daskelm.pipeline.describing import info
+from daskelm.pipeline.description import info
 from daskelm.pipeline.planning import plan
-from daskelm.pipeline.predicting import evaluate, predict
+from daskelm.pipeline.prediction import evaluate, predict
 from daskelm.pipeline.training import train
 
 __all__ = ["evaluate", "info", "plan", "predict", "train"]

@@ -11,22 +11,22 @@ from daskelm.engine.plan import Plan, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.engine.timing import predicted_seconds
 from daskelm.errors import MemoryLimitError
-from daskelm.estimators.gaussian_process import GPClassifier
+from daskelm.estimators.gp import GPClassifier
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.kernel_model import KernelModel, exact_cost
 from daskelm.estimators.search import BaseSearch
-from daskelm.maths.layer import LayerShape
-from daskelm.maths.targets import Targets
-from daskelm.pipeline.choosing import Job, request_for, task_for
-from daskelm.pipeline.holding import Holdout
-from daskelm.pipeline.opening import Data
+from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.targets import Targets
+from daskelm.passes.centres import Centres
+from daskelm.passes.gram import Method
+from daskelm.passes.statistics import must_read_inputs, survey_pass
+from daskelm.pipeline.holdout import Holdout
+from daskelm.pipeline.inputs import Data
+from daskelm.pipeline.job import Job, request_for, task_for
 from daskelm.selection.search import Search
-from daskelm.solvers import iterate
-from daskelm.solvers.centres import Centres
-from daskelm.solvers.gather import Method
-from daskelm.solvers.recipe import WIDE, Recipe
-from daskelm.solvers.routing import route
-from daskelm.solvers.survey import must_read_inputs, survey_pass
+from daskelm.solvers import iterative
+from daskelm.solvers.fit import route
+from daskelm.solvers.options import WIDE, Recipe
 
 
 def plan(
@@ -105,7 +105,7 @@ def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[
         methods = methods if way.solver in WIDE else model._ladder(shape, len(rows)).methods
         passes = [_entry(name, rows, plan, times) for name, plan, times in way.stages]
         return facts | _solvers(methods, recipe) | {"reason": way.reason}, first + passes
-    methods = [Method("", p) for p in iterate.precisions(shape, len(rows), recipe.precision)]
+    methods = [Method("", p) for p in iterative.precisions(shape, len(rows), recipe.precision)]
     cache, passes = _iterations(rows, shape, job.targets, recipe)
     return facts | _solvers(methods, recipe) | {"cache": cache}, first + passes
 
@@ -114,10 +114,10 @@ def _iterations(
     rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe
 ) -> tuple[str, list[dict[str, Any]]]:
     """Where one iterative fit keeps H, and its passes."""
-    sweep = iterate.first_sweep(rows, shape, targets, recipe)
-    before = iterate.preparations(rows, sweep, recipe).items()
-    solvers = iterate.load_of(shape, targets, recipe, sweep.load.precision).solvers
-    repeats = iterate.usual_passes(recipe, targets) * -(-solvers // sweep.load.solvers)
+    sweep = iterative.first_sweep(rows, shape, targets, recipe)
+    before = iterative.preparations(rows, sweep, recipe).items()
+    solvers = iterative.load_of(shape, targets, recipe, sweep.load.precision).solvers
+    repeats = iterative.usual_passes(recipe, targets) * -(-solvers // sweep.load.solvers)
     passes = [_entry(name, rows, found) for name, found in before]
     return sweep.cache, [*passes, _entry("iterate", rows, sweep.plan, repeats)]
 
@@ -157,7 +157,7 @@ def _stages(search: Search, fallback: bool = False) -> list[dict[str, Any]]:
     for study, n_sigmas in search.stages():
         schedule = search.schedule(study, n_sigmas, fallback)
         rounds = -(-n_sigmas // schedule.layers) * len(schedule.splits)
-        iterations = iterate.usual_passes(study.recipe, study.feed.targets)
+        iterations = iterative.usual_passes(study.recipe, study.feed.targets)
         iterations = iterations * (len(study.alphas) + 1) // 2  # warm starts save about half
         for name, found in schedule.plans.items():
             repeats = rounds * (iterations if name == "iterating" else 1)

@@ -11,9 +11,9 @@ from daskelm.data.tables.parts import Paths
 from daskelm.errors import InputError, warn
 from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.search import BaseSearch
-from daskelm.pipeline.choosing import Job, dependence_of, request_for, task_for
-from daskelm.pipeline.holding import Holdout
-from daskelm.pipeline.opening import Data
+from daskelm.pipeline.holdout import Holdout
+from daskelm.pipeline.inputs import Data
+from daskelm.pipeline.job import Job, dependence_of, request_for, task_for
 from daskelm.report.style import require_matplotlib
 from daskelm.storage.files import PathLike, check_output
 

@@ -7,11 +7,11 @@ import numpy as np
 from daskelm.errors import InputError
 from daskelm.estimators.classification import UNCALIBRATED
 from daskelm.estimators.search import fitted
-from daskelm.maths.metrics import Confusion
-from daskelm.maths.targets import Classes, Numbers
+from daskelm.maths.features.targets import Classes, Numbers
+from daskelm.maths.stats.metrics import Confusion
+from daskelm.passes.evaluate import Scored, sample_scores
 from daskelm.report.style import BLUE, GREY, RED, axes, label
 from daskelm.selection.probabilities import Rescaled
-from daskelm.solvers.score import Scored, sample_scores
 
 _SAMPLE_SCORES = 2**18
 _POINTS = 5000

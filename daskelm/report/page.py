@@ -13,12 +13,12 @@ import numpy as np
 import daskelm
 from daskelm.errors import printable
 from daskelm.estimators.search import fitted
-from daskelm.maths.targets import Classes, Numbers
+from daskelm.maths.features.targets import Classes, Numbers
+from daskelm.passes.evaluate import compare
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
 from daskelm.report.search import plot_map, plot_pruning, plot_validation
 from daskelm.report.style import require_matplotlib, score_name
-from daskelm.selection.record import Selection
-from daskelm.solvers.score import compare
+from daskelm.selection.results import Selection
 from daskelm.storage.files import PathLike, written_aside
 
 _LISTED, _BEST, _TARGETS = 200, 10, 4

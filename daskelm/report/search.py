@@ -7,7 +7,7 @@ import numpy as np
 from daskelm.errors import InputError
 from daskelm.estimators.search import fitted
 from daskelm.report.style import BLUE, CHOSEN, RED, axes, score_name
-from daskelm.selection.record import AXES, Selection, Table
+from daskelm.selection.results import AXES, Selection, Table
 
 _ANNOTATED_CELLS = 80
 _MOST_CURVES = 8

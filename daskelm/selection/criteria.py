@@ -8,14 +8,14 @@ import numpy as np
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
-from daskelm.maths import bounds
-from daskelm.maths.layer import Layer
-from daskelm.maths.risk import Risk
-from daskelm.maths.targets import Classes, Numbers, Tags, Targets
+from daskelm.maths.features.layer import Layer
+from daskelm.maths.features.targets import Classes, Numbers, Tags, Targets
+from daskelm.maths.stats import bounds
+from daskelm.maths.stats.risk import Risk
 from daskelm.selection import stability
-from daskelm.selection.study import Study
+from daskelm.selection.grid import Study
 from daskelm.selection.validation import Validated, validate
-from daskelm.solvers.recipe import Recipe
+from daskelm.solvers.options import Recipe
 
 DELTA = 0.05
 

@@ -15,8 +15,8 @@ import numpy as np
 from daskelm.engine.mapping import first_rows
 from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError, SelectionWarning, counted, listed, warn
-from daskelm.maths.targets import LabelCounts
-from daskelm.selection.dealers import (
+from daskelm.maths.features.targets import LabelCounts
+from daskelm.selection.fold_assignment import (
     AsListed,
     AtRandom,
     ByClass,

@@ -1,169 +1,278 @@
-"""What to search: the user's request, and default grids that follow the data's size and scale."""
+"""What a search compares, what that costs, and how it is cut up to fit in memory."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from daskelm.engine.plan import Cost, Plan, make_plan
+from daskelm.engine.reduce import Stage
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, MemoryLimitError
-from daskelm.maths.layer import Layer, LayerShape
-from daskelm.maths.risk import Risk
-from daskelm.maths.scaling import ColumnStats, Scaler
-from daskelm.maths.scoring import COUNTS, ROBUST, Scorer
-from daskelm.maths.targets import Classes, Targets
-from daskelm.selection import bootstraps
-from daskelm.selection.feed import Feed
-from daskelm.selection.folds import BOUNDS, BY_STABILITY, WITHOUT_FOLDS, Folds, Scheme
-from daskelm.selection.study import PRUNING, Little, Schedule, Study
-from daskelm.solvers.recipe import Recipe
-from daskelm.solvers.survey import Survey
+from daskelm.errors import MemoryLimitError
+from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.linear import ridge_path
+from daskelm.maths.linear.pruning import ranked
+from daskelm.maths.linear.qr import Sums, as_moments
+from daskelm.maths.stats.risk import Risk
+from daskelm.maths.stats.scoring import Scorer
+from daskelm.passes.gradient import Sweep
+from daskelm.passes.gram import Method
+from daskelm.passes.sampling import Thinning
+from daskelm.selection import fold_passes
+from daskelm.selection.fold_batches import Feed
+from daskelm.selection.subsamples import Blocks
+from daskelm.solvers import iterative
+from daskelm.solvers.options import Recipe
+from daskelm.solvers.rounding import is_large
+from daskelm.storage.stored_names import stored_as
 
-MAX_CANDIDATES = 100_000
+KEPT_BYTES = 64 * 2**20  # of each layer's solutions, with which unseen rows are scored later
 
-WIDEST, _LEAST_WIDEST = 2048, 128
-_N_WIDTHS, _N_COSTLY_WIDTHS = 5, 3  # only for ridge are more candidates next to free
-_SIGMA_STEPS = range(-3, 4)  # powers of 2
-_ALPHA_STEPS, _COSTLY_ALPHA_STEPS = range(1, -9, -1), range(-2, -8, -1)  # powers of 10
-_PRUNING_STEPS = 15  # of √2
-_MODEST_BYTES = 2**27
-_SWAMPING = 100  # robust standard deviations of y that outliers add to every candidate's error
-_MOST_TESTED = 2**17  # rows, where the method is meant to be cheaper than a pass
+VALIDATION = Stage("validating", stored_name="validating")
+SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
+PRUNING = Stage("pruning", stored_name="pruning")
+
+_MOST_CELLS = 64  # more would leave each too few rows of a tile
+_BRISK_TILE = 2048
 
 
+@stored_as("Little", "count size all_pairs clip seed n_usable most_tested")
 @dataclass(frozen=True)
-class Request:
-    """The user's choices. An axis that is None gets the default grid."""
+class Little:
+    """The settings of the methods that train on little blocks of rows, or rank by a bound."""
 
-    widths: np.ndarray | None
-    sigmas: np.ndarray | None
-    alphas: np.ndarray | None
-    scheme: Scheme
-    scoring: str
-    weighs_classes: bool
-    alpha_per_target: bool
-    one_standard_error: bool
-    prune: bool | np.ndarray
-    recipe: Recipe
-    little: Little
+    count: int | None  # of the blocks, if the user has set it
+    size: int | None
+    all_pairs: bool
+    clip: np.ndarray
+    seed: int
+    n_usable: int = 0
+    most_tested: int | None = None  # of the rows, if a sample of them is to be scored
+
+    @classmethod
+    def of(
+        cls, count: int | str, size: int | str, all_pairs: bool, clip: np.ndarray, seed: int
+    ) -> Self:
+        count_, size_ = (None if value == "auto" else int(value) for value in (count, size))
+        return cls(count_, size_, all_pairs, clip, seed)
 
     @property
-    def defaults(self) -> set[str]:
-        axes = {"alpha": self.alphas, "n_hidden": self.widths, "sigma": self.sigmas}
-        return {name for name, values in axes.items() if values is None}
+    def n_tested(self) -> int:
+        return min(self.most_tested or self.n_usable, self.n_usable)
+
+
+@stored_as(
+    "Study",
+    "shape widths alphas feed scorers recipe little name ranking_alpha most_bytes headroom",
+    renamed={"name": "stage"},
+)
+@dataclass(frozen=True)
+class Study:
+    """The widths and alphas to try on layers of one shape, and the rows to try them on."""
+
+    shape: LayerShape
+    widths: Sequence[int]
+    alphas: np.ndarray
+    feed: Feed
+    scorers: Sequence[Scorer | Risk]  # a second one settles ties
+    recipe: Recipe
+    little: Little
+    stage: Stage = VALIDATION
+    ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
+    most_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
+    headroom: int = 8 * 2**20  # for what the process grows by between the plan and the pass
+
+    @property
+    def name(self) -> str:
+        return self.stage.label
+
+    @property
+    def scorer(self) -> Scorer | Risk:
+        return self.scorers[0]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The columns of H at each width."""
+        return [width + self.shape.width - self.shape.n_hidden for width in self.widths]
+
+    @property
+    def scores_in_a_pass(self) -> bool:
+        unsummed = self.recipe.iterates or isinstance(self.feed.folds.dealer, Blocks)
+        return self.feed.folds.leaves_out or unsummed or not self.scorer.from_moments
+
+    @property
+    def scored_feed(self) -> Feed:
+        little = self.little
+        sample = Thinning.even(little.n_tested, little.n_usable, little.seed)
+        return replace(self.feed, thinning=self.feed.thinning or sample)
+
+    @property
+    def natural_order(self) -> np.ndarray | None:
+        """The columns of H in the order in which widths take them. Direct links come first."""
+        h, width = self.shape.n_hidden, self.shape.width
+        return np.r_[h:width, :h] if width > h else None
+
+    @property
+    def ahead(self) -> Self:
+        """For planning before the search's first pass, which loads code and fills caches."""
+        return replace(self, headroom=40 * 2**20)
+
+    def on(self, splits: Sequence[int]) -> Self:
+        return replace(self, feed=replace(self.feed, folds=self.feed.folds.take(splits)))
+
+    def order(self, sums: Sums) -> np.ndarray | None:
+        """The natural order or, for pruning, the best units first."""
+        if self.ranking_alpha is None:
+            return self.natural_order
+        width = self.shape.width
+        links = np.arange(self.shape.n_hidden, width)
+        count = max((size for size in self.sizes if size < width), default=0)
+        return ranked(as_moments(sums), width, self.ranking_alpha, links, count)[: max(self.sizes)]
+
+    def features(self, layer: Layer, X: np.ndarray, dtype: str) -> np.ndarray:
+        """H in its natural order."""
+        H = layer.features(X, dtype)
+        return H if self.natural_order is None else H.take(self.natural_order, axis=1)
+
+    def finished(
+        self, sums: dict[tuple[int, ...], np.ndarray], layer: int, splits: list[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A layer's scores and its tiebreak, as `Validated` holds them."""
+        scored, *second = (
+            np.array([each.finish(sums[layer, split, j]) for split in splits]).swapaxes(1, 2)
+            for j, each in enumerate(self.scorers)
+        )
+        scores = np.zeros((self.feed.folds.n_splits, *scored.shape[1:]))
+        scores[splits] = scored
+        return scores, second[0].sum(axis=0).mean(axis=-1, keepdims=True) if second else np.zeros(1)
+
+    def methods(self, rows: Rows, n_layers: int) -> list[Method]:
+        """As for one fit, except that with few rows one method serves every alpha."""
+        recipe, few = self.recipe, 2 * len(rows) < self.shape.width
+        if recipe.iterates:
+            precisions = iterative.precisions(self.shape, len(rows), recipe.precision)
+            return [Method("gram", precision) for precision in precisions]
+        solver = "gram" if recipe.l1_ratio else recipe.solver
+        if solver in ("svd", "dual") or (solver == "auto" and few):
+            return [Method("svd")]
+        single = Method("gram", "float32")
+        if recipe.precision == "float32":
+            return [single]
+        large = is_large(len(rows) * self.costs(rows, n_layers, single)[self.name].flops)
+        methods = [single] * (large and recipe.precision == "auto") + [Method("gram")]
+        return methods + [Method("svd")] * (solver == "auto")
+
+    def sweep(self, rows: Rows, precision: str) -> Sweep:
+        """For an iterative solver on every split and width of one layer."""
+        one = iterative.load_of(self.shape, self.feed.targets, self.recipe, precision)
+        solvers = one.solvers * self.feed.folds.n_splits * len(self.widths)
+        return iterative.plan_passes(rows, replace(one, solvers=solvers), self.recipe)
+
+    def costs(self, rows: Rows, n_layers: int, method: Method) -> dict[str, Cost]:
+        """Of the passes that score this many layers together, by name."""
+        folds, n_alphas, k = self.feed.folds, len(self.alphas), self.feed.targets.n_columns
+        numbers, matrix, rank = self._path_numbers(rows, method)
+        solving = ridge_path.flops(
+            self.sizes, n_alphas, folds.leaves_out or method.solver != "gram"
+        )
+        reordered = self.shape.direct_links or self.ranking_alpha is not None
+        gathering = replace(
+            fold_passes.gathering_cost(rows, self.shape, n_layers, self.feed, method),
+            # The sums of all the rows and of a split, and an eigendecomposition's three matrices.
+            finish_bytes=(5 + reordered) * matrix
+            + 8 * numbers
+            + self._held(rows, n_layers, method),
+            finish_flops=n_layers * folds.n_splits * solving * (rank / self.shape.width) ** 2,
+            advice="search narrower models" + ", or use method='holdout'" * folds.leaves_out,
+        )
+        if not self.scores_in_a_pass:
+            return {self.name: gathering}
+        size = len(self.widths) * n_alphas * max(k, 32 * self.scorer.normalises), numbers
+        scoring = fold_passes.scoring_cost(
+            rows, self.shape, n_layers, self.scored_feed, method.precision, size
+        )
+        return {self.name: gathering, "scoring": scoring}
+
+    def plans(self, rows: Rows, n_layers: int, method: Method, kept: bool) -> dict[str, Plan]:
+        """With room for what the passes before leave here: if `kept`, an earlier layer's too."""
+        matrix = self._path_numbers(rows, method)[1]
+        before = self.headroom + kept * (matrix + self._held(rows, 1, method))
+        plans, costs = {}, self.costs(rows, n_layers, method)
+        if isinstance(self.feed.folds.dealer, Blocks):  # which are trained on by tasks of their own
+            return {"scoring": make_plan("scoring", rows, costs["scoring"])}
+        for name, cost in costs.items():
+            plans[name] = make_plan(name, rows, replace(cost, later_bytes=before))
+            before += n_layers * matrix + self._held(rows, n_layers, method)
+            if name == self.name and self.recipe.iterates:
+                plans["iterating"] = self.sweep(rows, method.precision).plan
+        return plans
+
+    def _path_numbers(self, rows: Rows, method: Method) -> tuple[int, int, int]:
+        """The numbers in one split's solutions, the bytes of its sums, and their rank."""
+        width, k = self.shape.width, self.feed.targets.n_columns
+        rank = width if method.solver == "gram" else min(len(rows), width)
+        each = [
+            len(self.alphas) * k + min(rank, s) * self.feed.folds.leaves_out for s in self.sizes
+        ]
+        return int(np.dot(self.sizes, each)), 8 * rank * (width + k), rank
+
+    def _held(self, rows: Rows, n_layers: int, method: Method) -> int:
+        one = np.dtype(method.precision).itemsize * self._path_numbers(rows, method)[0]
+        every = one * self.feed.folds.n_splits
+        return n_layers * (every if self.scores_in_a_pass else min(every, max(one, KEPT_BYTES)))
 
 
 @dataclass(frozen=True)
-class Family:
-    """The models to choose among."""
+class Schedule:
+    """Each round takes a batch of the layers, and a batch of the splits."""
 
-    draw: Callable[[int, list[float]], list[Layer]]  # of one width, for each sigma
-    shape: LayerShape  # of any width or, for a kernel, with all the centres that there are
-    scaler: Scaler
-    targets: Targets
-    missing: str
-    sigma_matters: bool
-    is_bounded: bool  # as its layers are
+    layers: int  # in a batch
+    splits: list[range]
+    plans: dict[str, Plan]  # of the first round's passes
+    cramped: bool  # whether it is for want of memory that the splits take turns
 
+    @classmethod
+    def of(cls, rows: Rows, study: Study, n_layers: int, method: Method) -> "Schedule":
+        """The fewest rounds that fit. Raises a MemoryLimitError if even the smallest do not.
 
-def sigmas_for(request: Request, family: Family, columns: ColumnStats | None) -> np.ndarray:
-    """By default, steps about the sigma that gives XW a spread of 1."""
-    if request.sigmas is not None:
-        return request.sigmas
-    scaler, size = family.scaler, float(family.shape.n_inputs)
-    if columns:
-        variance = columns.squares / np.where(columns.weight > 0, columns.weight, 1)
-        size = np.sum((variance + (columns.mean - scaler.center) ** 2) / scaler.scale**2) or size
-    matters = family.sigma_matters and (request.widths is None or request.widths.any())
-    return float(f"{min(size**-0.5, 1e8):.2g}") * 2.0 ** np.array(_SIGMA_STEPS if matters else [0])
+        Another round for some layers costs only a read, so it is preferred to thin tiles or idle
+        cores. Another round for some splits costs a whole fit, so it is not.
+        """
+        splits = range(study.feed.folds.n_splits)
+        sizes = _batch_sizes(len(splits))
+        while len(sizes) > 1 and study.on(splits[: sizes[0]]).feed.folds.n_cells > _MOST_CELLS:
+            del sizes[0]
 
+        def attempt(layers: int, size: int) -> Schedule:
+            batches = [splits[first : first + size] for first in splits[::size]]
+            kept = layers < n_layers or len(batches) > 1
+            plans = study.on(batches[0]).plans(rows, layers, method, kept)
+            return cls(layers, batches, plans, size < sizes[0])
 
-def study_for(rows: Rows, request: Request, family: Family, survey: Survey, n_sigmas: int) -> Study:
-    """The default widths are halved for few rows, and until all the folds fit in one pass."""
-    folds, method = _folds(rows, request, survey), request.scheme.method
-    feed = Feed(family.targets, family.missing, folds)
-    recipe = request.recipe
-    sampled = _MOST_TESTED if method in WITHOUT_FOLDS else None
-    little = replace(request.little, n_usable=survey.tally.rows, most_tested=sampled)
-    scorer: Scorer | Risk = Risk.for_method(method, feed.targets, little.clip)
-    if method not in BOUNDS:
-        scorer = Scorer(request.scoring, feed.targets, request.weighs_classes, recipe.quantile)
-        if scorer.name in ROBUST and recipe.fences and recipe.fences.excess.max() > _SWAMPING:
-            scorer = replace(scorer, fences=recipe.fences)
-        scorer.load_kernel()
-    alphas = request.alphas
-    if alphas is None:
-        alphas = default_alphas(survey, family, recipe)
-    # A default grid is wide, so that reading the rows again for each sigma costs next to nothing.
-    most_bytes = 0 if recipe.iterates else _MODEST_BYTES if request.sigmas is None else np.inf
-    # Counts of mistakes often tie. On a grid that is given, the first wins, as in GridSearchCV.
-    counts = request.alphas is None and request.scoring in COUNTS
-    second = "neg_log_loss" if recipe.loss == "logistic" else "neg_mean_squared_error"
-    scorers = [scorer] + [Scorer(second, feed.targets, True)] * counts
+        def fitting(layers: int, size: int) -> Schedule | None:
+            with suppress(MemoryLimitError):
+                return attempt(layers, size)
+            return None
 
-    def study(widths: list[int]) -> Study:
-        if (size := len(widths) * len(alphas) * n_sigmas) > MAX_CANDIDATES:
-            raise InputError(f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}.")
-        shape = replace(family.shape, n_hidden=max(widths))
-        return Study(shape, widths, alphas, feed, scorers, recipe, little, most_bytes=most_bytes)
-
-    of_kernel = family.shape.whitens  # for which fewer centres are never better
-    if request.widths is not None:
-        return study([family.shape.n_hidden] if of_kernel else request.widths.tolist())
-    widest = WIDEST >> (survey.tally.rows < 2 * WIDEST and not of_kernel) + (not recipe.is_ridge)
-    widest = min(widest, family.shape.n_hidden) if of_kernel else widest
-    n_widths = 1 if of_kernel else _N_WIDTHS if recipe.is_ridge else _N_COSTLY_WIDTHS
-    while True:
-        found = study([widest >> halvings for halvings in reversed(range(n_widths))])
-        exact = replace(found.methods(rows, 1)[0], precision="float64")  # which may be needed
-        with suppress(MemoryLimitError):
-            if widest <= _LEAST_WIDEST or not Schedule.of(rows, found.ahead, 1, exact).cramped:
+        alone = next(filter(None, (fitting(1, size) for size in sizes[:-1])), None) or attempt(1, 1)
+        part = study.on(alone.splits[0])
+        for layers in (
+            [] if alone.cramped or study.name not in alone.plans else _batch_sizes(n_layers)[:-1]
+        ):
+            small = part.costs(rows, layers, method)[study.name].summary_bytes <= study.most_bytes
+            if small and (found := fitting(layers, sizes[0])) and found._keeps_up_with(alone):
                 return found
-        widest //= 2
+        return alone
 
-
-def pruning_study(study: Study, width: int, alpha: float, prune: bool | np.ndarray) -> Study:
-    steps = np.ceil(width * 2.0 ** (-np.arange(_PRUNING_STEPS) / 2)) if prune is True else prune
-    widths = np.unique(np.minimum(steps, width)).astype(int).tolist()
-    shape = replace(study.shape, n_hidden=width)
-    return replace(study, shape=shape, widths=widths, ranking_alpha=alpha, stage=PRUNING)
-
-
-def _folds(rows: Rows, request: Request, survey: Survey) -> Folds:
-    scheme, little, n = request.scheme, request.little, survey.tally.rows
-    if scheme.method not in WITHOUT_FOLDS:
-        return scheme.make(rows, n, survey.labels)
-    if "groups" in rows or scheme.folds != "auto" or not isinstance(scheme.cv, int):
-        raise InputError(
-            f"The method {scheme.method!r} takes the rows to be independent, and makes its own "
-            "samples. For groups=, folds= or a splitter, use method='kfold'."
+    def _keeps_up_with(self, other: "Schedule") -> bool:
+        return all(
+            mine.threads >= theirs.threads and mine.tile_rows >= min(theirs.tile_rows, _BRISK_TILE)
+            for mine, theirs in zip(self.plans.values(), other.plans.values(), strict=True)
         )
-    if scheme.method == "blb":
-        return bootstraps.folds_for(len(rows), n, little.count, little.size, scheme.seed)
-    if scheme.method not in BY_STABILITY:
-        return Folds.whole()
-    return replace(scheme, method="loo" if request.recipe.is_ridge else "kfold").make(
-        rows, n, survey.labels
-    )
 
 
-def default_alphas(survey: Survey, family: Family, recipe: Recipe) -> np.ndarray:
-    """The penalty is on a sum over the rows, so the grid moves with their total weight."""
-    weight, targets = survey.weight, family.targets
-    if survey.labels and isinstance(targets, Classes) and targets.class_weight is not None:
-        weight = survey.labels.weight @ targets.class_weight or weight
-    if family.shape.whitens:  # a kernel is a mean over units, where HHᵀ is a sum
-        weight /= 100
-    if recipe.is_ridge:
-        return _powers_of_ten(weight, _ALPHA_STEPS)
-    # A loss and a penalty that grow with different powers of y balance at an alpha that follows y.
-    spread = 1 if recipe.spread is None else np.exp(np.log(recipe.spread).mean())
-    loss = weight * spread ** (1 if recipe.is_kinked else 2)
-    penalty = (1 - recipe.l1_ratio) * spread**2 + recipe.l1_ratio * spread / 10
-    return _powers_of_ten(loss / penalty, _COSTLY_ALPHA_STEPS)
-
-
-def _powers_of_ten(about: float, steps: range) -> np.ndarray:
-    return np.array([float(f"1e{round(math.log10(about)) + step}") for step in steps])
+def _batch_sizes(count: int) -> list[int]:
+    """The sizes that cut `count` things into 1, 2, 3 ... even batches."""
+    return list(dict.fromkeys(-(-count // batches) for batches in range(1, count + 1)))

@@ -10,13 +10,13 @@ import numpy as np
 from daskelm.engine.reduce import Pass, Tiles
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run
-from daskelm.maths.calibration import Calibration
-from daskelm.maths.calibration_fit import HeldOut, fit_calibration
-from daskelm.maths.targets import Classes, Targets, has_rivals
+from daskelm.maths.features.targets import Classes, Targets, has_rivals
+from daskelm.maths.stats.calibration import Calibration
+from daskelm.maths.stats.calibration_fit import HeldOut, fit_calibration
+from daskelm.passes.evaluate import Scored
+from daskelm.passes.predict import Predictor
+from daskelm.passes.sampling import Thinning
 from daskelm.selection.validation import FoldModels
-from daskelm.solvers.apply import Predictor
-from daskelm.solvers.score import Scored
-from daskelm.solvers.thinning import Thinning
 
 _COMPARED_ROWS, _STRIP_ROWS = 8192, 256
 _EDGE_QUANTILE, _OUTSIDE = 0.0501, 0.02

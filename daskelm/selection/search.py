@@ -12,23 +12,23 @@ import numpy as np
 from daskelm.engine.plan import Plan, plan_of_tasks
 from daskelm.engine.rows import Rows
 from daskelm.errors import SelectionWarning, listed, warn
-from daskelm.maths.layer import Layer, LayerShape
-from daskelm.maths.ridge import Alpha
-from daskelm.maths.risk import Risk
-from daskelm.maths.scoring import Scorer
-from daskelm.maths.targets import Numbers
-from daskelm.selection import bootstraps, criteria, grid, stability
-from daskelm.selection.blocks import Blocks
-from daskelm.selection.choice import Choice, Leaderboard, StabilityLeaderboard
+from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.targets import Numbers
+from daskelm.maths.linear.ridge import Alpha
+from daskelm.maths.stats.risk import Risk
+from daskelm.maths.stats.scoring import Scorer
+from daskelm.passes.evaluate import Scored
+from daskelm.passes.gram import Gathered
+from daskelm.passes.sampling import Thinning
+from daskelm.passes.statistics import Survey
+from daskelm.selection import blb, criteria, default_grid, stability
 from daskelm.selection.folds import BY_STABILITY, WITHOUT_FOLDS
-from daskelm.selection.record import Selection, Table
-from daskelm.selection.study import SIGMA_TRIAL, Schedule, Study
+from daskelm.selection.grid import SIGMA_TRIAL, Schedule, Study
+from daskelm.selection.leaderboard import Choice, Leaderboard, StabilityLeaderboard
+from daskelm.selection.results import Selection, Table
+from daskelm.selection.subsamples import Blocks
 from daskelm.selection.validation import FoldModels, Validated, validate
-from daskelm.solvers.gather import Gathered
-from daskelm.solvers.recipe import Recipe
-from daskelm.solvers.score import Scored
-from daskelm.solvers.survey import Survey
-from daskelm.solvers.thinning import Thinning
+from daskelm.solvers.options import Recipe
 
 _TRIAL_ROWS, _TRIAL_SHARE, _TRIAL_WIDTHS = 2**14, 1 / 16, (128, 512)
 _HOPELESS = 1.15  # times the best sigma's squared error
@@ -50,11 +50,13 @@ class Winner:
 
 
 class Search:
-    def __init__(self, rows: Rows, request: grid.Request, family: grid.Family, survey: Survey):
+    def __init__(
+        self, rows: Rows, request: default_grid.Request, family: default_grid.Family, survey: Survey
+    ):
         """Makes the folds, which may take a pass over y or the groups."""
         self.rows, self.request, self.family, self.survey = rows, request, family, survey
-        self.sigmas = grid.sigmas_for(request, family, survey.columns)
-        self.study = grid.study_for(rows, request, family, survey, len(self.sigmas))
+        self.sigmas = default_grid.sigmas_for(request, family, survey.columns)
+        self.study = default_grid.study_for(rows, request, family, survey, len(self.sigmas))
         self.seconds: dict[str, float] = {}
 
     def run(self, with_unseen: bool) -> Winner:
@@ -79,7 +81,10 @@ class Search:
         pruning = unseen = models = None
         if request.prune is not False:
             width, alpha = study.widths[choice.width], study.alphas[choice.alpha].min()
-            study, sigma = grid.pruning_study(study, width, alpha, request.prune), found.layer.sigma
+            study, sigma = (
+                default_grid.pruning_study(study, width, alpha, request.prune),
+                found.layer.sigma,
+            )
             del found
             with self.timed("pruning"):
                 found, choice, pruning = self._compare(study, np.array([sigma])).decide(True)
@@ -116,7 +121,9 @@ class Search:
         stages.append((self.study, self.most_sigmas))
         if self.request.prune is not False:
             study = self.study
-            stages.append((grid.pruning_study(study, max(study.widths), 1, self.request.prune), 1))
+            stages.append(
+                (default_grid.pruning_study(study, max(study.widths), 1, self.request.prune), 1)
+            )
         if self._calibrates_apart:
             stages.append((self._study_of_one(self.study.shape, self.study.alphas[:1]), 1))
         return stages
@@ -125,7 +132,7 @@ class Search:
         """Of the little trainings, if the method has any."""
         rows, study, n_sigmas = self.rows, self.study, self.most_sigmas
         if isinstance(blocks := study.feed.folds.dealer, Blocks):
-            cost = bootstraps.cost(rows, study)
+            cost = blb.cost(rows, study)
             cost = replace(cost, finish_flops=n_sigmas * cost.finish_flops)
         elif self.request.scheme.method in BY_STABILITY:
             blocks = stability.blocks_for(rows, study, n_sigmas)
@@ -196,7 +203,7 @@ class Search:
             study = replace(study, feed=replace(study.feed, folds=folds))
         if not study.recipe.is_ridge:
             ridge = Recipe(precision=study.recipe.precision)
-            alphas = grid.default_alphas(self.survey, self.family, ridge)
+            alphas = default_grid.default_alphas(self.survey, self.family, ridge)
             feed = replace(study.feed, targets=study.recipe.targets_for_ridge(study.feed.targets))
             study = replace(study, feed=feed, recipe=ridge, alphas=alphas)
         return replace(
@@ -264,7 +271,7 @@ class Search:
             method, nats = self.request.scheme.method, math.log(self._candidates)
             return criteria.by_bound(method, self.rows, study, layers, nats)
         if isinstance(study.feed.folds.dealer, Blocks):
-            return bootstraps.validate(self.rows, study, layers)
+            return blb.validate(self.rows, study, layers)
         return validate(self.rows, study, layers)
 
     @property

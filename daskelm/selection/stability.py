@@ -14,15 +14,15 @@ import numpy as np
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, counted
-from daskelm.maths import pairs
-from daskelm.maths.bounds import kl_inverse
-from daskelm.maths.layer import Layer
-from daskelm.maths.moments import Batch
-from daskelm.maths.risk import Risk
-from daskelm.selection.blocks import Blocks
-from daskelm.selection.study import Study
-from daskelm.solvers import dense
-from daskelm.solvers.apply import layer_cost
+from daskelm.maths.features.layer import Layer
+from daskelm.maths.linear.moments import Batch
+from daskelm.maths.stats import leave_two_out
+from daskelm.maths.stats.bounds import kl_inverse
+from daskelm.maths.stats.risk import Risk
+from daskelm.passes.predict import layer_cost
+from daskelm.selection.grid import Study
+from daskelm.selection.subsamples import Blocks
+from daskelm.solvers import in_memory
 from daskelm.solvers.rounding import is_large
 from daskelm.storage.stored_names import stored_as
 
@@ -136,7 +136,7 @@ def _of_layer(study: Study, layer: Layer, single: bool, block: Batch) -> np.ndar
     H = study.features(layer, X, "float32" if single and study.recipe.is_ridge else "float64")
     if not study.recipe.is_ridge:
         return np.column_stack([_by_refits(study, risk, H[:, :s], Y, weight) for s in study.sizes])
-    found = pairs.mean_changes(
+    found = leave_two_out.mean_changes(
         H, Y, weight, study.sizes, study.alphas, risk, study.little.all_pairs
     )
     return _of_layer(study, layer, False, block) if found is None else found
@@ -148,7 +148,7 @@ def _by_refits(
     """The paper's estimate: the change at the last row, which is spare, when the first leaves."""
     losses = []
     for part in (np.s_[:-1], np.s_[1:-1]):
-        coef = dense.solutions(
+        coef = in_memory.solutions(
             study.recipe, risk.targets, H[part], Y[part], weight[part], study.alphas
         )
         losses.append(risk.losses(np.tensordot(H[-1:], coef[:-1], 1) + coef[-1], Y[-1:])[0, :, 0])

@@ -12,20 +12,20 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, listed, warn
-from daskelm.maths.factor import Factor
-from daskelm.maths.layer import Layer
-from daskelm.maths.path import Path
-from daskelm.maths.scoring import loss_sums
-from daskelm.maths.targets import Classes
-from daskelm.selection import passes
-from daskelm.selection.descents import Descents
-from daskelm.selection.feed import Feed
-from daskelm.selection.study import KEPT_BYTES, Schedule, Study
-from daskelm.solvers.gather import Gathered, Method, Problem
-from daskelm.solvers.ridge import Ladder, require_finite, worth_trying
-from daskelm.solvers.score import Scored
-from daskelm.solvers.survey import require_rows
-from daskelm.solvers.thinning import Thinning
+from daskelm.maths.features.layer import Layer
+from daskelm.maths.features.targets import Classes
+from daskelm.maths.linear.qr import Factor
+from daskelm.maths.linear.ridge_path import Path
+from daskelm.maths.stats.scoring import loss_sums
+from daskelm.passes.evaluate import Scored
+from daskelm.passes.gram import Gathered, Method, Problem
+from daskelm.passes.sampling import Thinning
+from daskelm.passes.statistics import require_rows
+from daskelm.selection import fold_passes
+from daskelm.selection.fold_batches import Feed
+from daskelm.selection.grid import KEPT_BYTES, Schedule, Study
+from daskelm.selection.iterative_paths import Descents
+from daskelm.solvers.direct import Ladder, require_finite, worth_trying
 
 _PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path gives up
 
@@ -80,12 +80,12 @@ class FoldModels:
 
     def unseen(self, rows: Rows) -> Scored:
         """Return the scores of the feed's sample of the rows, each from a split that tested it."""
-        return run(passes.predicting(self.layer, self.paths, self.feed, self.cost(rows)), rows)
+        return run(fold_passes.predicting(self.layer, self.paths, self.feed, self.cost(rows)), rows)
 
     def cost(self, rows: Rows) -> Cost:
         path = self.paths[0]
         size = path.intercepts.shape[-1], path.nbytes // np.dtype(self.precision).itemsize
-        return passes.scoring_cost(rows, self.layer.shape, 1, self.feed, self.precision, size)
+        return fold_passes.scoring_cost(rows, self.layer.shape, 1, self.feed, self.precision, size)
 
 
 def validate(
@@ -134,7 +134,9 @@ def _round(
 ) -> list[Validated]:
     feed, scorer, costs = study.feed, study.scorer, study.costs(rows, len(layers), method)
     summed = replace(feed, targets=study.recipe.targets_for_ridge(feed.targets))
-    gathered = run(passes.gathering(layers, summed, method, costs[study.name], study.stage), rows)
+    gathered = run(
+        fold_passes.gathering(layers, summed, method, costs[study.name], study.stage), rows
+    )
     require_rows(gathered.tally)
     splits = _usable_splits(study, gathered, first_split)
 
@@ -160,7 +162,7 @@ def _round(
         paths.append(kept)
         del cells
     if study.scores_in_a_pass:
-        job = passes.scoring(
+        job = fold_passes.scoring(
             layers, paths, study.scored_feed, study.scorers, centre, costs["scoring"]
         )
         sums = run(job, rows).sums
@@ -173,7 +175,7 @@ def _round(
     return found
 
 
-def _usable_splits(study: Study, gathered: passes.CellSums, first_split: int) -> list[int]:
+def _usable_splits(study: Study, gathered: fold_passes.CellSums, first_split: int) -> list[int]:
     """A sample may miss a split, whose scores are then all 0. All the rows may not."""
     folds = study.feed.folds
     trained = folds.train @ np.array([cell.weight for cell in gathered.sums[0]]) > 0

@@ -1,1 +1,1 @@
-"""The maths joined to the engine: each module is one kind of pass."""
+"""Fits output layers. `fit.py` chooses among the solvers, and most other modules are one each."""

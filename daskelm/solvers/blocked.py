@@ -13,26 +13,26 @@ from typing import Self
 
 import numpy as np
 
-from daskelm.engine import keeping
+from daskelm.engine import cache
+from daskelm.engine.block_graph import Block, spread
 from daskelm.engine.plan import Cost, Plan, make_plan, plan_of_tasks
 from daskelm.engine.reduce import Memo, Pass, Tiles
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run
 from daskelm.engine.settings import format_size
-from daskelm.engine.spreading import Block, spread
 from daskelm.errors import InputError, MemoryLimitError
-from daskelm.maths import ridge, tiled
-from daskelm.maths.hidden import HiddenLayer
-from daskelm.maths.layer import Layer, LayerShape
-from daskelm.maths.ridge import Alpha, Solution
-from daskelm.maths.sketch import Sketch
-from daskelm.maths.tiled import Margins
+from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.linear import block_ridge, ridge
+from daskelm.maths.linear.block_ridge import Margins
+from daskelm.maths.linear.ridge import Alpha, Solution
+from daskelm.maths.stats.sketch import Sketch
+from daskelm.passes.checks import Tally
+from daskelm.passes.gram import Batches, Problem
+from daskelm.passes.predict import layer_cost
+from daskelm.passes.statistics import require_rows
 from daskelm.solvers import rounding
-from daskelm.solvers.apply import layer_cost
-from daskelm.solvers.gather import Batches, Problem
-from daskelm.solvers.ridge import require_finite
-from daskelm.solvers.screen import Tally
-from daskelm.solvers.survey import require_rows
+from daskelm.solvers.direct import require_finite
 from daskelm.storage.stored_names import stored_as
 
 MAX_PARTS = 128  # the solve has a sixth of their cube in tasks
@@ -85,7 +85,7 @@ class Tiling:
         steps = Cost(task_bytes=8 * _TILES_IN_A_STEP * side**2, finish_flops=shape.width**3)
         solve = plan_of_tasks("solving", count**3 // 6 + 1, replace(steps, tile_rows=side))
         found = cls(side, count * (count + 1) // 2, margins, tile, solve)
-        if not tile.machine.client and found.size > (free := keeping.free_disk()):
+        if not tile.machine.client and found.size > (free := cache.free_disk()):
             raise MemoryLimitError(
                 f"HᵀH does not fit within the memory limit, and its tiles take "
                 f"{format_size(found.size)} of disk, where {format_size(free)} is free. Use fewer "
@@ -187,7 +187,7 @@ def _solve(
     with spread(tiling.size * len(distinct), 8 * tiling.side**2) as graph:
         gram = dict(zip(places, graph.sums([job(*place) for place in places], rows), strict=True))
         blocks = [graph.given(block.T.copy()) for block in np.split(sides, cuts)]
-        solves = (tiled.solve(graph.task, gram, blocks, np.split(r, cuts)) for r in ridges)
+        solves = (block_ridge.solve(graph.task, gram, blocks, np.split(r, cuts)) for r in ridges)
         wanted = [node for nodes in solves for node in nodes]
         solved = np.split(np.hstack(graph.compute(wanted, tiling.solve.threads)).T, len(distinct))
     coef = np.column_stack([solved[distinct.index(a)][:, j] for j, a in enumerate(alphas.tolist())])
@@ -213,7 +213,7 @@ def _sum_tile(
     problem: Problem, pair: Sequence[tuple[Layer, np.ndarray]], precision: str, tiles: Tiles
 ) -> Block:
     return Block(
-        tiled.gram_tile(Batches(problem, tiles, sketch=False), pair, precision, tiles.most)
+        block_ridge.gram_tile(Batches(problem, tiles, sketch=False), pair, precision, tiles.most)
     )
 
 

@@ -11,8 +11,8 @@ from daskelm.engine.mapping import each_tile
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import PrecisionWarning, warn
-from daskelm.maths.layer import Layer
-from daskelm.maths.ridge import Alpha
+from daskelm.maths.features.layer import Layer
+from daskelm.maths.linear.ridge import Alpha
 
 TOLERANCE, STRICT_TOLERANCE = 5e-4, 1e-8
 _SMALL_JOB = 2e10  # operations; a third of a second in float64

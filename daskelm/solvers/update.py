@@ -3,11 +3,11 @@
 import numpy as np
 
 from daskelm.errors import InputError
-from daskelm.maths.factor import Factor, Sums, as_moments
-from daskelm.maths.moments import Moments
-from daskelm.maths.ridge import Alpha, Solution
-from daskelm.solvers.gather import Method
-from daskelm.solvers.ridge import accept, solve
+from daskelm.maths.linear.moments import Moments
+from daskelm.maths.linear.qr import Factor, Sums, as_moments
+from daskelm.maths.linear.ridge import Alpha, Solution
+from daskelm.passes.gram import Method
+from daskelm.solvers.direct import accept, solve
 from daskelm.solvers.rounding import STRICT_TOLERANCE
 
 _REMEDY = "fit again on all the rows, with precision='float64' or solver='svd'"

@@ -18,8 +18,8 @@ from click.testing import CliRunner
 
 import daskelm as de
 from daskelm.cli import main
-from daskelm.maths.layer import LayerShape
-from daskelm.solvers.sweep import Load
+from daskelm.maths.features.layer import LayerShape
+from daskelm.passes.gradient import Load
 from daskelm.storage.files import written_aside
 from tests.helpers import regression, run_python
 

@@ -15,8 +15,8 @@ from distributed import Client, LocalCluster
 
 import daskelm as de
 from daskelm.engine import machine, reduce
+from daskelm.engine.broadcast import shipped
 from daskelm.engine.machine import Machine
-from daskelm.engine.shipping import shipped
 from tests.helpers import assert_close, regression
 
 X, y = regression(3000)

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 
 import daskelm as de
 from daskelm.errors import DataWarning
-from daskelm.maths.activations import ACTIVATIONS
+from daskelm.maths.features.activations import ACTIVATIONS
 from tests.helpers import (
     assert_close,
     chunkings,

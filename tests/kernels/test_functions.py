@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 
 import daskelm as de
 from daskelm.errors import InputError
-from daskelm.maths.kernels import Named, squares
+from daskelm.maths.features.kernels import Named, squares
 from tests.helpers import assert_close, chunkings, counting_computes, needs_shared
 from tests.kernels.helpers import ORACLES, equation_4, standard, uci
 

@@ -11,7 +11,6 @@ from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import daskelm as de
-from daskelm.engine import keeping
 from daskelm.errors import (
     DataWarning,
     InputError,
@@ -19,7 +18,7 @@ from daskelm.errors import (
     PrecisionWarning,
     SelectionWarning,
 )
-from daskelm.maths.hidden import HiddenLayer
+from daskelm.maths.features.random_layer import HiddenLayer
 from tests.helpers import (
     SHARED,
     assert_close,
@@ -79,7 +78,7 @@ def test_the_plan_chooses_the_cache(here, monkeypatch):
             pinned = {"n_hidden": 2000, "select": "none", "loss": "huber", "solver": "sgd"}
             return de.pipeline.plan("d.zarr", **pinned, **options)["cache"]
 
-    monkeypatch.setattr(keeping, "disk_rate", lambda size: 2e9)
+    monkeypatch.setattr("daskelm.passes.gradient.disk_rate", lambda size: 2e9)
     assert [planned(300, 1e9), planned(300, 2e8), planned(2, 2e8)] == ["memory", "disk", "none"]
     with pytest.raises(MemoryLimitError, match="use cache='disk' or cache='none'"):
         planned(2, 2e8, cache="memory")

@@ -9,10 +9,10 @@ from sklearn.svm import SVC, SVR
 
 import daskelm as de
 from daskelm.errors import ConvergenceWarning
-from daskelm.maths import losses, newton
-from daskelm.maths.answering import Strip, answer
-from daskelm.maths.lasso import lasso
-from daskelm.maths.objective import Goal, Query, Sampling
+from daskelm.maths.linear.lasso import lasso
+from daskelm.maths.optimize import lbfgs, losses
+from daskelm.maths.optimize.derivatives import Strip, answer
+from daskelm.maths.optimize.objective import Goal, Query, Sampling
 from tests.helpers import assert_close, classification, regression
 from tests.losses.helpers import by_linear_program, by_scipy, objective
 
@@ -38,7 +38,7 @@ def assert_as_low(model, H, target, theirs, tolerance):
 @pytest.fixture(params=["all rows", "sampled rows"])
 def hessians(request, monkeypatch):
     if request.param == "sampled rows":
-        monkeypatch.setattr(newton, "_CHEAP_HESSIAN", 0)
+        monkeypatch.setattr(lbfgs, "_CHEAP_HESSIAN", 0)
 
 
 @pytest.mark.parametrize("alpha", [0.01, 3])

@@ -5,9 +5,9 @@ import pytest
 from sklearn.linear_model import QuantileRegressor
 
 import daskelm as de
-from daskelm.maths import losses
-from daskelm.maths.outliers import Fenced, Fences
-from daskelm.solvers import recipe
+from daskelm.maths.optimize import losses
+from daskelm.maths.optimize.outliers import Fenced, Fences
+from daskelm.solvers import options
 from tests.helpers import assert_close
 from tests.selection.helpers import ignore_edges
 
@@ -68,7 +68,7 @@ def test_it_is_the_optimum_of_a_linear_program():
 
 
 def test_an_outlier_that_the_sample_of_y_misses(monkeypatch):
-    monkeypatch.setattr(recipe, "_SPREAD_VALUES", 1000)
+    monkeypatch.setattr(options, "_SPREAD_VALUES", 1000)
     model = de.ELMRegressor(30, loss="absolute", random_state=0)
     for row in range(4):  # the sample takes a third of the rows
         target = np.where(np.arange(3000) == row, 1e9, y)

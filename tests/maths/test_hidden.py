@@ -3,10 +3,10 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import erf, expit
 
-from daskelm.maths.activations import ACTIVATIONS, activate
-from daskelm.maths.hidden import HiddenLayer
-from daskelm.maths.layer import LayerShape
-from daskelm.maths.scaling import Scaler
+from daskelm.maths.features.activations import ACTIVATIONS, activate
+from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.scaling import Scaler
 from tests.helpers import assert_close
 
 EXACT = {

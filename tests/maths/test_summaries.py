@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from daskelm.errors import InputError
-from daskelm.maths.factor import Factor
-from daskelm.maths.moments import Batch, Moments
-from daskelm.maths.scaling import ColumnStats, Scaler
+from daskelm.maths.features.scaling import ColumnStats, Scaler
+from daskelm.maths.linear.moments import Batch, Moments
+from daskelm.maths.linear.qr import Factor
 from tests.helpers import assert_close, chunkings, regression
 from tests.maths.test_hidden import draw
 

@@ -11,8 +11,8 @@ from sklearn.linear_model import Ridge
 
 import daskelm as de
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning
-from daskelm.maths import pruning
-from daskelm.maths.moments import Moments
+from daskelm.maths.linear import pruning
+from daskelm.maths.linear.moments import Moments
 from daskelm.selection.search import Search
 from tests.helpers import assert_close, classification, regression, ridge_oracle, room_for
 from tests.selection.helpers import ignore_edges

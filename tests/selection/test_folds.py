@@ -6,8 +6,8 @@ from sklearn import model_selection as ms
 
 import daskelm as de
 from daskelm.errors import InputError, SelectionWarning
-from daskelm.maths.shuffle import shuffled
-from daskelm.selection import dealers
+from daskelm.maths.hashing import shuffled
+from daskelm.selection import fold_assignment
 from tests.helpers import classification, regression
 from tests.selection.helpers import ignore_edges, splits_of
 
@@ -54,7 +54,7 @@ def test_folds_in_time_are_those_of_scikit_learn():
 @pytest.mark.parametrize("packed", [10_000, 5])
 @pytest.mark.parametrize("kind", [int, float, str, object, "datetime64[D]"])
 def test_a_group_stays_on_one_side(method, packed, kind, monkeypatch):
-    monkeypatch.setattr(dealers, "_PACKED_GROUPS", packed)
+    monkeypatch.setattr(fold_assignment, "_PACKED_GROUPS", packed)
     groups = np.random.default_rng(0).integers(0, 150, 600).astype(kind)
     for train, test in splits_of(
         de.ELMRegressorCV(method=method, random_state=0), X, y, None, groups

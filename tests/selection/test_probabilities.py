@@ -7,8 +7,8 @@ from scipy.special import softmax
 from sklearn import metrics
 
 import daskelm as de
-from daskelm.maths import ranking
-from daskelm.maths.ranking import Ranking
+from daskelm.maths.stats import roc_auc
+from daskelm.maths.stats.roc_auc import Ranking
 from tests.helpers import assert_close
 from tests.selection.helpers import ignore_edges
 
@@ -80,7 +80,7 @@ def test_the_area_needs_little_memory_and_no_order(seed, keys):
     truth, weight = rng.random((3000, 2)) < 0.3, rng.random(3000)
     scores = np.round(truth + rng.standard_normal(truth.shape), 3)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranking, "_MOST_KEYS", keys)
+        patch.setattr(roc_auc, "_MOST_KEYS", keys)
         first, second = (Ranking.of(scores[p], truth[p], weight[p]) for p in np.s_[:70, 70:])
         found, whole = second.merge(first), Ranking.of(scores, truth, weight)
     assert len(found.keys) <= keys

@@ -5,23 +5,23 @@ from hypothesis import strategies as st
 
 import daskelm as de
 from daskelm.errors import PrecisionWarning
-from daskelm.maths.activations import ACTIVATIONS
-from daskelm.solvers import ridge
-from daskelm.solvers.gather import TRAINING
+from daskelm.maths.features.activations import ACTIVATIONS
+from daskelm.passes.gram import TRAINING
+from daskelm.solvers import direct
 from tests.helpers import assert_close, regression, ridge_oracle, tiny_tasks
 
 
 @pytest.fixture
 def large(monkeypatch):
     """Treat every job as large, and record the passes that it makes."""
-    passes, gather = [], ridge.gather
+    passes, gather = [], direct.gather
 
     def recording(rows, problem, method, stage=TRAINING):
         passes.append((stage.label, method.solver, method.precision))
         return gather(rows, problem, method, stage)
 
     monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
-    monkeypatch.setattr(ridge, "gather", recording)
+    monkeypatch.setattr(direct, "gather", recording)
     return passes
 
 

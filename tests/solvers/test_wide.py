@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 import daskelm as de
 from daskelm.engine.rows import Rows
 from daskelm.errors import ConvergenceWarning, InputError, MemoryLimitError, PrecisionWarning
-from daskelm.maths.layer import LayerShape
-from daskelm.maths.targets import Numbers
-from daskelm.solvers.recipe import Recipe
-from daskelm.solvers.routing import Route, route
+from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.targets import Numbers
+from daskelm.solvers.fit import Route, route
+from daskelm.solvers.options import Recipe
 from tests.helpers import (
     assert_close,
     chunkings,

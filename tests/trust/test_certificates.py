@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 
 import daskelm as de
 from daskelm.errors import DataWarning, InputError
-from daskelm.maths import bounds
+from daskelm.maths.stats import bounds
 from tests.helpers import assert_close, classification, regression
 from tests.selection.helpers import ignore_edges
 

@@ -12,8 +12,8 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 import daskelm as de
 from daskelm.cli import main
 from daskelm.errors import DataWarning, InputError, MemoryLimitError
-from daskelm.maths.bounds import kl_inverse
-from daskelm.pipeline.holding import Holdout
+from daskelm.maths.stats.bounds import kl_inverse
+from daskelm.pipeline.holdout import Holdout
 from tests.helpers import assert_close, regression, room_for
 
 pytestmark = [

@@ -11,14 +11,14 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 import daskelm as de
-from daskelm.engine import piles
+from daskelm.engine import partition
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows, Tile
 from daskelm.errors import InputError
-from daskelm.maths import pairs
-from daskelm.maths.risk import Risk
-from daskelm.maths.targets import Classes, Numbers, Tags
-from daskelm.selection.blocks import Blocks
+from daskelm.maths.features.targets import Classes, Numbers, Tags
+from daskelm.maths.stats import leave_two_out
+from daskelm.maths.stats.risk import Risk
+from daskelm.selection.subsamples import Blocks
 from tests.helpers import assert_close, classification, regression
 from tests.selection.helpers import ignore_edges
 
@@ -48,7 +48,7 @@ def test_all_pairs_equal_refits(targets, seed):
         )
     sizes, alphas = [12, 3], np.array([0.05, 4])
     found, single = (
-        pairs.mean_changes(
+        leave_two_out.mean_changes(
             H.copy(), Y, weight, sizes, alphas, Risk(targets, np.array([1.5])), every
         )
         for every in (True, False)
@@ -76,7 +76,7 @@ def members(number, block):
 
 @pytest.mark.parametrize("spilled", [False, True])
 def test_blocks_are_disjoint_mixed_and_the_same_for_any_chunking(anywhere, spilled, monkeypatch):
-    monkeypatch.setattr(piles, "_HELD_BYTES", 0 if spilled else 2**25)
+    monkeypatch.setattr(partition, "_HELD_BYTES", 0 if spilled else 2**25)
     numbers, blocks = np.arange(2500.0), Blocks(40, 50, 2500, 2500, 0)
     rows = Rows.of(X=da.from_array(numbers[:, None], 170), y=numbers)
     with blocks.drawn(rows, Numbers(()), "error") as drawn:

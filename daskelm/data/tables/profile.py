@@ -16,7 +16,7 @@ from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, near_twins
 from daskelm.data.tables.names import is_hidden_index
 from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
 from daskelm.errors import InputError, counted, listed, warn
-from daskelm.maths.scaling import ColumnStats
+from daskelm.maths.features.scaling import ColumnStats
 
 log = logging.getLogger("daskelm")
 

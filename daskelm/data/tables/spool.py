@@ -17,8 +17,8 @@ from daskelm.data.tables.matching import OpenPart
 from daskelm.data.tables.profile import Profile
 from daskelm.engine.progress import Progress
 from daskelm.errors import InputError, counted, listed, warn
-from daskelm.maths.scaling import ColumnStats
-from daskelm.maths.targets import MAX_CLASSES
+from daskelm.maths.features.scaling import ColumnStats
+from daskelm.maths.features.targets import MAX_CLASSES
 
 log = logging.getLogger("daskelm")
 

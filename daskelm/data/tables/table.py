@@ -33,7 +33,7 @@ from daskelm.data.tables.targets import target_coders, target_source
 from daskelm.engine.reduce import merged
 from daskelm.engine.sources import Stored
 from daskelm.errors import InputError, counted, listed, warn
-from daskelm.maths.scaling import ColumnStats
+from daskelm.maths.features.scaling import ColumnStats
 from daskelm.storage import remote
 from daskelm.storage.files import existing
 

@@ -19,7 +19,7 @@ from daskelm.data.tables.levels import Levels, canonical
 from daskelm.data.tables.profile import Profile
 from daskelm.engine.sources import Stored
 from daskelm.errors import InputError, counted, warn
-from daskelm.maths.targets import MAX_CLASSES, is_text
+from daskelm.maths.features.targets import MAX_CLASSES, is_text
 
 _SPELLING, _VALUE = -2, -1
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,19}")

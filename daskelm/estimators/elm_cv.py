@@ -1,0 +1,220 @@
+"""The estimators that choose their own sigma, width and alpha."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from daskelm.estimators.classifier import ELMClassifier
+from daskelm.estimators.regressor import ELMRegressor
+from daskelm.estimators.search import ClassifierSearch, RegressorSearch
+from daskelm.maths.features.scaling import Scaler
+
+
+class ELMRegressorCV(RegressorSearch):
+    """An `ELMRegressor` whose sigma, width and alpha are chosen by validation, out of core.
+
+    One pass sums HᵀH for each fold. A narrower model's sums are a corner of the widest one's,
+    and alpha enters only in the solve, so the search costs about one fit for each sigma. The
+    scaler is learned once, from all the rows, and shared among the folds.
+
+    Parameters
+    ----------
+    widths, sigmas, alphas : list of numbers, or "auto"
+        The values of n_hidden, sigma and alpha to try. "auto" suits the data and the memory
+        limit, and drops hopeless sigmas after a trial on a sample.
+    method : str
+        "kfold", "holdout", "bootstrap", "loo" (exact leave-one-out) or "blb" (the Bag of Little
+        Bootstraps). "hypothesis_stability" takes the most stable candidate within a standard
+        error of the least leave-one-out error. "hypothesis_stability_bound", "rademacher" and
+        "uniform_stability" score by minus a bound on the error.
+    cv : int, float, splitter, or iterable of (train, test) indices
+        The number of folds or of bootstrap samples. "holdout" holds out 1 / cv of the rows, or
+        the share that a float gives. A scikit-learn splitter needs y in memory.
+    folds : {"auto", "random", "stratified", "group", "time"}
+        "auto" follows the groups if `fit` is given any, and stratifies classes. "time" tests
+        on later rows than it trains on, as `TimeSeriesSplit` does.
+    scoring : str or None
+        "r2", "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error"
+        or "neg_mean_pinball_loss". None is the first for the squared loss, the last for
+        "quantile", and the absolute error for the others.
+    clip : float, one for each target, or None
+        The last four methods take min(|residual| / clip, 1) as the error. None is a robust
+        standard deviation of y.
+    alpha_per_target : bool
+        Give each column of y its own best alpha.
+    one_standard_error : bool
+        At the best sigma, take the fewest units, and then the largest alpha, that score within
+        one standard error of the best.
+    prune : bool, or list of widths to try
+        Rank the chosen model's units, and keep the fewest that score within one standard error.
+    blocks, block_size : int or "auto"
+        The number and the size of the little samples of "blb" and of hypothesis stability.
+    all_pairs : bool
+        As for `estimate_stability`.
+
+    The other parameters are those of `ELMRegressor`.
+
+    Attributes
+    ----------
+    best_estimator_ : ELMRegressor
+        Trained on all the rows, and pruned if that was asked for.
+    best_params_ : dict
+        "n_hidden", "sigma" and "alpha", before any pruning.
+    best_score_ : float
+        The validation score of `best_estimator_`.
+    cv_results_ : dict of arrays
+        As in `GridSearchCV`, without times and with "sem_test_score", the standard error.
+        "hypothesis_stability" adds "mean_test_error" and "stability"; lower is better in both.
+    pruning_results_ : dict of arrays, or None
+        The same for each number of units kept.
+    best_index_, n_splits_, n_iter_, n_features_in_ : int
+    """
+
+    _kind = ELMRegressor
+
+    def __init__(
+        self,
+        widths: Any = "auto",
+        *,
+        sigmas: Any = "auto",
+        alphas: Any = "auto",
+        method: str = "kfold",
+        cv: Any = 5,
+        folds: str = "auto",
+        scoring: str | None = None,
+        clip: Any = None,
+        alpha_per_target: bool = False,
+        one_standard_error: bool = False,
+        prune: Any = False,
+        blocks: int | str = "auto",
+        block_size: int | str = "auto",
+        all_pairs: bool = True,
+        activation: str = "erf",
+        bias_scale: float | str = "auto",
+        weights: str = "normal",
+        direct_links: bool = False,
+        scaling: str | Scaler | None = "standard",
+        loss: str = "squared",
+        l1_ratio: float = 0.0,
+        epsilon: float | str = "auto",
+        quantile: float = 0.5,
+        penalize_intercept: bool = False,
+        solver: str = "auto",
+        tol: float | str = "auto",
+        max_iter: int = 300,
+        cache: str = "auto",
+        missing: str = "error",
+        precision: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.widths = widths
+        self.sigmas = sigmas
+        self.alphas = alphas
+        self.method = method
+        self.cv = cv
+        self.folds = folds
+        self.scoring = scoring
+        self.clip = clip
+        self.alpha_per_target = alpha_per_target
+        self.one_standard_error = one_standard_error
+        self.prune = prune
+        self.blocks = blocks
+        self.block_size = block_size
+        self.all_pairs = all_pairs
+        self.activation = activation
+        self.bias_scale = bias_scale
+        self.weights = weights
+        self.direct_links = direct_links
+        self.scaling = scaling
+        self.loss = loss
+        self.l1_ratio = l1_ratio
+        self.epsilon = epsilon
+        self.quantile = quantile
+        self.penalize_intercept = penalize_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cache = cache
+        self.missing = missing
+        self.precision = precision
+        self.random_state = random_state
+
+
+class ELMClassifierCV(ClassifierSearch):
+    """An `ELMClassifier` whose sigma, width and alpha are chosen by validation, out of core.
+
+    It also gives probabilities, calibrated for each class on rows that were held out.
+
+    Parameters
+    ----------
+    scoring : str or None
+        "accuracy" (the default), "balanced_accuracy", "f1" (of the second class, if there are
+        two) or "f1_macro", which take one more pass; or "neg_mean_squared_error" on the targets
+        of ±1; or, for the logistic loss, "neg_log_loss". A score that is named counts sample
+        weights alone, as in scikit-learn. With None the class weights count too, or the search
+        would choose a model that undoes them.
+
+    The other parameters, and the attributes, are those of `ELMRegressorCV` and `ELMClassifier`.
+    """
+
+    _kind = ELMClassifier
+
+    def __init__(
+        self,
+        widths: Any = "auto",
+        *,
+        sigmas: Any = "auto",
+        alphas: Any = "auto",
+        method: str = "kfold",
+        cv: Any = 5,
+        folds: str = "auto",
+        scoring: str | None = None,
+        one_standard_error: bool = False,
+        prune: Any = False,
+        blocks: int | str = "auto",
+        block_size: int | str = "auto",
+        all_pairs: bool = True,
+        activation: str = "erf",
+        bias_scale: float | str = "auto",
+        weights: str = "normal",
+        direct_links: bool = False,
+        scaling: str | Scaler | None = "standard",
+        loss: str = "squared",
+        l1_ratio: float = 0.0,
+        class_weight: Mapping[Any, float] | str | None = None,
+        penalize_intercept: bool = False,
+        solver: str = "auto",
+        tol: float | str = "auto",
+        max_iter: int = 300,
+        cache: str = "auto",
+        missing: str = "error",
+        precision: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.widths = widths
+        self.sigmas = sigmas
+        self.alphas = alphas
+        self.method = method
+        self.cv = cv
+        self.folds = folds
+        self.scoring = scoring
+        self.one_standard_error = one_standard_error
+        self.prune = prune
+        self.blocks = blocks
+        self.block_size = block_size
+        self.all_pairs = all_pairs
+        self.activation = activation
+        self.bias_scale = bias_scale
+        self.weights = weights
+        self.direct_links = direct_links
+        self.scaling = scaling
+        self.loss = loss
+        self.l1_ratio = l1_ratio
+        self.class_weight = class_weight
+        self.penalize_intercept = penalize_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cache = cache
+        self.missing = missing
+        self.precision = precision
+        self.random_state = random_state

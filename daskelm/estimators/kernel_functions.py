@@ -1,0 +1,157 @@
+"""The kernels of the infinite and the finite network, as functions of arrays."""
+
+import math
+from functools import lru_cache, partial
+from numbers import Integral
+from operator import call
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from daskelm.data import arrays
+from daskelm.engine.sources import dense
+from daskelm.errors import InputError
+from daskelm.estimators.parameters import check_arguments
+from daskelm.maths.features.kernels import Finite, Kernel, Named
+from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.scaling import LARGEST_INPUT, Scaler
+
+_BLOCK_ROWS = 2048  # of a lazy result, each way
+
+
+def nnk(X: Any, Y: Any = None, sigma: Any = 1.0) -> Any:
+    """The neural network kernel: that of infinitely many erf units (Williams, 1998).
+
+    With x̃ = [1, x] and Σ = diag(sigma²), it is
+
+        2/π asin(2 x̃ᵀΣỹ / √((1 + 2 x̃ᵀΣx̃)(1 + 2 ỹᵀΣỹ)))
+
+    It can be given as the kernel of scikit-learn's `SVC` and `KernelRidge`.
+
+    Parameters
+    ----------
+    X : array of shape (n, n_features)
+    Y : array of shape (m, n_features), optional
+        By default X. The inputs are used as they are, with no scaling.
+    sigma : float, or array of shape (n_features,) or (n_features + 1,)
+        The standard deviation of the weights, or of each input's. With one value more, the first
+        is the bias's; otherwise that is their root mean square.
+
+    Returns
+    -------
+    array of shape (n, m), in float64
+        It is a lazy dask array if X or Y is a dask or zarr array, and a number for two vectors.
+    """
+    X, Y = _pair(X, Y)
+    size, bias_scale, factors = _scales(sigma, X.shape[-1])
+    return _evaluate(Named("nnk", size, bias_scale), factors, X, Y)
+
+
+def elm_kernel(
+    X: Any, Y: Any = None, n_hidden: int = 1000, sigma: Any = 1.0, random_state: int = 0
+) -> Any:
+    """The kernel of a random layer of erf units, h(x)·h(y) / n_hidden.
+
+    It tends to `nnk` as 1 / √n_hidden, and its other arguments and result are as there. The units
+    are those of `RandomHiddenLayer` with bias_scale=1 and scaling=None.
+    """
+    check_arguments({"n_hidden": n_hidden, "random_state": random_state})
+    if not n_hidden:
+        raise InputError("n_hidden must be a whole number from 1; got 0.")
+    if not isinstance(random_state, Integral):
+        raise InputError(
+            "random_state must be a whole number, so that every call draws the same units; got "
+            f"{random_state!r}."
+        )
+    X, Y = _pair(X, Y)
+    size, bias_scale, factors = _scales(sigma, X.shape[-1])
+    kernel = _last_finite_kernel(X.shape[-1], n_hidden, size, bias_scale, random_state)
+    return _evaluate(kernel, factors, X, Y)
+
+
+def finite_kernel(
+    n_inputs: int, n_hidden: int, sigma: float, bias_scale: float, seed: int
+) -> Finite:
+    layer = HiddenLayer.draw(
+        LayerShape(n_inputs, n_hidden),
+        Scaler.identity(n_inputs),
+        activation="erf",
+        distribution="normal",
+        sigma=sigma,
+        bias_scale=bias_scale,
+        seed=seed,
+    )
+    return Finite(layer)
+
+
+_last_finite_kernel = lru_cache(1)(finite_kernel)  # KernelRidge calls once for each pair of rows
+
+
+def _pair(X: Any, Y: Any) -> tuple[Any, Any]:
+    X = _array(X, "X")
+    Y = X if Y is None else _array(Y, "Y")
+    if X.ndim != Y.ndim or X.ndim not in (1, 2) or X.shape[-1] != Y.shape[-1] or not X.shape[-1]:
+        raise InputError(
+            "X and Y must be matrices with the same columns, or vectors of one length, but their "
+            f"shapes are {X.shape} and {Y.shape}."
+        )
+    return X, Y
+
+
+def _array(values: Any, name: str) -> Any:
+    found = arrays.to_dask(values, name) if arrays.is_lazy(values) else dense(values)
+    if found.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, but its dtype is {found.dtype}.")
+    return found
+
+
+def _scales(sigma: Any, n_inputs: int) -> tuple[float, float, np.ndarray]:
+    """The largest sigma and, as shares of it, those of the bias and of each input."""
+    try:
+        values = np.asarray(sigma, float)
+    except (TypeError, ValueError):
+        values = np.array(math.nan)
+    if values.shape not in ((), (n_inputs,), (n_inputs + 1,)):
+        raise InputError(
+            f"sigma must be one number, or one for each of the {n_inputs:,} inputs, with perhaps "
+            f"one before them for the bias; its shape is {values.shape}."
+        )
+    if not (0 < (size := float(values.max())) < math.inf and values.min() >= 0):
+        raise InputError(f"sigma must be finite, not negative, and not all 0; got {sigma!r}.")
+    shares = values.ravel() / size
+    if len(shares) > n_inputs:
+        return size, float(shares[0]), shares[1:]
+    return size, float(np.sqrt(np.mean(shares**2))), shares
+
+
+def _evaluate(kernel: Kernel, factors: np.ndarray, X: Any, Y: Any) -> Any:
+    if X.ndim == 1:
+        return float(_block(kernel, factors, dense(X)[None], dense(Y)[None])[0, 0])
+    if not isinstance(X, da.Array) and not isinstance(Y, da.Array):
+        return _block(kernel, factors, X, Y)
+    function = dask.delayed(partial(_block, kernel, factors), traverse=False)  # sent only once
+    operands = (function, None, _in_blocks(X), "ik", _in_blocks(Y), "jk")
+    meta = np.empty((0, 0))
+    return da.blockwise(call, "ij", *operands, concatenate=True, align_arrays=False, meta=meta)
+
+
+def _in_blocks(array: Any) -> da.Array:
+    array = da.asarray(array)
+    if not math.isnan(array.shape[0]) and max(array.chunks[0]) > _BLOCK_ROWS:
+        return array.rechunk((_BLOCK_ROWS, -1))
+    return array.rechunk({1: -1})
+
+
+def _block(kernel: Kernel, factors: np.ndarray, X: Any, Y: Any) -> np.ndarray:
+    rows = _scaled(X, factors, "X")
+    return kernel(rows, rows if Y is X else _scaled(Y, factors, "Y"))
+
+
+def _scaled(block: Any, factors: np.ndarray, name: str) -> np.ndarray:
+    values = dense(block) * factors
+    if not np.abs(values).max(initial=0) <= LARGEST_INPUT:
+        raise InputError(f"{name} contains NaN, inf or a value beyond {LARGEST_INPUT:.0e}.")
+    return values

@@ -1,0 +1,1 @@
+"""Hidden layers and kernels, and how X and y are scaled and encoded for them."""

@@ -1,0 +1,165 @@
+"""A kernel as a hidden layer, whose units are some of the training rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from daskelm.errors import InputError
+from daskelm.maths.features.kernels import Finite, Kernel, Named, Precomputed, squares
+from daskelm.maths.features.layer import Layer, LayerShape, have_shapes
+from daskelm.maths.features.scaling import Scaler
+from daskelm.maths.jit import kernel as compiled
+from daskelm.maths.linear import lapack
+from daskelm.maths.linear.ridge import factorise
+from daskelm.storage.stored_names import stored_as
+
+# Added to the diagonal of the centres' matrix, as shares of its mean, until it has a factor.
+_JITTERS = 10.0 ** np.arange(-10, 1)
+_ROUNDING = 1e-6  # what float32 may have left in a matrix that is given, as a share of its size
+
+
+@stored_as("KernelLayer", "kernel centres scaler whitening")
+@dataclass(frozen=True, eq=False)
+class KernelLayer(Layer):
+    """H = k(x, centres) or, once it is `whitened`, k(x, centres) L⁻ᵀ.
+
+    L is the Cholesky factor of k(centres, centres). The second H has HHᵀ as near to the kernel's
+    matrix as the centres allow (Nyström), so ridge on it is kernel ridge. As L is triangular, a
+    layer with fewer centres is a prefix of one with more.
+    """
+
+    kernel: Kernel
+    centres: np.ndarray  # (n_hidden, n_inputs), scaled
+    scaler: Scaler
+    whitening: np.ndarray | None = None  # L⁻ᵀ
+
+    @classmethod
+    def about(cls, kernel: Kernel, scaler: Scaler, X: np.ndarray, numbers: np.ndarray) -> Self:
+        """With these rows as centres. `numbers` are their places among the training rows."""
+        if isinstance(kernel, Precomputed):
+            return cls(kernel, numbers[:, None], scaler)
+        scaler.apply(X, centres := np.empty(X.shape))
+        return cls(kernel, centres, scaler)
+
+    @property
+    def shape(self) -> LayerShape:
+        whitens = self.whitening is not None
+        return LayerShape(
+            len(self.scaler.center), len(self.centres), whitens=whitens, is_made=whitens
+        )
+
+    @property
+    def sigma(self) -> float:  # type: ignore[override]
+        """1 for a kernel that has none."""
+        owner = self.kernel.layer if isinstance(self.kernel, Finite) else self.kernel
+        return getattr(owner, "sigma", 1.0)
+
+    @property
+    def is_bounded(self) -> bool:
+        return isinstance(self.kernel, Named) and self.kernel.name != "arccos"
+
+    def matrix(self, X: np.ndarray) -> np.ndarray:
+        """k(centres, centres), from the rows that became the centres. A user's is checked."""
+        if isinstance(self.kernel, Named | Finite):
+            return self.kernel(self.centres, self.centres)
+        matrix = self.features(X, float)
+        _check_matrix(matrix)
+        return matrix
+
+    def whitened(self, X: np.ndarray) -> Self:
+        """X is as for `matrix`. Holds two matrices of that size."""
+        matrix = self.matrix(X)
+        for jitter in _JITTERS * (matrix.diagonal().mean() or 1):
+            if factorise(root := matrix.copy(), jitter) is not None:
+                whitening = inverse_of_root(root)
+                # A centre that adds nothing but the jitter would give a feature of pure rounding.
+                whitening *= jitter * squares(whitening.T) < 0.99
+                return replace(self, whitening=whitening)
+        raise InputError("The kernel's values overflowed. Scale the inputs, or lower sigma.")
+
+    def folded(self, coef: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The same scores from the kernel's own values, which spares predictions the whitening."""
+        assert self.whitening is not None
+        return replace(self, whitening=None), self.whitening @ coef
+
+    def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
+        self.scaler.apply(X, inputs := np.empty(X.shape, out.dtype))
+        numbered = isinstance(self.kernel, Precomputed)
+        centres = self.centres if numbered else self._converted("centres", out.dtype)
+        self.kernel.project(inputs, centres, out)
+        return inputs
+
+    def activate(
+        self,
+        inputs: np.ndarray,
+        out: np.ndarray,
+        shift: np.ndarray | None = None,
+        root_weight: np.ndarray | None = None,
+    ) -> None:
+        self.kernel.finish(inputs, self._squares, out)
+        if self.whitening is not None:
+            lapack.times_triangle(out, self._converted("whitening", out.dtype))
+        if shift is not None:
+            _shift_and_weigh(out, shift, root_weight)
+
+    def take(self, units: np.ndarray) -> Self:
+        """Of a whitened layer, only the first units."""
+        if self.whitening is None:
+            return replace(self, centres=self.centres[units])
+        count = len(units)
+        assert np.array_equal(units, np.arange(count))
+        corner = self.whitening[:count, :count].copy()
+        return replace(self, centres=self.centres[:count], whitening=corner)
+
+    def is_consistent(self) -> bool:
+        kernel, centres, d = self.kernel, self.centres, len(self.scaler.center)
+        if self.whitening is not None or not self.scaler.is_consistent():  # training folds it away
+            return False
+        if isinstance(kernel, Precomputed):
+            numbers = centres.dtype.kind == "i" and centres.shape[1:] == (1,)
+            return numbers and 0 <= centres.min() <= centres.max() < d
+        if isinstance(kernel, Finite):
+            known = kernel.layer.is_consistent() and kernel.layer.shape.n_inputs == d
+        else:
+            known = isinstance(kernel, Named) and kernel.is_consistent()
+        return known and have_shapes((centres, (len(centres), d)))
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return squares(self.centres)
+
+
+def inverse_of_root(factored: np.ndarray) -> np.ndarray:
+    """Turn a matrix that `factorise` has worked on into L⁻ᵀ, in place."""
+    lapack.in_place("trtri", factored)
+    for i, row in enumerate(factored):
+        row[:i] = 0
+    return factored
+
+
+def _check_matrix(matrix: np.ndarray) -> None:
+    diagonal, largest = matrix.diagonal(), max(matrix.max(), -matrix.min())
+    for i, row in enumerate(matrix):
+        if (gaps := np.abs(row - matrix[:, i])).max() > 100 * _ROUNDING * largest:
+            j = gaps.argmax()
+            raise InputError(
+                f"The kernel's matrix is not symmetric: it holds {row[j]:.6g} for one pair of "
+                f"rows, and {matrix[j, i]:.6g} for the same pair the other way round."
+            )
+    if factorise(matrix.copy(), _ROUNDING * (np.abs(diagonal).sum() or largest or 1)) is None:
+        values = np.linalg.eigvalsh(matrix)
+        hint = " It looks like distances: give similarities, such as exp(-distance²)."
+        raise InputError(
+            f"The kernel's matrix is not positive semidefinite: its eigenvalues run from "
+            f"{values[0]:.3g} to {values[-1]:.3g}.{hint * (not diagonal.any())}"
+        )
+
+
+@compiled
+def _shift_and_weigh(tile: np.ndarray, shift: np.ndarray, root_weight: np.ndarray) -> None:
+    for i in range(len(tile)):
+        row, root = tile[i], root_weight[i]
+        for j in range(len(shift)):
+            row[j] = (row[j] - shift[j]) * root

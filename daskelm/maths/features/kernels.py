@@ -1,0 +1,182 @@
+"""Kernels: the inner products of the features of infinitely wide layers.
+
+Each named one is a function of x·c, ‖x‖² and ‖c‖². So it is made as a hidden layer is: one matrix
+product, then one fused loop. With x̃ = sigma · [bias_scale, x]:
+
+    nnk       2/π asin(2 x̃·c̃ / √((1 + 2‖x̃‖²)(1 + 2‖c̃‖²)))    erf units (Williams, 1998)
+    arccos    1/π ‖x̃‖ ‖c̃‖ (sin θ + (π - θ) cos θ)             relu units (Cho and Saul, 2009)
+    gaussian  exp(-sigma² ‖x - c‖² / 2)                       radial units
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskelm.errors import InputError
+from daskelm.maths.features.activations import Polynomial, activate, horner
+from daskelm.maths.features.coefficients import ASIN
+from daskelm.maths.features.layer import SQUARABLE
+from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.jit import kernel as compiled
+from daskelm.storage.stored_names import stored_as
+
+NAMED = ("nnk", "gaussian", "arccos")
+
+_UNITS_AT_ONCE = 2048
+
+
+class Kernel(ABC):
+    @abstractmethod
+    def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        """Write the part that no sigma changes into the first columns of `out`."""
+
+    def finish(self, inputs: np.ndarray, centre_squares: np.ndarray, out: np.ndarray) -> None:  # noqa: B027
+        """Turn that part into the kernel's values."""
+
+    def diagonal(self, inputs: np.ndarray) -> np.ndarray:
+        """k(x, x) for each row."""
+        blocks = np.array_split(inputs, len(inputs) // 64 + 1)
+        return np.concatenate([self(block, block).diagonal() for block in blocks])
+
+    def __call__(self, inputs: np.ndarray, centres: np.ndarray) -> np.ndarray:
+        """In float64."""
+        out = np.empty((len(inputs), len(centres)))
+        self.project(inputs, centres, out)
+        self.finish(inputs, squares(centres), out)
+        return out
+
+
+@stored_as("Named", "name sigma bias_scale")
+@dataclass(frozen=True)
+class Named(Kernel):
+    name: str
+    sigma: float
+    bias_scale: float
+
+    def is_consistent(self) -> bool:
+        scales = 0 < self.sigma < SQUARABLE and 0 <= self.bias_scale < SQUARABLE
+        return self.name in NAMED and scales
+
+    def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        np.matmul(inputs, centres.T, out=out[:, : len(centres)])
+
+    def finish(self, inputs: np.ndarray, centre_squares: np.ndarray, out: np.ndarray) -> None:
+        dtype, own = out.dtype, squares(inputs)
+        if self.name == "gaussian":
+            out[:, : len(centre_squares)] -= (own / 2).astype(dtype)[:, None]
+            bias = (-(self.sigma**2) / 2 * centre_squares).astype(dtype)
+            activate("rbf", out, self.sigma**2, bias, np.zeros_like(bias), np.ones(len(own), dtype))
+            return
+        rows, columns = (self._lengths(each) for each in (own, centre_squares))
+        inverses = (1 / rows).astype(dtype), (1 / columns).astype(dtype)
+        # One float64 constant would make a whole float32 loop run in float64.
+        numbers = tuple(np.array([self.bias_scale**2, 0.5, 1], dtype))
+        asin = tuple(np.array(ASIN[dtype.name], dtype) * dtype.type(2 / np.pi))
+        if self.name == "nnk":
+            _nnk(out, *inverses, numbers, asin)
+        else:
+            lengths = (self.sigma * rows).astype(dtype), (self.sigma * columns).astype(dtype)
+            _arccos(out, *inverses, *lengths, numbers, asin, dtype.type(1 / np.pi))
+
+    def _lengths(self, own: np.ndarray) -> np.ndarray:
+        """What a cosine divides by, with sigma taken out so that no size of it overflows."""
+        damping = 0.5 / self.sigma / self.sigma if self.name == "nnk" else 0
+        return np.sqrt(np.maximum(own + self.bias_scale**2 + damping, 1e-30))
+
+
+@stored_as("Finite", "layer")
+@dataclass(frozen=True)
+class Finite(Kernel):
+    """The ELM kernel, h(x)·h(c) / n_hidden."""
+
+    layer: HiddenLayer
+
+    def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        total = out[:, : len(centres)]
+        total[:] = 0
+        for part in self.layer.parts(_UNITS_AT_ONCE):
+            H = part.features(inputs, float)
+            total += H @ (H if centres is inputs else part.features(centres, float)).T
+        total /= self.layer.shape.width
+
+
+@stored_as("Given", "function")
+@dataclass(frozen=True)
+class Given(Kernel):
+    """A user's function of two matrices of rows."""
+
+    function: Callable[[np.ndarray, np.ndarray], Any]
+
+    def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        if not len(inputs):
+            return
+        values, shape = np.asarray(self.function(inputs, centres)), (len(inputs), len(centres))
+        if values.shape != shape:
+            raise InputError(
+                f"The kernel function was given {shape[0]:,} and {shape[1]:,} rows, so it must "
+                f"return an array of shape {shape}, but it returned shape {values.shape}."
+            )
+        if not np.isfinite(values).all():
+            raise InputError("The kernel function returned NaN or inf.")
+        out[:, : len(centres)] = values
+
+
+@stored_as("Precomputed")
+@dataclass(frozen=True)
+class Precomputed(Kernel):
+    """A row holds the kernel's values for all the training rows. A centre is a column's number."""
+
+    def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
+        out[:, : len(centres)] = inputs.take(centres[:, 0], axis=1)
+
+
+def squares(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows, dtype=float)
+
+
+@compiled
+def _asin(z: float, half: float, one: float, p: Polynomial) -> float:
+    """2/π asin(z), clipped to ±1. Past 1/2, asin(z) = π/2 - 2 asin(√((1 - z) / 2))."""
+    size = min(abs(z), one)
+    far = size > half
+    square = half - half * size if far else size * size
+    value = (np.sqrt(square) if far else size) * horner(p, square)
+    return np.copysign(one - value - value if far else value, z)
+
+
+@compiled
+def _nnk(
+    tile: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    numbers: tuple[float, float, float],
+    p: Polynomial,
+) -> None:
+    offset, half, one = numbers
+    for i in range(len(tile)):
+        row, factor = tile[i], rows[i]
+        for j in range(len(columns)):
+            row[j] = _asin((row[j] + offset) * (factor * columns[j]), half, one, p)
+
+
+@compiled
+def _arccos(
+    tile: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    row_lengths: np.ndarray,
+    column_lengths: np.ndarray,
+    numbers: tuple[float, float, float],
+    p: Polynomial,
+    over_pi: float,
+) -> None:
+    offset, half, one = numbers
+    for i in range(len(tile)):
+        row, factor, length = tile[i], rows[i], row_lengths[i]
+        for j in range(len(columns)):
+            cosine = min(max((row[j] + offset) * (factor * columns[j]), -one), one)
+            sine, turn = np.sqrt(one - cosine * cosine), one + _asin(cosine, half, one, p)
+            row[j] = (length * column_lengths[j]) * (over_pi * sine + half * turn * cosine)

@@ -1,0 +1,186 @@
+"""How each kind of y becomes columns of numbers, and how scores become predictions."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from daskelm.errors import InputError, listed
+from daskelm.maths.features.layer import have_shapes
+from daskelm.storage.stored_names import stored_as
+
+MAX_CLASSES = 10_000
+
+
+@stored_as("Numbers", "row_shape")
+@dataclass(frozen=True)
+class Numbers:
+    """Regression targets, one or many to a row."""
+
+    row_shape: tuple[int, ...]  # () for a vector y
+
+    @property
+    def n_columns(self) -> int:
+        return self.row_shape[0] if self.row_shape else 1
+
+    def is_consistent(self) -> bool:
+        return len(self.row_shape) <= 1
+
+    def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return y.reshape(len(y), self.n_columns).astype(float, copy=False), weight
+
+    def decode(self, scores: np.ndarray) -> np.ndarray:
+        return scores.reshape(len(scores), *self.row_shape)
+
+
+@stored_as("Classes", "labels class_weight")
+@dataclass(frozen=True)
+class Classes:
+    """One label to a row: a column for each class, 1 in its rows and -1 in the others."""
+
+    labels: np.ndarray  # sorted
+    class_weight: np.ndarray | None = None
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.labels)
+
+    def is_consistent(self) -> bool:
+        return self.labels.ndim == 1 and _are_weights(self.class_weight, self.labels.shape)
+
+    def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        y = y.ravel()
+        codes = positions(y, self.labels)
+        if (codes < 0).any():
+            raise InputError(f"y changed between passes: {listed(y[codes < 0][:1])} is new.")
+        signs = np.where(codes[:, None] == np.arange(self.n_columns), 1.0, -1.0)
+        return signs, weight if self.class_weight is None else weight * self.class_weight[codes]
+
+    def choose(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's class by position. Two classes may share the second one's score."""
+        if scores.shape[1] < self.n_columns:
+            return (scores[:, 0] > 0).astype(np.intp)
+        return scores.argmax(axis=1)
+
+    def decode(self, scores: np.ndarray) -> np.ndarray:
+        return self.labels[self.choose(scores)]
+
+
+@stored_as("Tags", "n_columns dtype class_weight")
+@dataclass(frozen=True)
+class Tags:
+    """Any number of labels to a row (multilabel): y is a matrix of 0 and 1."""
+
+    n_columns: int
+    dtype: str
+    class_weight: np.ndarray | None = None  # (2, n_columns), for 0 and 1; a row takes the product
+
+    def is_consistent(self) -> bool:
+        known = np.dtype(self.dtype).kind in "biufO"
+        return known and _are_weights(self.class_weight, (2, self.n_columns))
+
+    def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        present = y != 0
+        if self.class_weight is not None:
+            weight = weight * np.where(present, *self.class_weight[::-1]).prod(axis=1)
+        return np.where(present, 1.0, -1.0), weight
+
+    def decode(self, scores: np.ndarray) -> np.ndarray:
+        return (scores > 0).astype(self.dtype)
+
+
+Targets = Numbers | Classes | Tags
+
+
+def has_rivals(targets: Targets) -> bool:
+    """Whether several scores compete for a row, as they do with more than two classes."""
+    return isinstance(targets, Classes) and targets.n_columns > 2
+
+
+def scored_columns(targets: Targets) -> slice:
+    """Those that need a score: the first of two classes has minus the second's."""
+    return slice(int(isinstance(targets, Classes) and targets.n_columns == 2), None)
+
+
+@stored_as("LabelCounts", "labels rows weight")
+@dataclass(frozen=True)
+class LabelCounts:
+    """The distinct labels, sorted, with the rows and the weight that each has."""
+
+    labels: np.ndarray
+    rows: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, y: np.ndarray, weight: np.ndarray, rows: np.ndarray | None = None) -> Self:
+        labels, codes = distinct(y)
+        if len(labels) > MAX_CLASSES:
+            raise InputError(
+                f"y has more than {MAX_CLASSES:,} different labels ({listed(labels[:4])}, ...), "
+                "which is the limit for classes. If it is a quantity, use regression."
+            )
+        return cls(labels, np.bincount(codes, rows).astype(np.int64), np.bincount(codes, weight))
+
+    def is_consistent(self) -> bool:
+        shape = (len(self.labels),)
+        counts = self.labels.shape == self.rows.shape == shape and self.rows.dtype.kind == "i"
+        return counts and _are_weights(self.weight, shape)
+
+    def merge(self, other: Self, sign: int = 1) -> Self:
+        """The counts of both sets of rows or, with sign -1, of these rows without the others."""
+        if not len(self.labels) or not len(other.labels):
+            return self if len(self.labels) else other
+        if is_text(self.labels) != is_text(other.labels):
+            raise InputError(
+                f"The labels mix text and numbers: {listed(self.labels, 3)} and "
+                f"{listed(other.labels, 3)}. Give them all as one type."
+            )
+        return self.of(
+            np.concatenate([self.labels, other.labels]),
+            np.concatenate([self.weight, sign * other.weight]),
+            np.concatenate([self.rows, sign * other.rows]),
+        )
+
+
+def is_text(labels: np.ndarray) -> bool:
+    return len(labels) > 0 and isinstance(labels[0], str | bytes)
+
+
+def distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct values of y, and the position among them of each row's."""
+    if y.dtype != object:
+        return np.unique(y, return_inverse=True)
+    values = y.tolist()  # hashing objects is far quicker than sorting them
+    try:
+        ordered = sorted(set(values))
+    except TypeError:
+        kinds = sorted({type(value).__name__ for value in values})
+        raise InputError(
+            f"The labels cannot be put in order: they are of type {listed(kinds)}. "
+            "Give them all as one type, such as text or whole numbers."
+        ) from None
+    position = {label: i for i, label in enumerate(ordered)}
+    codes = np.fromiter(map(position.__getitem__, values), np.intp, len(values))
+    return np.fromiter(ordered, object, len(ordered)), codes
+
+
+def positions(y: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Where each value of y stands in `labels`, or -1."""
+    values, codes = distinct(y)
+    if values.dtype.kind in "mM" and values.dtype.kind == labels.dtype.kind:
+        unit = np.result_type(values, labels)
+        values, labels = values.astype(unit), labels.astype(unit)
+    position = {label: i for i, label in enumerate(labels.tolist())}
+    found = [position.get(as_label(value, labels), -1) for value in values.tolist()]
+    return np.array(found, np.intp)[codes]
+
+
+def as_label(value: Any, labels: np.ndarray) -> Any:
+    """Return a value as it would stand in `labels`. Booleans may be spelled out, as in CSV."""
+    if labels.dtype == bool and isinstance(value, str):
+        return {"true": True, "false": False}.get(value.lower(), value)
+    return value
+
+
+def _are_weights(values: np.ndarray | None, shape: tuple[int, ...]) -> bool:
+    return values is None or have_shapes((values, shape))

@@ -1,0 +1,99 @@
+"""A square root of the moments, for few rows and for ill-conditioned features."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from daskelm.maths.features.layer import Layer
+from daskelm.maths.linear.moments import Batch, Moments
+from daskelm.storage.stored_names import stored_as
+
+
+@stored_as("Factor", "weight mean root")
+@dataclass(frozen=True)
+class Factor:
+    """With z = [h | y]: rootᵀ root = Σ w (z - mean)(z - mean)ᵀ, in float64.
+
+    While there are fewer rows than columns, `root` is the centred rows themselves, and nothing of
+    the layer's width squared exists. Past that it is the R of their QR decomposition. Either way
+    the condition number is never squared.
+    """
+
+    weight: float
+    mean: np.ndarray
+    root: np.ndarray
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls(0.0, np.zeros(size), np.zeros((0, size)))
+
+    @classmethod
+    def of(cls, batches: Iterable[Batch], layer: Layer, n_targets: int) -> Self:
+        h = layer.shape.width
+        parts = [cls.empty(h + n_targets)]
+        for X, Y, weight in batches:
+            tile = np.empty((len(X), h + n_targets))
+            layer.write(X, tile)
+            tile[:, h:] = Y
+            mean = weight @ tile / weight.sum()
+            tile -= mean
+            tile *= np.sqrt(weight)[:, None]
+            parts.append(cls(weight.sum(), mean, tile))
+            if sum(len(part.root) for part in parts[1:]) > len(mean):
+                parts = [cls._joined(parts)]
+        return cls._joined(parts)
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
+        """The factor of the parts' rows, with each part taken as often as its count says."""
+        repeated = [
+            part if count == 1 else cls(count * part.weight, part.mean, count**0.5 * part.root)
+            for part, count in zip(parts, map(int, counts), strict=True)
+            if count
+        ]
+        return cls._joined(repeated)
+
+    @property
+    def squares(self) -> np.ndarray:
+        """Of each column's distances from its mean."""
+        return np.einsum("ij,ij->j", self.root, self.root)
+
+    def merge(self, other: Self) -> Self:
+        return self._joined([self, other])
+
+    @classmethod
+    def _joined(cls, parts: list[Self]) -> Self:
+        """Stack the roots, with a row for each part's distance from the common mean."""
+        first, *others = [part for part in parts if part.weight] or parts[:1]
+        if not others and len(first.root) <= len(first.mean):
+            return first
+        weights = np.array([part.weight for part in (first, *others)])
+        means = np.array([part.mean for part in (first, *others)])
+        mean = first.mean + weights @ (means - first.mean) / weights.sum()
+        between = np.sqrt(weights)[:, None] * (means - mean)
+        root = np.vstack([first.root, *(part.root for part in others), between])
+        if len(root) > len(mean):
+            root = np.asarray(np.linalg.qr(root, mode="r"))
+        return cls(weights.sum(), mean, root)
+
+    def take(self, columns: np.ndarray, constant: float) -> Self:
+        """These columns of z, in order; -1 stands for a new column that is `constant`."""
+        root = self.root[:, columns]
+        root[:, columns < 0] = 0
+        return type(self)(self.weight, np.where(columns < 0, constant, self.mean[columns]), root)
+
+    def squared(self) -> Moments:
+        scatter = self.root.T @ self.root
+        return Moments(self.weight, self.mean, scatter, np.finfo(float).eps * scatter.diagonal())
+
+    def __sizeof__(self) -> int:
+        return self.root.nbytes
+
+
+Sums = Moments | Factor
+
+
+def as_moments(sums: Sums) -> Moments:
+    return sums.squared() if isinstance(sums, Factor) else sums

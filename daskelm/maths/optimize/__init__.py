@@ -1,0 +1,1 @@
+"""Losses, and the iterative methods that minimise them."""

@@ -1,0 +1,137 @@
+"""Keeps far outliers of y from swamping a loss that is linear in large residuals.
+
+Such a loss gives an outlier a bounded pull, but a huge value. That value hides the other rows'
+from the solver's stopping rule, from its line search and from a validation score. Most of it is a
+constant, which can be left out without moving the optimum.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from daskelm.maths.features.targets import Numbers
+from daskelm.maths.optimize.losses import Loss
+from daskelm.storage.stored_names import stored_as
+
+_FENCE = 6  # in robust standard deviations from the median
+_WILD = 1e3  # times the usual distance from the median, where most rows are at the median
+_REACH = 1e6  # in widths between the fences; a loss is straight beyond it, whatever its smoothing
+
+
+@stored_as("Fences", "median spread excess")
+@dataclass(frozen=True)
+class Fences:
+    """For each column of y, the limits beyond which a value is a far outlier."""
+
+    median: np.ndarray
+    spread: np.ndarray  # a robust standard deviation
+    excess: np.ndarray  # the rows' mean distance beyond the fences, in units of that
+
+    @classmethod
+    def of(
+        cls,
+        Y: np.ndarray,
+        weight: np.ndarray,
+        spread: np.ndarray,
+        extremes: np.ndarray | None = None,
+        n_rows: int = 1,
+    ) -> Self | None:
+        """Return the fences if the excess of some column is above 1, and otherwise None.
+
+        If Y is a sample of `n_rows` rows, `extremes` holds the least and the greatest of them all.
+        """
+        if not weight.any():
+            return None
+        median = np.quantile(Y, 0.5001, axis=0, method="inverted_cdf", weights=weight)
+
+        def beyond(values: np.ndarray) -> np.ndarray:
+            return np.maximum(np.abs(values - median) / spread - _FENCE, 0)
+
+        excess = np.average(beyond(Y), axis=0, weights=weight)
+        if extremes is not None:
+            excess = np.maximum(excess, beyond(extremes).max(axis=0) / n_rows)
+        if excess.max() <= 1:
+            return None
+        return cls(median, spread, excess)
+
+    @property
+    def low(self) -> np.ndarray:
+        return self.median - _FENCE * self.spread
+
+    @property
+    def high(self) -> np.ndarray:
+        return self.median + _FENCE * self.spread
+
+    def clip(self, Y: np.ndarray) -> np.ndarray:
+        return np.clip(Y, self.low, self.high)
+
+    def column(self, j: int) -> Self:
+        return type(self)(self.median[[j]], self.spread[[j]], self.excess[[j]])
+
+
+@stored_as("Fenced", "loss fences")
+@dataclass(frozen=True)
+class Fenced(Loss):
+    """A loss, less what it would be if the score were the nearest value within the fences.
+
+    The derivatives are those of the loss itself. The value is negative for an outlier that the
+    score follows beyond its fence.
+    """
+
+    loss: Loss
+    fences: Fences
+    has_corners = True
+
+    def value(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
+        Y = self._nearer(scores, Y)
+        at_fence = self.loss.value(self.fences.clip(Y), Y, 0)
+        return self.loss.value(scores, Y, smoothing) - at_fence
+
+    def slope(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
+        return self.loss.slope(scores, self._nearer(scores, Y), smoothing)
+
+    def curvature(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
+        return self.loss.curvature(scores, self._nearer(scores, Y), smoothing)
+
+    def gap(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
+        return self.loss.gap(scores, self._nearer(scores, Y), smoothing)
+
+    def _nearer(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        """Bring Y in along the straight part of the loss, so that no digits are lost to it."""
+        low, high = self.fences.low, self.fences.high
+        reach = _REACH * (high - low)
+        return np.clip(Y, np.minimum(scores, low) - reach, np.maximum(scores, high) + reach)
+
+
+@stored_as("Winsorised", "row_shape fences")
+@dataclass(frozen=True)
+class Winsorised(Numbers):
+    """Regression targets that are clipped to the fences, for a fit by least squares."""
+
+    fences: Fences
+
+    def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        Y, weight = super().encode(y, weight)
+        return self.fences.clip(Y), weight
+
+
+def robust_spreads(Y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return a standard deviation of each column that outliers do not move."""
+    return np.array([_robust_spread(y, weight) for y in Y.T])
+
+
+def _robust_spread(y: np.ndarray, weight: np.ndarray) -> float:
+    """Return the interquartile range as a standard deviation or, if that is 0, a mean distance."""
+    if not weight.any():
+        return 1.0
+    shares = 0.2501, 0.5001, 0.7501  # none falls on the edge between two rows
+    low, middle, high = np.quantile(y, shares, method="inverted_cdf", weights=weight)
+    if high > low:
+        return float((high - low) / 1.349)
+    distances = np.abs(y - middle)
+    if not (apart := weight * (distances > 0)).any():
+        return 1.0
+    usual = np.quantile(distances, 0.5001, method="inverted_cdf", weights=apart)
+    distances[distances > _WILD * usual] = usual
+    return float(np.average(distances, weights=weight))

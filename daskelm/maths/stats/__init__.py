@@ -1,0 +1,1 @@
+"""Metrics, generalisation bounds, conformal prediction and the calibration of probabilities."""

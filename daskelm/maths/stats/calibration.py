@@ -1,0 +1,101 @@
+"""Turns a classifier's scores into probabilities."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy.special
+
+from daskelm.maths.features.layer import have_shapes
+from daskelm.storage.stored_names import stored_as
+
+
+@stored_as("Calibration", "knots slopes exclusive", added="scales offsets out_of_fold stale")
+@dataclass(frozen=True)
+class Calibration:
+    """The softmax of scale · g(score) + offset, or for a yes-or-no score its logistic function.
+
+    g is increasing and piecewise linear, with g(0) = 0. Least squares scores are nearly linear in
+    the probability, so the one slope of Platt's method fits them badly. All the columns share g,
+    and each may have its own scale and offset. Without those, the likeliest class is the one with
+    the highest score, and no negative yes-or-no score gets more than a half.
+    """
+
+    knots: np.ndarray  # sorted, and 0 is one of them
+    slopes: np.ndarray  # before the first knot, and after each
+    exclusive: bool  # whether the columns are rival classes
+    scales: np.ndarray | None = None
+    offsets: np.ndarray | None = None
+    out_of_fold: bool | None = None  # whether known to fit held-out rows, without class weights
+    stale: bool | None = None  # whether the model has been updated since
+
+    @classmethod
+    def identity(cls, exclusive: bool) -> Self:
+        """For scores that are log odds already."""
+        return cls(np.zeros(1), np.ones(2), exclusive)
+
+    @property
+    def steepest_slope(self) -> float:
+        """The most that a logit can change for each unit of its score."""
+        return float(self.slopes.max() * (1 if self.scales is None else self.scales.max()))
+
+    def is_consistent(self) -> bool:
+        count = len(self.knots)
+        return have_shapes((self.knots, (count,)), (self.slopes, (count + 1,)))
+
+    def suits(self, n_scores: int) -> bool:
+        """Return whether any scales and offsets are for this many columns of scores."""
+        given = (values for values in (self.scales, self.offsets) if values is not None)
+        return have_shapes(*((values, (n_scores,)) for values in given))
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        logits = Pieces.of(self.knots, scores).values(self.slopes)
+        if self.scales is not None:
+            logits *= self.scales
+        if self.offsets is not None:
+            logits += self.offsets
+        return logits
+
+    def probabilities(self, scores: np.ndarray, n_columns: int) -> np.ndarray:
+        """Two classes that share one score get a column each."""
+        logits = self.logits(scores)
+        if self.exclusive:
+            return scipy.special.softmax(logits, axis=1)
+        both = np.c_[-logits, logits] if n_columns > logits.shape[1] else logits
+        return scipy.special.expit(both)
+
+    def odds_and_losses(
+        self, scores: np.ndarray, truth: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Values that order each column as its probabilities do, and each row's log loss."""
+        logits = self.logits(scores)
+        if self.exclusive:
+            logs = scipy.special.log_softmax(logits, axis=1)
+            return logs, -logs[truth]
+        return logits, np.mean(np.logaddexp(0, logits) - truth * logits, axis=1)
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Scores placed among the knots. g is then linear in its slopes."""
+
+    piece: np.ndarray
+    beyond: np.ndarray  # each score's distance from the knot at which its piece is anchored
+    spans: np.ndarray  # [i, j]: the signed length of piece j between 0 and the anchor of piece i
+
+    @classmethod
+    def of(cls, knots: np.ndarray, scores: np.ndarray) -> Self:
+        low, high = np.r_[-np.inf, knots], np.r_[knots, np.inf]
+        anchors, piece = np.clip(0, low, high), np.searchsorted(knots, scores)
+        return cls(piece, scores - anchors[piece], np.clip(anchors[:, None], low, high) - anchors)
+
+    def values(self, slopes: np.ndarray) -> np.ndarray:
+        return (self.spans @ slopes)[self.piece] + slopes[self.piece] * self.beyond
+
+    def gradient(self, pull: np.ndarray) -> np.ndarray:
+        """Of Σ pull · values."""
+        totals, moments = (
+            np.bincount(self.piece.ravel(), terms.ravel(), len(self.spans))
+            for terms in (pull, pull * self.beyond)
+        )
+        return totals @ self.spans + moments

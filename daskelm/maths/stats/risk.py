@@ -1,0 +1,117 @@
+"""The losses in [0, 1] that the bounds speak of. It stands in for a `Scorer` in a search."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskelm.maths.features.targets import Classes, Numbers, Targets, has_rivals, scored_columns
+from daskelm.maths.stats.bounds import RADII
+from daskelm.storage.stored_names import stored_as
+
+
+@stored_as("Risk", "targets clip slopes")
+@dataclass(frozen=True)
+class Risk:
+    """A row's loss is the mean over its targets or labels.
+
+    For numbers it is min(|residual| / clip, 1). For classes it is a mistake or, with `slopes`, the
+    ramp clip(1 - slope · margin, 0, 1) at each of them, which is never less.
+    """
+
+    targets: Targets
+    clip: np.ndarray  # one for all the targets, or one for each
+    slopes: np.ndarray | None = None
+
+    name = "neg_bound"
+    from_moments = False
+    weighs_classes = True
+
+    @classmethod
+    def for_method(cls, method: str, targets: Targets, clip: np.ndarray) -> "Risk":
+        slopes = {"rademacher": RADII, "uniform_stability": np.ones(1)}.get(method)
+        return cls(targets, clip, None if isinstance(targets, Numbers) else slopes)
+
+    @property
+    def columns(self) -> slice:
+        return scored_columns(self.targets)
+
+    @property
+    def description(self) -> str:
+        if not isinstance(self.targets, Numbers):
+            return (
+                "the error rate"
+                if isinstance(self.targets, Classes)
+                else "the share of wrong labels"
+            )
+        clips = " or ".join(f"{clip:.6g}" for clip in self.clip[:4]) + " ..." * (len(self.clip) > 4)
+        several = " over the targets" * (self.targets.n_columns > 1)
+        return f"the mean{several} of min(|error| / {clips}, 1)"
+
+    @property
+    def error_name(self) -> str:
+        """The name of the mean loss, in the style of scikit-learn's scores."""
+        if isinstance(self.targets, Numbers):
+            return "clipped_error"
+        return "error_rate" if isinstance(self.targets, Classes) else "hamming_loss"
+
+    @property
+    def rivals(self) -> int:
+        """The number of scores that compete for a row."""
+        return self.targets.n_columns if has_rivals(self.targets) else 1
+
+    @property
+    def normalises(self) -> bool:
+        """Whether the scores are to be divided by ‖w‖ √(h + 1) first."""
+        return self.slopes is not None and len(self.slopes) > 1
+
+    def losses(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        """From scores of shape (rows, ..., columns), shape (rows, ..., slopes or 1)."""
+        Y = np.expand_dims(Y[:, self.columns], tuple(range(1, scores.ndim - 1)))
+        if isinstance(self.targets, Numbers):
+            return np.minimum(np.abs(Y - scores) / self.clip, 1).mean(axis=-1, keepdims=True)
+        if self.slopes is not None:
+            margins = self._margins(scores, Y)[..., None]
+            return np.clip(1 - margins * self.slopes, 0, 1).mean(axis=-2)
+        if self.rivals > 1:
+            wrong = (scores.argmax(axis=-1) != Y.argmax(axis=-1))[..., None]
+        else:
+            wrong = ((scores > 0) != (Y > 0)).mean(axis=-1, keepdims=True)
+        return wrong + 0 * scores[..., :1]  # which passes NaN on
+
+    def sums(
+        self, scores: np.ndarray, Y: np.ndarray, weight: np.ndarray, centre: np.ndarray
+    ) -> np.ndarray:
+        total = np.tensordot(weight, self.losses(scores, Y), 1)
+        return np.stack(np.broadcast_arrays(total, weight.sum()), axis=-2)
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        return -sums[..., 0, :] / sums[..., 1, :]
+
+    def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
+        """The most that a mean of such losses can have."""
+        return np.full_like(score, 0.5 / np.sqrt(rows))
+
+    def standard_error_of_mean(self, error: np.ndarray, rows: int) -> np.ndarray:
+        """Return the standard error of a mean loss, for binomial mistakes or Gaussian residuals."""
+        variance = np.abs(error * (1 - error))  # no loss in [0, 1] with this mean varies more
+        if isinstance(self.targets, Numbers):
+            variance = np.minimum(variance, (np.pi / 2 - 1) * error**2)
+        return np.sqrt(variance / rows)
+
+    def by_radius(self, risks: np.ndarray, norms: np.ndarray) -> np.ndarray:
+        """The risk within each of Rademacher's balls. Classes can be scaled into any of them."""
+        if self.normalises:
+            return risks
+        return np.where(norms[..., None] / self.clip.min() <= RADII, risks, np.inf)
+
+    def _margins(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        if self.rivals == 1:
+            return Y * scores
+        own = np.where(Y > 0, scores, -np.inf).max(axis=-1, keepdims=True)
+        return own - np.where(Y > 0, -np.inf, scores).max(axis=-1, keepdims=True)
+
+
+def norms(coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    """‖w‖ √(h + 1) with the intercepts, over the first and the last axis of `coef`."""
+    squares = np.sum(np.square(coef, dtype=float), axis=(0, -1)) + np.sum(intercept**2, axis=-1)
+    return np.sqrt(np.maximum(squares, 1e-300) * (len(coef) + 1))

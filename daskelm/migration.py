@@ -1,0 +1,67 @@
+"""Keeps the pickles of release 0.1.0 loading.
+
+Those pickles name the private modules and classes of that release, and hold each object's fields
+under their old names. Later pickles hold the model format and name nothing private, so nothing is
+ever added here: when one of these classes moves again, change the right-hand side of its line.
+"""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+# From each name in 0.1.0 to its name today, both within the package.
+_MOVED = {
+    "estimators.elm_searches.ELMClassifierCV": "estimators.elm_cv.ELMClassifierCV",
+    "estimators.elm_searches.ELMRegressorCV": "estimators.elm_cv.ELMRegressorCV",
+    "estimators.gaussian_process.GPClassifier": "estimators.gp.GPClassifier",
+    "estimators.kernels.elm_kernel": "estimators.kernel_functions.elm_kernel",
+    "estimators.kernels.nnk": "estimators.kernel_functions.nnk",
+    "estimators.nnk_searches.NNKClassifierCV": "estimators.nnk_cv.NNKClassifierCV",
+    "estimators.nnk_searches.NNKRegressorCV": "estimators.nnk_cv.NNKRegressorCV",
+    "maths.calibration.Calibration": "maths.stats.calibration.Calibration",
+    "maths.conformal.Conformal": "maths.stats.conformal.Conformal",
+    "maths.factor.Factor": "maths.linear.qr.Factor",
+    "maths.hidden.HiddenLayer": "maths.features.random_layer.HiddenLayer",
+    "maths.kernels.Finite": "maths.features.kernels.Finite",
+    "maths.kernels.Given": "maths.features.kernels.Given",
+    "maths.kernels.Named": "maths.features.kernels.Named",
+    "maths.kernels.Precomputed": "maths.features.kernels.Precomputed",
+    "maths.moments.Moments": "maths.linear.moments.Moments",
+    "maths.nystroem.KernelLayer": "maths.features.kernel_layer.KernelLayer",
+    "maths.propagation.Sites": "maths.optimize.ep.Sites",
+    "maths.scaling.Scaler": "maths.features.scaling.Scaler",
+    "maths.sketch.Sketch": "maths.stats.sketch.Sketch",
+    "maths.targets.Classes": "maths.features.targets.Classes",
+    "maths.targets.LabelCounts": "maths.features.targets.LabelCounts",
+    "maths.targets.Numbers": "maths.features.targets.Numbers",
+    "maths.targets.Tags": "maths.features.targets.Tags",
+    "selection.certificate.Certificate": "certificates.certificate.Certificate",
+    "selection.record.Selection": "selection.results.Selection",
+    "selection.record.Table": "selection.results.Table",
+    "solvers.score.Scored": "passes.evaluate.Scored",
+    # No pickle has these. The tests of the releases, which are never edited, import them.
+    "maths.scoring.FOR_CLASSES": "maths.stats.scoring.FOR_CLASSES",
+    "maths.scoring.FOR_NUMBERS": "maths.stats.scoring.FOR_NUMBERS",
+    "selection.certifying.METHODS": "certificates.certify.METHODS",
+    "solvers.gather.Method": "passes.gram.Method",
+    "solvers.survey.survey_pass": "passes.statistics.survey_pass",
+}
+
+
+def register_old_modules() -> None:
+    """Make the modules of 0.1.0 importable. Nothing is loaded until a name is taken from one."""
+    for old_name in _MOVED:
+        module = f"daskelm.{old_name.rpartition('.')[0]}"
+        sys.modules[module] = _OldModule(module)
+
+
+class _OldModule(ModuleType):
+    """Stands in for a module that is gone, and finds its contents in their new places."""
+
+    def __getattr__(self, name: str) -> Any:
+        new_name = _MOVED.get(f"{self.__name__.removeprefix('daskelm.')}.{name}")
+        if new_name is None:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        module, _, attribute = new_name.rpartition(".")
+        return getattr(import_module(f"daskelm.{module}"), attribute)

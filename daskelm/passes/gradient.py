@@ -1,0 +1,261 @@
+"""The passes of iterative solvers. H is stored once, or made again in each (Oneto et al.)."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from operator import add
+from typing import Self, TypeVar
+
+import numpy as np
+
+from daskelm.engine import settings
+from daskelm.engine.blas import blas_threads_for
+from daskelm.engine.cache import disk_rate, kept
+from daskelm.engine.machine import Machine
+from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, Plan, make_plan, up_to_date
+from daskelm.engine.progress import Progress
+from daskelm.engine.reduce import Memo, Pass, Tiles
+from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.running import resumed
+from daskelm.errors import InputError, MemoryLimitError
+from daskelm.maths.features.layer import LayerShape, tile_buffer
+from daskelm.maths.optimize.derivatives import WAITING_ROWS, Strip, answer
+from daskelm.maths.optimize.lbfgs import ROWS_PER_UNIT
+from daskelm.maths.optimize.objective import Answer, Asking, Query, drive
+from daskelm.passes.checks import screen
+from daskelm.passes.gram import Problem
+from daskelm.passes.predict import layer_cost
+from daskelm.storage.stored_names import stored_as
+
+T = TypeVar("T")
+Deal = Callable[[Iterable[Tile]], Iterable[Tile]]  # puts each row's cell in place of its group
+
+CACHES = ("auto", "memory", "disk", "none")
+
+_STRIP_BYTES, _STRIP_ROWS = 9_000_000, (256, 8192)  # so that H is used while it is in the cache
+_READ_BYTES = 2**23
+_HESSIAN_BYTES = 2**28  # in one pass
+_MOST_SCORES = 256  # in one pass, unless a softmax has more
+_UNASKED_BYTES = 2**29  # of H in memory, if the user has set no limit
+_READ_FLOPS = 100  # what a byte of a compressed store costs, in a matrix product's operations
+
+
+@dataclass(frozen=True)
+class Load:
+    """The sizes of some solvers that are to share their passes."""
+
+    shape: LayerShape
+    n_targets: int
+    solvers: int
+    scores: int  # of each
+    precision: str
+    blocks: int = 0  # of each one's Hessian
+
+    @property
+    def record(self) -> np.dtype:
+        """A stored row, with the fields of a Strip."""
+        H, Y = (self.precision, (self.shape.width,)), ("f8", (self.n_targets,))
+        return np.dtype([*zip(Strip._fields, (H, Y, "f8", "i8", "i8"), strict=True)], align=True)
+
+    @property
+    def record_bytes(self) -> int:
+        """The size of `record`, also for a width that is too large for NumPy to make it."""
+        H = np.dtype(self.precision).itemsize * self.shape.width
+        return -(-H // 8) * 8 + 8 * (self.n_targets + 3)
+
+    @property
+    def strip_rows(self) -> int:
+        """With more scores, the interpreter's time for each counts for more than the cache."""
+        rows = _STRIP_BYTES * min(self.solvers, 4) // self.record_bytes
+        return int(np.clip(2 ** (rows.bit_length() - 1), *_STRIP_ROWS))
+
+    def making(self) -> Cost:
+        """The cost of H."""
+        layer = layer_cost(self.shape, self.precision)
+        strips = self.strip_rows * (layer.row_bytes + self.record_bytes)
+        row_bytes = 10 * self.shape.n_inputs + 24 * self.n_targets
+        return replace(layer, flops=layer.flops + 5000, row_bytes=row_bytes, task_bytes=strips)
+
+    def cost(self, n_rows: int, stored: bool) -> Cost:
+        size, scores = self.shape.width + 1, self.solvers * self.scores
+        matrix, blocks = 8 * size**2, self.solvers * self.blocks
+        sampled = min(ROWS_PER_UNIT * size / n_rows, 1) / 3  # not every pass makes a Hessian
+        H = (
+            Cost(tile_rows=max(self.strip_rows, _READ_BYTES // self.record_bytes))
+            if stored
+            else self.making()
+        )
+        strip = self.strip_rows * (200 * self.scores + 100 * scores + 32 * size * bool(blocks))
+        return replace(
+            H,
+            flops=H.flops
+            + 60 * size
+            + scores * (10 * size + 5000)
+            + 2 * blocks * sampled * size**2,
+            task_bytes=H.task_bytes
+            + strip
+            + matrix * bool(blocks)
+            + blocks * WAITING_ROWS * 8 * size,
+            summary_bytes=blocks * matrix + 8 * size * scores,
+            later_bytes=2 * blocks * matrix + 500 * size * scores,  # the solvers' own
+            finish_bytes=(self.blocks + 4) * matrix * bool(blocks),
+            finish_flops=blocks * size**3,
+            advice="use fewer hidden units" + ", or solver='sgd'" * bool(blocks),
+        )
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """How many solvers share a pass, and where H is kept."""
+
+    load: Load
+    cache: str
+    plan: Plan
+
+    @classmethod
+    def of(cls, rows: Rows, wanted: Load, cache: str, *, hessians: bool) -> "Sweep":
+        """The most that fits in memory. Raises a MemoryLimitError if even the least does not."""
+        *loads, least = _loads(wanted, hessians)
+        for load in loads:
+            with suppress(MemoryLimitError):
+                return cls._cached(rows, load, cache)
+        return cls._cached(rows, least, cache)
+
+    def run(
+        self,
+        rows: Rows,
+        problem: Problem,
+        askers: Iterable[Asking[T]],
+        deal: Deal = iter,
+        leaf_step: int = 0,
+    ) -> list[T]:
+        """Each asker's result."""
+        load, stored = self.load, self.cache != "none"
+        making = replace(load.making(), leaf_step=leaf_step)
+        records = partial(_records, problem, load, deal)
+        place = kept(records, load.record, rows, making, self.cache)
+        with place if stored else nullcontext((rows, None)) as (source, machine):
+            cost = replace(load.cost(len(rows), stored), leaf_step=leaf_step * (not stored))
+            strips = partial(_read, load) if stored else partial(_made, problem, load, deal)
+            plan = make_plan("iterating", source, cost, machine)
+            passes, began = count(1), time.monotonic()
+
+            def ask(queries: list[Query]) -> list[Answer]:
+                nonlocal plan
+                identity = rows, problem, deal, load.precision, queries
+                memo = Memo("iterating", (_Answers, Answer), identity, divisible=not stored)
+                job = Pass("iterating", partial(_Answers.of, queries, strips, load), cost, memo)
+                plan = up_to_date(plan, job.name, source, cost)
+                name, client = f"pass {next(passes)}", plan.machine.client
+                with Progress(name, len(rows), client, waited=time.monotonic() - began) as progress:
+                    return resumed(job, source, plan, progress).checked()
+
+            with blas_threads_for(load.shape.width):
+                return drive(askers, ask, load.solvers)
+
+    @classmethod
+    def _cached(cls, rows: Rows, load: Load, cache: str) -> "Sweep":
+        machine, size = Machine.current(), len(rows) * load.record_bytes
+
+        def planned(cache: str) -> "Sweep":
+            cost = load.cost(len(rows), stored=cache != "none")
+            if cache == "memory":
+                advice = "use cache='disk' or cache='none'"
+                cost = replace(cost, shared_bytes=size // machine.processes, advice=advice)
+            read = rows if cache == "none" else rows.without("X")
+            return cls(load, cache, make_plan("iterating", read, cost))
+
+        if cache != "auto":
+            return planned(cache)
+        again = planned("none")
+        if size <= _UNASKED_BYTES or settings.memory_limit() or machine.client:
+            with suppress(MemoryLimitError):
+                held = planned("memory")
+                if held.plan.threads >= min(again.plan.threads, len(held.plan.leaves)):
+                    return held
+        seconds = (load.making().flops + _READ_FLOPS * rows["X"].row_bytes) / FLOPS_PER_SECOND
+        if not machine.client and seconds * disk_rate(size) > load.record_bytes:
+            return planned("disk")
+        return again
+
+
+def _loads(wanted: Load, hessians: bool) -> list[Load]:
+    """From the fewest passes to the least memory. The blocks of a softmax may share one Hessian."""
+    most = max(_HESSIAN_BYTES // (8 * (wanted.shape.width + 1) ** 2), 1)
+    blocks = (wanted.scores if wanted.scores <= most else 1) * hessians
+    solvers = min(
+        wanted.solvers, _MOST_SCORES // wanted.scores, most // blocks if blocks else 2**30
+    )
+    counts = [solvers >> halvings for halvings in range(solvers.bit_length())] or [1]
+    loads = [replace(wanted, solvers=n, blocks=blocks) for n in counts]
+    return loads + [replace(wanted, solvers=1, blocks=1)] * (blocks > 1)
+
+
+@stored_as("_Answers", "answers")
+@dataclass(frozen=True)
+class _Answers:
+    answers: list[Answer]
+
+    @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
+    def of(
+        cls,
+        queries: list[Query],
+        strips: Callable[[Tiles], Iterator[Strip]],
+        load: Load,
+        tiles: Tiles,
+    ) -> Self:
+        return cls(answer(queries, strips(tiles), load.shape.width, load.precision))
+
+    def merge(self, other: Self) -> Self:
+        pairs = zip(self.answers, other.answers, strict=True)
+        return type(self)([Answer(*map(add, *pair)) for pair in pairs])
+
+    def checked(self) -> list[Answer]:
+        if not all(np.isfinite(found.value + found.gradient.sum()) for found in self.answers):
+            raise InputError("The loss overflowed. Scale y or the weights down, or use float64.")
+        return self.answers
+
+    def __sizeof__(self) -> int:
+        return sum(found.hessians.nbytes + found.gradient.nbytes for found in self.answers)
+
+
+def _made(problem: Problem, load: Load, deal: Deal, tiles: Tiles) -> Iterator[Strip]:
+    """The usable rows, through the hidden layer."""
+    layer, step = problem.layer, min(load.strip_rows, tiles.most)
+    buffer = tile_buffer(step, layer.shape.width, load.precision)
+    for tile in deal(tiles):
+        usable = screen(tile.numbered(), problem.missing)[0]
+        cells = 0 * usable.numbers if usable.groups is None else usable.groups
+        rest = *problem.targets.encode(usable.y, usable.weight), cells, usable.numbers
+        for first in range(0, len(usable), step):
+            X = usable.X[first : first + step]
+            layer.write(X, buffer[: len(X)])
+            H = buffer[: len(X), : layer.shape.width]
+            yield Strip(H, *(array[first : first + step] for array in rest))
+
+
+def _records(
+    problem: Problem, load: Load, deal: Deal, tiles: Tiles
+) -> Iterator[tuple[int, np.ndarray]]:
+    """A record for every row. Those that stand for rows that are not usable have weight 0."""
+    block = np.zeros(min(load.strip_rows, tiles.most), load.record)
+    for tile in deal(tiles):
+        position = tile.start
+        for strip in _made(problem, load, iter, Tiles(tiles.most, iter([tile]))):
+            for name, values in strip._asdict().items():
+                block[name][: len(values)] = values
+            yield position, block[: len(strip.H)]
+            position += len(strip.H)
+        for first in range(position, tile.stop, len(block)):
+            yield first, np.zeros(min(len(block), tile.stop - first), load.record)
+
+
+def _read(load: Load, tiles: Tiles) -> Iterator[Strip]:
+    step = load.strip_rows
+    for tile in tiles:
+        for first in range(0, len(tile), step):
+            yield Strip(*(tile.X[name][first : first + step] for name in Strip._fields))

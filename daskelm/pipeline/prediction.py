@@ -1,0 +1,168 @@
+"""Using a trained model on a store or on tables."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from daskelm.data.outputs import STANDARD_OUTPUT, Results, check_destination, write_rows
+from daskelm.data.tables.names import ColumnName, as_list
+from daskelm.data.tables.parts import Paths
+from daskelm.data.tables.table import Request
+from daskelm.engine.rows import Tile
+from daskelm.engine.sources import schema_of
+from daskelm.errors import InputError, listed, warn
+from daskelm.estimators.base import report_missing
+from daskelm.estimators.classification import UNCALIBRATED, unknown_labels
+from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.trust import audit_of, qualified
+from daskelm.maths.features.targets import Classes, as_label
+from daskelm.passes.conformal import covering
+from daskelm.passes.evaluate import compare
+from daskelm.passes.predict import Predictor
+from daskelm.pipeline.inputs import Data, Estimator, schema_for, trained
+from daskelm.storage.files import PathLike
+from daskelm.storage.stored_names import stored_as
+
+
+def predict(
+    model: PathLike | Estimator,
+    data: Paths,
+    out: PathLike,
+    *,
+    keep: ColumnName | Iterable[ColumnName] | None = None,
+    probabilities: bool = False,
+    coverage: float | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> int:
+    """Write a prediction for each row, in order, and return the number of rows.
+
+    Parameters
+    ----------
+    model : str, path or fitted estimator
+    data : path, or list of paths
+        A store, or tables, whose columns are matched by name.
+    out : str or path
+        A name that ends in .zarr, .parquet or .csv, or "-" for CSV on standard output. The array
+        or column is called "prediction". The output appears only once it is whole.
+    keep : column, or list of columns
+        A table's columns, such as an identifier, to copy to the output.
+    probabilities : bool
+        Add a classifier's probabilities, as "probability_" and each class.
+    coverage : float, optional
+        Add "lower" and "upper", or "in_set_" and each class, which hold that share of the truths.
+    overwrite : bool
+        Whether to replace an output that is there already.
+    **options
+        Those of `import_table` for reading tables, and `x` and `absent_chunks` for stores.
+    """
+    source = _data(data, options)
+    check_destination(
+        out, overwrite, source.inputs + ([] if isinstance(model, Estimator) else [model])
+    )
+    estimator = trained(model)
+    if probabilities and not estimator._calibration:
+        raise InputError(
+            UNCALIBRATED
+            if estimator._classifies
+            else "A regressor has no probabilities. For intervals, use coverage=."
+        )
+    if probabilities:
+        estimator._warn_of_probabilities()
+    predictor, titles = estimator._predictor, _spelled_classes(estimator)
+    is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
+    if is_csv and isinstance(predictor.targets, Classes) and predictor.targets.labels.dtype == bool:
+        predictor = replace(predictor, targets=replace(predictor.targets, labels=titles))
+    limit = None if coverage is None else estimator._limit(coverage)
+    make = partial(_predictions, predictor, probabilities, limit)
+    example = make(Tile(0, 0, np.empty((0, estimator._layer.shape.n_inputs))))
+    results = Results(make, example, predictor.cost, titles)
+    request = Request(schema=schema_for(estimator), labelled=False, keep=as_list(keep))
+    with source.open(request, out) as table:
+        rows = as_rows(estimator._inputs(table.dataset.X), None, None)
+        write_rows(out, results, rows, overwrite, table.carried)
+    return len(rows)
+
+
+def evaluate(
+    model: PathLike | Estimator,
+    data: Paths,
+    *,
+    target: ColumnName | None = None,
+    delta: float = 0.05,
+    clip: float | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Score a model in one pass, with the store's sample weights if it has any.
+
+    A table's target is by default the column that the model was trained for. The options are
+    those of `predict`.
+
+    Returns
+    -------
+    dict
+        "rows", and for regression "r2", "rmse" and "mae", with "pinball_loss" and "share_below"
+        for a quantile. For classification: "accuracy",
+        "balanced_accuracy", "f1" and "roc_auc" (means over the classes), "log_loss" if the model
+        has probabilities, "classes" and "confusion_matrix" (true class by row). Multilabel has
+        "confusion_matrices" in place of the last two. "certificate" holds the fields of
+        `certify`'s by holdout, at `delta` and `clip`.
+    """
+    source, estimator = _data(data, options), trained(model)
+    audit = audit_of(estimator, "holdout", delta, clip)
+    classes = getattr(estimator, "classes_", None)
+    task = "regression" if classes is None else "classification"
+    request = Request(schema=schema_for(estimator), target=target, task=task, classes=classes)
+    with source.open(request) as table:
+        dataset = table.dataset
+        rows = estimator._rows(dataset.X, dataset.y, dataset.sample_weight)
+        comparison = compare(estimator._predictor, rows, ranks=True, observer=audit.observe)
+        if dataset.groups is not None:
+            audit = replace(audit, subject=replace(audit.subject, related=True))
+        certificate = qualified(audit.finish(comparison), estimator, rows, schema_of(dataset.X))
+    report_missing(comparison.tally)
+    if message := unknown_labels(comparison):
+        if comparison.sums.unknown.rows.sum() == comparison.tally.rows:
+            raise InputError(f"{message} Spell them as in the training data.")
+        warn(f"{message} They count as errors.")
+    scores = {"rows": comparison.tally.rows, **comparison.scores()}
+    if estimator._recipe.loss == "quantile":
+        scores |= comparison.sums.quantile_scores(estimator.quantile)
+    return scores | {"certificate": certificate.describe()}
+
+
+@stored_as("_predictions")
+def _predictions(
+    predictor: Predictor, probabilities: bool, limit: np.ndarray | None, tile: Tile
+) -> dict[str, np.ndarray]:
+    scores = predictor.scores(tile)
+    arrays = {"prediction": predictor.targets.decode(scores)}
+    if probabilities and (calibration := predictor.calibration):
+        arrays["probability"] = calibration.probabilities(scores, predictor.targets.n_columns)
+    if limit is not None:
+        found = covering(predictor, limit, scores)
+        arrays |= (
+            {"in_set": found}
+            if found.dtype == bool
+            else {"lower": found[..., 0], "upper": found[..., 1]}
+        )
+    return arrays
+
+
+def _spelled_classes(estimator: Any) -> Any:
+    """Return a model's classes, with booleans as the CSV file that it was trained on had them."""
+    classes, schema = getattr(estimator, "classes_", np.empty(0)), estimator._schema
+    if classes.dtype != bool or not (schema and schema.labels) or schema.typed:
+        return classes
+    spellings = {as_label(word, classes): word for word in schema.labels}
+    return np.array([spellings.get(label, str(label)) for label in classes.tolist()], object)
+
+
+def _data(data: Paths, options: dict[str, Any]) -> Data:
+    source = Data.take(data, options)
+    if options:
+        raise TypeError(f"Unexpected argument {listed(options)}.")
+    return source
