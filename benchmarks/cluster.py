@@ -65,7 +65,7 @@ def graph_of(path: Path, n_rows: int, hidden: int, cores: int) -> tuple[float, A
     cost = Method("gram", "float32").cost(LayerShape(harness.INPUTS, hidden), 1, n_rows)
     machine = replace(Machine.current(), processes=cores, limit=4 * 10**9)
     plan = make_plan("training", rows, cost, machine)
-    graph = tree(Pass("training", list, cost), rows, plan, Progress.unseen()).dask
+    graph = tree(Pass("training", list, cost), rows, plan, Progress.hidden()).dask
     return time.perf_counter() - start, plan, graph
 
 

@@ -65,14 +65,14 @@ def warn(message: str, category: type[DaskelmWarning] = DataWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def listed(values: Collection[Any], most: int = 8) -> str:
+def format_values(values: Collection[Any], most: int = 8) -> str:
     """Values as they are shown in a message: quoted, and cut short if there are many."""
     plain = [value.item() if hasattr(value, "item") else value for value in list(values)[:most]]
     shown = ", ".join(text if len(text := repr(v)) < 60 else f"{text[:56]}..." for v in plain)
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     """A count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 

@@ -10,6 +10,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from daskelm.storage.stored_names import DECLARED
+
 # From each name in 0.1.0 to its name today, both within the package.
 _MOVED = {
     "estimators.elm_searches.ELMClassifierCV": "estimators.elm_cv.ELMClassifierCV",
@@ -21,31 +23,31 @@ _MOVED = {
     "estimators.nnk_searches.NNKRegressorCV": "estimators.nnk_cv.NNKRegressorCV",
     "maths.calibration.Calibration": "maths.stats.calibration.Calibration",
     "maths.conformal.Conformal": "maths.stats.conformal.Conformal",
-    "maths.factor.Factor": "maths.linear.qr.Factor",
-    "maths.hidden.HiddenLayer": "maths.features.random_layer.HiddenLayer",
-    "maths.kernels.Finite": "maths.features.kernels.Finite",
-    "maths.kernels.Given": "maths.features.kernels.Given",
-    "maths.kernels.Named": "maths.features.kernels.Named",
-    "maths.kernels.Precomputed": "maths.features.kernels.Precomputed",
+    "maths.factor.Factor": "maths.linear.qr.QRFactor",
+    "maths.hidden.HiddenLayer": "maths.features.random_layer.RandomLayer",
+    "maths.kernels.Finite": "maths.features.kernels.FiniteKernel",
+    "maths.kernels.Given": "maths.features.kernels.FunctionKernel",
+    "maths.kernels.Named": "maths.features.kernels.NamedKernel",
+    "maths.kernels.Precomputed": "maths.features.kernels.PrecomputedKernel",
     "maths.moments.Moments": "maths.linear.moments.Moments",
     "maths.nystroem.KernelLayer": "maths.features.kernel_layer.KernelLayer",
     "maths.propagation.Sites": "maths.optimize.ep.Sites",
     "maths.scaling.Scaler": "maths.features.scaling.Scaler",
-    "maths.sketch.Sketch": "maths.stats.sketch.Sketch",
-    "maths.targets.Classes": "maths.features.targets.Classes",
+    "maths.sketch.Sketch": "maths.stats.sketch.RowSketch",
+    "maths.targets.Classes": "maths.features.targets.ClassTargets",
     "maths.targets.LabelCounts": "maths.features.targets.LabelCounts",
-    "maths.targets.Numbers": "maths.features.targets.Numbers",
-    "maths.targets.Tags": "maths.features.targets.Tags",
+    "maths.targets.Numbers": "maths.features.targets.RegressionTargets",
+    "maths.targets.Tags": "maths.features.targets.MultilabelTargets",
     "selection.certificate.Certificate": "certificates.certificate.Certificate",
     "selection.record.Selection": "selection.results.Selection",
-    "selection.record.Table": "selection.results.Table",
-    "solvers.score.Scored": "passes.evaluate.Scored",
+    "selection.record.Table": "selection.results.ScoreTable",
+    "solvers.score.Scored": "passes.evaluate.ScoredRows",
     # No pickle has these. The tests of the releases, which are never edited, import them.
     "maths.scoring.FOR_CLASSES": "maths.stats.scoring.FOR_CLASSES",
     "maths.scoring.FOR_NUMBERS": "maths.stats.scoring.FOR_NUMBERS",
     "selection.certifying.METHODS": "certificates.certify.METHODS",
     "solvers.gather.Method": "passes.gram.Method",
-    "solvers.survey.survey_pass": "passes.statistics.survey_pass",
+    "solvers.survey.survey_pass": "passes.statistics.statistics_pass",
 }
 
 
@@ -65,3 +67,18 @@ class _OldModule(ModuleType):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         module, _, attribute = new_name.rpartition(".")
         return getattr(import_module(f"daskelm.{module}"), attribute)
+
+
+def with_current_fields(value: Any) -> Any:
+    """Rebuild a part of an old pickle, whose fields have the names that files know them by."""
+    if isinstance(value, list):
+        return [with_current_fields(item) for item in value]
+    if type(value) not in DECLARED:
+        return value
+    python_names = DECLARED[type(value)].attributes
+    fields = {
+        python_names.get(name, name): with_current_fields(field)
+        for name, field in vars(value).items()
+        if name in (*python_names, *python_names.values())  # the others are caches
+    }
+    return type(value)(**fields)

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from daskelm.errors import counted
+from daskelm.errors import format_count
 from daskelm.storage.stored_names import stored_as
 
 
@@ -66,9 +66,9 @@ class Certificate:
 
     def __str__(self) -> str:
         paid = f", among {self.candidates:,} candidates" * (self.candidates > 1)
-        rows, error, place = counted(self.rows, "row"), self.error, "on new rows like these"
+        rows, error, place = format_count(self.rows, "row"), self.error, "on new rows like these"
         if self.groups is not None:
-            rows += f" in {counted(self.groups, 'group')}"
+            rows += f" in {format_count(self.groups, 'group')}"
             error, place = f"{error}, averaged over groups,", "on new groups like these"
         basis = f"{self.method.replace('_', ' ')}: {self.empirical_error:.2%} on {rows}{paid}"
         bound = f"{math.ceil(self.bound * 1e4) / 1e4:.2%}"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm.maths.stats.sketch import Sketch
+from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.gram import Problem
 from daskelm.passes.predict import Predictor
-from daskelm.solvers.options import Recipe
+from daskelm.solvers.options import SolverOptions
 from daskelm.storage.stored_names import stored_as
 
 _LEARNED = {
@@ -21,15 +21,16 @@ _LEARNED = {
 @stored_as(
     "Subject",
     "predictor recipe alpha sketch candidates nats learned_bits learned has_levels related",
+    renamed={"recipe": "options"},
 )
 @dataclass(frozen=True)
-class Subject:
+class CertifiedModel:
     """A trained model, and what is known of how it came about."""
 
     predictor: Predictor  # with all its units
-    recipe: Recipe
+    options: SolverOptions
     alpha: np.ndarray
-    sketch: Sketch | None  # of its training rows
+    sketch: RowSketch | None  # of its training rows
     candidates: int
     nats: float  # what choosing among them costs
     learned_bits: int  # beside the coefficients

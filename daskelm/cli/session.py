@@ -166,10 +166,12 @@ def _notes(quiet: bool) -> Iterator[None]:
 def _client(scheduler: str) -> Any:
     from distributed import Client
 
-    from daskelm.storage.files import existing
+    from daskelm.storage.files import require_existing
 
     is_file = scheduler.endswith(".json") or Path(scheduler).is_file()
-    place = {"scheduler_file": str(existing(scheduler))} if is_file else {"address": scheduler}
+    place = (
+        {"scheduler_file": str(require_existing(scheduler))} if is_file else {"address": scheduler}
+    )
     try:
         return Client(**place)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from daskelm.errors import counted, printable
+from daskelm.errors import format_count, printable
 
 _WIDEST_MATRIX = 12
 _NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "F1", "roc_auc": "ROC AUC"}
@@ -41,10 +41,10 @@ def size(n_bytes: float) -> str:
 def of_fit(result: dict[str, Any]) -> str:
     used = f" ({result['units_in_use']:,} in use)" if "units_in_use" in result else ""
     passes = f", {result['passes']:,} passes" * (result["passes"] > 1 and "alpha" in result)
-    units = counted(result["hidden"], "centre" if "kernel" in result["parameters"] else "unit")
+    units = format_count(result["hidden"], "centre" if "kernel" in result["parameters"] else "unit")
     lines = [
         f"Trained {result['class']} with {units}{used} on "
-        f"{counted(result['rows'], 'row')} in {duration(result['seconds'])} "
+        f"{format_count(result['rows'], 'row')} in {duration(result['seconds'])} "
         f"({result['solver']}, {result['precision']}{passes})."
     ]
     if "selection" in result:
@@ -72,7 +72,7 @@ def _certificate(result: dict[str, Any]) -> str:
 def _selection(found: dict[str, Any]) -> str:
     splits = f" in {found['splits']} splits" * (found["splits"] > 1)
     pruned = f", pruned from {found['pruned_from']:,} units" if found["pruned_from"] else ""
-    among = counted(found["candidates"], "candidate")
+    among = format_count(found["candidates"], "candidate")
     if found["scoring"] == "neg_bound":
         return f"the least bound by {found['method'].removesuffix('_bound')}, among {among}"
     if "stability" in found:
@@ -90,12 +90,12 @@ def _selection(found: dict[str, Any]) -> str:
 
 
 def of_import(result: dict[str, Any]) -> str:
-    shape = f"{counted(result['rows'], 'row')} of {counted(result['inputs'], 'input')}"
+    shape = f"{format_count(result['rows'], 'row')} of {format_count(result['inputs'], 'input')}"
     return f"Wrote {shape} to {printable(result['store'])}."
 
 
 def of_prediction(result: dict[str, Any]) -> str:
-    return f"Wrote {counted(result['rows'], 'prediction')} to {printable(result['out'])}."
+    return f"Wrote {format_count(result['rows'], 'prediction')} to {printable(result['out'])}."
 
 
 def of_scores(scores: dict[str, Any]) -> str:
@@ -137,8 +137,8 @@ def of_plan(plan: dict[str, Any]) -> str:
         solver += f"; if rounding matters, again by {' or '.join(plan['fallbacks'])}"
     where = f" on each of {plan['processes']} workers" * (plan["processes"] > 1)
     summary = {
-        "job": f"{plan['task']}: {counted(plan['rows'], 'row')}, "
-        f"{counted(plan['inputs'], 'input')}, {counted(plan['hidden'], 'hidden unit')}",
+        "job": f"{plan['task']}: {format_count(plan['rows'], 'row')}, "
+        f"{format_count(plan['inputs'], 'input')}, {format_count(plan['hidden'], 'hidden unit')}",
         **({"search": _search(plan["search"])} if plan["search"] else {}),
         "solver": solver,
         **({"why": plan["reason"]} if plan["reason"] else {}),
@@ -152,10 +152,8 @@ def of_plan(plan: dict[str, Any]) -> str:
 
 
 def _search(search: dict[str, Any]) -> str:
-    axes = (counted(search[f"{noun}s"], noun) for noun in ("sigma", "width", "alpha"))
-    return (
-        f"up to {' x '.join(axes)}, by {search['method']} in {counted(search['splits'], 'split')}"
-    )
+    axes = (format_count(search[f"{noun}s"], noun) for noun in ("sigma", "width", "alpha"))
+    return f"up to {' x '.join(axes)}, by {search['method']} in {format_count(search['splits'], 'split')}"
 
 
 def of_info(info: dict[str, Any]) -> str:

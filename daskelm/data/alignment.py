@@ -20,7 +20,7 @@ from dask.utils import key_split
 
 from daskelm.data.frame_columns import is_a
 from daskelm.engine.machine import active_client
-from daskelm.engine.sources import Stored
+from daskelm.engine.sources import StoredSource
 from daskelm.errors import warn
 
 _SHUFFLED = "comes from a dask shuffle, which can give its rows in another order each time it runs"
@@ -57,7 +57,7 @@ def is_shuffled(array: Any) -> bool:
     dask puts more Parquet files in a partition the fewer columns are selected.
     """
     may_be = "dask.dataframe" in sys.modules and dask.is_dask_collection(array)
-    if not may_be or Stored.behind(array):
+    if not may_be or StoredSource.find_behind(array):
         return False
     graph = (array.optimize() if _is_dask_frame(array) else array).__dask_graph__()
     task_names = {key_split(key) for key in graph}

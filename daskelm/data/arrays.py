@@ -18,8 +18,8 @@ from daskelm.data.foreign import ZarrRows, check_chunks
 from daskelm.data.frame_columns import column_labels, column_values, is_a, is_frame
 from daskelm.data.raw import Hdf5Rows, RawFile
 from daskelm.data.tables.schema import Schema
-from daskelm.engine.sources import Source, Stored, as_source, dense, schema_of
-from daskelm.errors import InputError, listed
+from daskelm.engine.sources import Source, StoredSource, as_source, schema_of, to_dense
+from daskelm.errors import InputError, format_values
 
 
 def names_of(array: Any) -> Schema | None:
@@ -51,7 +51,7 @@ def to_dask(array: Any, name: str) -> da.Array:
     if isinstance(array, zarr.Group) or is_a(array, "xarray", "Dataset"):
         kind = "a zarr group" if isinstance(array, zarr.Group) else "an xarray Dataset"
         raise InputError(
-            f"{name} is {kind}, which holds {listed(sorted(array))}. Pass one of its arrays."
+            f"{name} is {kind}, which holds {format_values(sorted(array))}. Pass one of its arrays."
         )
     if is_a(array, "xarray", "DataArray"):
         return array.data
@@ -63,7 +63,7 @@ def to_dask(array: Any, name: str) -> da.Array:
         array = _local_zarr(array, inventory) if local else ZarrRows(array, None, inventory)
     elif is_a(array, "h5py", "Dataset") and array.ndim:
         array = Hdf5Rows(array)
-    return array.to_dask() if isinstance(array, Stored) else array
+    return array.to_dask() if isinstance(array, StoredSource) else array
 
 
 def to_array(array: Any, name: str) -> Any:
@@ -143,7 +143,7 @@ def _in_memory(array: Any) -> Any:
     if is_sliceable(array) or hasattr(array, "coded"):
         return array
     values = column_values(array)
-    values = dense(array) if values is None else values
+    values = to_dense(array) if values is None else values
     if values.dtype.kind == "U" and not isinstance(array, np.ndarray):
         # NumPy would spell a NaN among words as the label "nan".
         mixed = np.asarray(array, dtype=object)

@@ -22,7 +22,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 from daskelm.data.raw import require_shape
 from daskelm.errors import DamagedFileError, InputError, warn
 from daskelm.storage.files import require_present
-from daskelm.storage.remote import patiently
+from daskelm.storage.remote import with_retries
 
 _NUMBER = re.compile(r"\d+")
 _METADATA_FILES = ("zarr.json", ".zarray", ".zattrs")
@@ -47,8 +47,8 @@ class ChunkInventory:
         inventory = cls(math.prod(grid), noun, array.fill_value, is_listed)
         if not is_listed:
             return inventory
-        listed = patiently(path or Path(), lambda: _list_keys(array))
-        keys = [key for key in listed if _is_chunk_key(array, grid, key)]
+        format_values = with_retries(path or Path(), lambda: _list_keys(array))
+        keys = [key for key in format_values if _is_chunk_key(array, grid, key)]
         if len(keys) == inventory.total:
             return inventory
         return replace(inventory, present=np.array(sorted(keys), "S"))
@@ -86,7 +86,7 @@ class GuardedArray:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         try:
-            return np.asarray(patiently(self._path or Path(), lambda: self._array[start:stop]))
+            return np.asarray(with_retries(self._path or Path(), lambda: self._array[start:stop]))
         except _DECODING_ERRORS as error:
             self.require_same_layout()  # a store that has gone or shrunk is the better explanation
             if isinstance(error, InputError):
@@ -99,7 +99,7 @@ class GuardedArray:
         """Call this after reading: an array that has shrunk pads its last chunk with fills."""
         opened = self._array
         try:
-            current = patiently(self._path or Path(), self._reopen)
+            current = with_retries(self._path or Path(), self._reopen)
         except (FileNotFoundError, *_DECODING_ERRORS) as error:
             if self._path:
                 require_present(self._path)

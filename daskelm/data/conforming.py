@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Column, Schema
-from daskelm.engine.sources import Stored, dense
-from daskelm.errors import InputError, listed
+from daskelm.engine.sources import StoredSource, to_dense
+from daskelm.errors import InputError, format_values
 
 Conversion = Callable[[np.ndarray], np.ndarray]
 
@@ -51,7 +51,7 @@ def _places_of_inputs(own: Schema, model: Schema) -> list[int]:
     if differing:
         raise InputError(
             f"The data was imported with another schema than the model's: they differ in "
-            f"{listed(differing, 4)}. Give the table itself or, if the model was trained on a "
+            f"{format_values(differing, 4)}. Give the table itself or, if the model was trained on a "
             "store, import it again with like= and that store."
         )
     return places
@@ -71,10 +71,10 @@ def _encoded(model: Schema, places: list[int], block: np.ndarray) -> np.ndarray:
     return model.expand(frames.coded_by(model, columns, report=True))
 
 
-class _Converted(Stored):
+class _Converted(StoredSource):
     """Stored rows whose columns are converted as they are read."""
 
-    def __init__(self, source: Stored, convert: Conversion, width: int, dtype: Any) -> None:
+    def __init__(self, source: StoredSource, convert: Conversion, width: int, dtype: Any) -> None:
         super().__init__((source.shape[0], width), np.dtype(dtype), source.chunk_rows)
         self.source, self.convert = source, convert
         self.path, self.schema = source.path, None
@@ -85,9 +85,9 @@ class _Converted(Stored):
 
 
 def _converted(array: Any, convert: Conversion, width: int, dtype: Any) -> Any:
-    if source := Stored.behind(array):
+    if source := StoredSource.find_behind(array):
         return _Converted(source, convert, width, dtype).to_dask()
     if not isinstance(array, da.Array):
-        return convert(dense(array))
+        return convert(to_dense(array))
     chunks, meta = (array.chunks[0], (width,)), np.empty((0, 0), dtype)
     return array.rechunk({1: -1}).map_blocks(convert, chunks=chunks, meta=meta)

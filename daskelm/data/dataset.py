@@ -27,10 +27,10 @@ from daskelm.data.store_writer import Chunk, StoreWriter
 from daskelm.data.tables import frames
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.plan import Cost
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.sources import Stored
-from daskelm.errors import DamagedFileError, InputError, listed
-from daskelm.storage.files import PathLike, existing, exists, store_aside
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.sources import StoredSource
+from daskelm.errors import DamagedFileError, InputError, format_values
+from daskelm.storage.files import PathLike, atomic_write_store, exists, require_existing
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ def write_dataset(
         checks[name](source)
     rows = Rows.of(**sources)
     empty = {name: np.empty((0, *s.shape[1:]), s.dtype) for name, s in sources.items()}
-    inputs = [s.path for s in sources.values() if isinstance(s, Stored) and s.path]
-    with store_aside(path, overwrite, UNFINISHED, inputs) as partial:
-        writer = StoreWriter(partial, _named(Tile(0, 0, **empty)), len(rows))
+    inputs = [s.path for s in sources.values() if isinstance(s, StoredSource) and s.path]
+    with atomic_write_store(path, overwrite, UNFINISHED, inputs) as partial:
+        writer = StoreWriter(partial, _named(Batch(0, 0, **empty)), len(rows))
         texts = {name: schema.to_json() for name, schema in schemas.items() if schema}
         writer.finish(writer.fill("writing", rows, _named, Cost()), texts)
     return open_dataset(path)
@@ -139,12 +139,14 @@ def open_dataset(
         For other tools' stores, where a lost chunk looks like one that is all fill values.
     """
     if absent_chunks not in ABSENT_CHUNKS:
-        raise InputError(f"absent_chunks= takes {listed(ABSENT_CHUNKS)}; got {absent_chunks!r}.")
-    store = Hierarchy(existing(path))
+        raise InputError(
+            f"absent_chunks= takes {format_values(ABSENT_CHUNKS)}; got {absent_chunks!r}."
+        )
+    store = Hierarchy(require_existing(path))
     manifest = _manifest(store)
 
-    def source(name: str, flatten: bool = False) -> Stored:
-        found: Stored
+    def source(name: str, flatten: bool = False) -> StoredSource:
+        found: StoredSource
         if not manifest or name not in manifest.checksums:
             found = store.source(name, absent_chunks)
             schema = schema_in_store(store, name, found.shape)
@@ -191,8 +193,8 @@ def describe_store(path: Path) -> dict[str, Any]:
     )
 
 
-def _named(tile: Tile) -> Chunk:
-    arrays = {"X": tile.X, "y": tile.y, "sample_weight": tile.weight, "groups": tile.groups}
+def _named(batch: Batch) -> Chunk:
+    arrays = {"X": batch.X, "y": batch.y, "sample_weight": batch.weight, "groups": batch.groups}
     return {name: values for name, values in arrays.items() if values is not None}
 
 

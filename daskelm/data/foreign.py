@@ -14,8 +14,8 @@ from daskelm.data.cf import CFDecoder
 from daskelm.data.chunks import ChunkInventory, GuardedArray
 from daskelm.data.nullable import with_nulls
 from daskelm.data.raw import SparseRows
-from daskelm.engine.sources import Stored, edges
-from daskelm.errors import DamagedFileError, InputError, listed
+from daskelm.engine.sources import StoredSource, cut_points
+from daskelm.errors import DamagedFileError, InputError, format_values
 from daskelm.storage import remote
 from daskelm.storage.files import ZARR_MARKERS, has_zarr_metadata, is_file, is_folder
 
@@ -25,7 +25,7 @@ _DEEPEST = 4
 _NULLABLE_ENCODINGS = ("nullable-integer", "nullable-boolean", "nullable-string-array")
 
 
-class ZarrRows(Stored):
+class ZarrRows(StoredSource):
     """Any zarr array. Its values are decoded as xarray does it."""
 
     def __init__(
@@ -41,9 +41,9 @@ class ZarrRows(Stored):
         self._guarded.require_same_layout()
         return values
 
-    def blocks(self, start: int, stop: int, tile_rows: int) -> Iterator[np.ndarray]:
+    def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
         """Yield the rows in blocks. The metadata is checked only once, with the last of them."""
-        *earlier, final = pairwise(edges(start, stop, self.block_rows(tile_rows)))
+        *earlier, final = pairwise(cut_points(start, stop, self.block_rows(batch_rows)))
         for first, last in earlier:
             yield self._decoder.decode(self._guarded.read(first, last))
         yield self.read(*final)
@@ -57,10 +57,10 @@ class ZarrRows(Stored):
         return files
 
 
-class Categories(Stored):
+class Categories(StoredSource):
     """Codes into a list of labels, as AnnData keeps a categorical column. -1 is missing."""
 
-    def __init__(self, codes: Stored, labels: np.ndarray) -> None:
+    def __init__(self, codes: StoredSource, labels: np.ndarray) -> None:
         super().__init__(codes.shape, np.dtype(object), codes.chunk_rows)
         self.codes, self.path = codes, codes.path
         self.labels = np.array([*labels.tolist(), None], dtype=object)
@@ -69,10 +69,10 @@ class Categories(Stored):
         return self.labels[self.codes.read(start, stop)]
 
 
-class Flattened(Stored):
+class Flattened(StoredSource):
     """Images, or any other arrays, as one flat row each."""
 
-    def __init__(self, source: Stored) -> None:
+    def __init__(self, source: StoredSource) -> None:
         super().__init__((source.shape[0], source.n_columns), source.dtype, source.chunk_rows)
         self.source, self.path = source, source.path
 
@@ -105,7 +105,7 @@ class Hierarchy:
         if remote.is_http(self.path):
             names = self._consolidated_names()
         else:
-            names = remote.patiently(self.path, lambda: _node_names(self.path))
+            names = remote.with_retries(self.path, lambda: _node_names(self.path))
         return sorted({name.removeprefix(self.root).lstrip("/") for name in names})
 
     def _consolidated_names(self) -> list[str]:
@@ -120,7 +120,9 @@ class Hierarchy:
         if self._is_folder and not (self.path / inner).exists():  # zarr would try every format
             return None
         try:
-            return remote.patiently(self.path, lambda: zarr.open(self.store, mode="r", path=inner))
+            return remote.with_retries(
+                self.path, lambda: zarr.open(self.store, mode="r", path=inner)
+            )
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError) as error:
@@ -136,7 +138,7 @@ class Hierarchy:
         nodes = {name: self.node(name) for name in self.node_names()}
         return {name: node for name, node in nodes.items() if isinstance(node, zarr.Array)}
 
-    def source(self, name: str, absent_chunks: str) -> Stored:
+    def source(self, name: str, absent_chunks: str) -> StoredSource:
         node, path = self.node(name), self.path if self.is_zip else self.path / name
         attributes: dict[str, Any] = dict(node.attrs) if node is not None else {}
         encoding = attributes.get("encoding-type")
@@ -173,7 +175,7 @@ class Hierarchy:
             else f"has no rows at {name!r}, which is a group or one value"
         )
         raise InputError(
-            f"{self.path} {fault}. It holds {listed(inside, 20) or 'no arrays'}: name the "
+            f"{self.path} {fault}. It holds {format_values(inside, 20) or 'no arrays'}: name the "
             "ones to use with x= and y=."
         )
 

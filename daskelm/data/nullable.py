@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from daskelm.engine.sources import Stored
+from daskelm.engine.sources import StoredSource
 from daskelm.errors import DamagedFileError
 
 _BLOCK_ROWS = 2**20
 _LARGEST_EXACT = 2**53  # of the integers that float64 holds without gaps
 
 
-def with_nulls(values: Stored, mask: Stored) -> Stored:
+def with_nulls(values: StoredSource, mask: StoredSource) -> StoredSource:
     """Return the column as a source. It keeps the dtype of its values if it has no nulls.
 
     Otherwise integers become floats with NaN, as pandas converts them. Booleans, text, and
@@ -26,8 +26,8 @@ def with_nulls(values: Stored, mask: Stored) -> Stored:
     return _Masked(values, mask, np.dtype(float if _fits_floats(values) else object))
 
 
-class _Masked(Stored):
-    def __init__(self, values: Stored, mask: Stored, dtype: np.dtype) -> None:
+class _Masked(StoredSource):
+    def __init__(self, values: StoredSource, mask: StoredSource, dtype: np.dtype) -> None:
         super().__init__(values.shape, dtype, values.chunk_rows)
         self.values, self.mask, self.path = values, mask, values.path
 
@@ -37,7 +37,7 @@ class _Masked(Stored):
         return values
 
 
-def _fits_floats(values: Stored) -> bool:
+def _fits_floats(values: StoredSource) -> bool:
     if values.dtype.kind not in "iu":
         return False
     return all(
@@ -46,5 +46,5 @@ def _fits_floats(values: Stored) -> bool:
     )
 
 
-def _blocks(source: Stored) -> Iterator[np.ndarray]:
+def _blocks(source: StoredSource) -> Iterator[np.ndarray]:
     return source.blocks(0, source.shape[0], _BLOCK_ROWS)

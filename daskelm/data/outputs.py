@@ -22,9 +22,9 @@ from daskelm.engine import checkpoint
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.mapping import stream
 from daskelm.engine.plan import Cost
-from daskelm.engine.rows import Rows, Tile
-from daskelm.errors import InputError, listed, printable, warn
-from daskelm.storage.files import PathLike, check_output, locate, store_aside, written_aside
+from daskelm.engine.rows import Batch, Rows
+from daskelm.errors import InputError, format_values, printable, warn
+from daskelm.storage.files import PathLike, atomic_write, atomic_write_store, check_output, locate
 from daskelm.storage.stored_names import stored_as
 
 STANDARD_OUTPUT = "-"
@@ -53,7 +53,7 @@ def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]
 class Results:
     """Named arrays with a row for each row of a tile."""
 
-    make: Callable[[Tile], Chunk]
+    make: Callable[[Batch], Chunk]
     example: Chunk  # of no rows
     cost: Cost
     titles: Sequence[Any] = ()  # of a matrix's columns, which are otherwise numbered
@@ -75,14 +75,16 @@ def write_rows(
     """Write the results for all the rows, after any carried columns."""
     ours = {*results.example, *results.columns(results.example)}
     if carried and (taken := ours.intersection(carried.names)):
-        raise InputError(f"A column to keep may not be called {listed(taken)}, as the output's is.")
+        raise InputError(
+            f"A column to keep may not be called {format_values(taken)}, as the output's is."
+        )
     suffix, cost = locate(out).suffix.lower(), results.cost
     if carried and suffix != ".parquet":
         _require_text(carried)
     if suffix == ".zarr":
         _write_store(out, results, rows, overwrite, carried)
         return
-    with nullcontext() if out == STANDARD_OUTPUT else written_aside(out, overwrite) as path:
+    with nullcontext() if out == STANDARD_OUTPUT else atomic_write(out, overwrite) as path:
         columns = results.columns(results.example).values()
         size = sum(column.itemsize + 8 * column.dtype.hasobject for column in columns)
         chunks = stream("predicting", results.make, rows, cost, size)
@@ -103,13 +105,13 @@ def _write_store(
     """Each worker writes its own chunks."""
     resumes = checkpoint.current() is not None and carried is None
     name = digest((results.make, rows)) if resumes else None
-    with store_aside(out, overwrite, UNFINISHED, kept_as=name) as path:
+    with atomic_write_store(out, overwrite, UNFINISHED, kept_as=name) as path:
         cost = results.cost
         if carried:
             carried = replace(carried, names=_array_names(carried.names, results.example))
             cost = replace(cost, row_bytes=cost.row_bytes + _CARRIED_COPIES * carried.row_bytes)
         example = _as_arrays(carried, 0, 1) | results.example
-        chunk_rows = min(4 * cost.tile_rows, _most_rows_at_once(carried))
+        chunk_rows = min(4 * cost.batch_rows, _most_rows_at_once(carried))
         writer = StoreWriter(path, example, len(rows), chunk_rows)
         make = partial(_chunk, results, carried)
         stored_name = "predicting" if resumes else None
@@ -117,8 +119,8 @@ def _write_store(
 
 
 @stored_as("_chunk")
-def _chunk(results: Results, carried: Carried | None, tile: Tile) -> Chunk:
-    return _as_arrays(carried, tile.start, tile.stop) | results.make(tile)
+def _chunk(results: Results, carried: Carried | None, batch: Batch) -> Chunk:
+    return _as_arrays(carried, batch.start, batch.stop) | results.make(batch)
 
 
 def _as_arrays(carried: Carried | None, start: int, stop: int) -> Chunk:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
-from daskelm.engine.sources import Stored, edges
+from daskelm.engine.sources import StoredSource, cut_points
 from daskelm.errors import DamagedFileError
 from daskelm.storage.files import require_present
 
@@ -25,7 +25,7 @@ def require_shape(name: str, opened: tuple[int, ...], current: tuple[int, ...]) 
         )
 
 
-class RawFile(Stored):
+class RawFile(StoredSource):
     """An array in C order in a file. Unlike the pages of a memory map, what is read is let go."""
 
     path: Path
@@ -64,17 +64,23 @@ class RawFile(Stored):
         return values.reshape(stop - start, *self.shape[1:])
 
     def small_blocks(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for first, last in pairwise(edges(start, stop, max(_SMALL_BLOCK // self.row_bytes, 1))):
+        for first, last in pairwise(
+            cut_points(start, stop, max(_SMALL_BLOCK // self.row_bytes, 1))
+        ):
             yield self.read(first, last)
 
 
-class SparseRows(Stored):
+class SparseRows(StoredSource):
     """A CSR matrix whose three arrays are in storage. It is made dense a tile at a time."""
 
     copies = 2
 
     def __init__(
-        self, data: Stored, indices: Stored, indptr: Stored, shape: tuple[int, int]
+        self,
+        data: StoredSource,
+        indices: StoredSource,
+        indptr: StoredSource,
+        shape: tuple[int, int],
     ) -> None:
         super().__init__(shape, data.dtype, 1)
         self.data, self.indices, self.indptr, self.path = data, indices, indptr, data.path
@@ -97,7 +103,7 @@ class SparseRows(Stored):
         return (rows[:, : self.shape[1]] if width > self.shape[1] else rows).toarray()
 
 
-class Hdf5Rows(Stored):
+class Hdf5Rows(StoredSource):
     """An h5py dataset. A worker opens the file for itself."""
 
     path: Path

@@ -13,14 +13,14 @@ import zarr
 
 from daskelm.data.manifest import CRC_BYTES, Manifest, chunk_file, layout
 from daskelm.data.tables.schema import Schema
-from daskelm.engine.sources import Stored
+from daskelm.engine.sources import StoredSource
 from daskelm.errors import DamagedFileError
 from daskelm.maths.features.scaling import ColumnStats
 from daskelm.storage.files import require_present
-from daskelm.storage.remote import is_remote, patiently
+from daskelm.storage.remote import is_remote, with_retries
 
 
-class CheckedRows(Stored):
+class CheckedRows(StoredSource):
     """An array of one of our stores.
 
     Each chunk is checked against the manifest before it is decoded. The codecs are known, so they
@@ -70,7 +70,7 @@ class CheckedRows(Stored):
         """A chunk's compressed bytes."""
         file = chunk_file(self.path, index, self.ndim)
         try:
-            packed, stated = patiently(file, partial(_content, file))
+            packed, stated = with_retries(file, partial(_content, file))
         except FileNotFoundError:
             require_present(self.path)
             fault = "is missing"

@@ -14,10 +14,10 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from daskelm.data.manifest import UNFINISHED, Manifest, chunk_file, layout, stored_crc
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Memo, Pass, Tiles, merged
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.running import run
-from daskelm.errors import InputError, listed
+from daskelm.engine.reduce import Batches, Memo, Pass, merge_all
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.running import run_pass
+from daskelm.errors import InputError, format_values
 from daskelm.maths.features.scaling import ColumnStats
 from daskelm.storage import remote
 from daskelm.storage.files import require_present
@@ -47,7 +47,7 @@ class StoreWriter:
     """A store in the making. Each chunk is written whole, by one task."""
 
     def __init__(
-        self, path: Path, examples: Chunk, n_rows: int, most_rows: int = _MOST_CHUNK_ROWS
+        self, path: Path, examples: Chunk, n_rows: int, max_rows: int = _MOST_CHUNK_ROWS
     ) -> None:
         """`examples` gives each array's dtype and the shape of its rows.
 
@@ -60,7 +60,7 @@ class StoreWriter:
         )
         # A power of two, as tiles are, so that training never has to join two chunks' rows.
         fitting = 2 ** (max(_CHUNK_BYTES // self.row_bytes, 1).bit_length() - 1)
-        self.chunk_rows = min(fitting, most_rows, _MOST_CHUNK_ROWS, 2 ** (n_rows - 1).bit_length())
+        self.chunk_rows = min(fitting, max_rows, _MOST_CHUNK_ROWS, 2 ** (n_rows - 1).bit_length())
         group = zarr.open_group(remote.zarr_store(path, read_only=False), mode="a")
         self._token = group.attrs.get("writing") or uuid.uuid4().hex
         group.attrs.put(UNFINISHED | {"writing": self._token})
@@ -82,23 +82,23 @@ class StoreWriter:
         self,
         name: str,
         rows: Rows,
-        make: Callable[[Tile], Chunk],
+        make: Callable[[Batch], Chunk],
         cost: Cost,
         stored_name: str | None = None,
     ) -> Written:
-        """Write `make(tile)` for all the rows, in one pass. With a stored name it resumes."""
+        """Write `make(batch)` for all the rows, in one pass. With a stored name it resumes."""
         row_bytes = cost.row_bytes + 5 * self.row_bytes
-        cost = replace(cost, row_bytes=row_bytes, tile_rows=self.chunk_rows, whole_tiles=True)
+        cost = replace(cost, row_bytes=row_bytes, batch_rows=self.chunk_rows, whole_batches=True)
         cost = replace(cost, flops=cost.flops + 200 * self.row_bytes)
         identity = self._token, self.chunk_rows, make, rows
         memo = Memo(stored_name, (Written,), identity) if stored_name else None
-        return run(Pass(name, partial(self._write_tiles, make), cost, memo), rows)
+        return run_pass(Pass(name, partial(self._write_batches, make), cost, memo), rows)
 
     def write_chunk(self, start: int, chunk: Chunk) -> Written:
         checksums = {}
         for name, values in chunk.items():
             write = partial(self._write_array, name, start, _storable(name, values, start))
-            checksums[name] = remote.patiently(self.path, write)
+            checksums[name] = remote.with_retries(self.path, write)
         return Written(checksums, ColumnStats.of(chunk["X"]) if "X" in chunk else None)
 
     def finish(self, written: Written, schemas: dict[str, str] | None = None) -> None:
@@ -109,16 +109,18 @@ class StoreWriter:
             layouts, written.checksums, written.columns, schemas.get("X"), schemas.get("y")
         )
         store, attributes = remote.zarr_store(self.path, read_only=False), manifest.attributes()
-        remote.patiently(self.path, lambda: zarr.open_group(store, mode="r+").attrs.put(attributes))
+        remote.with_retries(
+            self.path, lambda: zarr.open_group(store, mode="r+").attrs.put(attributes)
+        )
 
     def _write_array(self, name: str, start: int, values: np.ndarray) -> bytes:
         array = self.arrays[name]
         array[start : start + len(values)] = values
         return stored_crc(chunk_file(self.path / name, start // self.chunk_rows, array.ndim))
 
-    def _write_tiles(self, make: Callable[[Tile], Chunk], tiles: Tiles) -> Written:
+    def _write_batches(self, make: Callable[[Batch], Chunk], batches: Batches) -> Written:
         require_present(self.path / "zarr.json")  # or a worker would write to a disk of its own
-        return merged(self.write_chunk(tile.start, make(tile)) for tile in tiles)
+        return merge_all(self.write_chunk(batch.start, make(batch)) for batch in batches)
 
 
 def _is_text(values: np.ndarray) -> bool:
@@ -131,7 +133,7 @@ def _storable(name: str, values: np.ndarray, start: int) -> np.ndarray:
             if not isinstance(value, str):
                 row = start + index * len(values) // values.size
                 raise InputError(
-                    f"{name} is stored as text, but row {row:,} holds {listed([value])}. Give it "
+                    f"{name} is stored as text, but row {row:,} holds {format_values([value])}. Give it "
                     "one type, and leave out rows with no label."
                 )
     return values.astype(np.dtypes.StringDType()) if _is_text(values) else values

@@ -23,13 +23,13 @@ from daskelm.engine import checkpoint
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.cache import scratch_file
 from daskelm.engine.checkpoint import Checkpoint
-from daskelm.engine.cluster import submitting
+from daskelm.engine.cluster import explain_cluster_errors
 from daskelm.engine.machine import Machine, release_memory
-from daskelm.engine.plan import Plan, make_plan, up_to_date
+from daskelm.engine.plan import Plan, make_plan, replan_for_cluster
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import NO_CALLBACKS, Graph, Pass, tree
 from daskelm.engine.rows import Rows
-from daskelm.engine.running import key_of, resumed
+from daskelm.engine.running import execute_resumably, key_of
 from daskelm.errors import DamagedFileError, warn
 from daskelm.storage.files import require_present
 from daskelm.storage.stored_names import stored_as
@@ -79,7 +79,7 @@ class Spread:
         graph, keys = dict(self._graph), [node.key for node in wanted]
         self._graph.clear()
         if client := self._machine.client:
-            with submitting(client):
+            with explain_cluster_errors(client):
                 futures = client.get(graph, keys, sync=False)
                 graph.clear()
                 return client.gather(futures)
@@ -91,18 +91,18 @@ class Spread:
         assert self._shelf is not None
         for job in jobs:
             # The graph must not hold on to the slot, so its node hands it over.
-            slot = [self._shelf.put(resumed(job, rows, plan, Progress.unseen()).values)]
+            slot = [self._shelf.put(execute_resumably(job, rows, plan, Progress.hidden()).values)]
             yield self._graph.add("tile", slot.pop)
 
     def _on_workers(self, jobs: Iterable[Pass[Block]], rows: Rows, plan: Plan) -> Iterator[TaskRef]:
         """No more passes are under way than keep the workers busy."""
         client, saved, running = self._machine.client, checkpoint.current(), deque[Any]()
         assert client is not None
-        with submitting(client):
+        with explain_cluster_errors(client):
             for job in jobs:
-                plan = up_to_date(plan, job.name, rows, job.cost)
+                plan = replan_for_cluster(plan, job.name, rows, job.cost)
                 key = key_of(job, rows) if saved else ""
-                future = client.compute(_tile(job, rows, plan, saved, key))
+                future = client.compute(_block_task(job, rows, plan, saved, key))
                 self._graph[future.key] = future
                 running.append((future, saved, key))
                 slots = plan.threads * plan.machine.processes
@@ -112,20 +112,22 @@ class Spread:
 
 
 @contextmanager
-def spread(size: int, largest: int) -> Iterator[Spread]:
+def block_graph(size: int, largest: int) -> Iterator[Spread]:
     """For arrays of `size` bytes in all, and of `largest` at most."""
-    if (machine := Machine.current().with_workers()).client:
+    if (machine := Machine.current().wait_for_workers()).client:
         yield Spread(machine, None)
         return
     with scratch_file(size) as file:
         yield Spread(machine, _Shelf(file, largest))
 
 
-def _tile(job: Pass[Block], rows: Rows, plan: Plan, saved: Checkpoint | None, key: str) -> Delayed:
+def _block_task(
+    job: Pass[Block], rows: Rows, plan: Plan, saved: Checkpoint | None, key: str
+) -> Delayed:
     """The workers write it to the checkpoint, and read it from there, themselves."""
     if saved and (saved.recall(key, [Block]) or [None])[0] == rows.stop:
         return dask.delayed(_recalled, pure=False)(saved, key)
-    root = tree(job, rows, plan, Progress.unseen())
+    root = tree(job, rows, plan, Progress.hidden())
     return dask.delayed(_summed, pure=False)(root, saved, key, rows.stop)
 
 

@@ -19,7 +19,7 @@ _PIECE_BYTES = 4 * 2**20
 _SMALL_BUFFER_BYTES = 2**18  # smaller arrays stay inside the pickle, to keep the pieces few
 
 
-def shipped(client: "Client", name: str, value: Any) -> "Future | None":
+def broadcast(client: "Client", name: str, value: Any) -> "Future | None":
     """Return a future of the value, or None if it is small enough to be a node of a graph."""
     parts = _pickled(value)
     if sum(map(len, parts)) <= _PIECE_BYTES:
@@ -37,7 +37,7 @@ def shipped(client: "Client", name: str, value: Any) -> "Future | None":
 
 def as_delayed(client: "Client | None", name: str, value: Any) -> Delayed:
     """Return the value as one node, into which dask does not look."""
-    if client and (future := shipped(client, name, value)):
+    if client and (future := broadcast(client, name, value)):
         return dask.delayed(future)
     return dask.delayed(value, name=f"{name}-{uuid.uuid4().hex}", traverse=False)
 

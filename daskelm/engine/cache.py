@@ -17,18 +17,18 @@ import dask.config
 import numpy as np
 import psutil
 
-from daskelm.engine.cluster import submitting
+from daskelm.engine.cluster import explain_cluster_errors
 from daskelm.engine.machine import Machine
 from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Tiles, leaf_tasks
+from daskelm.engine.reduce import Batches, Pass, leaf_tasks
 from daskelm.engine.rows import Rows
-from daskelm.engine.running import run
+from daskelm.engine.running import run_pass
 from daskelm.engine.settings import format_size
-from daskelm.engine.sources import Stored, edges
+from daskelm.engine.sources import StoredSource, cut_points
 from daskelm.errors import InputError
 
-Records = Callable[[Tiles], Iterator[tuple[int, np.ndarray]]]  # blocks, each with its first row
+Records = Callable[[Batches], Iterator[tuple[int, np.ndarray]]]  # blocks, each with its first row
 
 _BLOCK_BYTES = 2**25  # on a worker
 _CACHED_RATE, _DISK_RATE = 4e9, 3e8  # bytes a second for each core, from the page cache or not
@@ -43,7 +43,7 @@ def kept(
     A cluster's workers hold them, and spill as they are set to. Otherwise only the threads of this
     process can reach them.
     """
-    if (machine := Machine.current().with_workers()).client:
+    if (machine := Machine.current().wait_for_workers()).client:
         yield Rows.of(X=_on_workers(records, dtype, rows, cost, machine)), Machine.current()
         return
     with ExitStack() as stack:
@@ -53,7 +53,7 @@ def kept(
         else:
             file = stack.enter_context(scratch_file(len(rows) * dtype.itemsize))
             holder = _Spill(file, len(rows), dtype)
-        run(Pass("storing", partial(_Filled.of, records, holder), cost), rows, Machine.local())
+        run_pass(Pass("storing", partial(_Filled.of, records, holder), cost), rows, Machine.local())
         yield Rows.of(X=holder), Machine.local()
 
 
@@ -81,7 +81,7 @@ def disk_rate(size: int) -> float:
     return _CACHED_RATE if size < Machine.free_memory() * 0.75 else _DISK_RATE
 
 
-class _Spill(Stored):
+class _Spill(StoredSource):
     copies = 1
 
     def __init__(self, file: IO[bytes], n_rows: int, dtype: np.dtype) -> None:
@@ -105,8 +105,8 @@ class _Spill(Stored):
 @dataclass(frozen=True)
 class _Filled:
     @classmethod
-    def of(cls, records: Records, holder: np.ndarray | _Spill, tiles: Tiles) -> Self:
-        for start, block in records(tiles):
+    def of(cls, records: Records, holder: np.ndarray | _Spill, batches: Batches) -> Self:
+        for start, block in records(batches):
             holder[start : start + len(block)] = block
         return cls()
 
@@ -121,11 +121,14 @@ def _on_workers(
 
     most, step = _BLOCK_BYTES // dtype.itemsize, cost.leaf_step or 1
     most = min(most, -(-len(rows) // (machine.processes * machine.threads)))
-    leaves = list(pairwise(edges(0, len(rows), max(most // step, 1) * step)))
+    leaves = list(pairwise(cut_points(0, len(rows), max(most // step, 1) * step)))
     cost = replace(cost, task_bytes=cost.task_bytes + 2 * leaves[0][1] * dtype.itemsize)
     plan = replace(make_plan("storing", rows, cost, machine), leaves=leaves)
     assert machine.client is not None
-    with submitting(machine.client), Progress("storing", len(rows), machine.client) as progress:
+    with (
+        explain_cluster_errors(machine.client),
+        Progress("storing", len(rows), machine.client) as progress,
+    ):
         parts = leaf_tasks("storing", partial(_joined, records), rows, plan, progress)
         chunks = [
             da.from_delayed(part, (stop - start,), dtype)
@@ -136,8 +139,8 @@ def _on_workers(
     return array
 
 
-def _joined(records: Records, tiles: Tiles) -> np.ndarray:
-    return np.concatenate([block.copy() for _, block in records(tiles)])
+def _joined(records: Records, batches: Batches) -> np.ndarray:
+    return np.concatenate([block.copy() for _, block in records(batches)])
 
 
 def _folder() -> Path:

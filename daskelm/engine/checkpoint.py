@@ -17,10 +17,10 @@ import daskelm
 from daskelm.engine import settings
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.rows import Rows
-from daskelm.errors import DamagedFileError, InputError, listed, warn
+from daskelm.errors import DamagedFileError, InputError, format_values, warn
 from daskelm.storage.archive import Format
-from daskelm.storage.files import check_output, exists, is_file, locate, replacing, resolved
-from daskelm.storage.remote import is_remote, patiently
+from daskelm.storage.files import atomic_replace, check_output, exists, is_file, locate, resolved
+from daskelm.storage.remote import is_remote, with_retries
 from daskelm.storage.stored_names import stored_name
 
 FORMAT_VERSION = 1
@@ -53,7 +53,7 @@ class Checkpoint:
             if others := sorted(k for k in names if values.get(k) != theirs[part].get(k)):
                 raise InputError(
                     f"The checkpoint {self.folder} was made from other {part}: they differ in "
-                    f"{listed(others, 4)}. Delete it, or name another folder with checkpoint=."
+                    f"{format_values(others, 4)}. Delete it, or name another folder with checkpoint=."
                 )
         if theirs is not mine:
             log.info("Resuming from %s.", self.folder)
@@ -72,21 +72,21 @@ class Checkpoint:
             return exists(self._file(key))
         return False
 
-    def recall(self, key: str, kinds: Sequence[type]) -> Any:
+    def recall(self, key: str, types: Sequence[type]) -> Any:
         """None if there is no such result, or it cannot be read."""
         try:
-            return _format(kinds).read(self._file(key))["result"]
+            return _format(types).read(self._file(key))["result"]
         except OSError:
             return None
         except InputError:
             warn(f"{self._file(key)} is damaged, so that part of the job is done again.")
             return None
 
-    def record(self, key: str, kinds: Sequence[type], result: Any) -> None:
+    def record(self, key: str, types: Sequence[type], result: Any) -> None:
         """A job is worth more than its checkpoint, so it goes on if this fails."""
         try:
-            with replacing(self._file(key)) as file:
-                _format(kinds).write(file, {"result": result})
+            with atomic_replace(self._file(key)) as file:
+                _format(types).write(file, {"result": result})
         except OSError as error:
             cause = getattr(error.__cause__, "strerror", None) or error.strerror or "it is failing"
             warn(f"The job goes on, but cannot add to the checkpoint {self.folder}: {cause}.")
@@ -106,7 +106,7 @@ class Checkpoint:
         """A new or an empty folder gets one."""
         folder, file = self.folder, self.folder / _MARK
         try:
-            mark = json.loads(patiently(file, file.read_bytes))
+            mark = json.loads(with_retries(file, file.read_bytes))
             _format(()).require_known(folder, mark["version"])
             return mark
         except InputError:
@@ -124,7 +124,7 @@ class Checkpoint:
         return mark
 
     def _write_mark(self, mark: dict[str, Any]) -> None:
-        with replacing(self.folder / _MARK) as file:
+        with atomic_replace(self.folder / _MARK) as file:
             file.write_text(json.dumps(mark, indent=1))
 
 
@@ -147,10 +147,10 @@ def _has_others(folder: Path) -> bool:
 
 
 def _names_in(folder: Path) -> list[str]:
-    return patiently(folder, lambda: [entry.name for entry in folder.iterdir()])
+    return with_retries(folder, lambda: [entry.name for entry in folder.iterdir()])
 
 
-def _format(kinds: Sequence[type]) -> Format:
+def _format(types: Sequence[type]) -> Format:
     return Format(
-        "checkpoint", FORMAT_VERSION, {stored_name(kind).name: kind for kind in kinds}, {}
+        "checkpoint", FORMAT_VERSION, {stored_name(kind).name: kind for kind in types}, {}
     )

@@ -37,7 +37,7 @@ def require_build(expected: str, found: str, place: str) -> None:
         )
 
 
-def check_members(client: "Client", workers: list[str]) -> None:
+def check_builds(client: "Client", workers: list[str]) -> None:
     """Ask the scheduler, and each worker that has not been asked yet, which daskelm it has."""
 
     def report() -> str:  # nested, so that it is sent whole to a process that cannot import it
@@ -63,12 +63,12 @@ def check_members(client: "Client", workers: list[str]) -> None:
 def wait_for_worker(client: "Client") -> None:
     """Run an empty task, since an adaptive cluster starts no worker until there is one."""
     log.info("The cluster has no workers yet. The job will start when one joins.")
-    with submitting(client):
+    with explain_cluster_errors(client):
         client.submit(int, pure=False).result()
 
 
 @contextmanager
-def submitting(client: "Client") -> Iterator[None]:
+def explain_cluster_errors(client: "Client") -> Iterator[None]:
     """Around the sending of a graph, and the wait for it."""
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
@@ -85,7 +85,7 @@ def submitting(client: "Client") -> Iterator[None]:
         raise lost(error) from error
     except Exception:
         with suppress(OSError):  # a worker that has joined meanwhile may be the cause
-            check_members(client, list(client.nthreads()))
+            check_builds(client, list(client.nthreads()))
         raise
 
 

@@ -12,12 +12,12 @@ import numpy as np
 import daskelm
 from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Pass, Stage, Tiles, execute
+from daskelm.engine.reduce import Batches, Pass, Stage, execute
 from daskelm.engine.rows import Rows
-from daskelm.engine.sources import InMemory, Source, dense
+from daskelm.engine.sources import InMemorySource, Source, to_dense
 from daskelm.storage.stored_names import stored_name
 
-_TILE_BYTES = 2**22
+_BATCH_BYTES = 2**22
 
 
 def digest(value: Any) -> str:
@@ -114,19 +114,19 @@ class _Sum:
     value: int
 
     @classmethod
-    def of(cls, tiles: Tiles) -> Self:
-        return cls(sum(int(digest((tile.start, tile.X)), 16) for tile in tiles))
+    def of(cls, batches: Batches) -> Self:
+        return cls(sum(int(digest((batch.start, batch.X)), 16) for batch in batches))
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.value + other.value)
 
 
 def _read(source: Source) -> int:
-    rows, step = Rows.of(X=source), max(_TILE_BYTES // source.row_bytes, 1)
-    if isinstance(source, InMemory):  # which need not go to a cluster for this
-        tiles = ((i, dense(source.array[i : i + step])) for i in range(0, len(rows), step))
-        return sum(int(digest(tile), 16) for tile in tiles)
-    cost = Cost(100 * source.row_bytes, 2 * source.row_bytes, tile_rows=step, whole_tiles=True)
+    rows, step = Rows.of(X=source), max(_BATCH_BYTES // source.row_bytes, 1)
+    if isinstance(source, InMemorySource):  # which need not go to a cluster for this
+        batches = ((i, to_dense(source.array[i : i + step])) for i in range(0, len(rows), step))
+        return sum(int(digest(batch), 16) for batch in batches)
+    cost = Cost(100 * source.row_bytes, 2 * source.row_bytes, batch_rows=step, whole_batches=True)
     job = Pass("identifying", _Sum.of, cost)
     plan = make_plan(job.name, rows, cost)
     with Progress(job.name, len(rows), plan.machine.client) as progress:

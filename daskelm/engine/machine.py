@@ -65,7 +65,7 @@ class Machine:
         threads = dask.config.get("num_workers", None) or threads
         return cls(min(threads, _MOST_THREADS), limit, held)
 
-    def with_workers(self) -> Self:
+    def wait_for_workers(self) -> Self:
         """Return this machine once it has a worker, and is no longer a guess."""
         machine = self
         while machine.is_assumed:
@@ -74,10 +74,10 @@ class Machine:
             machine = self._cluster(machine.client)
         return machine
 
-    def measured_again(self) -> Self:
+    def with_memory_released(self) -> Self:
         """Return this machine with the most room that can be found for a plan that did not fit."""
         if self.client:
-            return self.with_workers()
+            return self.wait_for_workers()
         release_memory(collect=True)
         return replace(self.local(), scheduler=self.scheduler)
 
@@ -90,7 +90,7 @@ class Machine:
         if client.status != "running":
             raise cluster.lost(ConnectionError(f"the client is {client.status}"))
         members = client.scheduler_info(n_workers=-1)["workers"]
-        cluster.check_members(client, list(members))
+        cluster.check_builds(client, list(members))
         workers = list(members.values())
         if not workers:  # an adaptive cluster starts them once there is work; assume modest ones
             limit = settings.memory_limit() or 4 * 10**9

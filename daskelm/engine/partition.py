@@ -20,17 +20,17 @@ from daskelm.engine import checkpoint
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.broadcast import as_delayed
 from daskelm.engine.cache import scratch_file
-from daskelm.engine.cluster import submitting
+from daskelm.engine.cluster import explain_cluster_errors
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.machine import Machine, release_memory
-from daskelm.engine.plan import Cost, make_plan, threads_for
+from daskelm.engine.plan import Cost, make_plan, max_parallel_tasks
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import NO_CALLBACKS, Pass, Tiles, leaf_tasks
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.running import run
+from daskelm.engine.reduce import NO_CALLBACKS, Batches, Pass, leaf_tasks
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.running import run_pass
 
 T = TypeVar("T")
-Sorter = Callable[[Tile], tuple[np.ndarray, np.ndarray]]  # records, and the pile of each
+Sorter = Callable[[Batch], tuple[np.ndarray, np.ndarray]]  # records, and the pile of each
 
 _HELD_BYTES = 2**25  # past these, the piles go to disk
 _WAITING_BYTES = 2**23  # in a leaf, so that it writes large pieces
@@ -42,17 +42,17 @@ class Piles:
     identity: Any  # all that they follow from
 
     def map(
-        self, name: str, work: Callable[[np.ndarray], T], cost: Cost, kinds: Sequence[type] = ()
+        self, name: str, work: Callable[[np.ndarray], T], cost: Cost, types: Sequence[type] = ()
     ) -> list[T]:
         """The work's result for each pile. `cost.task_bytes` is what one such task holds.
 
-        The results are made of `kinds`, beside plain values and arrays.
+        The results are made of `types`, beside plain values and arrays.
         """
         saved = checkpoint.current()
         stem = saved and digest((self.identity, work))
         keys = [f"{stem}-{i}" for i in range(len(self.piles))]
         results: dict[int, Any] = {
-            i: saved.recall(key, kinds) if saved else None for i, key in enumerate(keys)
+            i: saved.recall(key, types) if saved else None for i, key in enumerate(keys)
         }
         missing = [i for i, result in results.items() if result is None]
         with Progress(name, len(keys), None, unit=" batches") as progress:
@@ -60,15 +60,15 @@ class Piles:
             for done, (i, result) in enumerate(self._worked(name, work, cost, missing), 1):
                 results[i] = result
                 if saved:
-                    saved.record(keys[i], kinds, result)
+                    saved.record(keys[i], types, result)
                 progress.report(0, done, len(keys))
         return list(results.values())
 
     def _worked(
         self, name: str, work: Callable[[np.ndarray], T], cost: Cost, which: list[int]
     ) -> Iterator[tuple[int, T]]:
-        machine, token = Machine.current().with_workers(), uuid.uuid4().hex
-        threads, key = threads_for(name, cost, machine), name.replace(" ", "_")
+        machine, token = Machine.current().wait_for_workers(), uuid.uuid4().hex
+        threads, key = max_parallel_tasks(name, cost, machine), name.replace(" ", "_")
         shared = as_delayed(machine.client, f"{key}-setup", _Work(work))
         apply = dask.delayed(_Work.apply)
         tasks = {
@@ -81,20 +81,20 @@ class Piles:
 def piled(sorter: Sorter, count: int, size: int, rows: Rows, cost: Cost) -> Iterator[Piles]:
     """`count` piles of about `size` bytes in all. On a cluster they stay with the workers."""
     cost = replace(cost, task_bytes=cost.task_bytes + 3 * _WAITING_BYTES)
-    if (machine := Machine.current().with_workers()).client:
+    if (machine := Machine.current().wait_for_workers()).client:
         plan = make_plan("drawing", rows, cost, machine)
         with Progress("drawing", len(rows), machine.client) as progress:
             leaves = leaf_tasks("drawing", partial(_pieces, sorter, count), rows, plan, progress)
             join, take = dask.delayed(np.concatenate), dask.delayed(getitem)
             piles = [join([take(leaf, pile) for leaf in leaves]) for pile in range(count)]
-            with submitting(machine.client):
+            with explain_cluster_errors(machine.client):
                 piles = list(dask.persist(*piles, scheduler=machine.client))
             yield Piles(piles, (sorter, rows))
         return
     with io.BytesIO() if size <= _HELD_BYTES else scratch_file(size) as file:
         heap = _Heap(file)
         cost = replace(cost, shared_bytes=cost.shared_bytes + 2 * min(size, _HELD_BYTES))
-        run(Pass("drawing", partial(heap.fill, sorter), cost), rows, Machine.local())
+        run_pass(Pass("drawing", partial(heap.fill, sorter), cost), rows, Machine.local())
         yield Piles(
             [dask.delayed(heap.read, pure=False)(pile) for pile in range(count)], (sorter, rows)
         )
@@ -107,10 +107,10 @@ class _Heap:
         self._file, self._lock = file, threading.Lock()
         self._extents: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
-    def fill(self, sorter: Sorter, tiles: Tiles) -> Self:
+    def fill(self, sorter: Sorter, batches: Batches) -> Self:
         waiting: list[tuple[np.ndarray, np.ndarray]] = []
-        for tile in tiles:
-            waiting.append(sorter(tile))
+        for batch in batches:
+            waiting.append(sorter(batch))
             self._dtype = waiting[-1][0].dtype
             if sum(records.nbytes for records, _ in waiting) > _WAITING_BYTES:
                 self._write(waiting)
@@ -150,15 +150,15 @@ class _Work:
             return self._function(pile)
 
 
-def _pieces(sorter: Sorter, count: int, tiles: Tiles) -> list[np.ndarray]:
-    records, piles = map(np.concatenate, zip(*map(sorter, tiles), strict=True))
+def _pieces(sorter: Sorter, count: int, batches: Batches) -> list[np.ndarray]:
+    records, piles = map(np.concatenate, zip(*map(sorter, batches), strict=True))
     return [records[piles == pile] for pile in range(count)]
 
 
 def _on_cluster(client: Any, tasks: dict[int, Delayed]) -> Iterator[tuple[int, Any]]:
     from distributed import as_completed
 
-    with submitting(client):
+    with explain_cluster_errors(client):
         places = dict(zip(client.compute(list(tasks.values())), tasks, strict=True))
         for future in as_completed(list(places)):
             yield places[future], future.result()

@@ -11,7 +11,7 @@ import numpy as np
 from daskelm.engine.machine import Machine
 from daskelm.engine.rows import Rows
 from daskelm.engine.settings import format_size
-from daskelm.engine.sources import Computed, InMemory
+from daskelm.engine.sources import DaskSource, InMemorySource
 from daskelm.errors import MemoryLimitError
 from daskelm.storage.stored_names import stored_as
 
@@ -26,8 +26,8 @@ _LEAVES_PER_THREAD = 4  # enough to even out fast and slow cores
 _LEAVES_PER_WORKER_THREAD = 1000  # a lost worker costs little, yet the graph stays small
 _MOST_LEAVES = 20_000  # a scheduler spends about a millisecond on each
 _MERGES_PER_LEAF = 60  # a leaf takes at least this many times as long as its summary's merge
-_TILE_BYTES, _LEAF_BYTES, _MERGE_BYTES = 96 * _MB, 48 * _MB, 16 * _MB
-_THIN_TILE = 512  # below this many rows, the matrix products slow down a lot
+_BATCH_BYTES, _LEAF_BYTES, _MERGE_BYTES = 96 * _MB, 48 * _MB, 16 * _MB
+_THIN_BATCH = 512  # below this many rows, the matrix products slow down a lot
 
 # Compiled code, stacks, BLAS's packing buffers and what the allocator keeps back.
 _PROCESS_OVERHEAD, _THREAD_OVERHEAD = 24 * _MB, 12 * _MB
@@ -37,6 +37,7 @@ _PROCESS_OVERHEAD, _THREAD_OVERHEAD = 24 * _MB, 12 * _MB
     "Cost",
     "flops row_bytes task_bytes summary_bytes shared_bytes later_bytes "
     "finish_bytes finish_flops tile_rows whole_tiles leaf_step advice",
+    renamed={"tile_rows": "batch_rows", "whole_tiles": "whole_batches"},
 )
 @dataclass(frozen=True)
 class Cost:
@@ -50,15 +51,15 @@ class Cost:
     later_bytes: int = 0  # that this process will hold by the time of a pass planned ahead
     finish_bytes: int = 0  # after the pass, beside the summary
     finish_flops: float = 0
-    tile_rows: int = 8192  # the best size, memory allowing
-    whole_tiles: bool = False  # if so, tiles have exactly that size and no leaf splits one
+    batch_rows: int = 8192  # the best size, memory allowing
+    whole_batches: bool = False  # if so, tiles have exactly that size and no leaf splits one
     leaf_step: int = 0  # if given, leaves begin at its multiples
     advice: str = ""  # how the user can make the pass smaller
 
     @property
     def cut(self) -> int:
         """If not 0, the rows may be cut only at its multiples."""
-        return self.tile_rows if self.whole_tiles else self.leaf_step
+        return self.batch_rows if self.whole_batches else self.leaf_step
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Plan:
     machine: Machine
     threads: int  # leaves that run at once in a process
     leaves: list[tuple[int, int]]
-    tile_rows: int
+    batch_rows: int
     fan_in: int  # 1 stands for a running total, which holds the fewest summaries
     peak_bytes: int
     core_seconds: float
@@ -77,7 +78,7 @@ def make_plan(name: str, rows: Rows, cost: Cost, machine: Machine | None = None)
     machine = machine or Machine.current()
     plan = _fitting(rows, cost, machine)
     if plan is None:
-        machine = machine.measured_again()
+        machine = machine.with_memory_released()
         plan = _fitting(rows, cost, machine)
     if plan is None:
         smallest = min(plan.peak_bytes for plan in _candidates(rows, cost, machine))
@@ -86,7 +87,7 @@ def make_plan(name: str, rows: Rows, cost: Cost, machine: Machine | None = None)
     return plan
 
 
-def up_to_date(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
+def replan_for_cluster(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
     """A new plan if workers have joined or left, and one fits."""
     if plan.machine.client:
         old, new = plan.machine, Machine.current()
@@ -97,24 +98,24 @@ def up_to_date(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
     return plan
 
 
-def for_first_workers(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
+def plan_for_first_workers(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
     """Wait for an empty cluster's first worker, and plan for its threads and its memory.
 
     The rows are still cut for as many workers as were assumed, since more are likely to follow.
     """
-    machine = plan.machine.with_workers()
+    machine = plan.machine.wait_for_workers()
     processes = max(machine.processes, plan.machine.processes)
     return make_plan(name, rows, cost, replace(machine, processes=processes))
 
 
-def for_part(plan: Plan, part: Rows, cost: Cost) -> Plan:
+def plan_for_part(plan: Plan, part: Rows, cost: Cost) -> Plan:
     """For some of the rows, in leaves that are no longer, and enough to keep every thread busy."""
     longest, slots = max(b - a for a, b in plan.leaves), plan.threads * plan.machine.processes
     count = math.ceil(len(part) / longest / slots) * slots
     return replace(plan, leaves=_split(part, min(count, len(part)), cost.cut))
 
 
-def threads_for(name: str, cost: Cost, machine: Machine) -> int:
+def max_parallel_tasks(name: str, cost: Cost, machine: Machine) -> int:
     """How many tasks of `cost.task_bytes`, which read no rows, a process can run at once."""
     held = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
     each = cost.task_bytes + _THREAD_OVERHEAD
@@ -123,13 +124,13 @@ def threads_for(name: str, cost: Cost, machine: Machine) -> int:
     return min(machine.threads, (machine.limit - held) // each)
 
 
-def plan_of_tasks(name: str, count: int, cost: Cost) -> Plan:
+def plan_tasks(name: str, count: int, cost: Cost) -> Plan:
     """For such tasks, whose work in all is `cost.finish_flops`."""
     machine = Machine.current()
-    threads, seconds = threads_for(name, cost, machine), cost.finish_flops / FLOPS_PER_SECOND
+    threads, seconds = max_parallel_tasks(name, cost, machine), cost.finish_flops / FLOPS_PER_SECOND
     peak = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
     peak += threads * (cost.task_bytes + _THREAD_OVERHEAD)
-    return Plan(machine, threads, [(0, cost.tile_rows)] * count, cost.tile_rows, 1, peak, seconds)
+    return Plan(machine, threads, [(0, cost.batch_rows)] * count, cost.batch_rows, 1, peak, seconds)
 
 
 def _fitting(rows: Rows, cost: Cost, machine: Machine) -> Plan | None:
@@ -140,15 +141,17 @@ def _fitting(rows: Rows, cost: Cost, machine: Machine) -> Plan | None:
 
 def _candidates(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
     """Plans from fastest to smallest: thinner tiles and fewer leaves, then fewer threads."""
-    read_bytes = sum(s.row_bytes for s in rows.sources.values() if not isinstance(s, InMemory))
+    read_bytes = sum(
+        s.row_bytes for s in rows.sources.values() if not isinstance(s, InMemorySource)
+    )
     seconds = len(rows) * (cost.flops / FLOPS_PER_SECOND + read_bytes / _BYTES_PER_SECOND)
-    tile_sizes = _tile_sizes(rows, cost)
-    roomy = [size for size in tile_sizes if size >= _THIN_TILE] or tile_sizes[:1]
+    batch_sizes = _batch_sizes(rows, cost)
+    roomy = [size for size in batch_sizes if size >= _THIN_BATCH] or batch_sizes[:1]
     thread_counts = [machine.threads] if machine.client else range(machine.threads, 0, -1)
     fan_ins = _fan_ins(cost, machine)
     total = seconds + cost.finish_flops / FLOPS_PER_SECOND
 
-    for sizes in (roomy, tile_sizes[len(roomy) :]):
+    for sizes in (roomy, batch_sizes[len(roomy) :]):
         for threads in thread_counts:
             splits = [
                 _split(rows, count, cost.cut)
@@ -168,12 +171,12 @@ def _fan_ins(cost: Cost, machine: Machine) -> list[int]:
     return [1] if cost.summary_bytes > _MERGE_BYTES else [wide, 1]
 
 
-def _tile_sizes(rows: Rows, cost: Cost) -> list[int]:
+def _batch_sizes(rows: Rows, cost: Cost) -> list[int]:
     """Powers of two, largest first. They line up with the chunks of our own stores."""
-    if cost.whole_tiles:
-        return [cost.tile_rows]
+    if cost.whole_batches:
+        return [cost.batch_rows]
     row_bytes = max(cost.row_bytes + rows.widest.row_bytes, 1)
-    most = min(cost.tile_rows, max(_TILE_BYTES, cost.summary_bytes // 2) // row_bytes)
+    most = min(cost.batch_rows, max(_BATCH_BYTES, cost.summary_bytes // 2) // row_bytes)
     largest = max(most, 1).bit_length() - 1
     return [2**power for power in range(largest, max(min(largest - 4, 5), 0) - 1, -1)]
 
@@ -192,7 +195,7 @@ def _leaf_counts(
     best = min(best, max(fewest, -(-len(rows) // rows.widest.chunk_rows)))
 
     held = len(rows) * sum(
-        s.packed_row_bytes for s in rows.sources.values() if isinstance(s, Computed)
+        s.packed_row_bytes for s in rows.sources.values() if isinstance(s, DaskSource)
     )
     if held:  # a leaf holds all its rows, so more leaves are smaller ones
         counts = [max(best, -(-held // (_LEAF_BYTES >> halvings))) for halvings in (0, 2, 4)]
@@ -208,7 +211,7 @@ def _split(rows: Rows, count: int, step: int) -> list[tuple[int, int]]:
     widest = rows.widest
     if step:
         cuts = (cuts + step // 2) // step * step
-    elif isinstance(widest, Computed) and widest.chunk_rows * count <= 2 * len(rows):
+    elif isinstance(widest, DaskSource) and widest.chunk_rows * count <= 2 * len(rows):
         cuts = widest.bounds[np.searchsorted(widest.bounds, cuts)]
     inner = {cut for cut in cuts.tolist() if rows.start < cut < rows.stop}
     return list(pairwise([rows.start, *sorted(inner), rows.stop]))
@@ -219,15 +222,15 @@ def _peak(
     cost: Cost,
     threads: int,
     leaves: list[tuple[int, int]],
-    tile_rows: int,
+    batch_rows: int,
     fan_in: int,
     processes: int,
 ) -> int:
     """The most that one process adds to what it holds: in the leaves, a merge, or the finish."""
     leaf_rows = max(stop - start for start, stop in leaves)
-    tile_rows = min(tile_rows, leaf_rows)
-    reading = sum(s.held_bytes(threads, leaf_rows, tile_rows) for s in rows.sources.values())
-    leaf = cost.summary_bytes + cost.task_bytes + tile_rows * cost.row_bytes
+    batch_rows = min(batch_rows, leaf_rows)
+    reading = sum(s.held_bytes(threads, leaf_rows, batch_rows) for s in rows.sources.values())
+    leaf = cost.summary_bytes + cost.task_bytes + batch_rows * cost.row_bytes
 
     # Finished summaries wait for their siblings, up to fan_in - 1 on each level of the tree.
     later = max(len(leaves) // processes - threads, 0)
@@ -260,7 +263,7 @@ def _advice(rows: Rows, cost: Cost, machine: Machine) -> str:
     chunk = max(source.chunk_rows * source.row_bytes for source in rows.sources.values())
     if machine.held + _PROCESS_OVERHEAD + _THREAD_OVERHEAD > machine.limit:
         return ""
-    if chunk > max(cost.summary_bytes, _TILE_BYTES // 4):
+    if chunk > max(cost.summary_bytes, _BATCH_BYTES // 4):
         return (
             f"store the data in smaller chunks: one chunk, of {format_size(chunk)}, is read whole"
         )

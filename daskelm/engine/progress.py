@@ -37,7 +37,7 @@ class Progress:
         self._stopped = False
 
     @classmethod
-    def unseen(cls) -> Self:
+    def hidden(cls) -> Self:
         """For a pass that is a small part of what the bar shows."""
         return cls("", 0, None)
 

@@ -14,12 +14,12 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from daskelm.engine import cluster
 from daskelm.engine.blas import blas_threads
-from daskelm.engine.broadcast import shipped
+from daskelm.engine.broadcast import broadcast
 from daskelm.engine.machine import release_memory
-from daskelm.engine.plan import Cost, Plan, for_first_workers
+from daskelm.engine.plan import Cost, Plan, plan_for_first_workers
 from daskelm.engine.progress import Progress
-from daskelm.engine.rows import Rows, Tile, tiles
-from daskelm.engine.sources import InMemory, Stored
+from daskelm.engine.rows import Batch, Rows, batches
+from daskelm.engine.sources import InMemorySource, StoredSource
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -40,13 +40,13 @@ S = TypeVar("S", bound=Summary)
 
 
 @dataclass(frozen=True)
-class Tiles:
+class Batches:
     """The rows of one leaf, to be gone through once."""
 
-    most: int  # rows in the largest tile, for sizing buffers
-    stream: Iterator[Tile]
+    max_rows: int  # rows in the largest tile, for sizing buffers
+    stream: Iterator[Batch]
 
-    def __iter__(self) -> Iterator[Tile]:
+    def __iter__(self) -> Iterator[Batch]:
         return self.stream
 
 
@@ -63,7 +63,7 @@ class Memo:
     """What a checkpoint needs to keep a pass's summary."""
 
     stored_name: str  # of the pass; unlike its label, this is part of the format
-    kinds: tuple[type, ...]  # that the summary is made of
+    types: tuple[type, ...]  # that the summary is made of
     identity: Any = None  # all that it depends on, if that is not the pass's function and its rows
     divisible: bool = True  # False if its rows are not in the places that the identity has them
 
@@ -71,12 +71,12 @@ class Memo:
 @dataclass(frozen=True)
 class Pass(Generic[S]):
     name: str  # as in "training": shown in the progress bar, the dashboard and messages
-    summarise: Callable[[Tiles], S]
+    summarise: Callable[[Batches], S]
     cost: Cost
     memo: Memo | None = None
 
 
-def merged(summaries: Iterable[S]) -> S:
+def merge_all(summaries: Iterable[S]) -> S:
     return reduce(lambda total, summary: total.merge(summary), summaries)
 
 
@@ -85,16 +85,19 @@ def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
     client = plan.machine.client
 
     # One leaf whose rows are at hand needs no scheduler, which would take longer than it does.
-    sources, at_hand = rows.sources.values(), InMemory if client else (InMemory, Stored)
-    if len(plan.leaves) == 1 and all(isinstance(source, at_hand) for source in sources):
+    sources, readable_here = (
+        rows.sources.values(),
+        InMemorySource if client else (InMemorySource, StoredSource),
+    )
+    if len(plan.leaves) == 1 and all(isinstance(source, readable_here) for source in sources):
         shared = {key: node() for source in sources for key, node in source.graph().items()}
         blocks = _blocks(rows, rows.start, rows.stop, plan)(shared)
         return _Leaf.of(job, rows, plan, progress)(rows.start, rows.stop, blocks)
 
     if client:
         if plan.machine.is_assumed:
-            plan = for_first_workers(plan, job.name, rows, job.cost)
-        with cluster.submitting(client):
+            plan = plan_for_first_workers(plan, job.name, rows, job.cost)
+        with cluster.explain_cluster_errors(client):
             return tree(job, rows, plan, progress).compute(scheduler=client)
     root = tree(job, rows, plan, progress)
     if plan.machine.scheduler:
@@ -119,7 +122,7 @@ def _on_threads(root: Delayed, threads: int, progress: Progress) -> Any:
 
 
 def leaf_tasks(
-    name: str, make: Callable[[Tiles], Any], rows: Rows, plan: Plan, progress: Progress
+    name: str, make: Callable[[Batches], Any], rows: Rows, plan: Plan, progress: Progress
 ) -> list[Delayed]:
     """What `make` gives for each leaf, with no merging."""
     graph, leaves = _leaves(Pass(name, make, Cost()), rows, plan, progress)
@@ -131,9 +134,9 @@ def leaf_tasks(
 class _Leaf(Generic[S]):
     """What all leaves have in common. It is one node of the graph, so a worker is sent it once."""
 
-    summarise: Callable[[Tiles], S]
+    summarise: Callable[[Batches], S]
     names: list[str]
-    tile_rows: int
+    batch_rows: int
     blas: int
     trims: bool  # whether earlier leaves and merges leave enough behind to be worth handing back
     progress: Progress
@@ -147,25 +150,27 @@ class _Leaf(Generic[S]):
         spare = 1 if client or brief else plan.machine.threads // plan.threads
         trims = len(plan.leaves) > plan.threads and job.cost.summary_bytes > 2**20
         build = cluster.build() if client else None
-        return cls(job.summarise, list(rows.sources), plan.tile_rows, spare, trims, progress, build)
+        return cls(
+            job.summarise, list(rows.sources), plan.batch_rows, spare, trims, progress, build
+        )
 
     def __call__(self, start: int, stop: int, blocks: list[Iterable[np.ndarray]]) -> S:
-        def reported() -> Iterator[Tile]:
+        def reported() -> Iterator[Batch]:
             named = dict(zip(self.names, blocks, strict=True))
-            for tile in tiles(named, start, stop, self.tile_rows):
-                yield tile
-                self.progress.report(start, tile.stop, stop)
+            for batch in batches(named, start, stop, self.batch_rows):
+                yield batch
+                self.progress.report(start, batch.stop, stop)
 
         if self.build:
             cluster.require_build(self.build, cluster.build(), "A worker that has just joined")
         if self.trims:
             release_memory()
         with blas_threads(self.blas):
-            return self.summarise(Tiles(min(self.tile_rows, stop - start), reported()))
+            return self.summarise(Batches(min(self.batch_rows, stop - start), reported()))
 
 
 def _blocks(rows: Rows, start: int, stop: int, plan: Plan) -> Task:
-    return List(*(source.task(start, stop, plan.tile_rows) for source in rows.sources.values()))
+    return List(*(source.task(start, stop, plan.batch_rows) for source in rows.sources.values()))
 
 
 class Graph(dict[Any, Any]):
@@ -180,7 +185,7 @@ class Graph(dict[Any, Any]):
         return TaskRef(key)
 
     def given(self, name: str, value: Any) -> TaskRef:
-        if self._client and (future := shipped(self._client, name, value)):
+        if self._client and (future := broadcast(self._client, name, value)):
             self[future.key] = future
             return TaskRef(future.key)
         key = self._key(name)
@@ -217,4 +222,4 @@ def tree(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> Delayed:
 
 
 def _merge(*summaries: S) -> S:
-    return merged(summaries)
+    return merge_all(summaries)

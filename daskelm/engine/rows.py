@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskelm.engine.sources import Source, as_source, edges
+from daskelm.engine.sources import Source, as_source, cut_points
 from daskelm.errors import InputError
 from daskelm.storage.stored_names import stored_as
 
 
 @dataclass(frozen=True)
-class Tile:
+class Batch:
     """The same rows of each array. An array that the pass does not read is None."""
 
     start: int
@@ -22,14 +22,14 @@ class Tile:
     y: Any = None
     weight: Any = None
     groups: Any = None
-    numbers: Any = None  # each row's place in all the data, once it is `numbered`
+    row_numbers: Any = None  # each row's place in all the data, once it is `with_row_numbers`
 
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def numbered(self) -> Self:
+    def with_row_numbers(self) -> Self:
         """With numbers that stay with the rows when some are selected."""
-        return replace(self, numbers=np.arange(self.start, self.stop))
+        return replace(self, row_numbers=np.arange(self.start, self.stop))
 
     def select(self, rows: Any) -> Self:
         """Some of the rows, by a mask or a slice. They are numbered from the same start."""
@@ -91,14 +91,14 @@ class Rows:
         return max(self.sources.values(), key=lambda source: source.row_bytes)
 
 
-def tiles(
-    blocks: dict[str, Iterable[np.ndarray]], start: int, stop: int, tile_rows: int
-) -> Iterator[Tile]:
-    """Cut each array's blocks at the multiples of `tile_rows`."""
-    spans = list(pairwise(edges(start, stop, tile_rows)))
+def batches(
+    blocks: dict[str, Iterable[np.ndarray]], start: int, stop: int, batch_rows: int
+) -> Iterator[Batch]:
+    """Cut each array's blocks at the multiples of `batch_rows`."""
+    spans = list(pairwise(cut_points(start, stop, batch_rows)))
     streams = {name: _recut(iter(stream), spans) for name, stream in blocks.items()}
     for first, last in spans:
-        yield Tile(first, last, **{name: next(stream) for name, stream in streams.items()})
+        yield Batch(first, last, **{name: next(stream) for name, stream in streams.items()})
 
 
 def _recut(blocks: Iterator[np.ndarray], spans: list[tuple[int, int]]) -> Iterator[np.ndarray]:

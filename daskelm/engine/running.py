@@ -7,30 +7,30 @@ from dataclasses import replace
 from daskelm.engine import checkpoint
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.machine import Machine
-from daskelm.engine.plan import Plan, for_part, make_plan, up_to_date
+from daskelm.engine.plan import Plan, make_plan, plan_for_part, replan_for_cluster
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Pass, S, execute
 from daskelm.engine.rows import Rows
-from daskelm.engine.sources import edges
+from daskelm.engine.sources import cut_points
 from daskelm.errors import MemoryLimitError
 
 _ROUNDS, _SHORTEST_ROUND, _LONGEST_ROUND = 16, 1.0, 120.0  # seconds
 _ROUND_PER_BYTE = 5e-8  # of the summary: about 15 times what saving it takes
 
 
-def run(job: Pass[S], rows: Rows, machine: Machine | None = None) -> S:
+def run_pass(job: Pass[S], rows: Rows, machine: Machine | None = None) -> S:
     """The summary of all the rows."""
     plan = make_plan(job.name, rows, job.cost, machine)
     with Progress(job.name, len(rows), plan.machine.client) as progress:
-        return resumed(job, rows, plan, progress)
+        return execute_resumably(job, rows, plan, progress)
 
 
-def resumed(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
+def execute_resumably(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
     """As `execute`, from as far as the checkpoint has come."""
     if job.memo is None or (saved := checkpoint.current()) is None:
         return execute(job, rows, plan, progress)
-    key, kinds = key_of(job, rows), job.memo.kinds
-    reached, total = saved.recall(key, kinds) or (rows.start, None)
+    key, types = key_of(job, rows), job.memo.types
+    reached, total = saved.recall(key, types) or (rows.start, None)
     if reached < rows.stop and not job.memo.divisible:
         reached, total = rows.start, None
     progress.skip(reached - rows.start)
@@ -38,7 +38,7 @@ def resumed(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
         summary = execute(job, part, part_plan, progress)
         total = summary if total is None else total.merge(summary)
         del summary
-        saved.record(key, kinds, (part.stop, total))
+        saved.record(key, types, (part.stop, total))
     assert total is not None
     return total
 
@@ -61,7 +61,7 @@ def _rounds(job: Pass[S], rows: Rows, reached: int, plan: Plan) -> Iterator[tupl
             plan = make_plan(job.name, rows, replace(cost, later_bytes=cost.later_bytes + totals))
             unit = cost.cut or min(rows.widest.chunk_rows, 2**17)
             step = max(round(len(rows) * wanted / seconds / unit), 1) * unit
-    stops = edges(reached, rows.stop, step)[1:] if reached < rows.stop else []
+    stops = cut_points(reached, rows.stop, step)[1:] if reached < rows.stop else []
     for start, stop in zip([reached, *stops], stops, strict=False):
-        plan, part = up_to_date(plan, job.name, rows, cost), rows.between(start, stop)
-        yield part, plan if len(part) == len(rows) else for_part(plan, part, cost)
+        plan, part = replan_for_cluster(plan, job.name, rows, cost), rows.between(start, stop)
+        yield part, plan if len(part) == len(rows) else plan_for_part(plan, part, cost)

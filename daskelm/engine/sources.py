@@ -19,7 +19,7 @@ from daskelm.errors import InputError
 _OBJECT_BYTES = 64  # a pointer and a short string
 _LAZY_CHUNK_BYTES = 16 * 2**20
 
-_by_dask_name: "weakref.WeakValueDictionary[str, Stored]" = weakref.WeakValueDictionary()
+_by_dask_name: "weakref.WeakValueDictionary[str, StoredSource]" = weakref.WeakValueDictionary()
 
 
 class Source(ABC):
@@ -49,7 +49,7 @@ class Source(ABC):
         return None
 
     @abstractmethod
-    def task(self, start: int, stop: int, tile_rows: int) -> Task:
+    def task(self, start: int, stop: int, batch_rows: int) -> Task:
         """A part of a leaf's task, which evaluates to these rows in consecutive blocks."""
 
     @abstractmethod
@@ -57,34 +57,34 @@ class Source(ABC):
         """Everything that `task` refers to."""
 
     @abstractmethod
-    def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
+    def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
         """The memory that reading takes while this many leaves run."""
 
 
-class InMemory(Source):
+class InMemorySource(Source):
     """A NumPy array, or anything else at hand whose rows can be sliced, such as a CSR matrix."""
 
     def __init__(self, array: Any) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
 
-    def task(self, start: int, stop: int, tile_rows: int) -> Task:
+    def task(self, start: int, stop: int, batch_rows: int) -> Task:
         whole = stop - start == self.shape[0]  # slicing a sparse matrix copies it
         rows = DataNode(None, self.array if whole else self.array[start:stop])
         return Task(
-            None, _trimmed, List(List(rows)), DataNode(None, [start, stop]), start, stop, tile_rows
+            None, _trimmed, List(List(rows)), DataNode(None, [start, stop]), start, stop, batch_rows
         )
 
     def graph(self) -> Mapping[Any, Any]:
         return {}
 
-    def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
+    def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
         if isinstance(self.array, np.ndarray):
             return 0
         copied = _sparse_bytes(self.array) * (leaf_rows < self.shape[0])
-        return copied + 2 * threads * tile_rows * self.row_bytes
+        return copied + 2 * threads * batch_rows * self.row_bytes
 
 
-class Stored(Source):
+class StoredSource(Source):
     """Rows that a leaf reads for itself, block by block, so a long leaf takes no more memory."""
 
     path: Path | None = None
@@ -102,18 +102,18 @@ class Stored(Source):
     def block_rows(self, wanted: int) -> int:
         return -(-wanted // self.chunk_rows) * self.chunk_rows
 
-    def blocks(self, start: int, stop: int, tile_rows: int) -> Iterator[np.ndarray]:
-        for first, last in pairwise(edges(start, stop, self.block_rows(tile_rows))):
+    def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
+        for first, last in pairwise(cut_points(start, stop, self.block_rows(batch_rows))):
             yield self.read(first, last)
 
-    def task(self, start: int, stop: int, tile_rows: int) -> Task:
-        return Task(None, type(self).blocks, TaskRef(self._key), start, stop, tile_rows)
+    def task(self, start: int, stop: int, batch_rows: int) -> Task:
+        return Task(None, type(self).blocks, TaskRef(self._key), start, stop, batch_rows)
 
     def graph(self) -> Mapping[Any, Any]:
         return {self._key: DataNode(self._key, self)}
 
-    def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
-        rows = max(self.chunk_rows, min(self.block_rows(tile_rows), leaf_rows))
+    def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
+        rows = max(self.chunk_rows, min(self.block_rows(batch_rows), leaf_rows))
         lingering = rows < leaf_rows  # the block before is still in use
         return threads * (self.copies + lingering) * min(rows, self.shape[0]) * self.row_bytes
 
@@ -131,7 +131,7 @@ class Stored(Source):
         return RowArray.of(array, self.schema)
 
     @staticmethod
-    def behind(array: Any) -> "Stored | None":
+    def find_behind(array: Any) -> "StoredSource | None":
         """The source of an array that `to_dask` made and that has not been changed since."""
         return _by_dask_name.get(array.name) if isinstance(array, da.Array) else None
 
@@ -144,10 +144,10 @@ class Stored(Source):
         return self.read(first, last + 1)[(slice(None, None, wanted.step), *columns)]
 
 
-class RowRange(Stored):
+class RowRange(StoredSource):
     """Consecutive rows of a stored source, which are read as that source reads them."""
 
-    def __init__(self, source: Stored, start: int, stop: int) -> None:
+    def __init__(self, source: StoredSource, start: int, stop: int) -> None:
         super().__init__((stop - start, *source.shape[1:]), source.dtype, source.chunk_rows)
         self.source, self.offset = source, start
         self.path, self.schema = source.path, source.schema
@@ -156,8 +156,8 @@ class RowRange(Stored):
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.source.read(self.offset + start, self.offset + stop)
 
-    def blocks(self, start: int, stop: int, tile_rows: int) -> Iterator[np.ndarray]:
-        return self.source.blocks(self.offset + start, self.offset + stop, tile_rows)
+    def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
+        return self.source.blocks(self.offset + start, self.offset + stop, batch_rows)
 
 
 class RowArray(da.Array):
@@ -184,7 +184,7 @@ class RowArray(da.Array):
             or rows is Ellipsis
         ):
             return super().__getitem__(index)
-        if isinstance(rows, slice) and (source := Stored.behind(self)):
+        if isinstance(rows, slice) and (source := StoredSource.find_behind(self)):
             start, stop, step = rows.indices(source.shape[0])
             if step == 1 and start < stop:
                 return RowRange(source, start, stop).to_dask()
@@ -198,7 +198,7 @@ class RowArray(da.Array):
         return self.of(super().persist(**options), self.schema)
 
 
-class Computed(Source):
+class DaskSource(Source):
     """Any other dask array. Its chunks are other tasks' results, so a leaf holds all of its own."""
 
     def __init__(self, array: da.Array) -> None:
@@ -216,7 +216,7 @@ class Computed(Source):
                 first[0].shape[0], 1
             )
 
-    def task(self, start: int, stop: int, tile_rows: int) -> Task:
+    def task(self, start: int, stop: int, batch_rows: int) -> Task:
         first = int(np.searchsorted(self.bounds, start, side="right")) - 1
         last = int(np.searchsorted(self.bounds, stop))
         across = list(np.ndindex(self.array.numblocks[1:]))
@@ -224,35 +224,37 @@ class Computed(Source):
             List(*(TaskRef((self.array.name, i, *j)) for j in across)) for i in range(first, last)
         ]
         bounds = DataNode(None, self.bounds[first : last + 1])
-        return Task(None, _trimmed, List(*chunks), bounds, start, stop, tile_rows)
+        return Task(None, _trimmed, List(*chunks), bounds, start, stop, batch_rows)
 
     def graph(self) -> Mapping[Any, Any]:
         return self.array.__dask_graph__()
 
-    def held_bytes(self, threads: int, leaf_rows: int, tile_rows: int) -> int:
+    def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
         # Each running leaf has its chunks, the next leaf's are arriving, and making one takes
         # about two more.
         loaded = min((threads + 1) * (leaf_rows + self.chunk_rows), self.shape[0])
         making = 2 * min(threads * self.chunk_rows, self.shape[0])
-        tiles = 2 * threads * tile_rows * self.row_bytes * (self.packed_row_bytes != self.row_bytes)
-        return (loaded + making) * self.packed_row_bytes + tiles
+        batches = (
+            2 * threads * batch_rows * self.row_bytes * (self.packed_row_bytes != self.row_bytes)
+        )
+        return (loaded + making) * self.packed_row_bytes + batches
 
 
 def as_source(array: Source | da.Array | np.ndarray) -> Source:
     if isinstance(array, Source):
         return array
     if isinstance(array, da.Array):
-        return Stored.behind(array) or Computed(array)
-    return InMemory(array)
+        return StoredSource.find_behind(array) or DaskSource(array)
+    return InMemorySource(array)
 
 
-def edges(start: int, stop: int, step: int) -> list[int]:
+def cut_points(start: int, stop: int, step: int) -> list[int]:
     """start, the multiples of `step` that follow it, and stop."""
     return [start, *range((start // step + 1) * step, stop, step), stop]
 
 
 def _trimmed(
-    chunks: list[list[Any]], bounds: Any, start: int, stop: int, tile_rows: int
+    chunks: list[list[Any]], bounds: Any, start: int, stop: int, batch_rows: int
 ) -> Iterator[np.ndarray]:
     for across, (first, last) in zip(chunks, pairwise(bounds), strict=True):
         if across[0].shape[0] != last - first:
@@ -260,19 +262,19 @@ def _trimmed(
                 f"The dask chunk at row {first:,} should have {last - first:,} rows but has "
                 f"{across[0].shape[0]:,}. Call compute_chunk_sizes() on the array."
             )
-        across = [sliceable(chunk) for chunk in across]
-        for a, b in pairwise(edges(max(start, first), min(stop, last), tile_rows)):
-            parts = [dense(chunk[a - first : b - first]) for chunk in across]
+        across = [as_sliceable(chunk) for chunk in across]
+        for a, b in pairwise(cut_points(max(start, first), min(stop, last), batch_rows)):
+            parts = [to_dense(chunk[a - first : b - first]) for chunk in across]
             yield parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
 def schema_of(array: Any) -> Any:
     """The schema that a dask array's rows were made by, if it is known."""
-    described = array if isinstance(array, RowArray) else Stored.behind(array)
+    described = array if isinstance(array, RowArray) else StoredSource.find_behind(array)
     return None if described is None else described.schema
 
 
-def sliceable(block: Any) -> Any:
+def as_sliceable(block: Any) -> Any:
     return block.tocsr() if hasattr(block, "tocsr") else block
 
 
@@ -280,7 +282,7 @@ def _sparse_bytes(block: Any) -> int:
     return getattr(block, "nnz", 0) * (block.dtype.itemsize + 8)
 
 
-def dense(block: Any) -> np.ndarray:
+def to_dense(block: Any) -> np.ndarray:
     """A block as a plain NumPy array, in which a masked cell is a missing value."""
     if hasattr(block, "todense"):
         return np.asarray(block.todense())

@@ -13,7 +13,7 @@ class UnavailableError(InputError, AttributeError):
     """It says why to a caller, and tells scikit-learn's `hasattr` that the method is not there."""
 
 
-def unless(objection: Callable[[Any], str | None]) -> Callable[[F], F]:
+def unavailable_if(objection: Callable[[Any], str | None]) -> Callable[[F], F]:
     """Withhold a method from the models for which `objection` gives a reason."""
     return cast(Any, partial(_Offered, objection=objection))
 

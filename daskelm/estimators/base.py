@@ -15,7 +15,7 @@ from daskelm.data.tables.levels import near_twins
 from daskelm.data.tables.schema import Schema
 from daskelm.engine import mapping
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, counted, listed, warn
+from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.estimators import model_file
 from daskelm.estimators.inputs import first_inputs, later_inputs
 from daskelm.estimators.outliers import warn_of_outliers
@@ -23,14 +23,15 @@ from daskelm.estimators.parameters import check_parameters
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.maths.features.targets import is_text
-from daskelm.passes.checks import Tally
-from daskelm.passes.statistics import Survey, survey
+from daskelm.migration import with_current_fields
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.statistics import Statistics, compute_statistics
 from daskelm.storage.files import PathLike
 from daskelm.storage.typecheck import annotations, require_types
 
 _SAVED = (
     *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),
-    *("_sketch", "_spread", "_learned", "_conformal", "_certificate", "_sites"),
+    *("_sketch", "_target_std", "_learned", "_conformal", "_certificate", "_sites"),
     *("_target_names", "_dependence"),
 )
 
@@ -77,10 +78,14 @@ class LayerEstimator(BaseEstimator):
     def _record(self, compact: bool) -> dict[str, Any]:
         check_is_fitted(self)
         self._check()  # as loading will
-        state = {k: v for k, v in vars(self).items() if _is_state(k)}
+        state = {model_file.stored_attribute(k): v for k, v in vars(self).items() if _is_state(k)}
         if compact and "_sums" in state:
             state["_sums"] = None
         return {"class": type(self).__name__, "parameters": self.get_params(), "state": state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            self.__dict__[model_file.python_attribute(name)] = with_current_fields(value)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_layer")
@@ -94,12 +99,12 @@ class LayerEstimator(BaseEstimator):
     def _check(self) -> None:
         check_parameters(self.get_params(deep=False))
 
-    def _draft(self) -> Self:
+    def _unfitted_copy(self) -> Self:
         """An unfitted twin. Fits work on it, so that one that fails leaves this model as it was."""
         return type(self)(**self.get_params(deep=False))
 
-    def _become(self, draft: Self) -> Self:
-        for name in [k for k in vars(self) if _is_state(k) or k == "_unseen"]:
+    def _take_state_of(self, draft: Self) -> Self:
+        for name in [k for k in vars(self) if _is_state(k) or k == "_out_of_fold"]:
             del self.__dict__[name]
         self.__dict__.update(vars(draft))
         return self
@@ -123,21 +128,23 @@ class LayerEstimator(BaseEstimator):
         given = isinstance(self.scaling, Scaler)
         return not given and (self.scaling is not None or self.missing != "error")
 
-    def _survey(self, rows: Rows, *, classes: bool = False, first: bool = True) -> Survey:
+    def _survey(self, rows: Rows, *, classes: bool = False, first: bool = True) -> Statistics:
         columns, known = first and self._needs_statistics, known_statistics(rows["X"])
-        found = survey(rows, self.missing, classes=classes, columns=columns, known=known)
+        found = compute_statistics(
+            rows, self.missing, classes=classes, columns=columns, known=known
+        )
         if first:
             self._check_survey(rows, found)
         return found
 
-    def _check_survey(self, rows: Rows, found: Survey) -> None:
+    def _check_survey(self, rows: Rows, found: Statistics) -> None:
         """Warn of what is probably a mistake in the training rows."""
         if self._needs_statistics and getattr(self, "kernel", None) != "precomputed":
             warn_of_outliers(rows, found.columns, self.scaling, self._schema)
         labels = found.labels.labels if found.labels else np.empty(0)
         if is_text(labels) and (twins := near_twins(map(str, labels.tolist()))):
             warn(
-                f"The labels {listed(twins)} differ only in case or spacing, and count as "
+                f"The labels {format_values(twins)} differ only in case or spacing, and count as "
                 "different classes. If they are one, spell them alike."
             )
 
@@ -174,16 +181,18 @@ def _is_state(name: str) -> bool:
     return name in _SAVED or (name.endswith("_") and not name.startswith("_"))
 
 
-def mapped(function: mapping.RowMap, X: Any) -> Any:
+def map_rows(function: mapping.RowMap, X: Any) -> Any:
     """Lazy for a dask array, and at once for a NumPy array."""
     return mapping.lazy(function, X) if isinstance(X, da.Array) else mapping.compute(function, X)
 
 
-def report_missing(tally: Tally) -> None:
+def warn_of_missing(row_counts: RowCounts) -> None:
     done = []
-    if tally.dropped:
-        done.append(f"dropped {counted(tally.dropped, 'row')}")
-    if tally.imputed:
-        done.append(f"filled {counted(tally.imputed, 'cell')} of X with the column's mean")
+    if row_counts.dropped:
+        done.append(f"dropped {format_count(row_counts.dropped, 'row')}")
+    if row_counts.imputed:
+        done.append(
+            f"filled {format_count(row_counts.imputed, 'cell')} of X with the column's mean"
+        )
     if done:
         warn(f"Missing values: {' and '.join(done)}.")

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils import Tags as EstimatorTags
+from sklearn.utils import Tags
 
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, counted, listed, warn
-from daskelm.estimators.availability import unless
-from daskelm.estimators.base import mapped
+from daskelm.errors import InputError, format_count, format_values, warn
+from daskelm.estimators.availability import unavailable_if
+from daskelm.estimators.base import map_rows
 from daskelm.estimators.model import Model
-from daskelm.maths.features.targets import Classes, LabelCounts, Tags, as_label
+from daskelm.maths.features.targets import ClassTargets, LabelCounts, MultilabelTargets, as_label
 from daskelm.maths.linear.ridge import Solution
 from daskelm.maths.stats.metrics import Confusion
-from daskelm.passes.evaluate import Comparison
-from daskelm.passes.statistics import Survey
+from daskelm.passes.evaluate import Evaluation
+from daskelm.passes.statistics import Statistics
 
 UNCALIBRATED = (
     "This model has no probabilities. Train it with loss='logistic', or have them calibrated on "
@@ -36,15 +36,15 @@ class Classification(ClassifierMixin, Model):
     class_weight: Mapping[Any, float] | str | None
 
     classes_: np.ndarray
-    _targets: Classes | Tags
+    _targets: ClassTargets | MultilabelTargets
     _classifies = True
 
     def decision_function(self, X: Any) -> Any:
         """A score for each class or, with two classes, one that is positive for the second."""
         X = self._inputs(X)
-        return mapped(self._predictor.decision_map(), X)
+        return map_rows(self._predictor.decision_map(), X)
 
-    @unless(_uncalibrated)
+    @unavailable_if(_uncalibrated)
     def predict_proba(self, X: Any) -> Any:
         """Each class's probability. It needs the logistic loss, or a search.
 
@@ -54,7 +54,7 @@ class Classification(ClassifierMixin, Model):
         """
         X = self._inputs(X)
         self._warn_of_probabilities()
-        return mapped(self._predictor.probability_map(), X)
+        return map_rows(self._predictor.probability_map(), X)
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
         """Sets that hold the true class for that share of new rows, on average, after `calibrate`.
@@ -66,19 +66,19 @@ class Classification(ClassifierMixin, Model):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy, in one streaming pass."""
-        comparison = self._compare(X, y, sample_weight)
-        if message := unknown_labels(comparison):
+        evaluation = self._compare(X, y, sample_weight)
+        if message := unknown_labels(evaluation):
             warn(f"{message} They count as errors.")
-        return comparison.sums.scores()["accuracy"]
+        return evaluation.sums.scores()["accuracy"]
 
-    def __sklearn_tags__(self) -> EstimatorTags:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
     @property
     def _has_log_odds(self) -> bool:
-        return self._recipe.loss == "logistic"
+        return self._options.loss == "logistic"
 
     @property
     def _has_weighted_probabilities(self) -> bool:
@@ -119,7 +119,7 @@ class Classification(ClassifierMixin, Model):
 
     @property
     def _y_columns(self) -> int:
-        return self._targets.n_columns if isinstance(self._targets, Tags) else 1
+        return self._targets.n_columns if isinstance(self._targets, MultilabelTargets) else 1
 
     def _is_consistent(self) -> bool:
         shape = (self._targets.n_columns,)
@@ -132,14 +132,14 @@ class Classification(ClassifierMixin, Model):
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
 
-    def _define_targets(self, rows: Rows, found: Survey, whole: bool) -> None:
+    def _define_targets(self, rows: Rows, found: Statistics, whole: bool) -> None:
         if found.labels is None:
             self._define_tags(rows["y"].dtype, found)
             return
         labels = found.labels.labels
         if whole and len(labels) < 2:
             raise InputError(
-                f"y has only one class, {listed(labels)}, among its usable rows. A classifier "
+                f"y has only one class, {format_values(labels)}, among its usable rows. A classifier "
                 "needs at least two."
             )
         if whole and isinstance(self.class_weight, Mapping):
@@ -147,11 +147,11 @@ class Classification(ClassifierMixin, Model):
             unused = [name for name in self.class_weight if as_label(name, labels) not in known]
             if unused and len(self.class_weight) - len(unused) < len(labels):
                 raise InputError(
-                    f"class_weight names {listed(unused)}, but the classes are {listed(labels)}."
+                    f"class_weight names {format_values(unused)}, but the classes are {format_values(labels)}."
                 )
         self._set_classes(found.labels)
 
-    def _define_tags(self, dtype: np.dtype, found: Survey) -> None:
+    def _define_tags(self, dtype: np.dtype, found: Statistics) -> None:
         assert found.tags is not None
         if isinstance(self.class_weight, Mapping):
             raise InputError("For multilabel y, class_weight must be 'balanced' or None.")
@@ -160,7 +160,7 @@ class Classification(ClassifierMixin, Model):
             totals = np.stack([found.weight - found.tags, found.tags])
             present = totals > 1e-12 * found.weight
             factors = found.weight / present.sum(axis=0) / np.where(present, totals, np.inf)
-        self._targets = Tags(len(found.tags), dtype.name, factors)
+        self._targets = MultilabelTargets(len(found.tags), dtype.name, factors)
         self._class_rows, self.classes_ = None, np.arange(len(found.tags))
 
     def _set_classes(self, counts: LabelCounts) -> None:
@@ -170,22 +170,26 @@ class Classification(ClassifierMixin, Model):
         elif isinstance(self.class_weight, Mapping):
             given = {as_label(name, labels): w for name, w in self.class_weight.items()}
             factors = np.array([given.get(label, 1) for label in labels.tolist()], float)
-        self._targets, self._class_rows, self.classes_ = Classes(labels, factors), counts, labels
+        self._targets, self._class_rows, self.classes_ = (
+            ClassTargets(labels, factors),
+            counts,
+            labels,
+        )
 
     def _adopt(self, solution: Solution, solver: str) -> None:
-        binary = isinstance(self._targets, Classes) and len(self.classes_) == 2
+        binary = isinstance(self._targets, ClassTargets) and len(self.classes_) == 2
         kept = slice(1 if binary else 0, None)  # the first of two scores is minus the second
         self.coef_, self.intercept_ = solution.coef.T[kept], solution.intercept[kept]
         self.solver_ = solver
 
 
-def unknown_labels(comparison: Comparison) -> str | None:
+def unknown_labels(evaluation: Evaluation) -> str | None:
     """A sentence on the labels of y that the model has never seen, if there are any."""
-    sums = comparison.sums
+    sums = evaluation.sums
     if not isinstance(sums, Confusion) or not len(sums.unknown.labels):
         return None
     return (
-        f"In {counted(sums.unknown.rows.sum(), 'row')} of {comparison.tally.rows:,}, y has labels "
-        f"that the model does not know: {listed(sums.unknown.labels)}. Its classes are "
-        f"{listed(sums.labels)}."
+        f"In {format_count(sums.unknown.rows.sum(), 'row')} of {evaluation.row_counts.rows:,}, y has labels "
+        f"that the model does not know: {format_values(sums.unknown.labels)}. Its classes are "
+        f"{format_values(sums.labels)}."
     )

@@ -3,13 +3,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskelm.errors import InputError, listed
-from daskelm.estimators.availability import unless
+from daskelm.errors import InputError, format_values
+from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.classification import Classification
 from daskelm.estimators.updates import UpdatableELM, needs_sums
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import LabelCounts, positions
-from daskelm.passes.statistics import Survey
+from daskelm.passes.statistics import Statistics
 
 
 class ELMClassifier(Classification, UpdatableELM):
@@ -82,7 +82,7 @@ class ELMClassifier(Classification, UpdatableELM):
         self.precision = precision
         self.random_state = random_state
 
-    @unless(needs_sums)
+    @unavailable_if(needs_sums)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Learn more rows. The result is that of one fit on all the rows so far.
 
@@ -98,7 +98,7 @@ class ELMClassifier(Classification, UpdatableELM):
                     draft._class_rows.merge(LabelCounts.of(declared, nothing, nothing))
                 )
                 draft._solve()
-        return self._become(draft)
+        return self._take_state_of(draft)
 
     def _check_updatable(self) -> None:
         if self.class_weight == "balanced":
@@ -114,10 +114,10 @@ class ELMClassifier(Classification, UpdatableELM):
             width, before = self._layer.shape.width, positions(labels, self.classes_)
             columns = np.concatenate([np.arange(width), np.where(before < 0, -1, width + before)])
             self._sums = self._sums.take(columns, constant=-1)  # no earlier row is of a new class
-            self._calibration = self._unseen = None  # they were of other classes
+            self._calibration = self._out_of_fold = None  # they were of other classes
         super()._set_classes(counts)
 
-    def _add_targets(self, found: Survey) -> None:
+    def _add_targets(self, found: Statistics) -> None:
         if self._class_rows and found.labels:
             self._set_classes(self._class_rows.merge(found.labels))
 
@@ -129,16 +129,16 @@ class ELMClassifier(Classification, UpdatableELM):
             self._set_classes(counts)
             other._set_classes(counts)
 
-    def _check_learned(self, found: Survey) -> None:
+    def _check_learned(self, found: Statistics) -> None:
         if self._class_rows and found.labels:
             left = self._class_rows.merge(found.labels, sign=-1)
             short = left.weight < -1e-9 * self._class_rows.weight.sum()
             if (short := short | (positions(left.labels, self.classes_) < 0)).any():
                 raise InputError(
-                    f"Cannot forget more of class {listed(left.labels[short])} than was learned."
+                    f"Cannot forget more of class {format_values(left.labels[short])} than was learned."
                 )
 
-    def _drop_targets(self, found: Survey) -> None:
+    def _drop_targets(self, found: Statistics) -> None:
         if self._class_rows and found.labels:
             left = self._class_rows.merge(found.labels, sign=-1)
             touched = positions(left.labels, found.labels.labels) >= 0

@@ -7,12 +7,12 @@ from daskelm.engine.rows import Rows
 from daskelm.estimators.linear import LinearModel
 from daskelm.estimators.units import RandomUnits
 from daskelm.maths.features.layer import Layer
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
-from daskelm.passes.gram import load_kernels
-from daskelm.passes.statistics import Survey
+from daskelm.passes.gram import precompile
+from daskelm.passes.statistics import Statistics
 from daskelm.selection.default_grid import Family
-from daskelm.selection.search import Winner
+from daskelm.selection.search import SearchResult
 
 
 class BaseELM(RandomUnits, LinearModel):
@@ -20,9 +20,9 @@ class BaseELM(RandomUnits, LinearModel):
         self._draw_layer(rows, self._begin(rows, whole=True).columns)
         self._train(rows)
 
-    def _family(self, rows: Rows, found: Survey, outline: bool) -> Family:
+    def _family(self, rows: Rows, found: Statistics, outline: bool) -> Family:
         scaler, relu = self._scaler(rows["X"].shape[1], found.columns), self.activation == "relu"
-        load_kernels(self.activation, "float64")
+        precompile(self.activation, "float64")
         return Family(
             partial(self._layers, scaler),
             self._shape(rows),
@@ -38,9 +38,11 @@ class BaseELM(RandomUnits, LinearModel):
         first = next(drawn)
         return [first, *(replace(layer, weights=first.weights) for layer in drawn)]
 
-    def _finish_search(self, rows: Rows, winner: Winner, family: Family, found: Survey) -> None:
+    def _finish_search(
+        self, rows: Rows, winner: SearchResult, family: Family, found: Statistics
+    ) -> None:
         layer = winner.layer
-        assert isinstance(layer, HiddenLayer)
+        assert isinstance(layer, RandomLayer)
         self.set_params(n_hidden=layer.shape.n_hidden, sigma=layer.sigma, alpha=winner.alpha)
         self._layer = layer
-        self._train(rows, winner.gathered)
+        self._train(rows, winner.summed)

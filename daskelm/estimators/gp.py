@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.rows import Rows, Tile
-from daskelm.errors import InputError, listed, warn
+from daskelm.engine.rows import Batch, Rows
+from daskelm.errors import InputError, format_values, warn
 from daskelm.estimators.classification import Classification
 from daskelm.estimators.kernel_functions import finite_kernel
 from daskelm.estimators.model import NotConvergedWarning
 from daskelm.estimators.parameters import check_arguments, seed_from
 from daskelm.maths.features.kernel_layer import KernelLayer
-from daskelm.maths.features.kernels import NAMED, Kernel, Named
+from daskelm.maths.features.kernels import NAMED, Kernel, NamedKernel
 from daskelm.maths.features.layer import have_shapes
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.features.targets import Targets, has_rivals, scored_columns
+from daskelm.maths.features.targets import Targets, is_multiclass, scored_columns
 from daskelm.maths.optimize.ep import Posterior, Sites
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.passes.centres import AllRows
@@ -92,7 +92,9 @@ class GPClassifier(Classification):
     def _check(self) -> None:
         parameters = self.get_params(deep=False)
         if not (isinstance(self.kernel, str) and self.kernel in KERNELS):
-            raise InputError(f"kernel must be one of {listed(KERNELS)}; got {self.kernel!r}.")
+            raise InputError(
+                f"kernel must be one of {format_values(KERNELS)}; got {self.kernel!r}."
+            )
         if np.ndim(self.sigma):
             parameters["sigmas"] = parameters.pop("sigma")
         check_arguments(parameters)
@@ -103,14 +105,16 @@ class GPClassifier(Classification):
         gp.require_few(0 if "weight" in rows else len(rows), 1)
         found = self._survey(rows, classes=True)
         self._define_targets(rows, found, whole=True)
-        cost = self._cost(rows, max(round(found.weight), found.tally.rows), self._targets)
-        tile, tally = AllRows.read("training", rows, self.missing, cost)
-        tile, d = _repeated(tile), rows["X"].shape[1]
+        cost = self._cost(rows, max(round(found.weight), found.row_counts.rows), self._targets)
+        batch, row_counts = AllRows.read("training", rows, self.missing, cost)
+        batch, d = _repeated(batch), rows["X"].shape[1]
         kernel = partial(self._kernel, d, seed_from(self.random_state))
-        layer = KernelLayer.about(kernel(1), self._scaler(d, found.columns), tile.X, tile.numbers)
-        signs = self._targets.encode(tile.y, tile.weight)[0][:, scored_columns(self._targets)]
+        layer = KernelLayer.about(
+            kernel(1), self._scaler(d, found.columns), batch.X, batch.row_numbers
+        )
+        signs = self._targets.encode(batch.y, batch.weight)[0][:, scored_columns(self._targets)]
 
-        processes = gp.Processes(lambda sigma: self._matrix(kernel(sigma), layer), signs)
+        processes = gp.GaussianProcesses(lambda sigma: self._matrix(kernel(sigma), layer), signs)
         sigma = self._chosen_sigma(processes, layer)
         results = processes.at(sigma)
         if not all(result.converged for result in results):
@@ -119,9 +123,9 @@ class GPClassifier(Classification):
         self.log_marginal_likelihood_ = sum(result.log_evidence for result in results)
         self.n_iter_ = max(result.rounds for result in results)
         self.solver_, self.precision_ = "ep", "float64"
-        self._calibration = Calibration.identity(has_rivals(self._targets))
+        self._calibration = Calibration.identity(is_multiclass(self._targets))
         self._condition()
-        self._count_rows(tally)
+        self._count_rows(row_counts)
 
     def _cost(self, rows: Rows, n_usable: int, targets: Targets) -> Cost:
         """Refuses more rows than the limit."""
@@ -133,20 +137,20 @@ class GPClassifier(Classification):
         bias_scale = self._bias_scale(n_inputs)
         if self.kernel == "elm":
             return finite_kernel(n_inputs, int(self.n_hidden), sigma, bias_scale, seed)
-        return Named(self.kernel, sigma, bias_scale)
+        return NamedKernel(self.kernel, sigma, bias_scale)
 
     def _matrix(self, kernel: Kernel, layer: KernelLayer) -> np.ndarray:
         matrix = kernel(layer.centres, layer.centres)
         matrix *= self.amplitude
         return matrix
 
-    def _chosen_sigma(self, processes: gp.Processes, layer: KernelLayer) -> float:
+    def _chosen_sigma(self, processes: gp.GaussianProcesses, layer: KernelLayer) -> float:
         if np.ndim(self.sigma):
             return processes.likeliest(np.asarray(self.sigma, float).tolist())
         if self.sigma != "auto":
             return float(self.sigma)
-        spread = np.sqrt(np.mean(np.sum(layer.centres**2, axis=1)))
-        return processes.likeliest_about(1 / (spread or 1))
+        std = np.sqrt(np.mean(np.sum(layer.centres**2, axis=1)))
+        return processes.likeliest_about(1 / (std or 1))
 
     def _condition(self) -> None:
         """Make the posteriors from the sites, which are all that a file need hold."""
@@ -170,13 +174,13 @@ class GPClassifier(Classification):
     @property
     def _whole_predictor(self) -> Predictor:
         fields = vars(super()._whole_predictor)
-        return gp.ProcessPredictor(**fields, shrinks=self._shrinks, amplitude=self.amplitude)
+        return gp.GPPredictor(**fields, shrinks=self._shrinks, amplitude=self.amplitude)
 
 
-def _repeated(tile: Tile) -> Tile:
-    if (fractional := tile.weight != np.rint(tile.weight)).any():
+def _repeated(batch: Batch) -> Batch:
+    if (fractional := batch.weight != np.rint(batch.weight)).any():
         raise InputError(
             "A Gaussian process takes only whole numbers as sample weights, which repeat a row; "
-            f"got {tile.weight[fractional][0]:g}. NNKClassifier takes any."
+            f"got {batch.weight[fractional][0]:g}. NNKClassifier takes any."
         )
-    return tile.select(np.repeat(np.arange(len(tile)), tile.weight.astype(int)))
+    return batch.select(np.repeat(np.arange(len(batch)), batch.weight.astype(int)))

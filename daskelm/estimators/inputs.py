@@ -13,8 +13,8 @@ from daskelm.data.frame_columns import is_frame
 from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
-from daskelm.engine.sources import Source, dense
-from daskelm.errors import InputError, listed
+from daskelm.engine.sources import Source, to_dense
+from daskelm.errors import InputError, format_values
 from daskelm.storage.files import is_path
 
 
@@ -61,8 +61,8 @@ def in_trained_order(y: Any, trained: tuple[str, ...] | None) -> Any:
         return y
     if len(found) < len(places):
         raise InputError(
-            f"y has the columns {listed(own or ())}, but the model was trained on "
-            f"{listed(trained or ())}."
+            f"y has the columns {format_values(own or ())}, but the model was trained on "
+            f"{format_values(trained or ())}."
         )
     return with_columns(arrays.to_array(y, "y"), found)
 
@@ -115,7 +115,7 @@ def _as_array(X: Any) -> Any:
         arrays.is_sliceable(X)
         or (type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size)
     ):
-        X = dense(X) if np.ma.isMaskedArray(X) else X
-        X = check_array(X, ensure_all_finite=False, input_name="X")  # `screen` names the row
+        X = to_dense(X) if np.ma.isMaskedArray(X) else X
+        X = check_array(X, ensure_all_finite=False, input_name="X")  # `filter_rows` names the row
     arrays.check_inputs(X)
     return X

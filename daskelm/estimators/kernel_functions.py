@@ -11,12 +11,12 @@ import dask.array as da
 import numpy as np
 
 from daskelm.data import arrays
-from daskelm.engine.sources import dense
+from daskelm.engine.sources import to_dense
 from daskelm.errors import InputError
 from daskelm.estimators.parameters import check_arguments
-from daskelm.maths.features.kernels import Finite, Kernel, Named
+from daskelm.maths.features.kernels import FiniteKernel, Kernel, NamedKernel
 from daskelm.maths.features.layer import LayerShape
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import LARGEST_INPUT, Scaler
 
 _BLOCK_ROWS = 2048  # of a lazy result, each way
@@ -47,7 +47,7 @@ def nnk(X: Any, Y: Any = None, sigma: Any = 1.0) -> Any:
     """
     X, Y = _pair(X, Y)
     size, bias_scale, factors = _scales(sigma, X.shape[-1])
-    return _evaluate(Named("nnk", size, bias_scale), factors, X, Y)
+    return _evaluate(NamedKernel("nnk", size, bias_scale), factors, X, Y)
 
 
 def elm_kernel(
@@ -74,8 +74,8 @@ def elm_kernel(
 
 def finite_kernel(
     n_inputs: int, n_hidden: int, sigma: float, bias_scale: float, seed: int
-) -> Finite:
-    layer = HiddenLayer.draw(
+) -> FiniteKernel:
+    layer = RandomLayer.draw(
         LayerShape(n_inputs, n_hidden),
         Scaler.identity(n_inputs),
         activation="erf",
@@ -84,7 +84,7 @@ def finite_kernel(
         bias_scale=bias_scale,
         seed=seed,
     )
-    return Finite(layer)
+    return FiniteKernel(layer)
 
 
 _last_finite_kernel = lru_cache(1)(finite_kernel)  # KernelRidge calls once for each pair of rows
@@ -102,7 +102,7 @@ def _pair(X: Any, Y: Any) -> tuple[Any, Any]:
 
 
 def _array(values: Any, name: str) -> Any:
-    found = arrays.to_dask(values, name) if arrays.is_lazy(values) else dense(values)
+    found = arrays.to_dask(values, name) if arrays.is_lazy(values) else to_dense(values)
     if found.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold numbers, but its dtype is {found.dtype}.")
     return found
@@ -129,7 +129,7 @@ def _scales(sigma: Any, n_inputs: int) -> tuple[float, float, np.ndarray]:
 
 def _evaluate(kernel: Kernel, factors: np.ndarray, X: Any, Y: Any) -> Any:
     if X.ndim == 1:
-        return float(_block(kernel, factors, dense(X)[None], dense(Y)[None])[0, 0])
+        return float(_block(kernel, factors, to_dense(X)[None], to_dense(Y)[None])[0, 0])
     if not isinstance(X, da.Array) and not isinstance(Y, da.Array):
         return _block(kernel, factors, X, Y)
     function = dask.delayed(partial(_block, kernel, factors), traverse=False)  # sent only once
@@ -151,7 +151,7 @@ def _block(kernel: Kernel, factors: np.ndarray, X: Any, Y: Any) -> np.ndarray:
 
 
 def _scaled(block: Any, factors: np.ndarray, name: str) -> np.ndarray:
-    values = dense(block) * factors
+    values = to_dense(block) * factors
     if not np.abs(values).max(initial=0) <= LARGEST_INPUT:
         raise InputError(f"{name} contains NaN, inf or a value beyond {LARGEST_INPUT:.0e}.")
     return values

@@ -11,20 +11,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, MemoryLimitError, listed
+from daskelm.errors import InputError, MemoryLimitError, format_values
 from daskelm.estimators.linear import LinearModel
 from daskelm.estimators.parameters import seed_from
 from daskelm.maths.features.kernel_layer import KernelLayer
-from daskelm.maths.features.kernels import NAMED, Given, Kernel, Named, Precomputed
+from daskelm.maths.features.kernels import (
+    NAMED,
+    FunctionKernel,
+    Kernel,
+    NamedKernel,
+    PrecomputedKernel,
+)
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.scaling import ColumnStats, Scaler
-from daskelm.maths.features.targets import Numbers, Targets
+from daskelm.maths.features.targets import RegressionTargets, Targets
 from daskelm.maths.linear.kernel_ridge import kernel_ridge
 from daskelm.passes.centres import AllRows, Centres
-from daskelm.passes.gram import Gathered, Method
-from daskelm.passes.statistics import Survey
+from daskelm.passes.gram import GramSums, Method
+from daskelm.passes.statistics import Statistics
 from daskelm.selection.default_grid import WIDEST, Family
-from daskelm.selection.search import Winner
+from daskelm.selection.search import SearchResult
 
 KERNELS = (*NAMED, "precomputed")
 
@@ -56,7 +62,7 @@ class KernelModel(LinearModel):
     def _check(self) -> None:
         if not (callable(self.kernel) or (isinstance(self.kernel, str) and self.kernel in KERNELS)):
             raise InputError(
-                f"kernel must be one of {listed(KERNELS)}, or a function; got {self.kernel!r}."
+                f"kernel must be one of {format_values(KERNELS)}, or a function; got {self.kernel!r}."
             )
         if self.solver == "blocked":
             raise InputError(
@@ -96,14 +102,14 @@ class KernelModel(LinearModel):
 
     def _kernel(self, n_inputs: int, sigma: float) -> Kernel:
         if self.kernel in NAMED:
-            return Named(self.kernel, sigma, self._bias_scale(n_inputs))
-        return Given(self.kernel) if callable(self.kernel) else Precomputed()
+            return NamedKernel(self.kernel, sigma, self._bias_scale(n_inputs))
+        return FunctionKernel(self.kernel) if callable(self.kernel) else PrecomputedKernel()
 
-    def _shape(self, rows: Rows, found: Survey | None = None) -> LayerShape:
+    def _shape(self, rows: Rows, found: Statistics | None = None) -> LayerShape:
         """One that does not whiten is exact."""
-        n = found.tally.rows if found else len(rows)
-        targets = self._targets if found else Numbers(rows["y"].shape[1:])
-        direct = not self._recipe.iterates and self.solver in ("auto", "dual")
+        n = found.row_counts.rows if found else len(rows)
+        targets = self._targets if found else RegressionTargets(rows["y"].shape[1:])
+        direct = not self._options.iterates and self.solver in ("auto", "dual")
         counts = _AUTO_COUNTS if self.n_centers == "auto" else [int(self.n_centers or n)]
         *shapes, least = (
             LayerShape(rows["X"].shape[1], min(count, n), whitens=count < n or not direct)
@@ -123,7 +129,7 @@ class KernelModel(LinearModel):
         else:
             make_plan("exact training", rows, exact_cost(rows, shape.n_hidden))
 
-    def _begin(self, rows: Rows, *, whole: bool, method: Method | None = None) -> Survey:
+    def _begin(self, rows: Rows, *, whole: bool, method: Method | None = None) -> Statistics:
         if "weight" not in rows and self.missing == "error":
             return super()._begin(rows, whole=whole)
         # Far fewer of the rows may be usable, so the plan waits for their number.
@@ -143,23 +149,23 @@ class KernelModel(LinearModel):
     def _centres(self, rows: Rows, most: int) -> Centres:
         return Centres.draw(rows, self.missing, most, seed_from(self.random_state))
 
-    def _train(self, rows: Rows, at_hand: Gathered | None = None) -> None:
-        super()._train(rows, at_hand)
+    def _train(self, rows: Rows, precomputed: GramSums | None = None) -> None:
+        super()._train(rows, precomputed)
         self._layer, coef = self._layer.folded(self.coef_.T)
         self.coef_, self._sums = coef.T, None
 
     def _solve_exactly(self, rows: Rows, kernel: Kernel, scaler: Scaler, n_usable: int) -> None:
-        tile, tally = AllRows.read("training", rows, self.missing, exact_cost(rows, n_usable))
-        self._layer = KernelLayer.about(kernel, scaler, tile.X, tile.numbers)
-        Y, weight = self._targets.encode(tile.y, tile.weight)
+        batch, row_counts = AllRows.read("training", rows, self.missing, exact_cost(rows, n_usable))
+        self._layer = KernelLayer.about(kernel, scaler, batch.X, batch.row_numbers)
+        Y, weight = self._targets.encode(batch.y, batch.weight)
         alpha = np.resize(self._alpha, Y.shape[1]).astype(float)
-        self._adopt(kernel_ridge(self._layer.matrix(tile.X), Y, weight, alpha), "dual")
+        self._adopt(kernel_ridge(self._layer.matrix(batch.X), Y, weight, alpha), "dual")
         self.precision_, self.n_iter_ = "float64", 1
-        self._spread = np.sqrt(weight @ (Y - weight @ Y / weight.sum()) ** 2 / weight.sum())
-        self._count_rows(tally)
+        self._target_std = np.sqrt(weight @ (Y - weight @ Y / weight.sum()) ** 2 / weight.sum())
+        self._count_rows(row_counts)
 
-    def _family(self, rows: Rows, found: Survey, outline: bool) -> Family:
-        d, n = rows["X"].shape[1], found.tally.rows
+    def _family(self, rows: Rows, found: Statistics, outline: bool) -> Family:
+        d, n = rows["X"].shape[1], found.row_counts.rows
         most = self._most_searched(n)
         shape, scaler = LayerShape(d, most, whitens=True), self._scaler(d, found.columns)
         if self.n_centers != "auto":
@@ -187,8 +193,10 @@ class KernelModel(LinearModel):
         kernels = (self._kernel(len(scaler.center), sigma) for sigma in sigmas)
         return [centres.layer(kernel, scaler, count) for kernel in kernels]
 
-    def _finish_search(self, rows: Rows, winner: Winner, family: Family, found: Survey) -> None:
-        layer, n = winner.layer, found.tally.rows
+    def _finish_search(
+        self, rows: Rows, winner: SearchResult, family: Family, found: Statistics
+    ) -> None:
+        layer, n = winner.layer, found.row_counts.rows
         assert isinstance(layer, KernelLayer)
         every_row = self._most_searched(n) == n and layer.shape.n_hidden == family.shape.n_hidden
         count = None if every_row else layer.shape.n_hidden
@@ -196,7 +204,7 @@ class KernelModel(LinearModel):
         if not self._shape(rows, found).whitens:
             return self._solve_exactly(rows, layer.kernel, layer.scaler, n)
         self._layer = layer
-        return self._train(rows, winner.gathered)
+        return self._train(rows, winner.summed)
 
 
 def exact_cost(rows: Rows, n_usable: int) -> Cost:

@@ -47,7 +47,7 @@ def _restored(record: dict[str, Any]) -> Any:
     model = _CLASSES[record["class"]](**record["parameters"])
     if isinstance(model, BaseSearch):
         return model._adopt(_restored(record["best"]))
-    state = record["state"].items()
+    state = [(model_file.python_attribute(k), v) for k, v in record["state"].items()]
     model.__dict__.update({k: v for k, v in state if getattr(type(model), k, None) in (None, ())})
     model._restore()
     return model

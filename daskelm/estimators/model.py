@@ -14,24 +14,24 @@ from daskelm.data.alignment import aligned
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import schema_of
-from daskelm.errors import ConvergenceWarning, InputError, counted, warn
-from daskelm.estimators.base import LayerEstimator, mapped, report_missing
+from daskelm.errors import ConvergenceWarning, InputError, format_count, warn
+from daskelm.estimators.base import LayerEstimator, map_rows, warn_of_missing
 from daskelm.estimators.inputs import as_rows, in_trained_order, target_names, with_groups
-from daskelm.estimators.parameters import check_recipe, claim_checkpoint
+from daskelm.estimators.parameters import check_options, claim_checkpoint
 from daskelm.maths.features.layer import have_shapes
 from daskelm.maths.features.targets import LabelCounts, Targets, scored_columns
 from daskelm.maths.linear.qr import Sums
 from daskelm.maths.linear.ridge import Solution
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Conformal
-from daskelm.maths.stats.sketch import Sketch
+from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes import conformal
-from daskelm.passes.checks import Tally
-from daskelm.passes.evaluate import Comparison, Scored, compare
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.evaluate import Evaluation, ScoredRows, evaluate_predictor
 from daskelm.passes.predict import Features, Predictor
-from daskelm.passes.statistics import Survey
+from daskelm.passes.statistics import Statistics
 from daskelm.selection.results import Selection
-from daskelm.solvers.options import Recipe
+from daskelm.solvers.options import SolverOptions
 
 
 class NotConvergedWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -52,9 +52,9 @@ class Model(LayerEstimator, metaclass=ABCMeta):
     _class_rows: LabelCounts | None = None  # None but for one class to a row
     _selection: Selection | None = None  # if a search made the model
     _calibration: Calibration | None = None
-    _unseen: Scored | None = None  # from that search; not saved
-    _sketch: Sketch | None = None  # of the training rows
-    _spread: np.ndarray | None = None  # of each training target, in regression
+    _out_of_fold: ScoredRows | None = None  # from that search; not saved
+    _sketch: RowSketch | None = None  # of the training rows
+    _target_std: np.ndarray | None = None  # of each training target, in regression
     _learned: tuple[str, ...] = ()  # the parameters whose values came from the training rows
     _conformal: Conformal | None = None
     _certificate: Certificate | None = None  # from rows that the pipeline held out
@@ -75,20 +75,20 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         sample_weight : array of shape (n_samples,), optional
             A weight of 2 is the same as a repeated row, and 0 as a dropped one.
         """
-        draft = self._draft()
+        draft = self._unfitted_copy()
         claim_checkpoint(self, rows := draft._rows(X, y, sample_weight, first=True))
         draft._fit(rows)
-        return self._become(draft)
+        return self._take_state_of(draft)
 
     def predict(self, X: Any) -> Any:
         """The predictions: a NumPy array or, if X is a dask or zarr array, a lazy dask array."""
         X = self._inputs(X)
-        return mapped(self._predictor.prediction_map(), X)
+        return map_rows(self._predictor.prediction_map(), X)
 
     def hidden_features(self, X: Any) -> Any:
         """H, scaling included, so that the scores are `H @ coef_.T + intercept_`."""
         X = self._inputs(X)
-        return mapped(self._features.row_map(), X)
+        return map_rows(self._features.row_map(), X)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Learn how wide intervals or sets must be, from rows that the model has not seen."""
@@ -115,14 +115,14 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         )
 
     def _calibrate(self, rows: Rows, caveat: str | None) -> Self:
-        scores, tally = conformal.calibrate(self._predictor, rows)
+        scores, row_counts = conformal.calibrate(self._predictor, rows)
         self._conformal = replace(scores, caveat=caveat)
-        if unknown := int(np.sum(scores.strangeness == np.inf)):
+        if unknown := int(np.sum(scores.nonconformity == np.inf)):
             warn(
-                f"{counted(unknown, 'calibration row')} had a label that the model does not know. "
+                f"{format_count(unknown, 'calibration row')} had a label that the model does not know. "
                 "No set can hold such a label, which limits the coverage that can be met."
             )
-        if self._sketch and tally.sketch and self._sketch.overlaps(tally.sketch):
+        if self._sketch and row_counts.sketch and self._sketch.overlaps(row_counts.sketch):
             warn(
                 "The model was trained on some of these rows, so its intervals or sets will cover "
                 "less than they state. Calibrate on rows that it has not seen."
@@ -142,17 +142,17 @@ class Model(LayerEstimator, metaclass=ABCMeta):
 
     def _cover(self, X: Any, coverage: float) -> Any:
         limit = self._limit(coverage)
-        return mapped(conformal.covering_map(self._predictor, limit), self._inputs(X))
+        return map_rows(conformal.intervals_or_sets_map(self._predictor, limit), self._inputs(X))
 
-    def _compare(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Comparison:
+    def _compare(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Evaluation:
         rows = self._rows(X, y, sample_weight)
-        comparison = compare(self._predictor, rows, **options)
-        report_missing(comparison.tally)
-        return comparison
+        evaluation = evaluate_predictor(self._predictor, rows, **options)
+        warn_of_missing(evaluation.row_counts)
+        return evaluation
 
     def _check(self) -> None:
         super()._check()
-        check_recipe(self._recipe, self._classifies)
+        check_options(self._options, self._classifies)
 
     def _rows(
         self, X: Any, y: Any, sample_weight: Any, *, first: bool = False, groups: Any = None
@@ -172,14 +172,14 @@ class Model(LayerEstimator, metaclass=ABCMeta):
             found, wanted = rows["y"].n_columns, self._y_columns
             if found != wanted:
                 raise InputError(
-                    f"y has {counted(found, 'column')}, but the model was trained on {wanted}."
+                    f"y has {format_count(found, 'column')}, but the model was trained on {wanted}."
                 )
         return rows
 
     @property
-    def _recipe(self) -> Recipe:
-        return Recipe(
-            **{f.name: vars(self)[f.name] for f in fields(Recipe) if f.name in vars(self)}
+    def _options(self) -> SolverOptions:
+        return SolverOptions(
+            **{f.name: vars(self)[f.name] for f in fields(SolverOptions) if f.name in vars(self)}
         )
 
     @property
@@ -195,10 +195,10 @@ class Model(LayerEstimator, metaclass=ABCMeta):
     def _predictor(self) -> Predictor:
         return self._whole_predictor.without_idle_units()
 
-    def _count_rows(self, tally: Tally) -> None:
-        self.n_samples_seen_, self._sketch = tally.rows, tally.sketch
-        self.n_dropped_, self.n_imputed_ = tally.dropped, tally.imputed
-        report_missing(tally)
+    def _count_rows(self, row_counts: RowCounts) -> None:
+        self.n_samples_seen_, self._sketch = row_counts.rows, row_counts.sketch
+        self.n_dropped_, self.n_imputed_ = row_counts.dropped, row_counts.imputed
+        warn_of_missing(row_counts)
 
     def _is_consistent(self) -> bool:
         width, k = self._layer.shape.width, self._targets.n_columns
@@ -210,7 +210,7 @@ class Model(LayerEstimator, metaclass=ABCMeta):
                 rows = {"root": values.shape[:1], "scatter": (width + k,)}.get(name, ())
                 arrays.append((values, (*rows, width + k)))
         if self._conformal:
-            own = self._conformal.strangeness
+            own = self._conformal.nonconformity
             arrays.append((own, (len(own), 1 if self._classifies else k)))
         found = self._selection
         parts = [self._targets, self._class_rows, self._sketch, self._calibration]
@@ -235,7 +235,7 @@ class Model(LayerEstimator, metaclass=ABCMeta):
     def _check_y(self, rows: Rows, first: bool) -> None: ...
 
     @abstractmethod
-    def _define_targets(self, rows: Rows, found: Survey, whole: bool) -> None: ...
+    def _define_targets(self, rows: Rows, found: Statistics, whole: bool) -> None: ...
 
     @abstractmethod
     def _adopt(self, solution: Solution, solver: str) -> None:

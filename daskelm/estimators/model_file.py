@@ -6,41 +6,46 @@ from daskelm.certificates.certificate import Certificate
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
 from daskelm.maths.features.kernel_layer import KernelLayer
-from daskelm.maths.features.kernels import Finite, Named, Precomputed
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.kernels import FiniteKernel, NamedKernel, PrecomputedKernel
+from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.features.targets import Classes, LabelCounts, Numbers, Tags
+from daskelm.maths.features.targets import (
+    ClassTargets,
+    LabelCounts,
+    MultilabelTargets,
+    RegressionTargets,
+)
 from daskelm.maths.linear.moments import Moments
-from daskelm.maths.linear.qr import Factor
+from daskelm.maths.linear.qr import QRFactor
 from daskelm.maths.optimize.ep import Sites
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Conformal
-from daskelm.maths.stats.sketch import Sketch
-from daskelm.selection.results import Selection, Table
+from daskelm.maths.stats.sketch import RowSketch
+from daskelm.selection.results import ScoreTable, Selection
 from daskelm.storage.archive import Format
-from daskelm.storage.files import Kind, PathLike, existing, is_file, written_aside
+from daskelm.storage.files import Kind, PathLike, atomic_write, is_file, require_existing
 
 FORMAT_VERSION = 2  # format 1 lacks some attributes and fields, which take their defaults
 
 # These names are part of the format, as are those that `stored_as` gives to the types' fields.
 _PARTS: dict[str, Any] = {
-    "layer": HiddenLayer,
+    "layer": RandomLayer,
     "kernel_layer": KernelLayer,
-    "named_kernel": Named,
-    "finite_kernel": Finite,
-    "precomputed_kernel": Precomputed,
+    "named_kernel": NamedKernel,
+    "finite_kernel": FiniteKernel,
+    "precomputed_kernel": PrecomputedKernel,
     "sites": Sites,
     "scaler": Scaler,
-    "numbers": Numbers,
-    "classes": Classes,
-    "tags": Tags,
+    "numbers": RegressionTargets,
+    "classes": ClassTargets,
+    "tags": MultilabelTargets,
     "label_counts": LabelCounts,
     "moments": Moments,
-    "factor": Factor,
+    "factor": QRFactor,
     "calibration": Calibration,
     "selection": Selection,
-    "table": Table,
-    "sketch": Sketch,
+    "table": ScoreTable,
+    "sketch": RowSketch,
     "conformal": Conformal,
     "certificate": Certificate,
 }
@@ -48,14 +53,25 @@ _FORMAT = Format("model", FORMAT_VERSION, _PARTS, {"schema": Schema}, symmetric=
 
 MODEL = Kind("daskelm model", _FORMAT.recognises)  # one that it recognises may still be damaged
 
+# From an attribute's name in the format to its Python name, where the two differ.
+_RENAMED = {"_spread": "_target_std", "_unseen": "_out_of_fold"}
+
+
+def python_attribute(stored: str) -> str:
+    return _RENAMED.get(stored, stored)
+
+
+def stored_attribute(name: str) -> str:
+    return next((stored for stored, python in _RENAMED.items() if python == name), name)
+
 
 def write(path: PathLike, record: dict[str, Any], overwrite: bool) -> None:
-    with written_aside(path, overwrite, MODEL) as partial:
+    with atomic_write(path, overwrite, MODEL) as partial:
         _FORMAT.write(partial, record)
 
 
 def read(path: PathLike, sums: bool = True) -> dict[str, Any]:
     """The record that `write` was given. Without `sums`, those are left on disk."""
-    if not is_file(found := existing(path)):
+    if not is_file(found := require_existing(path)):
         raise InputError(f"{path} is not a daskelm model file.")
     return _FORMAT.read(found, skipped=() if sums else ("moments", "factor"))

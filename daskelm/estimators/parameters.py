@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from daskelm.engine import checkpoint
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, counted, listed
+from daskelm.errors import InputError, format_count, format_values
 from daskelm.maths.features.activations import ACTIVATIONS
 from daskelm.maths.features.random_layer import DISTRIBUTIONS
 from daskelm.maths.features.scaling import SCALINGS, Scaler
@@ -19,14 +19,16 @@ from daskelm.passes.checks import MISSING
 from daskelm.passes.gradient import CACHES
 from daskelm.selection.folds import FOLDS, MAX_SPLITS, METHODS
 from daskelm.solvers.direct import PRECISIONS, SOLVERS
-from daskelm.solvers.options import ITERATIVE, WIDE, Recipe
+from daskelm.solvers.options import ITERATIVE, WIDE, SolverOptions
 
 Rule = tuple[str, Callable[[Any], bool]]
 
 
 def _one_of(*choices: Any) -> Rule:
     wanted = (
-        f"one of {listed(choices, most=len(choices))}" if len(choices) > 1 else repr(choices[0])
+        f"one of {format_values(choices, most=len(choices))}"
+        if len(choices) > 1
+        else repr(choices[0])
     )
     return wanted, lambda value: isinstance(value, str | None) and value in choices
 
@@ -145,34 +147,34 @@ def check_parameters(parameters: dict[str, Any]) -> None:
             raise InputError(f"With {name}=0 there are no features. Set direct_links=True.")
 
 
-def check_recipe(recipe: Recipe, classifies: bool) -> None:
+def check_options(options: SolverOptions, classifies: bool) -> None:
     """Parameters that are each sound may still not go together."""
-    loss, solver = recipe.loss, recipe.solver
+    loss, solver = options.loss, options.solver
     suitable = losses.FOR_CLASSES if classifies else losses.FOR_NUMBERS
     if loss not in suitable:
         this, other = ("classification", "regression")[:: 1 if classifies else -1]
         raise InputError(
-            f"loss={loss!r} is for {other}. For {this}, use one of {listed(suitable)}."
+            f"loss={loss!r} is for {other}. For {this}, use one of {format_values(suitable)}."
         )
     if loss != "squared" and solver not in ("auto", *ITERATIVE):
         raise InputError(
             f"solver={solver!r} solves only loss='squared'. For loss={loss!r}, use solver='auto', "
             "'lbfgs' or 'sgd'."
         )
-    if recipe.l1_ratio and solver in ("dual", "svd", *WIDE):
+    if options.l1_ratio and solver in ("dual", "svd", *WIDE):
         raise InputError(f"solver={solver!r} has no L1 penalty. Use solver='auto', or l1_ratio=0.")
-    if recipe.penalize_intercept and (recipe.l1_ratio or solver not in ("auto", *ITERATIVE)):
+    if options.penalize_intercept and (options.l1_ratio or solver not in ("auto", *ITERATIVE)):
         raise InputError("penalize_intercept=True needs l1_ratio=0, and solver='auto'.")
-    if loss == "huber" and recipe.epsilon == 0:
+    if loss == "huber" and options.epsilon == 0:
         raise InputError("With epsilon=0 Huber's loss is 0. Raise it, or use loss='absolute'.")
-    if recipe.quantile != 0.5 and loss != "quantile":
-        raise InputError(f"quantile={recipe.quantile:g} needs loss='quantile'.")
+    if options.quantile != 0.5 and loss != "quantile":
+        raise InputError(f"quantile={options.quantile:g} needs loss='quantile'.")
 
 
 def require_clips(clip: Any, n_targets: int) -> np.ndarray:
     if np.size(clip) not in (1, n_targets):
         raise InputError(
-            f"clip has {np.size(clip)} values, but y has {counted(n_targets, 'column')}."
+            f"clip has {np.size(clip)} values, but y has {format_count(n_targets, 'column')}."
         )
     return np.atleast_1d(np.asarray(clip, float))
 

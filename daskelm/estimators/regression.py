@@ -9,13 +9,13 @@ from daskelm.engine.rows import Rows
 from daskelm.estimators.inputs import require_quantities
 from daskelm.estimators.model import Model
 from daskelm.maths.features.layer import have_shapes
-from daskelm.maths.features.targets import Numbers
+from daskelm.maths.features.targets import RegressionTargets
 from daskelm.maths.linear.ridge import Solution
-from daskelm.passes.statistics import Survey
+from daskelm.passes.statistics import Statistics
 
 
 class Regression(MultiOutputMixin, RegressorMixin, Model):
-    _targets: Numbers
+    _targets: RegressionTargets
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², in one streaming pass."""
@@ -34,7 +34,7 @@ class Regression(MultiOutputMixin, RegressorMixin, Model):
 
     def _is_consistent(self) -> bool:
         shape = (self._targets.n_columns,)
-        arrays = [(np.asarray(self._spread), shape)]
+        arrays = [(np.asarray(self._target_std), shape)]
         if hasattr(self, "epsilon_"):
             arrays.append((np.atleast_1d(self.epsilon_), shape))
         return have_shapes(*arrays) and super()._is_consistent()
@@ -42,8 +42,8 @@ class Regression(MultiOutputMixin, RegressorMixin, Model):
     def _check_y(self, rows: Rows, first: bool) -> None:
         require_quantities(rows["y"])
 
-    def _define_targets(self, rows: Rows, found: Survey, whole: bool) -> None:
-        self._targets = Numbers(rows["y"].shape[1:])
+    def _define_targets(self, rows: Rows, found: Statistics, whole: bool) -> None:
+        self._targets = RegressionTargets(rows["y"].shape[1:])
 
     def _adopt(self, solution: Solution, solver: str) -> None:
         self.solver_ = solver

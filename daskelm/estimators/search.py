@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskelm.data.store_reader import known_statistics
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, format_values
 from daskelm.estimators import model_file
 from daskelm.estimators.linear import LinearModel
 from daskelm.estimators.parameters import (
@@ -22,11 +22,11 @@ from daskelm.estimators.parameters import (
 )
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import FOR_CLASSES, FOR_NUMBERS
-from daskelm.passes.statistics import Survey, survey
+from daskelm.passes.statistics import Statistics, compute_statistics
 from daskelm.selection.criteria import require_uniform_stability
-from daskelm.selection.default_grid import Request
-from daskelm.selection.folds import BOUNDS, Scheme
-from daskelm.selection.grid import Little
+from daskelm.selection.default_grid import SearchRequest
+from daskelm.selection.folds import BOUNDS, FoldScheme
+from daskelm.selection.grid import SubsampleOptions
 from daskelm.selection.probabilities import calibrate_probabilities, on_final_scale
 from daskelm.selection.search import Search
 from daskelm.storage.files import PathLike
@@ -69,7 +69,7 @@ class BaseSearch(BaseEstimator):
         groups : array of shape (n_samples,), optional
             Rows that share a value, of any type, stay on one side of every split.
         """
-        return self._fit(X, y, sample_weight, groups, with_unseen=self._kind._classifies)
+        return self._fit(X, y, sample_weight, groups, with_out_of_fold=self._kind._classifies)
 
     def predict(self, X: Any) -> Any:
         """The predictions of `best_estimator_`."""
@@ -106,31 +106,35 @@ class BaseSearch(BaseEstimator):
     def _needs_statistics(self) -> bool:
         return isinstance(self.sigmas, str) or self._model()._needs_statistics
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, with_unseen: bool) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, with_out_of_fold: bool) -> Self:
         start, model = time.perf_counter(), self._model()
         grouped = model._rows(X, y, sample_weight, first=True, groups=groups)
         claim_checkpoint(self, grouped)
         rows = grouped.without("groups")
         columns, known = self._needs_statistics, known_statistics(rows["X"])
-        found = survey(rows, self.missing, classes=model._classifies, columns=columns, known=known)
+        found = compute_statistics(
+            rows, self.missing, classes=model._classifies, columns=columns, known=known
+        )
         model._check_survey(rows, found)
         model._define_targets(rows, found, whole=True)
         search = self._search(model, grouped, found)
-        if search.study.feed.folds.tests_later_rows:
+        if search.grid.batcher.folds.tests_later_rows:
             model._dependence = "time"
         elif groups is not None:
             model._dependence = "group"
         search.seconds["survey"] = time.perf_counter() - start
 
-        winner = search.run(with_unseen)
+        winner = search.run(with_out_of_fold)
         with search.timed("final model"):
             model._finish_search(rows, winner, search.family, found)
-            model._selection, model._unseen = winner.selection, winner.unseen
-        if model._classifies and winner.unseen and (models := winner.fold_models):
+            model._selection, model._out_of_fold = winner.selection, winner.out_of_fold
+        if model._classifies and winner.out_of_fold and (models := winner.fold_models):
             with search.timed("calibration"):
-                model._unseen = on_final_scale(grouped, winner.unseen, models, model._predictor)
+                model._out_of_fold = on_final_scale(
+                    grouped, winner.out_of_fold, models, model._predictor
+                )
                 model._calibration = calibrate_probabilities(
-                    model._unseen, models.feed.thinning, model._targets
+                    model._out_of_fold, models.batcher.sampler, model._targets
                 )
         return self._adopt(model)
 
@@ -140,14 +144,14 @@ class BaseSearch(BaseEstimator):
         check_parameters(parameters)
         if self.scoring not in (None, *self._scorings):
             raise InputError(
-                f"scoring must be None or one of {listed(self._scorings)}; got {self.scoring!r}."
+                f"scoring must be None or one of {format_values(self._scorings)}; got {self.scoring!r}."
             )
         model = self._kind()
         model.set_params(**{k: v for k, v in parameters.items() if k in model.get_params()})
         model._check()
         if self.scoring == "neg_log_loss" and model.loss != "logistic":
             raise InputError("scoring='neg_log_loss' needs the probabilities of loss='logistic'.")
-        if not model._recipe.is_ridge and (self.method == "loo" or self._pruning is not False):
+        if not model._options.is_ridge and (self.method == "loo" or self._pruning is not False):
             loo = self.method == "loo"
             asked, other = ("method='loo'", "method='kfold'") if loo else ("prune=", "l1_ratio=")
             raise InputError(
@@ -174,32 +178,34 @@ class BaseSearch(BaseEstimator):
         return bool(self.prune) if isinstance(self.prune, bool | np.bool_) else np.ravel(self.prune)
 
     def _search(
-        self, model: LinearModel, rows: Rows, found: Survey, outline: bool = False
+        self, model: LinearModel, rows: Rows, found: Statistics, outline: bool = False
     ) -> Search:
         """An outline is for a survey that has seen no labels."""
         model.random_state = seed_from(self.random_state)  # every sigma must draw the same units
         folds = "random" if outline and self.folds == "stratified" else self.folds
-        recipe, clip = model._recipe if outline else model._measured_recipe(rows), np.ones(1)
+        options, clip = model._options if outline else model._measured_recipe(rows), np.ones(1)
         family = model._family(rows.without("groups"), found, outline)
         if self.method == "uniform_stability":
-            require_uniform_stability(recipe, family.is_bounded, model._targets)
+            require_uniform_stability(options, family.is_bounded, model._targets)
         if self.method in BOUNDS and not model._classifies and not outline:
             given = getattr(self, "clip", None)
-            given = recipe.measured(rows, self.missing).spread if given is None else given
+            given = options.measured(rows, self.missing).std if given is None else given
             clip = require_clips(given, model._y_columns)
         scoring = self.scoring or _USUAL_SCORING.get(model.loss, self._scorings[0])
-        request = Request(
+        request = SearchRequest(
             _axis(self.widths, int),
             _axis(self.sigmas, float),
             _axis(self.alphas, float),
-            Scheme(self.method, self.cv, folds, model.random_state),
+            FoldScheme(self.method, self.cv, folds, model.random_state),
             Risk.name if self.method in BOUNDS else scoring,
             self.scoring is None,
             getattr(self, "alpha_per_target", False),
             self.one_standard_error,
             self._pruning,
-            recipe,
-            Little.of(self.blocks, self.block_size, self.all_pairs, clip, model.random_state),
+            options,
+            SubsampleOptions.of(
+                self.blocks, self.block_size, self.all_pairs, clip, model.random_state
+            ),
         )
         return Search(rows, request, family, found)
 

@@ -6,7 +6,7 @@ from sklearn.utils import Tags
 
 from daskelm.data.alignment import aligned
 from daskelm.engine.plan import make_plan
-from daskelm.estimators.base import mapped, report_missing
+from daskelm.estimators.base import map_rows, warn_of_missing
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.units import RandomUnits
 from daskelm.maths.features.scaling import Scaler
@@ -48,14 +48,14 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Rando
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the scaling and draw the units. y is ignored."""
         self._check()
-        draft = self._draft()
+        draft = self._unfitted_copy()
         X, sample_weight = aligned(X=X, sample_weight=sample_weight)
         rows = as_rows(draft._inputs(X, first=True), None, sample_weight)
         make_plan("transforming", rows, layer_cost(draft._shape(rows), "float32"))
         found = draft._survey(rows)
         draft._draw_layer(rows, found.columns)
-        report_missing(found.tally)
-        return self._become(draft)
+        warn_of_missing(found.row_counts)
+        return self._take_state_of(draft)
 
     def transform(self, X: Any) -> Any:
         """H: a NumPy array or, if X is a dask or zarr array, a lazy dask array."""
@@ -63,7 +63,7 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Rando
         precision = self.precision
         if precision == "auto":
             precision = "float32" if X.dtype == np.float32 else "float64"
-        return mapped(Features(self._layer, precision, self.missing).row_map(), X)
+        return map_rows(Features(self._layer, precision, self.missing).row_map(), X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

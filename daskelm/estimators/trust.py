@@ -12,20 +12,20 @@ from daskelm.certificates.certify import (
     LEVELS_CHOSEN_HERE,
     METHODS,
     UNEQUAL_WEIGHTS,
-    Audit,
+    Certifier,
 )
-from daskelm.certificates.subject import Subject
+from daskelm.certificates.subject import CertifiedModel
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import schema_of
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, format_values
 from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import check_arguments, require_clips, seed_from
 from daskelm.estimators.search import BaseSearch, fitted
-from daskelm.passes.statistics import survey
+from daskelm.passes.statistics import compute_statistics
 from daskelm.passes.weights import has_unequal_weights
 from daskelm.selection import stability
-from daskelm.selection.grid import Little
+from daskelm.selection.grid import SubsampleOptions
 from daskelm.selection.stability import Stability
 
 
@@ -68,13 +68,17 @@ def certify(
         `conditions`, `unmet` and `vacuous`.
     """
     if method not in METHODS:
-        raise InputError(f"method must be one of {listed(METHODS)}; got {method!r}.")
+        raise InputError(f"method must be one of {format_values(METHODS)}; got {method!r}.")
     model = _trained(model, with_fixed_features=method != "holdout")
-    audit = audit_of(model, method, delta, clip, candidates)
-    little = _little(model, audit, blocks, block_size, all_pairs)
+    certifier = certifier_for(model, method, delta, clip, candidates)
+    subsampling = _little(model, certifier, blocks, block_size, all_pairs)
     rows = model._rows(X, y, None)
-    certificate = audit.run(rows, little)
-    return qualified(certificate, model, rows, schema_of(X)) if method == "holdout" else certificate
+    certificate = certifier.run(rows, subsampling)
+    return (
+        add_holdout_caveats(certificate, model, rows, schema_of(X))
+        if method == "holdout"
+        else certificate
+    )
 
 
 def estimate_stability(
@@ -111,13 +115,15 @@ def estimate_stability(
         It prints as a sentence, and has `estimate`, `interval`, `blocks` and `block_size`.
     """
     model = _trained(model, with_fixed_features=True)
-    audit, rows = audit_of(model, "holdout", delta, clip), model._rows(X, y, None)
-    n = survey(rows, model.missing, classes=False, columns=False).tally.rows
-    little = replace(_little(model, audit, blocks, block_size, all_pairs), n_usable=n)
-    return stability.estimate(rows, audit.study(rows, little), model._layer, delta)
+    certifier, rows = certifier_for(model, "holdout", delta, clip), model._rows(X, y, None)
+    n = compute_statistics(rows, model.missing, classes=False, columns=False).row_counts.rows
+    subsampling = replace(_little(model, certifier, blocks, block_size, all_pairs), n_usable=n)
+    return stability.estimate(rows, certifier.grid(rows, subsampling), model._layer, delta)
 
 
-def audit_of(model: Any, method: str, delta: float, clip: Any, candidates: int = 1) -> Audit:
+def certifier_for(
+    model: Any, method: str, delta: float, clip: Any, candidates: int = 1
+) -> Certifier:
     check_arguments({"delta": delta, "clip": clip, "candidates": candidates})
     if model._classifies and clip is not None:
         raise InputError("clip= is for regression. A classifier's error is its share of mistakes.")
@@ -127,12 +133,12 @@ def audit_of(model: Any, method: str, delta: float, clip: Any, candidates: int =
                 "A bound needs errors of limited size. Give clip=, the size of residual that "
                 "counts as wholly wrong, chosen without looking at these rows."
             )
-        clip = [float(f"{spread or 1:.2g}") for spread in model._spread]
+        clip = [float(f"{std or 1:.2g}") for std in model._target_std]
     clips = require_clips(1 if clip is None else clip, model._y_columns)
-    return Audit(_subject(model), method, delta, clips, candidates)
+    return Certifier(_subject(model), method, delta, clips, candidates)
 
 
-def qualified(
+def add_holdout_caveats(
     certificate: Certificate, model: Any, rows: Rows, schema: Schema | None
 ) -> Certificate:
     """Add to a held-out certificate what its rows' weights and their own `schema` show."""
@@ -166,14 +172,16 @@ def _trained(model: Any, with_fixed_features: bool) -> Any:
     return model
 
 
-def _little(model: Any, audit: Audit, blocks: Any, size: Any, all_pairs: bool) -> Little:
+def _little(
+    model: Any, certifier: Certifier, blocks: Any, size: Any, all_pairs: bool
+) -> SubsampleOptions:
     check_arguments({"blocks": blocks, "block_size": size, "all_pairs": all_pairs})
     seed = seed_from(model.random_state) if isinstance(model.random_state, Integral) else 0
-    return Little.of(blocks, size, all_pairs, audit.clip, seed)
+    return SubsampleOptions.of(blocks, size, all_pairs, certifier.clip, seed)
 
 
-def _subject(model: Any) -> Subject:
-    recipe, selection = model._recipe, model._selection
+def _subject(model: Any) -> CertifiedModel:
+    options, selection = model._options, model._selection
     schema, scaler = model._schema, model.scaler_
     bits = 8 * len(repr(np.asarray(getattr(model, "classes_", ())).tolist()))
     if schema and not schema.names_only:
@@ -183,10 +191,10 @@ def _subject(model: Any) -> Subject:
     if "scaling" in model._learned:
         bits += 64 * len(scaler.center) * (3 - np.array_equal(scaler.center, scaler.fill))
     if hasattr(model, "epsilon_"):
-        recipe = recipe.with_epsilons(np.atleast_1d(model.epsilon_))
-    return Subject(
+        options = options.with_epsilons(np.atleast_1d(model.epsilon_))
+    return CertifiedModel(
         model._whole_predictor,
-        recipe,
+        options,
         np.atleast_1d(getattr(model, "alpha", 0)).astype(float),
         model._sketch,
         selection.candidates if selection else 1,

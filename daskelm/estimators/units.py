@@ -4,7 +4,7 @@ from daskelm.engine.rows import Rows
 from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.parameters import seed_from
 from daskelm.maths.features.layer import LayerShape
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 
 
@@ -14,7 +14,7 @@ class RandomUnits(LayerEstimator):
     weights: str
     direct_links: bool
 
-    _layer: HiddenLayer
+    _layer: RandomLayer
 
     def _shape(self, rows: Rows) -> LayerShape:
         return LayerShape(rows["X"].shape[1], int(self.n_hidden), bool(self.direct_links))
@@ -23,9 +23,9 @@ class RandomUnits(LayerEstimator):
         d = rows["X"].shape[1]
         self._layer = self._drawn(self._scaler(d, columns), int(self.n_hidden), self._sigma(d))
 
-    def _drawn(self, scaler: Scaler, n_hidden: int, sigma: float) -> HiddenLayer:
+    def _drawn(self, scaler: Scaler, n_hidden: int, sigma: float) -> RandomLayer:
         d = len(scaler.center)
-        return HiddenLayer.draw(
+        return RandomLayer.draw(
             LayerShape(d, n_hidden, bool(self.direct_links)),
             scaler,
             activation=self.activation,

@@ -9,20 +9,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, listed
-from daskelm.estimators.availability import unless
-from daskelm.estimators.base import report_missing
+from daskelm.errors import InputError, format_values
+from daskelm.estimators.availability import unavailable_if
+from daskelm.estimators.base import warn_of_missing
 from daskelm.estimators.elm import BaseELM
 from daskelm.maths.linear.qr import Sums
-from daskelm.passes.checks import Tally
-from daskelm.passes.gram import Gathered, Method, combined, gather
-from daskelm.passes.statistics import Survey, require_rows
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.gram import GramSums, Method, accumulate_gram, merge_sums
+from daskelm.passes.statistics import Statistics, require_rows
 from daskelm.solvers import update
 from daskelm.solvers.options import WIDE
 
 
 def needs_sums(model: BaseELM) -> str | None:
-    if not (model._recipe.iterates or model.solver in WIDE):
+    if not (model._options.iterates or model.solver in WIDE):
         return None
     return (
         "partial_fit, forget and merge work from HᵀH, so they exist only for loss='squared' with "
@@ -32,15 +32,15 @@ def needs_sums(model: BaseELM) -> str | None:
 
 
 class UpdatableELM(BaseELM):
-    @unless(needs_sums)
+    @unavailable_if(needs_sums)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn more rows. The result is that of one fit on all the rows so far.
 
         The first call fixes the hidden layer and the scaler.
         """
-        return self._become(self._with_rows(X, y, sample_weight))
+        return self._take_state_of(self._with_rows(X, y, sample_weight))
 
-    @unless(needs_sums)
+    @unavailable_if(needs_sums)
     def forget(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Unlearn rows. The result is that of a fit without them, with the same scaler.
 
@@ -50,16 +50,16 @@ class UpdatableELM(BaseELM):
         rows = draft._rows(X, y, sample_weight)
         found = draft._survey(rows, classes=self._classifies, first=False)
         draft._check_learned(found)
-        gathered = draft._gather(rows, Method("gram", draft._update_precision))
-        draft._sums = update.subtracted(draft._training_sums(), gathered.sums)
+        summed = draft._gather(rows, Method("gram", draft._update_precision))
+        draft._sums = update.subtracted(draft._training_sums(), summed.sums)
         draft._drop_targets(found)
-        draft.n_samples_seen_ -= gathered.tally.rows
-        if draft._sketch and gathered.tally.sketch:
-            draft._sketch = draft._sketch.merge(gathered.tally.sketch, sign=-1)
+        draft.n_samples_seen_ -= summed.row_counts.rows
+        if draft._sketch and summed.row_counts.sketch:
+            draft._sketch = draft._sketch.merge(summed.row_counts.sketch, sign=-1)
         draft._solve()
-        return self._become(draft)
+        return self._take_state_of(draft)
 
-    @unless(needs_sums)
+    @unavailable_if(needs_sums)
     def merge(self, other: Self) -> Self:
         """Learn the rows that `other` has learned. The result is that of one fit on both sets.
 
@@ -79,7 +79,7 @@ class UpdatableELM(BaseELM):
         names, other_names = self._target_names or (), other._target_names or ()
         if names != other_names and set(names) & set(other_names):
             raise InputError(
-                f"The models have the targets {listed(names)} and {listed(other_names)}. Train "
+                f"The models have the targets {format_values(names)} and {format_values(other_names)}. Train "
                 "both on the same columns of y, in the same order."
             )
         if self.scaler_ != other.scaler_:
@@ -90,16 +90,16 @@ class UpdatableELM(BaseELM):
         draft._share_targets(twin)
         draft._learned = tuple(sorted({*self._learned, *other._learned}))
         draft._dependence = self._dependence or other._dependence
-        draft._sums = combined(draft._training_sums(), twin._training_sums())
+        draft._sums = merge_sums(draft._training_sums(), twin._training_sums())
         draft._count(
-            Tally(other.n_samples_seen_, other.n_dropped_, other.n_imputed_, other._sketch)
+            RowCounts(other.n_samples_seen_, other.n_dropped_, other.n_imputed_, other._sketch)
         )
         draft._solve()
-        return self._become(draft)
+        return self._take_state_of(draft)
 
     def _with_rows(self, X: Any, y: Any, sample_weight: Any) -> Self:
         first = not self.__sklearn_is_fitted__()
-        draft = self._draft() if first else self._editable()
+        draft = self._unfitted_copy() if first else self._editable()
         draft._check_updatable()
         rows = draft._rows(X, y, sample_weight, first=first)
         before = None if first else draft._training_sums()
@@ -111,14 +111,14 @@ class UpdatableELM(BaseELM):
         )
         if first:
             draft._draw_layer(rows, draft._begin(rows, whole=False, method=method).columns)
-            draft._count_rows(Tally())
+            draft._count_rows(RowCounts())
             draft.precision_ = method.precision
             draft._note_learned()
         elif self._classifies:
             draft._add_targets(draft._survey(rows, classes=True, first=False))
-        gathered = draft._gather(rows, method)
-        draft._sums = gathered.sums if first else combined(draft._training_sums(), gathered.sums)
-        draft._count(gathered.tally)
+        summed = draft._gather(rows, method)
+        draft._sums = summed.sums if first else merge_sums(draft._training_sums(), summed.sums)
+        draft._count(summed.row_counts)
         draft._solve()
         return draft
 
@@ -128,26 +128,26 @@ class UpdatableELM(BaseELM):
         self._check_updatable()
         return copy(self)
 
-    def _gather(self, rows: Rows, method: Method) -> Gathered:
-        gathered = gather(rows, self._problem, method)
-        require_rows(gathered.tally)
-        report_missing(gathered.tally)
-        return gathered
+    def _gather(self, rows: Rows, method: Method) -> GramSums:
+        summed = accumulate_gram(rows, self._problem, method)
+        require_rows(summed.row_counts)
+        warn_of_missing(summed.row_counts)
+        return summed
 
     def _solve(self) -> None:
         sums, width = self._training_sums(), self._layer.shape.width
         self._adopt(*update.solve_again(sums, width, self._alpha, self.solver, self.l1_ratio))
         self.n_iter_, self._conformal, self._certificate = 1, None, None
-        self._note_spread(sums)
-        self._unseen = None  # they were the scores of the earlier model
+        self._note_std(sums)
+        self._out_of_fold = None  # they were the scores of the earlier model
         if self._calibration:
             self._calibration = replace(self._calibration, stale=True)
 
-    def _count(self, tally: Tally) -> None:
-        self.n_samples_seen_ += tally.rows
-        self.n_dropped_ += tally.dropped
-        self.n_imputed_ += tally.imputed
-        self._sketch = Tally(sketch=self._sketch).merge(tally).sketch
+    def _count(self, row_counts: RowCounts) -> None:
+        self.n_samples_seen_ += row_counts.rows
+        self.n_dropped_ += row_counts.dropped
+        self.n_imputed_ += row_counts.imputed
+        self._sketch = RowCounts(sketch=self._sketch).merge(row_counts).sketch
 
     @property
     def _update_precision(self) -> str:
@@ -174,13 +174,13 @@ class UpdatableELM(BaseELM):
     def _check_updatable(self) -> None:
         """Refuse parameters under which an update would not be exact."""
 
-    def _add_targets(self, found: Survey) -> None:
+    def _add_targets(self, found: Statistics) -> None:
         """Make room for what new rows bring."""
 
-    def _check_learned(self, found: Survey) -> None:
+    def _check_learned(self, found: Statistics) -> None:
         """Refuse to forget rows that were plainly never learned."""
 
-    def _drop_targets(self, found: Survey) -> None:
+    def _drop_targets(self, found: Statistics) -> None:
         """Let go of what forgotten rows took with them."""
 
 

@@ -7,22 +7,24 @@ from daskelm.maths.jit import kernel
 _ROUNDS = 8
 
 
-def scrambled(values: np.ndarray, seed: int) -> np.ndarray:
+def hash_integers(values: np.ndarray, seed: int) -> np.ndarray:
     """A random 63-bit number for each whole number, the same wherever that number comes."""
     return _scramble(values.astype(np.uint64), np.uint64(seed % 2**64))
 
 
-def uniform(values: np.ndarray, seed: int) -> np.ndarray:
-    """As `scrambled`, in [0, 1)."""
-    return (scrambled(values, seed) >> 10) * 2.0**-53
+def uniform_from_hash(values: np.ndarray, seed: int) -> np.ndarray:
+    """As `hash_integers`, in [0, 1)."""
+    return (hash_integers(values, seed) >> 10) * 2.0**-53
 
 
-def row_keys(X: np.ndarray, seed: int) -> np.ndarray:
+def hash_rows(X: np.ndarray, seed: int) -> np.ndarray:
     """A random 63-bit number for each row of floats, the same for rows that are equal."""
     return _key_rows(X, np.uint64(seed % 2**64))
 
 
-def shuffled(index: np.ndarray, size: np.ndarray | int, seed: np.ndarray | int) -> np.ndarray:
+def permute_indices(
+    index: np.ndarray, size: np.ndarray | int, seed: np.ndarray | int
+) -> np.ndarray:
     """Where each index goes in a random permutation of range(size), which is never held whole.
 
     The permutation is a Feistel network on the fewest bits that hold `size`. A result that is

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskelm.engine.rows import Tile
+from daskelm.engine.rows import Batch
 from daskelm.errors import InputError
-from daskelm.maths.stats.sketch import Sketch
+from daskelm.maths.stats.sketch import RowSketch
 from daskelm.storage.stored_names import stored_as
 
 MISSING = ("error", "impute", "drop")
@@ -15,13 +15,13 @@ MISSING = ("error", "impute", "drop")
 
 @stored_as("Tally", "rows dropped imputed sketch")
 @dataclass(frozen=True)
-class Tally:
+class RowCounts:
     """What became of the rows. Those of weight 0 are in none of the counts."""
 
     rows: int = 0
     dropped: int = 0
     imputed: int = 0  # cells
-    sketch: Sketch | None = None  # of the usable rows of X, if it was asked for
+    sketch: RowSketch | None = None  # of the usable rows of X, if it was asked for
 
     def merge(self, other: Self) -> Self:
         mine, theirs = self.sketch, other.sketch
@@ -29,39 +29,41 @@ class Tally:
         return type(self)(*counts, mine.merge(theirs) if mine and theirs else mine or theirs)
 
 
-def screen(tile: Tile, missing: str, sketch: bool = False) -> tuple[Tile, Tally]:
+def filter_rows(batch: Batch, missing: str, sketch: bool = False) -> tuple[Batch, RowCounts]:
     """The usable rows of a tile, with their weights as float64.
 
     A row of weight 0 is as if absent. Otherwise a value that is not finite is missing: "error"
     refuses it, "drop" drops its row, and "impute" leaves it in X for the scaler to fill. No
     target is ever imputed: its row is dropped.
     """
-    weight = _weights(tile)
+    weight = _weights(batch)
     keep = weight > 0
     n_weighted, holes = int(keep.sum()), None
     for name in ("y", "X"):
-        values = getattr(tile, name)
+        values = getattr(batch, name)
         if values is None or (absent := find_missing(values)) is None:
             continue
-        absent = absent.reshape(len(tile), -1) & keep[:, None]
+        absent = absent.reshape(len(batch), -1) & keep[:, None]
         if missing == "error" and absent.any():
-            raise _missing_error(name, values, absent, tile.start)
+            raise _missing_error(name, values, absent, batch.start)
         if name == "X" and missing == "impute":
             holes = absent
         else:
             keep &= ~absent.any(axis=1)
 
     n_kept = int(keep.sum())
-    tile = replace(tile, weight=weight)
-    tile = tile if n_kept == len(tile) else tile.select(keep)
+    batch = replace(batch, weight=weight)
+    batch = batch if n_kept == len(batch) else batch.select(keep)
     imputed = 0 if holes is None else int(holes.sum())
-    return tile, Tally(n_kept, n_weighted - n_kept, imputed, Sketch.of(tile.X) if sketch else None)
+    return batch, RowCounts(
+        n_kept, n_weighted - n_kept, imputed, RowSketch.of(batch.X) if sketch else None
+    )
 
 
-def refuse_missing(tile: Tile) -> None:
+def refuse_missing(batch: Batch) -> None:
     """The check for prediction, where no row may be dropped."""
-    if (absent := find_missing(tile.X)) is not None:
-        raise _missing_error("X", tile.X, absent, tile.start)
+    if (absent := find_missing(batch.X)) is not None:
+        raise _missing_error("X", batch.X, absent, batch.start)
 
 
 def find_missing(values: np.ndarray) -> np.ndarray | None:
@@ -85,14 +87,14 @@ def _is_missing(value: Any) -> bool:
         return True
 
 
-def _weights(tile: Tile) -> np.ndarray:
-    if tile.weight is None:
-        return np.ones(len(tile))
-    weight = np.array(tile.weight, dtype=float)
+def _weights(batch: Batch) -> np.ndarray:
+    if batch.weight is None:
+        return np.ones(len(batch))
+    weight = np.array(batch.weight, dtype=float)
     if not (valid := np.isfinite(weight) & (weight >= 0)).all():
         row = int(np.argmin(valid))
         raise InputError(
-            f"sample_weight is {weight[row]} in row {tile.start + row:,} (counting from 0). "
+            f"sample_weight is {weight[row]} in row {batch.start + row:,} (counting from 0). "
             "Weights must be finite and not negative."
         )
     return weight

@@ -8,37 +8,37 @@ from typing import Any, Self, get_type_hints
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Memo, Pass, Tiles, merged
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.running import run
+from daskelm.engine.reduce import Batches, Memo, Pass, merge_all
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.running import run_pass
 from daskelm.errors import InputError
 from daskelm.maths.features.scaling import ColumnStats
-from daskelm.maths.features.targets import Classes, LabelCounts, Numbers, positions
-from daskelm.maths.hashing import uniform
-from daskelm.maths.stats.metrics import Confusion, Residuals, TagConfusion
-from daskelm.maths.stats.roc_auc import RANKING_BYTES, Ranking
-from daskelm.maths.stats.sketch import Sketch
-from daskelm.passes.checks import Tally, screen
+from daskelm.maths.features.targets import ClassTargets, LabelCounts, RegressionTargets, positions
+from daskelm.maths.hashing import uniform_from_hash
+from daskelm.maths.stats.metrics import Confusion, MultilabelConfusion, Residuals
+from daskelm.maths.stats.roc_auc import RANKING_BYTES, RankHistogram
+from daskelm.maths.stats.sketch import RowSketch
+from daskelm.passes.checks import RowCounts, filter_rows
 from daskelm.passes.predict import Predictor
 from daskelm.passes.statistics import indicators, require_rows
 from daskelm.storage.stored_names import stored_as
 
-Observer = Callable[[Tile, np.ndarray], Any]  # from usable rows and their scores to a summary
+Observer = Callable[[Batch, np.ndarray], Any]  # from usable rows and their scores to a summary
 
 
-@stored_as("Comparison", "sums tally ranking log_loss observed")
+@stored_as("Comparison", "sums tally ranking log_loss observed", renamed={"tally": "row_counts"})
 @dataclass(frozen=True)
-class Comparison:
+class Evaluation:
     sums: Any  # Residuals, Confusion or TagConfusion, by the kind of target
-    tally: Tally
-    ranking: Ranking | None = None
+    row_counts: RowCounts
+    ranking: RankHistogram | None = None
     log_loss: float | None = None  # times the weight of the ranked rows
     observed: Any = None  # the observer's summary
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.sums.merge(other.sums),
-            self.tally.merge(other.tally),
+            self.row_counts.merge(other.row_counts),
             self.ranking and other.ranking and self.ranking.merge(other.ranking),
             None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
             self.observed and self.observed.merge(other.observed),
@@ -55,7 +55,7 @@ class Comparison:
 
 @stored_as("Scored", "scores Y weight sample_weight")
 @dataclass(frozen=True)
-class Scored:
+class ScoredRows:
     """A model's scores for a sample of rows."""
 
     scores: np.ndarray  # (rows, columns)
@@ -72,24 +72,32 @@ class Scored:
         return type(self)(*(np.r_[a, getattr(other, name)] for name, a in vars(self).items()))
 
 
-def compare(
+def evaluate_predictor(
     predictor: Predictor, rows: Rows, ranks: bool = False, observer: Observer | None = None
-) -> Comparison:
+) -> Evaluation:
     """With `ranks`, a classifier is also scored on how it orders the rows."""
-    ranks &= not isinstance(predictor.targets, Numbers)
-    cost = comparison_cost(predictor, ranks)
-    kinds = (Comparison, Residuals, ColumnStats, Confusion, TagConfusion, LabelCounts, Ranking)
+    ranks &= not isinstance(predictor.targets, RegressionTargets)
+    cost = evaluation_cost(predictor, ranks)
+    types = (
+        Evaluation,
+        Residuals,
+        ColumnStats,
+        Confusion,
+        MultilabelConfusion,
+        LabelCounts,
+        RankHistogram,
+    )
     observed = [get_type_hints(observer)["return"]] if observer else []
-    memo = Memo("evaluating", (*kinds, Tally, Sketch, *observed))
+    memo = Memo("evaluating", (*types, RowCounts, RowSketch, *observed))
     summarise = partial(_summarise, predictor, ranks, observer)
-    comparison = run(Pass("evaluating", summarise, cost, memo), rows)
-    require_rows(comparison.tally)
-    return comparison
+    evaluation = run_pass(Pass("evaluating", summarise, cost, memo), rows)
+    require_rows(evaluation.row_counts)
+    return evaluation
 
 
-def comparison_cost(predictor: Predictor, ranks: bool) -> Cost:
+def evaluation_cost(predictor: Predictor, ranks: bool) -> Cost:
     targets, cost = predictor.targets, predictor.cost
-    size = 8 * targets.n_columns**2 * isinstance(targets, Classes) + ranks * RANKING_BYTES
+    size = 8 * targets.n_columns**2 * isinstance(targets, ClassTargets) + ranks * RANKING_BYTES
     return replace(
         cost,
         row_bytes=cost.row_bytes + ranks * 80 * targets.n_columns,
@@ -98,68 +106,74 @@ def comparison_cost(predictor: Predictor, ranks: bool) -> Cost:
     )
 
 
-def sample_scores(predictor: Predictor, rows: Rows, most: int) -> Scored:
-    """For about `most` random rows, of those whose labels the model knows."""
-    job = Pass("sampling", partial(_sample, predictor, most / len(rows)), predictor.cost)
-    found = run(job, rows)
+def sample_scores(predictor: Predictor, rows: Rows, max_rows: int) -> ScoredRows:
+    """For about `max_rows` random rows, of those whose labels the model knows."""
+    job = Pass("sampling", partial(_sample, predictor, max_rows / len(rows)), predictor.cost)
+    found = run_pass(job, rows)
     if not len(found.scores):
         raise InputError("No row has both a weight and a label that the model knows.")
     return found
 
 
-def _sample(predictor: Predictor, share: float, tiles: Tiles) -> Scored:
-    def scored(tile: Tile) -> Scored:
-        tile = usable_rows(predictor, tile.numbered())[0]
-        tile = known_rows(predictor, tile.select(uniform(tile.numbers, 0) < share))
-        return _scored(predictor, tile, predictor.raw_scores(tile.X))
+def _sample(predictor: Predictor, share: float, batches: Batches) -> ScoredRows:
+    def scored(batch: Batch) -> ScoredRows:
+        batch = usable_rows(predictor, batch.with_row_numbers())[0]
+        batch = known_rows(predictor, batch.select(uniform_from_hash(batch.row_numbers, 0) < share))
+        return _scored(predictor, batch, predictor.raw_scores(batch.X))
 
-    return merged(map(scored, tiles))
+    return merge_all(map(scored, batches))
 
 
 @stored_as("_summarise")
 def _summarise(
-    predictor: Predictor, ranks: bool, observer: Observer | None, tiles: Tiles
-) -> Comparison:
-    def compared(tile: Tile) -> Comparison:
-        tile, tally = usable_rows(predictor, tile)
-        found = _compare_tile(predictor, ranks, tile, tally, scores := predictor.raw_scores(tile.X))
-        return replace(found, observed=observer and observer(tile, scores))
+    predictor: Predictor, ranks: bool, observer: Observer | None, batches: Batches
+) -> Evaluation:
+    def compared(batch: Batch) -> Evaluation:
+        batch, row_counts = usable_rows(predictor, batch)
+        found = _compare_batch(
+            predictor, ranks, batch, row_counts, scores := predictor.raw_scores(batch.X)
+        )
+        return replace(found, observed=observer and observer(batch, scores))
 
-    return merged(map(compared, tiles))
+    return merge_all(map(compared, batches))
 
 
-def _compare_tile(
-    predictor: Predictor, ranks: bool, tile: Tile, tally: Tally, scores: np.ndarray
-) -> Comparison:
-    targets, weight = predictor.targets, tile.weight
-    if isinstance(targets, Numbers):
-        return Comparison(Residuals.of(targets.encode(tile.y, weight)[0], scores, weight), tally)
-    if isinstance(targets, Classes):
-        sums: Any = Confusion.of(targets.labels, tile.y.ravel(), targets.choose(scores), weight)
+def _compare_batch(
+    predictor: Predictor, ranks: bool, batch: Batch, row_counts: RowCounts, scores: np.ndarray
+) -> Evaluation:
+    targets, weight = predictor.targets, batch.weight
+    if isinstance(targets, RegressionTargets):
+        return Evaluation(
+            Residuals.of(targets.encode(batch.y, weight)[0], scores, weight), row_counts
+        )
+    if isinstance(targets, ClassTargets):
+        sums: Any = Confusion.of(targets.labels, batch.y.ravel(), targets.choose(scores), weight)
     else:
-        sums = TagConfusion.of(indicators(tile.y), scores > 0, weight)
+        sums = MultilabelConfusion.of(indicators(batch.y), scores > 0, weight)
     if not ranks:
-        return Comparison(sums, tally)
+        return Evaluation(sums, row_counts)
 
-    known = known_rows(predictor, replace(tile, X=scores))
+    known = known_rows(predictor, replace(batch, X=scores))
     found, loss = _scored(predictor, known, known.X), None
     scores = found.scores
     if calibration := predictor.calibration:
         scores, losses = calibration.odds_and_losses(scores, found.truth)
         loss = float(known.weight @ losses)
-    return Comparison(sums, tally, Ranking.of(scores, found.truth, known.weight), loss)
+    return Evaluation(sums, row_counts, RankHistogram.of(scores, found.truth, known.weight), loss)
 
 
-def usable_rows(predictor: Predictor, tile: Tile) -> tuple[Tile, Tally]:
+def usable_rows(predictor: Predictor, batch: Batch) -> tuple[Batch, RowCounts]:
     """Every row gets a prediction, so every row that has a target is scored."""
-    return screen(tile, "error" if predictor.features.missing == "error" else "impute", sketch=True)
+    return filter_rows(
+        batch, "error" if predictor.features.missing == "error" else "impute", sketch=True
+    )
 
 
-def known_rows(predictor: Predictor, tile: Tile) -> Tile:
-    if isinstance(targets := predictor.targets, Classes):
-        return tile.select(positions(tile.y.ravel(), targets.labels) >= 0)
-    return tile
+def known_rows(predictor: Predictor, batch: Batch) -> Batch:
+    if isinstance(targets := predictor.targets, ClassTargets):
+        return batch.select(positions(batch.y.ravel(), targets.labels) >= 0)
+    return batch
 
 
-def _scored(predictor: Predictor, tile: Tile, scores: np.ndarray) -> Scored:
-    return Scored(scores, *predictor.targets.encode(tile.y, tile.weight), tile.weight)
+def _scored(predictor: Predictor, batch: Batch, scores: np.ndarray) -> ScoredRows:
+    return ScoredRows(scores, *predictor.targets.encode(batch.y, batch.weight), batch.weight)

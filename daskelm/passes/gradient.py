@@ -15,23 +15,30 @@ from daskelm.engine import settings
 from daskelm.engine.blas import blas_threads_for
 from daskelm.engine.cache import disk_rate, kept
 from daskelm.engine.machine import Machine
-from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, Plan, make_plan, up_to_date
+from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, Plan, make_plan, replan_for_cluster
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import Memo, Pass, Tiles
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.running import resumed
+from daskelm.engine.reduce import Batches, Memo, Pass
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.running import execute_resumably
 from daskelm.errors import InputError, MemoryLimitError
-from daskelm.maths.features.layer import LayerShape, tile_buffer
-from daskelm.maths.optimize.derivatives import WAITING_ROWS, Strip, answer
+from daskelm.maths.features.layer import LayerShape, aligned_buffer
+from daskelm.maths.optimize.derivatives import WAITING_ROWS, FeatureStrip, compute_derivatives
 from daskelm.maths.optimize.lbfgs import ROWS_PER_UNIT
-from daskelm.maths.optimize.objective import Answer, Asking, Query, drive
-from daskelm.passes.checks import screen
+from daskelm.maths.optimize.objective import (
+    DerivativeRequest,
+    Derivatives,
+    SolverSteps,
+    run_solvers,
+)
+from daskelm.passes.checks import filter_rows
 from daskelm.passes.gram import Problem
 from daskelm.passes.predict import layer_cost
 from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
-Deal = Callable[[Iterable[Tile]], Iterable[Tile]]  # puts each row's cell in place of its group
+AssignCells = Callable[
+    [Iterable[Batch]], Iterable[Batch]
+]  # puts each row's cell in place of its group
 
 CACHES = ("auto", "memory", "disk", "none")
 
@@ -44,7 +51,7 @@ _READ_FLOPS = 100  # what a byte of a compressed store costs, in a matrix produc
 
 
 @dataclass(frozen=True)
-class Load:
+class SolverGroup:
     """The sizes of some solvers that are to share their passes."""
 
     shape: LayerShape
@@ -58,7 +65,9 @@ class Load:
     def record(self) -> np.dtype:
         """A stored row, with the fields of a Strip."""
         H, Y = (self.precision, (self.shape.width,)), ("f8", (self.n_targets,))
-        return np.dtype([*zip(Strip._fields, (H, Y, "f8", "i8", "i8"), strict=True)], align=True)
+        return np.dtype(
+            [*zip(FeatureStrip._fields, (H, Y, "f8", "i8", "i8"), strict=True)], align=True
+        )
 
     @property
     def record_bytes(self) -> int:
@@ -84,7 +93,7 @@ class Load:
         matrix, blocks = 8 * size**2, self.solvers * self.blocks
         sampled = min(ROWS_PER_UNIT * size / n_rows, 1) / 3  # not every pass makes a Hessian
         H = (
-            Cost(tile_rows=max(self.strip_rows, _READ_BYTES // self.record_bytes))
+            Cost(batch_rows=max(self.strip_rows, _READ_BYTES // self.record_bytes))
             if stored
             else self.making()
         )
@@ -108,15 +117,15 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class GradientPasses:
     """How many solvers share a pass, and where H is kept."""
 
-    load: Load
+    load: SolverGroup
     cache: str
     plan: Plan
 
     @classmethod
-    def of(cls, rows: Rows, wanted: Load, cache: str, *, hessians: bool) -> "Sweep":
+    def of(cls, rows: Rows, wanted: SolverGroup, cache: str, *, hessians: bool) -> "GradientPasses":
         """The most that fits in memory. Raises a MemoryLimitError if even the least does not."""
         *loads, least = _loads(wanted, hessians)
         for load in loads:
@@ -128,39 +137,39 @@ class Sweep:
         self,
         rows: Rows,
         problem: Problem,
-        askers: Iterable[Asking[T]],
-        deal: Deal = iter,
+        solvers: Iterable[SolverSteps[T]],
+        assign: AssignCells = iter,
         leaf_step: int = 0,
     ) -> list[T]:
         """Each asker's result."""
         load, stored = self.load, self.cache != "none"
         making = replace(load.making(), leaf_step=leaf_step)
-        records = partial(_records, problem, load, deal)
+        records = partial(_records, problem, load, assign)
         place = kept(records, load.record, rows, making, self.cache)
         with place if stored else nullcontext((rows, None)) as (source, machine):
             cost = replace(load.cost(len(rows), stored), leaf_step=leaf_step * (not stored))
-            strips = partial(_read, load) if stored else partial(_made, problem, load, deal)
+            strips = partial(_read, load) if stored else partial(_made, problem, load, assign)
             plan = make_plan("iterating", source, cost, machine)
             passes, began = count(1), time.monotonic()
 
-            def ask(queries: list[Query]) -> list[Answer]:
+            def ask(queries: list[DerivativeRequest]) -> list[Derivatives]:
                 nonlocal plan
-                identity = rows, problem, deal, load.precision, queries
-                memo = Memo("iterating", (_Answers, Answer), identity, divisible=not stored)
+                identity = rows, problem, assign, load.precision, queries
+                memo = Memo("iterating", (_Answers, Derivatives), identity, divisible=not stored)
                 job = Pass("iterating", partial(_Answers.of, queries, strips, load), cost, memo)
-                plan = up_to_date(plan, job.name, source, cost)
+                plan = replan_for_cluster(plan, job.name, source, cost)
                 name, client = f"pass {next(passes)}", plan.machine.client
                 with Progress(name, len(rows), client, waited=time.monotonic() - began) as progress:
-                    return resumed(job, source, plan, progress).checked()
+                    return execute_resumably(job, source, plan, progress).checked()
 
             with blas_threads_for(load.shape.width):
-                return drive(askers, ask, load.solvers)
+                return run_solvers(solvers, ask, load.solvers)
 
     @classmethod
-    def _cached(cls, rows: Rows, load: Load, cache: str) -> "Sweep":
+    def _cached(cls, rows: Rows, load: SolverGroup, cache: str) -> "GradientPasses":
         machine, size = Machine.current(), len(rows) * load.record_bytes
 
-        def planned(cache: str) -> "Sweep":
+        def planned(cache: str) -> "GradientPasses":
             cost = load.cost(len(rows), stored=cache != "none")
             if cache == "memory":
                 advice = "use cache='disk' or cache='none'"
@@ -182,12 +191,12 @@ class Sweep:
         return again
 
 
-def _loads(wanted: Load, hessians: bool) -> list[Load]:
+def _loads(wanted: SolverGroup, hessians: bool) -> list[SolverGroup]:
     """From the fewest passes to the least memory. The blocks of a softmax may share one Hessian."""
-    most = max(_HESSIAN_BYTES // (8 * (wanted.shape.width + 1) ** 2), 1)
-    blocks = (wanted.scores if wanted.scores <= most else 1) * hessians
+    max_rows = max(_HESSIAN_BYTES // (8 * (wanted.shape.width + 1) ** 2), 1)
+    blocks = (wanted.scores if wanted.scores <= max_rows else 1) * hessians
     solvers = min(
-        wanted.solvers, _MOST_SCORES // wanted.scores, most // blocks if blocks else 2**30
+        wanted.solvers, _MOST_SCORES // wanted.scores, max_rows // blocks if blocks else 2**30
     )
     counts = [solvers >> halvings for halvings in range(solvers.bit_length())] or [1]
     loads = [replace(wanted, solvers=n, blocks=blocks) for n in counts]
@@ -197,24 +206,24 @@ def _loads(wanted: Load, hessians: bool) -> list[Load]:
 @stored_as("_Answers", "answers")
 @dataclass(frozen=True)
 class _Answers:
-    answers: list[Answer]
+    answers: list[Derivatives]
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
     def of(
         cls,
-        queries: list[Query],
-        strips: Callable[[Tiles], Iterator[Strip]],
-        load: Load,
-        tiles: Tiles,
+        queries: list[DerivativeRequest],
+        strips: Callable[[Batches], Iterator[FeatureStrip]],
+        load: SolverGroup,
+        batches: Batches,
     ) -> Self:
-        return cls(answer(queries, strips(tiles), load.shape.width, load.precision))
+        return cls(compute_derivatives(queries, strips(batches), load.shape.width, load.precision))
 
     def merge(self, other: Self) -> Self:
         pairs = zip(self.answers, other.answers, strict=True)
-        return type(self)([Answer(*map(add, *pair)) for pair in pairs])
+        return type(self)([Derivatives(*map(add, *pair)) for pair in pairs])
 
-    def checked(self) -> list[Answer]:
+    def checked(self) -> list[Derivatives]:
         if not all(np.isfinite(found.value + found.gradient.sum()) for found in self.answers):
             raise InputError("The loss overflowed. Scale y or the weights down, or use float64.")
         return self.answers
@@ -223,39 +232,43 @@ class _Answers:
         return sum(found.hessians.nbytes + found.gradient.nbytes for found in self.answers)
 
 
-def _made(problem: Problem, load: Load, deal: Deal, tiles: Tiles) -> Iterator[Strip]:
+def _made(
+    problem: Problem, load: SolverGroup, assign: AssignCells, batches: Batches
+) -> Iterator[FeatureStrip]:
     """The usable rows, through the hidden layer."""
-    layer, step = problem.layer, min(load.strip_rows, tiles.most)
-    buffer = tile_buffer(step, layer.shape.width, load.precision)
-    for tile in deal(tiles):
-        usable = screen(tile.numbered(), problem.missing)[0]
-        cells = 0 * usable.numbers if usable.groups is None else usable.groups
-        rest = *problem.targets.encode(usable.y, usable.weight), cells, usable.numbers
+    layer, step = problem.layer, min(load.strip_rows, batches.max_rows)
+    buffer = aligned_buffer(step, layer.shape.width, load.precision)
+    for batch in assign(batches):
+        usable = filter_rows(batch.with_row_numbers(), problem.missing)[0]
+        cells = 0 * usable.row_numbers if usable.groups is None else usable.groups
+        rest = *problem.targets.encode(usable.y, usable.weight), cells, usable.row_numbers
         for first in range(0, len(usable), step):
             X = usable.X[first : first + step]
             layer.write(X, buffer[: len(X)])
             H = buffer[: len(X), : layer.shape.width]
-            yield Strip(H, *(array[first : first + step] for array in rest))
+            yield FeatureStrip(H, *(array[first : first + step] for array in rest))
 
 
 def _records(
-    problem: Problem, load: Load, deal: Deal, tiles: Tiles
+    problem: Problem, load: SolverGroup, assign: AssignCells, batches: Batches
 ) -> Iterator[tuple[int, np.ndarray]]:
     """A record for every row. Those that stand for rows that are not usable have weight 0."""
-    block = np.zeros(min(load.strip_rows, tiles.most), load.record)
-    for tile in deal(tiles):
-        position = tile.start
-        for strip in _made(problem, load, iter, Tiles(tiles.most, iter([tile]))):
+    block = np.zeros(min(load.strip_rows, batches.max_rows), load.record)
+    for batch in assign(batches):
+        position = batch.start
+        for strip in _made(problem, load, iter, Batches(batches.max_rows, iter([batch]))):
             for name, values in strip._asdict().items():
                 block[name][: len(values)] = values
             yield position, block[: len(strip.H)]
             position += len(strip.H)
-        for first in range(position, tile.stop, len(block)):
-            yield first, np.zeros(min(len(block), tile.stop - first), load.record)
+        for first in range(position, batch.stop, len(block)):
+            yield first, np.zeros(min(len(block), batch.stop - first), load.record)
 
 
-def _read(load: Load, tiles: Tiles) -> Iterator[Strip]:
+def _read(load: SolverGroup, batches: Batches) -> Iterator[FeatureStrip]:
     step = load.strip_rows
-    for tile in tiles:
-        for first in range(0, len(tile), step):
-            yield Strip(*(tile.X[name][first : first + step] for name in Strip._fields))
+    for batch in batches:
+        for first in range(0, len(batch), step):
+            yield FeatureStrip(
+                *(batch.X[name][first : first + step] for name in FeatureStrip._fields)
+            )

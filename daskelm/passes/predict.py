@@ -8,8 +8,8 @@ import numpy as np
 from daskelm.engine.machine import active_client
 from daskelm.engine.mapping import RowMap
 from daskelm.engine.plan import Cost
-from daskelm.engine.rows import Tile
-from daskelm.maths.features.layer import Layer, LayerShape, tile_buffer
+from daskelm.engine.rows import Batch
+from daskelm.maths.features.layer import Layer, LayerShape, aligned_buffer
 from daskelm.maths.features.targets import Targets
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.passes.checks import refuse_missing
@@ -38,14 +38,14 @@ class Features:
     precision: str
     missing: str  # with "error" a missing input is refused; otherwise it is imputed
 
-    def __call__(self, tile: Tile) -> np.ndarray:
+    def __call__(self, batch: Batch) -> np.ndarray:
         if self.missing == "error":
-            refuse_missing(tile)
-        return self.layer.features(tile.X, self.precision)
+            refuse_missing(batch)
+        return self.layer.features(batch.X, self.precision)
 
     def row_map(self) -> RowMap:
-        tile_rows = 2 ** min(11, (2**21 // self.layer.shape.n_inputs).bit_length())
-        cost = replace(layer_cost(self.layer.shape, self.precision), tile_rows=tile_rows)
+        batch_rows = 2 ** min(11, (2**21 // self.layer.shape.n_inputs).bit_length())
+        cost = replace(layer_cost(self.layer.shape, self.precision), batch_rows=batch_rows)
         return RowMap(
             "transforming", self, (self.layer.shape.width,), np.dtype(self.precision), cost
         )
@@ -73,7 +73,7 @@ class Predictor:
         """H @ coef + intercept. The result is float64, so a large intercept costs no digits."""
         layer, dtype = self.features.layer, self.features.precision
         coef = self.coef.astype(dtype, copy=False)
-        strip = tile_buffer(min(self._strip_rows, len(X)), len(coef), dtype)
+        strip = aligned_buffer(min(self._strip_rows, len(X)), len(coef), dtype)
         scores = np.empty((len(X), coef.shape[1]))
         for first in range(0, len(X), self._strip_rows):
             part = X[first : first + len(strip)]
@@ -89,21 +89,21 @@ class Predictor:
         )
         return sum(float(np.einsum("ij,ij->i", H, H).sum(dtype=float)) for H in strips)
 
-    def scores(self, tile: Tile) -> np.ndarray:
+    def scores(self, batch: Batch) -> np.ndarray:
         if self.features.missing == "error":
-            refuse_missing(tile)
-        return self.raw_scores(tile.X)
+            refuse_missing(batch)
+        return self.raw_scores(batch.X)
 
-    def decisions(self, tile: Tile) -> np.ndarray:
-        scores = self.scores(tile)
+    def decisions(self, batch: Batch) -> np.ndarray:
+        scores = self.scores(batch)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predictions(self, tile: Tile) -> np.ndarray:
-        return self.targets.decode(self.scores(tile))
+    def predictions(self, batch: Batch) -> np.ndarray:
+        return self.targets.decode(self.scores(batch))
 
-    def probabilities(self, tile: Tile) -> np.ndarray:
+    def probabilities(self, batch: Batch) -> np.ndarray:
         assert self.calibration is not None
-        return self.calibration.probabilities(self.scores(tile), self.targets.n_columns)
+        return self.calibration.probabilities(self.scores(batch), self.targets.n_columns)
 
     def probability_map(self) -> RowMap:
         shape = (self.targets.n_columns,)
@@ -121,13 +121,13 @@ class Predictor:
     def cost(self) -> Cost:
         shape, k = self.features.layer.shape, len(self.intercept)
         layer = layer_cost(shape, self.features.precision)
-        tile_rows = 2 ** min(13, (2**21 // max(k, shape.n_inputs)).bit_length())
+        batch_rows = 2 ** min(13, (2**21 // max(k, shape.n_inputs)).bit_length())
         return Cost(
             flops=layer.flops + 2 * shape.width * k,
             row_bytes=2 * shape.n_inputs + 40 * k,
-            task_bytes=min(self._strip_rows, tile_rows) * layer.row_bytes + self.coef.nbytes,
+            task_bytes=min(self._strip_rows, batch_rows) * layer.row_bytes + self.coef.nbytes,
             shared_bytes=layer.shared_bytes,
-            tile_rows=tile_rows,
+            batch_rows=batch_rows,
         )
 
     @property

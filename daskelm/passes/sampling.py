@@ -5,21 +5,21 @@ from typing import Self
 
 import numpy as np
 
-from daskelm.engine.rows import Tile
+from daskelm.engine.rows import Batch
 from daskelm.maths.features.targets import LabelCounts, positions
-from daskelm.maths.hashing import uniform
+from daskelm.maths.hashing import uniform_from_hash
 from daskelm.storage.stored_names import stored_as
 
 
-@stored_as("Thinning", "labels rates seed reweighs")
+@stored_as("Thinning", "labels rates seed reweighs", renamed={"reweighs": "reweights"})
 @dataclass(frozen=True)
-class Thinning:
+class RowSampler:
     """A random sample that spares rare classes. Its rows get weights that make up for the rest."""
 
     labels: np.ndarray | None
     rates: np.ndarray  # the chance that a row is kept, for each label or for all
     seed: int
-    reweighs: bool = True  # not where a row must have the weight that it was trained with
+    reweights: bool = True  # not where a row must have the weight that it was trained with
 
     @classmethod
     def of(cls, wanted: int, n_rows: int, classes: LabelCounts | None, seed: int) -> Self | None:
@@ -35,9 +35,11 @@ class Thinning:
     def even(cls, wanted: int, n_rows: int, seed: int) -> Self | None:
         return cls(None, np.array([wanted / n_rows]), seed, False) if wanted < n_rows else None
 
-    def apply(self, tile: Tile) -> Tile:
+    def apply(self, batch: Batch) -> Batch:
         """The tile must be numbered."""
-        rates = self.rates if self.labels is None else self.rates[positions(tile.y, self.labels)]
-        rates = np.broadcast_to(rates.ravel(), len(tile))
-        kept = uniform(tile.numbers, self.seed + 1) < rates
-        return (replace(tile, weight=tile.weight / rates) if self.reweighs else tile).select(kept)
+        rates = self.rates if self.labels is None else self.rates[positions(batch.y, self.labels)]
+        rates = np.broadcast_to(rates.ravel(), len(batch))
+        kept = uniform_from_hash(batch.row_numbers, self.seed + 1) < rates
+        return (replace(batch, weight=batch.weight / rates) if self.reweights else batch).select(
+            kept
+        )

@@ -7,20 +7,20 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Memo, Pass, Tiles, merged
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.running import run
-from daskelm.errors import InputError, counted, listed
+from daskelm.engine.reduce import Batches, Memo, Pass, merge_all
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.running import run_pass
+from daskelm.errors import InputError, format_count, format_values
 from daskelm.maths.features.scaling import ColumnStats
 from daskelm.maths.features.targets import LabelCounts
-from daskelm.passes.checks import Tally, screen
+from daskelm.passes.checks import RowCounts, filter_rows
 from daskelm.storage.stored_names import stored_as
 
 
-@stored_as("Survey", "tally weight columns labels tags")
+@stored_as("Survey", "tally weight columns labels tags", renamed={"tally": "row_counts"})
 @dataclass(frozen=True)
-class Survey:
-    tally: Tally
+class Statistics:
+    row_counts: RowCounts
     weight: float
     columns: ColumnStats | None  # of X, if it was read
     labels: LabelCounts | None  # of a vector y, if it holds classes
@@ -28,7 +28,7 @@ class Survey:
 
     def merge(self, other: Self) -> Self:
         return type(self)(
-            self.tally.merge(other.tally),
+            self.row_counts.merge(other.row_counts),
             self.weight + other.weight,
             self.columns and other.columns and self.columns.merge(other.columns),
             self.labels and other.labels and self.labels.merge(other.labels),
@@ -36,22 +36,22 @@ class Survey:
         )
 
 
-def survey(
+def compute_statistics(
     rows: Rows, missing: str, *, classes: bool, columns: bool, known: ColumnStats | None = None
-) -> Survey:
+) -> Statistics:
     """Survey the usable rows, and read X only if there is no other way.
 
     `known` holds statistics of all of X's rows, unweighted, as a store keeps them.
     """
-    job = partial(survey_pass, missing=missing, classes=classes)
+    job = partial(statistics_pass, missing=missing, classes=classes)
     found = None
     if "y" in rows and not must_read_inputs(rows, missing, columns, known):
-        found = replace(run(job(rows.without("X")), rows.without("X")), columns=known)
+        found = replace(run_pass(job(rows.without("X")), rows.without("X")), columns=known)
     elif known and not must_read_inputs(rows, missing, columns, known):
-        found = Survey(Tally(len(rows)), len(rows), known, None, None)
-    if found is None or (columns and found.tally.dropped):
-        found = run(job(rows), rows)
-    require_rows(found.tally)
+        found = Statistics(RowCounts(len(rows)), len(rows), known, None, None)
+    if found is None or (columns and found.row_counts.dropped):
+        found = run_pass(job(rows), rows)
+    require_rows(found.row_counts)
     return found
 
 
@@ -61,42 +61,42 @@ def must_read_inputs(rows: Rows, missing: str, columns: bool, known: ColumnStats
     return bool(known.n_missing) and missing != "impute"
 
 
-def require_rows(tally: Tally) -> None:
-    if not tally.rows:
+def require_rows(row_counts: RowCounts) -> None:
+    if not row_counts.rows:
         raise InputError(
-            f"No rows are left after dropping the {counted(tally.dropped, 'row')} with missing "
+            f"No rows are left after dropping the {format_count(row_counts.dropped, 'row')} with missing "
             "values."
-            if tally.dropped
+            if row_counts.dropped
             else "All sample weights are zero. At least one row must have a weight above zero."
         )
 
 
-def survey_pass(rows: Rows, missing: str, classes: bool) -> Pass[Survey]:
+def statistics_pass(rows: Rows, missing: str, classes: bool) -> Pass[Statistics]:
     d = rows["X"].shape[1] if "X" in rows else 0
     cost = Cost(
         flops=100 * d + 2000,
         row_bytes=10 * d + 64,
         summary_bytes=40 * d,
-        tile_rows=8192 if d else 2**17,
+        batch_rows=8192 if d else 2**17,
     )
-    memo = Memo("surveying", (Survey, Tally, ColumnStats, LabelCounts))
+    memo = Memo("surveying", (Statistics, RowCounts, ColumnStats, LabelCounts))
     return Pass("surveying", partial(_summarise, missing, classes), cost, memo)
 
 
 @stored_as("_summarise")
-def _summarise(missing: str, classes: bool, tiles: Tiles) -> Survey:
-    return merged(_survey_tile(tile, missing, classes) for tile in tiles)
+def _summarise(missing: str, classes: bool, batches: Batches) -> Statistics:
+    return merge_all(_summarise_batch(batch, missing, classes) for batch in batches)
 
 
-def _survey_tile(tile: Tile, missing: str, classes: bool) -> Survey:
-    tile, tally = screen(tile, missing)
-    columns = None if tile.X is None else ColumnStats.of(tile.X, tile.weight)
+def _summarise_batch(batch: Batch, missing: str, classes: bool) -> Statistics:
+    batch, row_counts = filter_rows(batch, missing)
+    columns = None if batch.X is None else ColumnStats.of(batch.X, batch.weight)
     labels = tags = None
-    if classes and tile.y.shape[1:] in ((), (1,)):
-        labels = LabelCounts.of(_discrete(tile.y.ravel()), tile.weight)
+    if classes and batch.y.shape[1:] in ((), (1,)):
+        labels = LabelCounts.of(_discrete(batch.y.ravel()), batch.weight)
     elif classes:
-        tags = tile.weight @ indicators(tile.y)
-    return Survey(tally, float(tile.weight.sum()), columns, labels, tags)
+        tags = batch.weight @ indicators(batch.y)
+    return Statistics(row_counts, float(batch.weight.sum()), columns, labels, tags)
 
 
 def _discrete(y: np.ndarray) -> np.ndarray:
@@ -106,7 +106,7 @@ def _discrete(y: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f" and (fractional := values != np.rint(values)).any():
         raise InputError(
             f"Unknown label type: y is continuous, with values such as "
-            f"{listed(values[fractional][:2])}. Use regression, or give classes as whole numbers "
+            f"{format_values(values[fractional][:2])}. Use regression, or give classes as whole numbers "
             "or text."
         )
     return y
@@ -117,6 +117,6 @@ def indicators(y: np.ndarray) -> np.ndarray:
     if (other := (y != 0) & (y != 1)).any():
         raise InputError(
             f"y has {y.shape[1]} columns, so it is taken as multilabel and may hold only 0 and 1, "
-            f"but it holds {listed(y[other][:1])}. Train one classifier for each column instead."
+            f"but it holds {format_values(y[other][:1])}. Train one classifier for each column instead."
         )
     return y != 0

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged
+from daskelm.engine.reduce import Batches, Pass, merge_all
 from daskelm.engine.rows import Rows
-from daskelm.engine.running import run
-from daskelm.errors import counted
+from daskelm.engine.running import run_pass
+from daskelm.errors import format_count
 from daskelm.maths.features.targets import MAX_CLASSES
 from daskelm.passes.checks import find_missing
 
@@ -19,7 +19,7 @@ _FEW, _FEW_CODES, _ROWS_PER_CLASS = 20, 1000, 5
 
 
 @dataclass(frozen=True)
-class Guess:
+class TaskGuess:
     task: str
     reason: str  # completes "the target ..."
     n_labels: int
@@ -33,8 +33,8 @@ class _Values:
     seen: frozenset[Any]
 
     @classmethod
-    def of(cls, tiles: Tiles) -> Self:
-        return merged(cls._of_array(tile.y.ravel()) for tile in tiles)
+    def of(cls, batches: Batches) -> Self:
+        return merge_all(cls._of_array(batch.y.ravel()) for batch in batches)
 
     @classmethod
     def _of_array(cls, y: np.ndarray) -> Self:
@@ -47,18 +47,20 @@ class _Values:
         return self if len(self.seen) > MAX_CLASSES else type(self)(self.seen | other.seen)
 
 
-def guess_task(y: Any) -> Guess:
+def guess_task(y: Any) -> TaskGuess:
     rows = Rows.of(y=y)
     source = rows["y"]
-    cost = Cost(flops=2000, row_bytes=4 * source.row_bytes, tile_rows=2**17)
-    values = run(Pass("reading targets", _Values.of, cost), rows).seen if len(rows) else frozenset()
+    cost = Cost(flops=2000, row_bytes=4 * source.row_bytes, batch_rows=2**17)
+    values = (
+        run_pass(Pass("reading targets", _Values.of, cost), rows).seen if len(rows) else frozenset()
+    )
     k, n_columns = len(values), source.n_columns
 
-    def guess(classes: bool, reason: str) -> Guess:
-        return Guess("classification" if classes else "regression", reason, k, n_columns)
+    def guess(classes: bool, reason: str) -> TaskGuess:
+        return TaskGuess("classification" if classes else "regression", reason, k, n_columns)
 
     if source.dtype.kind not in "iuf":
-        return guess(True, f"holds {counted(k, 'different label')}")
+        return guess(True, f"holds {format_count(k, 'different label')}")
     if n_columns > 1:
         tags = values <= {0, 1}
         return guess(tags, f"has {n_columns} columns of {'0 and 1' if tags else 'numbers'}")
@@ -66,6 +68,6 @@ def guess_task(y: Any) -> Guess:
         return guess(False, "holds fractional numbers")
     codes = min(values) in (0, 1) and max(values) - min(values) == k - 1
     few = k <= (_FEW_CODES if codes and source.dtype.kind != "f" else _FEW)
-    count = counted(min(k, MAX_CLASSES), "different whole number")
+    count = format_count(min(k, MAX_CLASSES), "different whole number")
     classes = k <= 2 or (few and len(rows) >= _ROWS_PER_CLASS * k)
     return guess(classes, f"holds {'over ' * (k > MAX_CLASSES)}{count}")

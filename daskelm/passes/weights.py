@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged
+from daskelm.engine.reduce import Batches, Pass, merge_all
 from daskelm.engine.rows import Rows
-from daskelm.engine.running import run
+from daskelm.engine.running import run_pass
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class _Range:
     high: float
 
     @classmethod
-    def of(cls, tiles: Tiles) -> Self:
-        weights = (tile.weight[tile.weight > 0].astype(float) for tile in tiles)
-        return merged(cls(w.min(initial=np.inf), w.max(initial=0)) for w in weights)
+    def of(cls, batches: Batches) -> Self:
+        weights = (batch.weight[batch.weight > 0].astype(float) for batch in batches)
+        return merge_all(cls(w.min(initial=np.inf), w.max(initial=0)) for w in weights)
 
     def merge(self, other: Self) -> Self:
         return type(self)(min(self.low, other.low), max(self.high, other.high))
@@ -31,6 +31,6 @@ def has_unequal_weights(rows: Rows) -> bool:
     """It takes a pass over the weights alone. A row of weight 0 is as if absent."""
     if "weight" not in rows:
         return False
-    job = Pass("reading weights", _Range.of, Cost(flops=500, row_bytes=32, tile_rows=2**17))
-    found = run(job, rows.without("X", "y", "groups"))
+    job = Pass("reading weights", _Range.of, Cost(flops=500, row_bytes=32, batch_rows=2**17))
+    found = run_pass(job, rows.without("X", "y", "groups"))
     return found.high > found.low * (1 + 1e-6)

@@ -13,8 +13,8 @@ from daskelm.engine.sources import schema_of
 from daskelm.estimators.loading import load
 from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.search import fitted
-from daskelm.storage.files import PathLike, existing, locate
-from daskelm.storage.remote import patiently
+from daskelm.storage.files import PathLike, locate, require_existing
+from daskelm.storage.remote import with_retries
 
 
 def info(path: PathLike, **options: Any) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
     """
     found, reading = locate(path), ReadOptions.only(options)
     if is_store(found) or found.suffix == ".zarr":
-        return describe_store(existing(path))
+        return describe_store(require_existing(path))
     if MODEL.recognises(found) or found.suffix == ".elm":
         return describe_model(load(path, compact=True), found)
     with open_table(table_parts(found), Request(reading, labelled=False)) as table:
@@ -38,7 +38,7 @@ def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
     facts = {
         "kind": "model",
         "class": name,
-        "bytes": patiently(path := locate(file), path.stat).st_size,
+        "bytes": with_retries(path := locate(file), path.stat).st_size,
         "inputs": model._layer.shape.n_inputs,
         "hidden": model._layer.shape.n_hidden,
         "sigma": model.sigma_,
@@ -66,7 +66,7 @@ def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
         else:
             facts["targets"] = int(np.size(model.intercept_))
         if model._conformal:
-            facts["calibration_rows"] = len(model._conformal.strangeness)
+            facts["calibration_rows"] = len(model._conformal.nonconformity)
         if model._certificate:
             facts["certificate"] = model._certificate.describe()
         if model._selection:

@@ -10,19 +10,19 @@ from sklearn.model_selection import TimeSeriesSplit
 from daskelm.certificates.grouped import certify_groups
 from daskelm.data.dataset import Dataset
 from daskelm.engine.plan import Plan, make_plan
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.sources import Stored, as_source, schema_of
-from daskelm.errors import InputError, counted
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.sources import StoredSource, as_source, schema_of
+from daskelm.errors import InputError, format_count
 from daskelm.estimators.inputs import as_rows
 from daskelm.estimators.parameters import check_arguments
-from daskelm.estimators.trust import audit_of, qualified
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.estimators.trust import add_holdout_caveats, certifier_for
+from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import Targets, scored_columns
-from daskelm.maths.hashing import uniform
+from daskelm.maths.hashing import uniform_from_hash
 from daskelm.passes.conformal import calibration_cost
-from daskelm.passes.evaluate import compare, comparison_cost
-from daskelm.passes.gram import load_kernels
+from daskelm.passes.evaluate import evaluate_predictor, evaluation_cost
+from daskelm.passes.gram import precompile
 from daskelm.passes.predict import Features, Predictor
 from daskelm.selection.fold_assignment import GroupSizes, group_keys
 from daskelm.selection.folds import BOUNDS
@@ -64,14 +64,14 @@ class Holdout:
         if groups is None:
             side = _Side(n_rows, share=self.share)
             if n_rows < 1000 / self.share and len(np.unique(side.read(0, n_rows))) < 2:
-                raise self._too_few(counted(n_rows, "row"))
+                raise self._too_few(format_count(n_rows, "row"))
             return side
         share, sizes = self.share, GroupSizes.of(Rows.of(groups=groups))
         if sizes.count < 2:
             raise InputError("holdout= keeps groups whole, but all the rows are in one group.")
         if sizes.count <= _FEW_GROUPS:
             count = min(max(round(share * sizes.count), 1), sizes.count - 1)
-            share = float(np.sort(uniform(sizes.keys, _SEED))[count])
+            share = float(np.sort(uniform_from_hash(sizes.keys, _SEED))[count])
         return _Side(n_rows, share=share, groups=as_source(groups))
 
     def split(self, dataset: Dataset) -> tuple[Dataset, Dataset]:
@@ -88,10 +88,10 @@ class Holdout:
         predictor, k = _stand_in(rows["X"].shape[1], width, targets), targets.n_columns
         sums_bytes = 8 * min(width + k, len(rows)) * (width + k)
         model_bytes = _GROWTH_BYTES + 16 * width * k + sums_bytes
-        load_kernels("erf", "float64")  # so that the compiler's memory is counted
+        precompile("erf", "float64")  # so that the compiler's memory is counted
         share, plans = 1 if self.in_time else self.share, {}
         for name, cost in (
-            ("evaluating", comparison_cost(predictor, ranks=False)),
+            ("evaluating", evaluation_cost(predictor, ranks=False)),
             ("calibrating", calibration_cost(predictor, len(rows))),
         ):
             cost = replace(cost, flops=share * cost.flops, advice="leave out holdout=")
@@ -101,25 +101,29 @@ class Holdout:
     def settle(self, model: Any, held: Dataset) -> None:
         """Give the model its certificate and its calibration."""
         rows = model._rows(held.X, held.y, held.sample_weight)
-        audit = audit_of(model, "holdout", self.delta, self.clip)
+        certifier = certifier_for(model, "holdout", self.delta, self.clip)
         calibrating = rows
         if held.groups is not None and model._dependence == "group":
-            certificate, groups = certify_groups(audit, Rows.of(**rows.sources, groups=held.groups))
+            certificate, groups = certify_groups(
+                certifier, Rows.of(**rows.sources, groups=held.groups)
+            )
             # Rows of one group are not exchangeable with a new group's, but one row of each is.
             calibrating = Rows.of(X=rows["X"], y=rows["y"], weight=_Listed(len(rows), groups.drawn))
         else:
-            certificate = audit.finish(compare(model._predictor, rows, observer=audit.observe))
+            certificate = certifier.finish(
+                evaluate_predictor(model._predictor, rows, observer=certifier.observe)
+            )
 
         schema = schema_of(held.X)
         if schema and schema.learned_here is None:  # a store of format 1 does not say
             schema = replace(schema, learned_here=True)
-        certificate = qualified(certificate, model, rows, schema)
+        certificate = add_holdout_caveats(certificate, model, rows, schema)
         model._calibrate(calibrating, caveat=" ".join(certificate.unmet) or None)
         model._certificate = certificate
 
     def _first_held(self, n_rows: int) -> int:
         if not 0 < (first := round(n_rows * (1 - self.share))) < n_rows:
-            raise self._too_few(counted(n_rows, "row"))
+            raise self._too_few(format_count(n_rows, "row"))
         return first
 
     def _too_few(self, rows: str) -> InputError:
@@ -128,7 +132,7 @@ class Holdout:
         return InputError(f"holdout={self.share:g} leaves one side none of the {rows}. Lower it.")
 
 
-class _Side(Stored):
+class _Side(StoredSource):
     """1 for the training rows. A row's lot follows from its number, or from its group."""
 
     def __init__(
@@ -142,12 +146,12 @@ class _Side(Stored):
         if self._first_held is not None:
             return (keys < self._first_held).astype(self.dtype)
         if self._groups:
-            keys = group_keys(Tile(start, stop, groups=self._groups.read(start, stop)))
-        return (uniform(keys, _SEED) >= self._share).astype(self.dtype)
+            keys = group_keys(Batch(start, stop, groups=self._groups.read(start, stop)))
+        return (uniform_from_hash(keys, _SEED) >= self._share).astype(self.dtype)
 
 
-class _Complement(Stored):
-    def __init__(self, side: Stored) -> None:
+class _Complement(StoredSource):
+    def __init__(self, side: StoredSource) -> None:
         super().__init__(side.shape, side.dtype, side.chunk_rows)
         self._side = side
 
@@ -155,7 +159,7 @@ class _Complement(Stored):
         return 1 - self._side.read(start, stop)
 
 
-class _Listed(Stored):
+class _Listed(StoredSource):
     """1 for the rows with these numbers."""
 
     def __init__(self, n_rows: int, numbers: np.ndarray) -> None:
@@ -166,7 +170,7 @@ class _Listed(Stored):
         return np.isin(np.arange(start, stop), self._numbers).astype(self.dtype)
 
 
-def _weighted(dataset: Dataset, side: Stored) -> Dataset:
+def _weighted(dataset: Dataset, side: StoredSource) -> Dataset:
     weight = side.to_dask()
     if dataset.sample_weight is not None:
         weight = weight * dataset.sample_weight
@@ -177,6 +181,6 @@ def _stand_in(n_inputs: int, width: int, targets: Targets) -> Predictor:
     """Return a predictor that costs what the trained one will, and takes no memory."""
     n_scores = len(range(targets.n_columns)[scored_columns(targets)])
     weights = np.broadcast_to(np.float32(0), (width, n_inputs))
-    layer = HiddenLayer("erf", 1.0, weights, np.zeros(width), False, Scaler.identity(n_inputs))
+    layer = RandomLayer("erf", 1.0, weights, np.zeros(width), False, Scaler.identity(n_inputs))
     coef = np.broadcast_to(0.0, (width, n_scores))
     return Predictor(Features(layer, "float64", "error"), coef, np.zeros(n_scores), targets)

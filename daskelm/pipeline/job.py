@@ -16,11 +16,16 @@ from daskelm.estimators.gp import GPClassifier
 from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.search import BaseSearch
-from daskelm.maths.features.targets import Classes, Numbers, Tags, Targets
+from daskelm.maths.features.targets import (
+    ClassTargets,
+    MultilabelTargets,
+    RegressionTargets,
+    Targets,
+)
 from daskelm.maths.optimize import losses
-from daskelm.passes.checks import Tally
-from daskelm.passes.statistics import Survey
-from daskelm.passes.task_inference import Guess, guess_task
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.statistics import Statistics
+from daskelm.passes.task_inference import TaskGuess, guess_task
 from daskelm.pipeline.holdout import Holdout, follows_time
 from daskelm.pipeline.inputs import Estimator
 from daskelm.selection.folds import GROUPS_NEEDED
@@ -105,9 +110,9 @@ class Job:
         widest = 0 if isinstance(found.widths, str) else np.max(found.widths)
         ordered = self.dataset.groups is not None or found.folds != "auto"
         few = len(self.dataset.X) < max(_FEW_ROWS, widest / 2)
-        recipe = found._model()._recipe
-        few &= not ordered and found.prune is False and recipe.is_ridge
-        costly = not recipe.is_ridge and len(self.dataset.X) >= _ENOUGH_TO_HOLD_OUT
+        options = found._model()._options
+        few &= not ordered and found.prune is False and options.is_ridge
+        costly = not options.is_ridge and len(self.dataset.X) >= _ENOUGH_TO_HOLD_OUT
         optional = _is_plain(type(found), _split(parameters)[1])
         methods = ["holdout"] if costly else ["kfold", "holdout"]
         if few:
@@ -115,7 +120,7 @@ class Job:
         for method in methods:
             try:
                 search = self.outline(found.set_params(method=method))
-                if not search.schedule(search.study, 1).cramped:
+                if not search.schedule(search.grid, 1).is_memory_bound:
                     return found
             except MemoryLimitError:
                 if method == "holdout" and not optional:
@@ -135,15 +140,17 @@ class Job:
         model, data = estimator._model(), self.dataset
         rows = model._rows(data.X, data.y, data.sample_weight, first=True, groups=data.groups)
         model._targets, n = self.targets, len(rows)
-        return estimator._search(model, rows, Survey(Tally(n), n, None, None, None), outline=True)
+        return estimator._search(
+            model, rows, Statistics(RowCounts(n), n, None, None, None), outline=True
+        )
 
-    def most_features(self, estimator: Any) -> int:
+    def max_features(self, estimator: Any) -> int:
         """Return the most columns that the trained model's H can have."""
         if isinstance(estimator, BaseSearch):
-            return self.outline(estimator).study.shape.width
+            return self.outline(estimator).grid.shape.width
         if isinstance(estimator, GPClassifier):
             return len(self.dataset.X)
-        data, draft = self.dataset, estimator._draft()
+        data, draft = self.dataset, estimator._unfitted_copy()
         return draft._shape(draft._rows(data.X, data.y, data.sample_weight, first=True)).width
 
     @property
@@ -151,13 +158,13 @@ class Job:
         """A stand-in with as many columns."""
         assert self.dataset.y is not None
         if self.task == "regression":
-            return Numbers(self.dataset.y.shape[1:])
+            return RegressionTargets(self.dataset.y.shape[1:])
         if self._guess.n_columns > 1:
-            return Tags(self._guess.n_columns, "bool")
-        return Classes(np.arange(max(self._guess.n_labels, 2)))
+            return MultilabelTargets(self._guess.n_columns, "bool")
+        return ClassTargets(np.arange(max(self._guess.n_labels, 2)))
 
     @cached_property
-    def _guess(self) -> Guess:
+    def _guess(self) -> TaskGuess:
         return guess_task(self.dataset.y)
 
 

@@ -19,14 +19,14 @@ from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.features.targets import Targets
 from daskelm.passes.centres import Centres
 from daskelm.passes.gram import Method
-from daskelm.passes.statistics import must_read_inputs, survey_pass
+from daskelm.passes.statistics import must_read_inputs, statistics_pass
 from daskelm.pipeline.holdout import Holdout
 from daskelm.pipeline.inputs import Data
 from daskelm.pipeline.job import Job, request_for, task_for
 from daskelm.selection.search import Search
 from daskelm.solvers import iterative
 from daskelm.solvers.fit import route
-from daskelm.solvers.options import WIDE, Recipe
+from daskelm.solvers.options import WIDE, SolverOptions
 
 
 def plan(
@@ -52,7 +52,7 @@ def plan(
         job = Job(dataset, task)
         estimator, last = job.estimator(parameters), []
         if holding and held:
-            plans = holding.plans(held, job.most_features(estimator), job.targets)
+            plans = holding.plans(held, job.max_features(estimator), job.targets)
             largest = max(plans.values(), key=lambda found: found.peak_bytes)
             last = [
                 _entry("holdout", as_rows(held.X, held.y, held.sample_weight), largest, len(plans))
@@ -68,7 +68,7 @@ def _plan(job: Job, estimator: Any, last_passes: list[dict[str, Any]]) -> dict[s
 
     columns, known = estimator._needs_statistics, known_statistics(rows["X"])
     read = rows if must_read_inputs(rows, estimator.missing, columns, known) else rows.without("X")
-    cost = survey_pass(read, estimator.missing, job.task == "classification").cost
+    cost = statistics_pass(read, estimator.missing, job.task == "classification").cost
     surveying = make_plan("surveying", read, cost)
     passes.insert(0, _entry("survey", read, surveying))
     passes += last_passes
@@ -94,37 +94,39 @@ def _of_one_fit(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[
     if isinstance(model, GPClassifier):
         plan = make_plan("training", rows, model._cost(rows, len(rows), job.targets))
         return _exact("ep", rows, plan)
-    shape, recipe = model._shape(rows), model._recipe
+    shape, options = model._shape(rows), model._options
     model._plan(rows, shape, job.targets)
     if isinstance(model, KernelModel) and not shape.whitens:
         return _exact("dual", rows, make_plan("training", rows, exact_cost(rows, len(rows))))
     first, facts = _centres(rows, shape), {"hidden": shape.n_hidden}
-    if not recipe.iterates:
-        way = route(rows, shape, job.targets, model._alpha, recipe)
+    if not options.iterates:
+        way = route(rows, shape, job.targets, model._alpha, options)
         methods = [Method(way.solver, precision) for precision in way.precisions]
         methods = methods if way.solver in WIDE else model._ladder(shape, len(rows)).methods
         passes = [_entry(name, rows, plan, times) for name, plan, times in way.stages]
-        return facts | _solvers(methods, recipe) | {"reason": way.reason}, first + passes
-    methods = [Method("", p) for p in iterative.precisions(shape, len(rows), recipe.precision)]
-    cache, passes = _iterations(rows, shape, job.targets, recipe)
-    return facts | _solvers(methods, recipe) | {"cache": cache}, first + passes
+        return facts | _solvers(methods, options) | {"reason": way.reason}, first + passes
+    methods = [Method("", p) for p in iterative.precisions(shape, len(rows), options.precision)]
+    cache, passes = _iterations(rows, shape, job.targets, options)
+    return facts | _solvers(methods, options) | {"cache": cache}, first + passes
 
 
 def _iterations(
-    rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe
+    rows: Rows, shape: LayerShape, targets: Targets, options: SolverOptions
 ) -> tuple[str, list[dict[str, Any]]]:
     """Where one iterative fit keeps H, and its passes."""
-    sweep = iterative.first_sweep(rows, shape, targets, recipe)
-    before = iterative.preparations(rows, sweep, recipe).items()
-    solvers = iterative.load_of(shape, targets, recipe, sweep.load.precision).solvers
-    repeats = iterative.usual_passes(recipe, targets) * -(-solvers // sweep.load.solvers)
+    gradient_passes = iterative.first_sweep(rows, shape, targets, options)
+    before = iterative.preparations(rows, gradient_passes, options).items()
+    solvers = iterative.solver_group(
+        shape, targets, options, gradient_passes.load.precision
+    ).solvers
+    repeats = iterative.usual_passes(options, targets) * -(-solvers // gradient_passes.load.solvers)
     passes = [_entry(name, rows, found) for name, found in before]
-    return sweep.cache, [*passes, _entry("iterate", rows, sweep.plan, repeats)]
+    return gradient_passes.cache, [*passes, _entry("iterate", rows, gradient_passes.plan, repeats)]
 
 
 def _exact(solver: str, rows: Rows, plan: Plan) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Of a model in which every row is a centre."""
-    facts = {"hidden": len(rows)} | _solvers([Method(solver)], Recipe())
+    facts = {"hidden": len(rows)} | _solvers([Method(solver)], SolverOptions())
     return facts, [_entry("train", rows, plan)]
 
 
@@ -137,36 +139,36 @@ def _centres(rows: Rows, shape: LayerShape) -> list[dict[str, Any]]:
 
 def _of_search(job: Job, model: Any, rows: Rows) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     outline = job.outline(model)
-    study, n_sigmas = outline.study, outline.most_sigmas
-    search = {"method": model.method, "splits": study.feed.folds.n_splits, "sigmas": n_sigmas}
-    search |= {"widths": len(study.widths), "alphas": len(study.alphas)}
-    facts: dict[str, Any] = {"hidden": study.shape.n_hidden, "search": search}
+    grid, n_sigmas = outline.grid, outline.max_sigmas
+    search = {"method": model.method, "splits": grid.batcher.folds.n_splits, "sigmas": n_sigmas}
+    search |= {"widths": len(grid.widths), "alphas": len(grid.alphas)}
+    facts: dict[str, Any] = {"hidden": grid.shape.n_hidden, "search": search}
     final: list[dict[str, Any]] = []
-    if study.recipe.iterates:
-        facts["cache"] = study.sweep(rows, study.methods(rows, 1)[0].precision).cache
-        passes = _iterations(rows, study.shape, job.targets, study.recipe)[1]
+    if grid.options.iterates:
+        facts["cache"] = grid.gradient_passes(rows, grid.methods(rows, 1)[0].precision).cache
+        passes = _iterations(rows, grid.shape, job.targets, grid.options)[1]
         final = [entry for entry in passes if entry["name"] != "start"]  # it has the search's sums
     with suppress(MemoryLimitError):  # small alphas often need it, and a search goes straight to it
         facts["seconds_in_float64"] = sum(p["seconds"] for p in _stages(outline, fallback=True))
-    passes = _centres(rows, study.shape) + _stages(outline) + final
-    return facts | _solvers(study.methods(rows, n_sigmas), study.recipe), passes
+    passes = _centres(rows, grid.shape) + _stages(outline) + final
+    return facts | _solvers(grid.methods(rows, n_sigmas), grid.options), passes
 
 
 def _stages(search: Search, fallback: bool = False) -> list[dict[str, Any]]:
     passes = []
-    for study, n_sigmas in search.stages():
-        schedule = search.schedule(study, n_sigmas, fallback)
+    for grid, n_sigmas in search.stages():
+        schedule = search.schedule(grid, n_sigmas, fallback)
         rounds = -(-n_sigmas // schedule.layers) * len(schedule.splits)
-        iterations = iterative.usual_passes(study.recipe, study.feed.targets)
-        iterations = iterations * (len(study.alphas) + 1) // 2  # warm starts save about half
+        iterations = iterative.usual_passes(grid.options, grid.batcher.targets)
+        iterations = iterations * (len(grid.alphas) + 1) // 2  # warm starts save about half
         for name, found in schedule.plans.items():
             repeats = rounds * (iterations if name == "iterating" else 1)
             passes.append(_entry(name, search.rows, found, repeats))
     return passes + [_entry(name, search.rows, found) for name, found in search.tasks().items()]
 
 
-def _solvers(methods: list[Method], recipe: Recipe) -> dict[str, Any]:
-    first, *later = [(recipe.iteration or method.solver, method.precision) for method in methods]
+def _solvers(methods: list[Method], options: SolverOptions) -> dict[str, Any]:
+    first, *later = [(options.iteration or method.solver, method.precision) for method in methods]
     return {"solver": first[0], "precision": first[1], "fallbacks": list(map(" in ".join, later))}
 
 
@@ -176,7 +178,7 @@ def _entry(name: str, rows: Rows, found: Plan, repeats: int = 1) -> dict[str, An
         "reads": list(rows.sources),
         "tasks": len(found.leaves),
         "task_rows": max(stop - start for start, stop in found.leaves),
-        "tile_rows": min(found.tile_rows, len(rows)),
+        "tile_rows": min(found.batch_rows, len(rows)),
         "threads": found.threads,
         "repeats": repeats,
         "peak_bytes": found.peak_bytes,

@@ -11,16 +11,16 @@ from daskelm.data.outputs import STANDARD_OUTPUT, Results, check_destination, wr
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.parts import Paths
 from daskelm.data.tables.table import Request
-from daskelm.engine.rows import Tile
+from daskelm.engine.rows import Batch
 from daskelm.engine.sources import schema_of
-from daskelm.errors import InputError, listed, warn
-from daskelm.estimators.base import report_missing
+from daskelm.errors import InputError, format_values, warn
+from daskelm.estimators.base import warn_of_missing
 from daskelm.estimators.classification import UNCALIBRATED, unknown_labels
 from daskelm.estimators.inputs import as_rows
-from daskelm.estimators.trust import audit_of, qualified
-from daskelm.maths.features.targets import Classes, as_label
-from daskelm.passes.conformal import covering
-from daskelm.passes.evaluate import compare
+from daskelm.estimators.trust import add_holdout_caveats, certifier_for
+from daskelm.maths.features.targets import ClassTargets, as_label
+from daskelm.passes.conformal import intervals_or_sets
+from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
 from daskelm.pipeline.inputs import Data, Estimator, schema_for, trained
 from daskelm.storage.files import PathLike
@@ -74,11 +74,15 @@ def predict(
         estimator._warn_of_probabilities()
     predictor, titles = estimator._predictor, _spelled_classes(estimator)
     is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
-    if is_csv and isinstance(predictor.targets, Classes) and predictor.targets.labels.dtype == bool:
+    if (
+        is_csv
+        and isinstance(predictor.targets, ClassTargets)
+        and predictor.targets.labels.dtype == bool
+    ):
         predictor = replace(predictor, targets=replace(predictor.targets, labels=titles))
     limit = None if coverage is None else estimator._limit(coverage)
     make = partial(_predictions, predictor, probabilities, limit)
-    example = make(Tile(0, 0, np.empty((0, estimator._layer.shape.n_inputs))))
+    example = make(Batch(0, 0, np.empty((0, estimator._layer.shape.n_inputs))))
     results = Results(make, example, predictor.cost, titles)
     request = Request(schema=schema_for(estimator), labelled=False, keep=as_list(keep))
     with source.open(request, out) as table:
@@ -112,38 +116,42 @@ def evaluate(
         `certify`'s by holdout, at `delta` and `clip`.
     """
     source, estimator = _data(data, options), trained(model)
-    audit = audit_of(estimator, "holdout", delta, clip)
+    certifier = certifier_for(estimator, "holdout", delta, clip)
     classes = getattr(estimator, "classes_", None)
     task = "regression" if classes is None else "classification"
     request = Request(schema=schema_for(estimator), target=target, task=task, classes=classes)
     with source.open(request) as table:
         dataset = table.dataset
         rows = estimator._rows(dataset.X, dataset.y, dataset.sample_weight)
-        comparison = compare(estimator._predictor, rows, ranks=True, observer=audit.observe)
+        evaluation = evaluate_predictor(
+            estimator._predictor, rows, ranks=True, observer=certifier.observe
+        )
         if dataset.groups is not None:
-            audit = replace(audit, subject=replace(audit.subject, related=True))
-        certificate = qualified(audit.finish(comparison), estimator, rows, schema_of(dataset.X))
-    report_missing(comparison.tally)
-    if message := unknown_labels(comparison):
-        if comparison.sums.unknown.rows.sum() == comparison.tally.rows:
+            certifier = replace(certifier, subject=replace(certifier.subject, related=True))
+        certificate = add_holdout_caveats(
+            certifier.finish(evaluation), estimator, rows, schema_of(dataset.X)
+        )
+    warn_of_missing(evaluation.row_counts)
+    if message := unknown_labels(evaluation):
+        if evaluation.sums.unknown.rows.sum() == evaluation.row_counts.rows:
             raise InputError(f"{message} Spell them as in the training data.")
         warn(f"{message} They count as errors.")
-    scores = {"rows": comparison.tally.rows, **comparison.scores()}
-    if estimator._recipe.loss == "quantile":
-        scores |= comparison.sums.quantile_scores(estimator.quantile)
+    scores = {"rows": evaluation.row_counts.rows, **evaluation.scores()}
+    if estimator._options.loss == "quantile":
+        scores |= evaluation.sums.quantile_scores(estimator.quantile)
     return scores | {"certificate": certificate.describe()}
 
 
 @stored_as("_predictions")
 def _predictions(
-    predictor: Predictor, probabilities: bool, limit: np.ndarray | None, tile: Tile
+    predictor: Predictor, probabilities: bool, limit: np.ndarray | None, batch: Batch
 ) -> dict[str, np.ndarray]:
-    scores = predictor.scores(tile)
+    scores = predictor.scores(batch)
     arrays = {"prediction": predictor.targets.decode(scores)}
     if probabilities and (calibration := predictor.calibration):
         arrays["probability"] = calibration.probabilities(scores, predictor.targets.n_columns)
     if limit is not None:
-        found = covering(predictor, limit, scores)
+        found = intervals_or_sets(predictor, limit, scores)
         arrays |= (
             {"in_set": found}
             if found.dtype == bool
@@ -164,5 +172,5 @@ def _spelled_classes(estimator: Any) -> Any:
 def _data(data: Paths, options: dict[str, Any]) -> Data:
     source = Data.take(data, options)
     if options:
-        raise TypeError(f"Unexpected argument {listed(options)}.")
+        raise TypeError(f"Unexpected argument {format_values(options)}.")
     return source

@@ -84,8 +84,8 @@ def train(
         job = Job(dataset, task)
         estimator = job.estimator(parameters)
         if holding and held:  # a job that would fail after training is refused before it
-            holding.plans(held, job.most_features(estimator), job.targets)
-        fitted = _fitted(estimator, dataset, with_unseen=report is not None)
+            holding.plans(held, job.max_features(estimator), job.targets)
+        fitted = _fitted(estimator, dataset, with_out_of_fold=report is not None)
         fitted._dependence = dependence_of(dataset, parameters) or fitted._dependence
 
         try:
@@ -96,7 +96,7 @@ def train(
             if model is not None:
                 fitted.save(model, overwrite=overwrite, compact=compact)
         if report is not None:
-            shown = held or (None if fitted._unseen else dataset)
+            shown = held or (None if fitted._out_of_fold else dataset)
             arrays = (shown.X, shown.y, shown.sample_weight) if shown else ()
             title = ", ".join(path.name for path in source.paths[:3])
             with _keeping_the_model("reported on", model):
@@ -104,13 +104,13 @@ def train(
     return fitted
 
 
-def _fitted(estimator: Any, dataset: Dataset, with_unseen: bool) -> Any:
+def _fitted(estimator: Any, dataset: Dataset, with_out_of_fold: bool) -> Any:
     """Return the trained model: the estimator itself, or the one that it chooses."""
     arrays = dataset.X, dataset.y, dataset.sample_weight
     if not isinstance(estimator, BaseSearch):
         return estimator.fit(*arrays)
-    with_unseen |= estimator._kind._classifies
-    return estimator._fit(*arrays, dataset.groups, with_unseen).best_estimator_
+    with_out_of_fold |= estimator._kind._classifies
+    return estimator._fit(*arrays, dataset.groups, with_out_of_fold).best_estimator_
 
 
 @contextmanager

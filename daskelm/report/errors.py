@@ -7,11 +7,11 @@ import numpy as np
 from daskelm.errors import InputError
 from daskelm.estimators.classification import UNCALIBRATED
 from daskelm.estimators.search import fitted
-from daskelm.maths.features.targets import Classes, Numbers
+from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.maths.stats.metrics import Confusion
-from daskelm.passes.evaluate import Scored, sample_scores
+from daskelm.passes.evaluate import ScoredRows, sample_scores
 from daskelm.report.style import BLUE, GREY, RED, axes, label
-from daskelm.selection.probabilities import Rescaled
+from daskelm.selection.probabilities import RescaledRows
 
 _SAMPLE_SCORES = 2**18
 _POINTS = 5000
@@ -24,11 +24,11 @@ def plot_confusion(
 ) -> Any:
     """The share of each true class that goes to each predicted one, for the commonest classes."""
     model = fitted(model)
-    if not isinstance(targets := model._targets, Classes):
+    if not isinstance(targets := model._targets, ClassTargets):
         raise InputError("A confusion matrix needs a classifier with one label to a row.")
     if X is None:
         found = _scored(model, None, None, None)
-        scores = found.fold_scores if isinstance(found, Rescaled) else found.scores
+        scores = found.fold_scores if isinstance(found, RescaledRows) else found.scores
         truth, chosen = targets.decode(found.Y), targets.choose(scores)
         matrix = Confusion.of(targets.labels, truth, chosen, found.sample_weight).matrix[:-1]
     else:
@@ -69,7 +69,7 @@ def plot_calibration(
         came = came[np.arange(len(came)), stated.argmax(axis=1)]
         stated, name = stated.max(axis=1), "probability of the likeliest class"
     else:
-        binary = isinstance(model._targets, Classes)
+        binary = isinstance(model._targets, ClassTargets)
         name = f"probability of {label(model.classes_[1]) if binary else 'a label'}"
     if model._has_weighted_probabilities:
         name = f"class-weighted {name}"
@@ -101,7 +101,7 @@ def plot_residuals(
 ) -> Any:
     """The residuals of one column of y against its predictions, with their running mean."""
     model = fitted(model)
-    if not isinstance(model._targets, Numbers):
+    if not isinstance(model._targets, RegressionTargets):
         raise InputError("Residuals need a regressor.")
     found, ax = _scored(model, X, y, sample_weight), axes(ax)
     order = np.argsort(found.scores[:, target])
@@ -120,10 +120,10 @@ def plot_residuals(
     return ax
 
 
-def _scored(model: Any, X: Any, y: Any, sample_weight: Any) -> Scored:
+def _scored(model: Any, X: Any, y: Any, sample_weight: Any) -> ScoredRows:
     if X is not None:
         most = max(_SAMPLE_SCORES // model._targets.n_columns, _POINTS)
         return sample_scores(model._predictor, model._rows(X, y, sample_weight), most)
-    if model._unseen is None:
+    if model._out_of_fold is None:
         raise InputError("This model holds no scores of unseen rows. Give X and y to plot.")
-    return model._unseen
+    return model._out_of_fold

@@ -13,13 +13,13 @@ import numpy as np
 import daskelm
 from daskelm.errors import printable
 from daskelm.estimators.search import fitted
-from daskelm.maths.features.targets import Classes, Numbers
-from daskelm.passes.evaluate import compare
+from daskelm.maths.features.targets import ClassTargets, RegressionTargets
+from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
 from daskelm.report.search import plot_map, plot_pruning, plot_validation
 from daskelm.report.style import require_matplotlib, score_name
 from daskelm.selection.results import Selection
-from daskelm.storage.files import PathLike, written_aside
+from daskelm.storage.files import PathLike, atomic_write
 
 _LISTED, _BEST, _TARGETS = 200, 10, 4
 _COVERAGES = (0.5, 0.8, 0.9, 0.95, 0.99)
@@ -82,7 +82,7 @@ def write(
         parts += [_tag("h2", "Trust"), *_trust(model)]
     if selection:
         parts += [_tag("h2", "Search"), *_search(selection), _figures(_search_plots(model))]
-    if X is not None or model._unseen:
+    if X is not None or model._out_of_fold:
         where = _origin_of_unseen(model) if X is None else _scores(model, X, y, sample_weight)
         parts += [_tag("h2", "Errors"), _tag("p", where)]
         parts.append(_figures(_error_plots(model, (X, y, sample_weight))))
@@ -93,7 +93,7 @@ def write(
             _facts({k: f"{v:,.2f} s" for k, v in seconds.items()}),
         ]
     parts.append(_tag("footer", f"Written by daskelm {daskelm.__version__}."))
-    with written_aside(path, overwrite) as partial_file:
+    with atomic_write(path, overwrite) as partial_file:
         partial_file.write_text("\n".join(parts), encoding="utf-8")
 
 
@@ -150,7 +150,7 @@ def _data(model: Any) -> Iterator[str]:
     facts = {name: count for name, count in facts.items() if count}
     if schema and schema.target:
         facts["target"] = schema.target
-    if isinstance(targets, Classes):
+    if isinstance(targets, ClassTargets):
         counts = zip(targets.labels[:_LISTED], model._class_rows.rows, strict=False)
         facts["classes"] = ", ".join(f"{name} ({rows:,})" for name, rows in counts)
     elif targets.n_columns > 1:
@@ -168,7 +168,7 @@ def _trust(model: Any) -> Iterator[str]:
         yield _tag("p", "It rests on these conditions, most of which daskelm cannot check:")
         yield f"<ul>{''.join(_tag('li', condition) for condition in certificate.conditions)}</ul>"
     if conformal := model._conformal:
-        rows, numbers = len(conformal.strangeness), isinstance(model._targets, Numbers)
+        rows, numbers = len(conformal.nonconformity), isinstance(model._targets, RegressionTargets)
         kind = "Intervals" if numbers else "Sets, which may be empty,"
         yield _tag("p", f"{kind} are calibrated on {rows:,} rows.")
         if conformal.caveat:
@@ -232,11 +232,11 @@ def _origin_of_unseen(model: Any) -> str:
 
 
 def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
-    if isinstance(model._targets, Numbers):
+    if isinstance(model._targets, RegressionTargets):
         for target in range(min(model._targets.n_columns, _TARGETS)):
             caption = f"Residuals of column {target}." if model._targets.row_shape else "Residuals."
             yield caption, partial(plot_residuals, model, *data, target=target)
-    if isinstance(model._targets, Classes):
+    if isinstance(model._targets, ClassTargets):
         yield "Where each class's rows go.", partial(plot_confusion, model, *data)
     if model._calibration:
         caption = "The probabilities against what came."
@@ -248,11 +248,11 @@ def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
 
 
 def _scores(model: Any, X: Any, y: Any, sample_weight: Any) -> str:
-    comparison = compare(model._predictor, model._rows(X, y, sample_weight), ranks=True)
-    seen = not model._sketch or model._sketch.overlaps(comparison.tally.sketch)
-    scores = {k: v for k, v in comparison.scores().items() if isinstance(v, float)}
+    evaluation = evaluate_predictor(model._predictor, model._rows(X, y, sample_weight), ranks=True)
+    seen = not model._sketch or model._sketch.overlaps(evaluation.row_counts.sketch)
+    scores = {k: v for k, v in evaluation.scores().items() if isinstance(v, float)}
     return (
-        f"On {comparison.tally.rows:,} rows: "
+        f"On {evaluation.row_counts.rows:,} rows: "
         f"{', '.join(f'{score_name(name)} {value:.4g}' for name, value in scores.items())}. "
         + "Rows that the model was trained on look better than new ones will."
         * seen

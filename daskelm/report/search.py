@@ -7,7 +7,7 @@ import numpy as np
 from daskelm.errors import InputError
 from daskelm.estimators.search import fitted
 from daskelm.report.style import BLUE, CHOSEN, RED, axes, score_name
-from daskelm.selection.results import AXES, Selection, Table
+from daskelm.selection.results import AXES, ScoreTable, Selection
 
 _ANNOTATED_CELLS = 80
 _MOST_CURVES = 8
@@ -86,7 +86,7 @@ def _selection(model: Any) -> Selection:
     return selection
 
 
-def _at_best_alpha(table: Table) -> tuple[np.ndarray, np.ndarray]:
+def _at_best_alpha(table: ScoreTable) -> tuple[np.ndarray, np.ndarray]:
     """The means and their errors, by [width, sigma]."""
     best = np.nan_to_num(table.means, nan=-np.inf).argmax(axis=0)[None]
     return np.take_along_axis(table.means, best, 0)[0], np.take_along_axis(table.errors, best, 0)[0]
@@ -104,7 +104,7 @@ def _curve(ax: Any, x: Any, mean: np.ndarray, error: np.ndarray, name: str, colo
     ax.fill_between(x, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
 
 
-def _finish(ax: Any, table: Table, parameter: str, scoring: str, means: np.ndarray) -> None:
+def _finish(ax: Any, table: ScoreTable, parameter: str, scoring: str, means: np.ndarray) -> None:
     values, top = table.axes[parameter], np.nanmax(means)
     ax.scatter([table.choice[parameter]], [table.means[table.chosen]], **CHOSEN)
     if values.all():

@@ -14,67 +14,67 @@ from typing import Protocol, Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.running import run
+from daskelm.engine.reduce import Batches, Pass, merge_all
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.running import run_pass
 from daskelm.errors import InputError
 from daskelm.maths.features.targets import distinct, positions
-from daskelm.maths.hashing import scrambled, shuffled
-from daskelm.passes.checks import find_missing, screen
+from daskelm.maths.hashing import hash_integers, permute_indices
+from daskelm.passes.checks import filter_rows, find_missing
 from daskelm.storage.stored_names import stored_as
 
 _TABLE_ENTRIES, _FEWEST_BLOCKS = 2**16, 256
 _PACKED_GROUPS = 10_000  # more than these even out by chance
-_SMALL_PASS = Cost(flops=5000, row_bytes=200, tile_rows=2**16)
+_SMALL_PASS = Cost(flops=5000, row_bytes=200, batch_rows=2**16)
 
 
-class Dealer(Protocol):
+class FoldAssigner(Protocol):
     @property
     def leaf_step(self) -> int:
         """If not 0, dealing can begin only at its multiples."""
 
-    def deal(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
+    def assign(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """The consecutive tiles of a leaf, with each row's cell in place of its group."""
 
 
-class _ByTile:
+class _ByBatch:
     leaf_step = 0
 
-    def deal(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
-        return (replace(tile, groups=self.cells(tile)) for tile in tiles)
+    def assign(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        return (replace(batch, groups=self.cells(batch)) for batch in batches)
 
-    def cells(self, tile: Tile) -> np.ndarray:
+    def cells(self, batch: Batch) -> np.ndarray:
         raise NotImplementedError
 
 
 @stored_as("AtRandom", "n_rows pattern seed")
 @dataclass(frozen=True)
-class AtRandom(_ByTile):
+class AtRandom(_ByBatch):
     n_rows: int
     pattern: np.ndarray
     seed: int
 
-    def cells(self, tile: Tile) -> np.ndarray:
-        tickets = shuffled(np.arange(tile.start, tile.stop), self.n_rows, self.seed)
+    def cells(self, batch: Batch) -> np.ndarray:
+        tickets = permute_indices(np.arange(batch.start, batch.stop), self.n_rows, self.seed)
         return self.pattern[tickets % len(self.pattern)]
 
 
 @stored_as("InOrder", "bounds")
 @dataclass(frozen=True)
-class InOrder(_ByTile):
+class InOrder(_ByBatch):
     bounds: np.ndarray  # the first row of each cell but the first
 
-    def cells(self, tile: Tile) -> np.ndarray:
-        return np.searchsorted(self.bounds, np.arange(tile.start, tile.stop), side="right")
+    def cells(self, batch: Batch) -> np.ndarray:
+        return np.searchsorted(self.bounds, np.arange(batch.start, batch.stop), side="right")
 
 
 @stored_as("AsListed", "cell_of_row")
 @dataclass(frozen=True)
-class AsListed(_ByTile):
+class AsListed(_ByBatch):
     cell_of_row: np.ndarray
 
-    def cells(self, tile: Tile) -> np.ndarray:
-        return self.cell_of_row[tile.start : tile.stop]
+    def cells(self, batch: Batch) -> np.ndarray:
+        return self.cell_of_row[batch.start : batch.stop]
 
 
 @stored_as("ByClass", "labels leaf_step before pattern seed")
@@ -95,28 +95,28 @@ class ByClass:
         shape = (-(-len(rows) // step) + 1, len(labels))
         cost = replace(_SMALL_PASS, summary_bytes=8 * shape[0] * shape[1])
         job = Pass("counting classes", partial(_ClassCounts.of, labels, step, shape), cost)
-        counts = run(job, rows.without("X", "groups")).table
+        counts = run_pass(job, rows.without("X", "groups")).table
         return cls(labels, step, np.cumsum(counts, axis=0), pattern, seed)
 
-    def deal(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
+    def assign(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         sizes, seen = self.before[-1], None
-        firsts, seeds = np.cumsum(sizes) - sizes, scrambled(np.arange(len(sizes)), self.seed)
-        for tile in tiles:
-            seen = self.before[tile.start // self.leaf_step] if seen is None else seen
-            where, codes = _labelled(tile, self.labels)
+        firsts, seeds = np.cumsum(sizes) - sizes, hash_integers(np.arange(len(sizes)), self.seed)
+        for batch in batches:
+            seen = self.before[batch.start // self.leaf_step] if seen is None else seen
+            where, codes = _labelled(batch, self.labels)
             counts, order = np.bincount(codes, minlength=len(sizes)), codes.argsort(kind="stable")
             where, codes = where[order], codes[order]
             ranks = np.arange(len(codes)) + (seen - np.cumsum(counts) + counts)[codes]
-            tickets = firsts[codes] + shuffled(ranks, sizes[codes], seeds[codes])
-            cells = np.zeros(len(tile), np.intp)
+            tickets = firsts[codes] + permute_indices(ranks, sizes[codes], seeds[codes])
+            cells = np.zeros(len(batch), np.intp)
             cells[where] = self.pattern[tickets % len(self.pattern)]
             seen = seen + counts
-            yield replace(tile, groups=cells)
+            yield replace(batch, groups=cells)
 
 
 @stored_as("ByGroup", "keys cell_of_key pattern seed")
 @dataclass(frozen=True)
-class ByGroup(_ByTile):
+class ByGroup(_ByBatch):
     """A group's rows stay together. A few groups are packed, so that the cells fill evenly."""
 
     keys: np.ndarray | None  # sorted
@@ -131,16 +131,16 @@ class ByGroup(_ByTile):
         shares = np.bincount(pattern)
         loads = [(0.0, cell) for cell in range(len(shares))]
         cell_of_key = np.empty(groups.count, np.intp)
-        for group in np.lexsort((scrambled(groups.keys, seed), -groups.rows)):
+        for group in np.lexsort((hash_integers(groups.keys, seed), -groups.rows)):
             load, cell = loads[0]
             cell_of_key[group] = cell
             heapq.heapreplace(loads, (load + groups.rows[group] / shares[cell], cell))
         return cls(groups.keys, cell_of_key, pattern, seed)
 
-    def cells(self, tile: Tile) -> np.ndarray:
-        keys = group_keys(tile)
+    def cells(self, batch: Batch) -> np.ndarray:
+        keys = group_keys(batch)
         if self.keys is None or self.cell_of_key is None:
-            return self.pattern[scrambled(keys, self.seed) % len(self.pattern)]
+            return self.pattern[hash_integers(keys, self.seed) % len(self.pattern)]
         return self.cell_of_key.take(np.searchsorted(self.keys, keys), mode="clip")
 
 
@@ -154,8 +154,8 @@ class GroupSizes:
     @classmethod
     def of(cls, rows: Rows) -> "GroupSizes":
         """Takes a pass over the groups."""
-        job = Pass("counting groups", cls._of_tiles, _SMALL_PASS)
-        return run(job, rows.without("X"))
+        job = Pass("counting groups", cls._of_batches, _SMALL_PASS)
+        return run_pass(job, rows.without("X"))
 
     @property
     def count(self) -> int:
@@ -167,9 +167,11 @@ class GroupSizes:
         return self._summed(np.r_[self.keys, other.keys], np.r_[self.rows, other.rows])
 
     @classmethod
-    def _of_tiles(cls, tiles: Tiles) -> Self:
-        usable = (screen(replace(tile, groups=group_keys(tile)), "drop")[0] for tile in tiles)
-        return merged(cls._summed(tile.groups, np.ones(len(tile))) for tile in usable)
+    def _of_batches(cls, batches: Batches) -> Self:
+        usable = (
+            filter_rows(replace(batch, groups=group_keys(batch)), "drop")[0] for batch in batches
+        )
+        return merge_all(cls._summed(batch.groups, np.ones(len(batch))) for batch in usable)
 
     @classmethod
     def _summed(cls, keys: np.ndarray, rows: np.ndarray) -> Self:
@@ -182,33 +184,33 @@ class _ClassCounts:
     table: np.ndarray  # [1 + block, class]
 
     @classmethod
-    def of(cls, labels: np.ndarray, step: int, shape: tuple[int, int], tiles: Tiles) -> Self:
+    def of(cls, labels: np.ndarray, step: int, shape: tuple[int, int], batches: Batches) -> Self:
         table = np.zeros(shape, np.int64)
-        for tile in tiles:
-            where, codes = _labelled(tile, labels)
-            np.add.at(table, (1 + (tile.start + where) // step, codes), 1)
+        for batch in batches:
+            where, codes = _labelled(batch, labels)
+            np.add.at(table, (1 + (batch.start + where) // step, codes), 1)
         return cls(table)
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.table + other.table)
 
 
-def _labelled(tile: Tile, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _labelled(batch: Batch, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have a weight and one of the labels, and which label each has."""
-    usable, _ = screen(replace(tile, X=None, groups=None).numbered(), "drop")
+    usable, _ = filter_rows(replace(batch, X=None, groups=None).with_row_numbers(), "drop")
     codes = positions(usable.y.ravel(), labels)
-    return usable.numbers[codes >= 0] - tile.start, codes[codes >= 0]
+    return usable.row_numbers[codes >= 0] - batch.start, codes[codes >= 0]
 
 
-def group_keys(tile: Tile) -> np.ndarray:
+def group_keys(batch: Batch) -> np.ndarray:
     """A whole number for each row's group, which is the same in every process."""
-    if (absent := find_missing(tile.groups)) is not None:
+    if (absent := find_missing(batch.groups)) is not None:
         raise InputError(
-            f"Row {tile.start + int(absent.argmax()):,} (counting from 0) has no group. Give "
+            f"Row {batch.start + int(absent.argmax()):,} (counting from 0) has no group. Give "
             "every row one, or leave such rows out."
         )
-    if tile.groups.dtype.kind in "biumM":
-        return tile.groups.astype(np.int64)
-    values, codes = distinct(tile.groups + 0 if tile.groups.dtype.kind == "f" else tile.groups)
+    if batch.groups.dtype.kind in "biumM":
+        return batch.groups.astype(np.int64)
+    values, codes = distinct(batch.groups + 0 if batch.groups.dtype.kind == "f" else batch.groups)
     digests = (hashlib.blake2b(ascii(v).encode(), digest_size=8).digest() for v in values.tolist())
     return np.frombuffer(b"".join(digests), np.int64)[codes]

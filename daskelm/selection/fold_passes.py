@@ -8,39 +8,39 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Memo, Pass, Stage, Tiles
+from daskelm.engine.reduce import Batches, Memo, Pass, Stage
 from daskelm.engine.rows import Rows
 from daskelm.maths.features.layer import Layer, LayerShape, Projector
-from daskelm.maths.linear.moments import Adder, Batch, Moments
-from daskelm.maths.linear.qr import Factor
-from daskelm.maths.linear.ridge_path import Path
+from daskelm.maths.linear.moments import EncodedBatch, GramAccumulator, Moments
+from daskelm.maths.linear.qr import QRFactor
+from daskelm.maths.linear.ridge_path import RidgePath
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer
-from daskelm.passes.checks import Tally
-from daskelm.passes.evaluate import Scored
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.gram import SUMS, Method
 from daskelm.passes.predict import layer_cost
-from daskelm.selection.fold_batches import Dealt, Feed
+from daskelm.selection.fold_batches import CellBatch, FoldBatcher
 from daskelm.storage.stored_names import stored_as
 
 _STRIP_ROWS, _STRIP_SCORES = 512, 2**20
 
-Paths = Sequence[dict[int, Path]]  # for each layer, by split
+Paths = Sequence[dict[int, RidgePath]]  # for each layer, by split
 
 
-@stored_as("CellSums", "sums rows tally")
+@stored_as("CellSums", "sums rows tally", renamed={"tally": "row_counts"})
 @dataclass(frozen=True)
 class CellSums:
     sums: list[list[Any]]  # [layer][cell], all Moments or all Factors
     rows: np.ndarray  # in each cell
-    tally: Tally
+    row_counts: RowCounts
 
     def merge(self, other: Self) -> Self:
         sums = [
             [a.merge(b) for a, b in zip(mine, theirs, strict=True)]
             for mine, theirs in zip(self.sums, other.sums, strict=True)
         ]
-        return type(self)(sums, self.rows + other.rows, self.tally.merge(other.tally))
+        return type(self)(sums, self.rows + other.rows, self.row_counts.merge(other.row_counts))
 
     def __sizeof__(self) -> int:
         return sum(part.__sizeof__() for layer in self.sums for part in layer)
@@ -57,35 +57,37 @@ class ScoreSums:
 
 
 def gathering(
-    layers: Sequence[Layer], feed: Feed, method: Method, cost: Cost, stage: Stage
+    layers: Sequence[Layer], batcher: FoldBatcher, method: Method, cost: Cost, stage: Stage
 ) -> Pass[CellSums]:
     memo = Memo(stage.stored_name, (CellSums, *SUMS))
-    return Pass(stage.label, partial(_gather, layers, feed, method), cost, memo)
+    return Pass(stage.label, partial(_gather, layers, batcher, method), cost, memo)
 
 
 def scoring(
     layers: Sequence[Layer],
     paths: Paths,
-    feed: Feed,
+    batcher: FoldBatcher,
     scorers: Sequence[Scorer | Risk],
     centre: np.ndarray,
     cost: Cost,
 ) -> Pass[ScoreSums]:
-    summarise = partial(_score, layers, paths, feed, scorers, centre)
+    summarise = partial(_score, layers, paths, batcher, scorers, centre)
     return Pass("scoring", summarise, cost, Memo("scoring", (ScoreSums,)))
 
 
-def predicting(layer: Layer, paths: dict[int, Path], feed: Feed, cost: Cost) -> Pass[Scored]:
+def predicting(
+    layer: Layer, paths: dict[int, RidgePath], batcher: FoldBatcher, cost: Cost
+) -> Pass[ScoredRows]:
     """For paths of one solution."""
     return Pass(
-        "checking", partial(_predict, layer, paths, feed), cost, Memo("checking", (Scored,))
+        "checking", partial(_predict, layer, paths, batcher), cost, Memo("checking", (ScoredRows,))
     )
 
 
 def gathering_cost(
-    rows: Rows, shape: LayerShape, n_layers: int, feed: Feed, method: Method
+    rows: Rows, shape: LayerShape, n_layers: int, batcher: FoldBatcher, method: Method
 ) -> Cost:
-    one = method.cost(shape, feed.targets.n_columns, len(rows))
+    one = method.cost(shape, batcher.targets.n_columns, len(rows))
     item = np.dtype(method.precision).itemsize
     projection = 2 * shape.n_inputs * shape.n_hidden * item / 4
     held = 8 * len(rows) * shape.width * (n_layers - 1) * (not one.summary_bytes)
@@ -93,101 +95,123 @@ def gathering_cost(
         one,
         flops=projection + n_layers * (one.flops - projection),
         row_bytes=one.row_bytes + item * shape.n_hidden * (n_layers > 1),
-        summary_bytes=n_layers * feed.folds.n_cells * one.summary_bytes,
+        summary_bytes=n_layers * batcher.folds.n_cells * one.summary_bytes,
         shared_bytes=one.shared_bytes + 2 * held,
     )
-    return feed.cost(rows, cost)
+    return batcher.cost(rows, cost)
 
 
 def scoring_cost(
-    rows: Rows, shape: LayerShape, n_layers: int, feed: Feed, precision: str, path: tuple[int, int]
+    rows: Rows,
+    shape: LayerShape,
+    n_layers: int,
+    batcher: FoldBatcher,
+    precision: str,
+    path: tuple[int, int],
 ) -> Cost:
     """`path` is how many scores one path gives for a row, and how many numbers it holds."""
     layer, item = layer_cost(shape, precision), np.dtype(precision).itemsize
-    (n_scores, numbers), folds = path, feed.folds
+    (n_scores, numbers), folds = path, batcher.folds
     strip = _strip_rows(n_scores)
     cost = Cost(
         flops=n_layers
         * folds.test.astype(bool).sum()
         / folds.n_cells
         * (layer.flops + numbers * item / 2 + 200 * n_scores),
-        row_bytes=24 * feed.targets.n_columns,
+        row_bytes=24 * batcher.targets.n_columns,
         task_bytes=strip * (layer.row_bytes + 4 * item * shape.width + 40 * n_scores),
         summary_bytes=80 * n_layers * folds.n_splits * n_scores,
         shared_bytes=layer.shared_bytes + n_layers * folds.n_splits * numbers * item,
         advice="search fewer widths and alphas",
     )
-    return feed.cost(rows, cost)
+    return batcher.cost(rows, cost)
 
 
 @stored_as("_gather")
-def _gather(layers: Sequence[Layer], feed: Feed, method: Method, tiles: Tiles) -> CellSums:
-    n_cells, n_targets = feed.folds.n_cells, feed.targets.n_columns
-    kind: Any = Moments if method.solver == "gram" else Factor
+def _gather(
+    layers: Sequence[Layer], batcher: FoldBatcher, method: Method, batches: Batches
+) -> CellSums:
+    n_cells, n_targets = batcher.folds.n_cells, batcher.targets.n_columns
+    kind: Any = Moments if method.solver == "gram" else QRFactor
     sums = [[kind.empty(layer.shape.width + n_targets) for _ in range(n_cells)] for layer in layers]
-    adder = Adder(layers, n_targets, method.precision, tiles.most) if kind is Moments else None
-    rows, tallies = np.zeros(n_cells, np.int64), [Tally()]
-    for cell, batch, _ in feed.batches(tiles, tallies, np.ones(n_cells, bool)):
-        rows[cell] += len(batch.X)
-        if not batch.weight.any():  # a class may have weight 0
+    adder = (
+        GramAccumulator(layers, n_targets, method.precision, batches.max_rows)
+        if kind is Moments
+        else None
+    )
+    rows, running_counts = np.zeros(n_cells, np.int64), [RowCounts()]
+    for cell, encoded, _ in batcher.batches(batches, running_counts, np.ones(n_cells, bool)):
+        rows[cell] += len(encoded.X)
+        if not encoded.weight.any():  # a class may have weight 0
             continue
         if adder:
-            adder.add(batch, [cells[cell] for cells in sums])
+            adder.add(encoded, [cells[cell] for cells in sums])
         else:
             for layer, cells in zip(layers, sums, strict=True):
-                cells[cell] = cells[cell].merge(Factor.of([batch], layer, n_targets))
-    return CellSums(sums, rows, tallies[0])
+                cells[cell] = cells[cell].merge(QRFactor.of([encoded], layer, n_targets))
+    return CellSums(sums, rows, running_counts[0])
 
 
 @stored_as("_score")
 def _score(
     layers: Sequence[Layer],
     paths: Paths,
-    feed: Feed,
+    batcher: FoldBatcher,
     scorers: Sequence[Scorer | Risk],
     centre: np.ndarray,
-    tiles: Tiles,
+    batches: Batches,
 ) -> ScoreSums:
     total: dict[tuple[int, ...], np.ndarray] = {}
-    for (layer, split), scores, (cell, batch, weight) in _tested(layers, paths, feed, tiles):
+    for (layer, split), scores, (cell, encoded, weight) in _tested(layers, paths, batcher, batches):
         for i, scorer in enumerate(scorers):
-            counted = feed.folds.test[split, cell] * (
-                batch.weight if scorer.weighs_classes else weight
+            counted = batcher.folds.test[split, cell] * (
+                encoded.weight if scorer.weighs_classes else weight
             )
             own = scores / paths[layer][split].norms[..., None] if scorer.normalises else scores
-            sums = scorer.sums(own, batch.Y, counted, centre)
+            sums = scorer.sums(own, encoded.Y, counted, centre)
             total[layer, split, i] = total.get((layer, split, i), 0) + sums
     return ScoreSums(total)
 
 
 @stored_as("_predict")
-def _predict(layer: Layer, paths: dict[int, Path], feed: Feed, tiles: Tiles) -> Scored:
+def _predict(
+    layer: Layer, paths: dict[int, RidgePath], batcher: FoldBatcher, batches: Batches
+) -> ScoredRows:
     columns, nothing = next(iter(paths.values())).intercepts.shape[-1], np.empty(0)
-    parts = [(np.empty((0, columns)), np.empty((0, feed.targets.n_columns)), nothing, nothing)]
-    for (_, split), scores, (cell, batch, weight) in _tested([layer], [paths], feed, tiles):
-        if split == next(other for other in paths if feed.folds.test[other, cell]):  # a row once
+    parts = [(np.empty((0, columns)), np.empty((0, batcher.targets.n_columns)), nothing, nothing)]
+    for (_, split), scores, (cell, encoded, weight) in _tested([layer], [paths], batcher, batches):
+        if split == next(other for other in paths if batcher.folds.test[other, cell]):  # a row once
             sound = np.isfinite(scores).all(axis=(1, 2, 3))
-            parts.append((scores[sound, 0, 0], batch.Y[sound], batch.weight[sound], weight[sound]))
-    return Scored(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(
+                (scores[sound, 0, 0], encoded.Y[sound], encoded.weight[sound], weight[sound])
+            )
+    return ScoredRows(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _tested(
-    layers: Sequence[Layer], paths: Paths, feed: Feed, tiles: Tiles
-) -> Iterator[tuple[tuple[int, int], np.ndarray, Dealt]]:
+    layers: Sequence[Layer], paths: Paths, batcher: FoldBatcher, batches: Batches
+) -> Iterator[tuple[tuple[int, int], np.ndarray, CellBatch]]:
     """The scores of each layer and split for strips of the rows that the split tests."""
     example, splits = next(iter(paths[0].values())), np.array(list(paths[0]))
-    strip, width = min(_strip_rows(example.intercepts.size), tiles.most), layers[0].shape.width
+    strip, width = (
+        min(_strip_rows(example.intercepts.size), batches.max_rows),
+        layers[0].shape.width,
+    )
     project = Projector(layers, strip, width, example.coefs[0].dtype.name)
-    tested = feed.folds.test[splits] > 0
-    for cell, batch, weight in feed.batches(tiles, [], tested.any(axis=0)):
+    tested = batcher.folds.test[splits] > 0
+    for cell, encoded, weight in batcher.batches(batches, [], tested.any(axis=0)):
         for first in range(0, len(weight), strip):
-            part = Batch(*(array[first : first + strip] for array in batch))
-            dealt = Dealt(cell, part, weight[first : first + strip])
+            part = EncodedBatch(*(array[first : first + strip] for array in encoded))
+            cell_batch = CellBatch(cell, part, weight[first : first + strip])
             Y = part.Y[:, -example.intercepts.shape[-1] :]
-            for i, (inputs, tile) in enumerate(project(part.X)):
-                layers[i].activate(inputs, tile)
+            for i, (inputs, batch) in enumerate(project(part.X)):
+                layers[i].activate(inputs, batch)
                 for split in splits[tested[:, cell]].tolist():
-                    yield (i, split), paths[i][split].scores(tile[:, :width], Y, part.weight), dealt
+                    yield (
+                        (i, split),
+                        paths[i][split].scores(batch[:, :width], Y, part.weight),
+                        cell_batch,
+                    )
 
 
 def _strip_rows(n_scores: int) -> int:

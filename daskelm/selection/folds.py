@@ -13,15 +13,15 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.engine.mapping import first_rows
-from daskelm.engine.rows import Rows, Tile
-from daskelm.errors import InputError, SelectionWarning, counted, listed, warn
+from daskelm.engine.rows import Batch, Rows
+from daskelm.errors import InputError, SelectionWarning, format_count, format_values, warn
 from daskelm.maths.features.targets import LabelCounts
 from daskelm.selection.fold_assignment import (
     AsListed,
     AtRandom,
     ByClass,
     ByGroup,
-    Dealer,
+    FoldAssigner,
     GroupSizes,
     InOrder,
 )
@@ -39,14 +39,20 @@ _BOOTSTRAP_CELLS = 20
 _HOLDOUT_PATTERN = 100_000
 
 
-@stored_as("Folds", "kind dealer train test leaves_out renumbering")
+@stored_as(
+    "Folds",
+    "kind dealer train test leaves_out renumbering",
+    renamed={"dealer": "assigner", "leaves_out": "is_leave_one_out"},
+)
 @dataclass(frozen=True)
 class Folds:
     kind: str
-    dealer: Dealer
+    assigner: FoldAssigner
     train: np.ndarray  # [split, cell]: how many times the cell's rows count
     test: np.ndarray
-    leaves_out: bool = False  # one split, in which each row is tested by a model of all the others
+    is_leave_one_out: bool = (
+        False  # one split, in which each row is tested by a model of all the others
+    )
     renumbering: np.ndarray | None = None  # from the dealer's cells to these
 
     @classmethod
@@ -67,9 +73,9 @@ class Folds:
     @property
     def tests_later_rows(self) -> bool:
         """Whether the splits follow time: several, each of which tests only rows after its own."""
-        if not isinstance(self.dealer, AsListed) or self.n_splits < 2:
+        if not isinstance(self.assigner, AsListed) or self.n_splits < 2:
             return self.kind == "time"
-        cells = self.dealer.cell_of_row
+        cells = self.assigner.cell_of_row
         first = np.unique(cells, return_index=True)[1]
         last = len(cells) - 1 - np.unique(cells[::-1], return_index=True)[1]
         return all(
@@ -78,10 +84,10 @@ class Folds:
         )
 
     @stored_as("deal")
-    def deal(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
-        for tile in self.dealer.deal(tiles):
-            cells = tile.groups if self.renumbering is None else self.renumbering[tile.groups]
-            yield replace(tile, groups=cells)
+    def assign(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in self.assigner.assign(batches):
+            cells = batch.groups if self.renumbering is None else self.renumbering[batch.groups]
+            yield replace(batch, groups=cells)
 
     def take(self, splits: Sequence[int]) -> Self:
         """Some of the splits. Cells that they do not tell apart become one."""
@@ -95,7 +101,7 @@ class Folds:
 
 
 @dataclass(frozen=True)
-class Scheme:
+class FoldScheme:
     """The user's choice of validation."""
 
     method: str
@@ -114,7 +120,7 @@ class Scheme:
         kind = self._kind(rows, classes)
         if self.method == "loo":
             _require(2, n_usable, "row", "Leave-one-out")
-            return replace(Folds.whole(), kind="single rows", leaves_out=True)
+            return replace(Folds.whole(), kind="single rows", is_leave_one_out=True)
         if kind == "time":
             return self._forward(len(rows))
 
@@ -186,8 +192,8 @@ class Scheme:
         if self.method != "bootstrap" and (rare := classes.rows < needed).any():
             warn(
                 f"Some classes have too few rows to be tested in every fold: "
-                f"{listed(classes.labels[rare])}. That takes {needed:,.0f}, and the rarest has "
-                f"{counted(classes.rows.min(), 'row')}, so the scores say little about them. "
+                f"{format_values(classes.labels[rare])}. That takes {needed:,.0f}, and the rarest has "
+                f"{format_count(classes.rows.min(), 'row')}, so the scores say little about them. "
                 "Lower cv=, or merge such classes.",
                 SelectionWarning,
             )
@@ -198,7 +204,7 @@ def _require(needed: int, count: int, unit: str, subject: str) -> None:
         advice = " Lower cv=." if count > 1 and needed > 2 else ""
         samples = f" (n_samples={count})" * (unit == "row" and count == 1)
         raise InputError(
-            f"{subject} needs at least {counted(needed, unit)}, but the data has "
+            f"{subject} needs at least {format_count(needed, unit)}, but the data has "
             f"{count:,}{samples}.{advice}"
         )
 
@@ -214,7 +220,7 @@ def _from_splitter(cv: Any, rows: Rows) -> Folds:
     try:
         pairs = [[_times(part, n) for part in pair] for pair in islice(cv, MAX_SPLITS + 1)]
     except (ValueError, IndexError, TypeError) as error:
-        raise InputError(f"cv could not split the {counted(n, 'row')}: {error}") from error
+        raise InputError(f"cv could not split the {format_count(n, 'row')}: {error}") from error
     if len(pairs) > MAX_SPLITS:
         raise InputError(
             f"cv gives more than {MAX_SPLITS:,} splits, which is the limit. For leave-one-out, "

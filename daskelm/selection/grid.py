@@ -17,14 +17,14 @@ from daskelm.maths.linear.pruning import ranked
 from daskelm.maths.linear.qr import Sums, as_moments
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer
-from daskelm.passes.gradient import Sweep
+from daskelm.passes.gradient import GradientPasses
 from daskelm.passes.gram import Method
-from daskelm.passes.sampling import Thinning
+from daskelm.passes.sampling import RowSampler
 from daskelm.selection import fold_passes
-from daskelm.selection.fold_batches import Feed
-from daskelm.selection.subsamples import Blocks
+from daskelm.selection.fold_batches import FoldBatcher
+from daskelm.selection.subsamples import Subsamples
 from daskelm.solvers import iterative
-from daskelm.solvers.options import Recipe
+from daskelm.solvers.options import SolverOptions
 from daskelm.solvers.rounding import is_large
 from daskelm.storage.stored_names import stored_as
 
@@ -35,12 +35,16 @@ SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
 PRUNING = Stage("pruning", stored_name="pruning")
 
 _MOST_CELLS = 64  # more would leave each too few rows of a tile
-_BRISK_TILE = 2048
+_EFFICIENT_BATCH_ROWS = 2048
 
 
-@stored_as("Little", "count size all_pairs clip seed n_usable most_tested")
+@stored_as(
+    "Little",
+    "count size all_pairs clip seed n_usable most_tested",
+    renamed={"most_tested": "max_tested"},
+)
 @dataclass(frozen=True)
-class Little:
+class SubsampleOptions:
     """The settings of the methods that train on little blocks of rows, or rank by a bound."""
 
     count: int | None  # of the blocks, if the user has set it
@@ -49,7 +53,7 @@ class Little:
     clip: np.ndarray
     seed: int
     n_usable: int = 0
-    most_tested: int | None = None  # of the rows, if a sample of them is to be scored
+    max_tested: int | None = None  # of the rows, if a sample of them is to be scored
 
     @classmethod
     def of(
@@ -60,28 +64,34 @@ class Little:
 
     @property
     def n_tested(self) -> int:
-        return min(self.most_tested or self.n_usable, self.n_usable)
+        return min(self.max_tested or self.n_usable, self.n_usable)
 
 
 @stored_as(
     "Study",
     "shape widths alphas feed scorers recipe little name ranking_alpha most_bytes headroom",
-    renamed={"name": "stage"},
+    renamed={
+        "feed": "batcher",
+        "recipe": "options",
+        "little": "subsampling",
+        "name": "stage",
+        "most_bytes": "max_summary_bytes",
+    },
 )
 @dataclass(frozen=True)
-class Study:
+class CandidateGrid:
     """The widths and alphas to try on layers of one shape, and the rows to try them on."""
 
     shape: LayerShape
     widths: Sequence[int]
     alphas: np.ndarray
-    feed: Feed
+    batcher: FoldBatcher
     scorers: Sequence[Scorer | Risk]  # a second one settles ties
-    recipe: Recipe
-    little: Little
+    options: SolverOptions
+    subsampling: SubsampleOptions
     stage: Stage = VALIDATION
     ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
-    most_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
+    max_summary_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
     headroom: int = 8 * 2**20  # for what the process grows by between the plan and the pass
 
     @property
@@ -99,14 +109,14 @@ class Study:
 
     @property
     def scores_in_a_pass(self) -> bool:
-        unsummed = self.recipe.iterates or isinstance(self.feed.folds.dealer, Blocks)
-        return self.feed.folds.leaves_out or unsummed or not self.scorer.from_moments
+        unsummed = self.options.iterates or isinstance(self.batcher.folds.assigner, Subsamples)
+        return self.batcher.folds.is_leave_one_out or unsummed or not self.scorer.from_moments
 
     @property
-    def scored_feed(self) -> Feed:
-        little = self.little
-        sample = Thinning.even(little.n_tested, little.n_usable, little.seed)
-        return replace(self.feed, thinning=self.feed.thinning or sample)
+    def scored_batcher(self) -> FoldBatcher:
+        subsampling = self.subsampling
+        sample = RowSampler.even(subsampling.n_tested, subsampling.n_usable, subsampling.seed)
+        return replace(self.batcher, sampler=self.batcher.sampler or sample)
 
     @property
     def natural_order(self) -> np.ndarray | None:
@@ -120,7 +130,7 @@ class Study:
         return replace(self, headroom=40 * 2**20)
 
     def on(self, splits: Sequence[int]) -> Self:
-        return replace(self, feed=replace(self.feed, folds=self.feed.folds.take(splits)))
+        return replace(self, batcher=replace(self.batcher, folds=self.batcher.folds.take(splits)))
 
     def order(self, sums: Sums) -> np.ndarray | None:
         """The natural order or, for pruning, the best units first."""
@@ -139,59 +149,59 @@ class Study:
     def finished(
         self, sums: dict[tuple[int, ...], np.ndarray], layer: int, splits: list[int]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A layer's scores and its tiebreak, as `Validated` holds them."""
+        """A layer's scores and its tiebreak, as `ValidationResult` holds them."""
         scored, *second = (
             np.array([each.finish(sums[layer, split, j]) for split in splits]).swapaxes(1, 2)
             for j, each in enumerate(self.scorers)
         )
-        scores = np.zeros((self.feed.folds.n_splits, *scored.shape[1:]))
+        scores = np.zeros((self.batcher.folds.n_splits, *scored.shape[1:]))
         scores[splits] = scored
         return scores, second[0].sum(axis=0).mean(axis=-1, keepdims=True) if second else np.zeros(1)
 
     def methods(self, rows: Rows, n_layers: int) -> list[Method]:
         """As for one fit, except that with few rows one method serves every alpha."""
-        recipe, few = self.recipe, 2 * len(rows) < self.shape.width
-        if recipe.iterates:
-            precisions = iterative.precisions(self.shape, len(rows), recipe.precision)
+        options, few = self.options, 2 * len(rows) < self.shape.width
+        if options.iterates:
+            precisions = iterative.precisions(self.shape, len(rows), options.precision)
             return [Method("gram", precision) for precision in precisions]
-        solver = "gram" if recipe.l1_ratio else recipe.solver
+        solver = "gram" if options.l1_ratio else options.solver
         if solver in ("svd", "dual") or (solver == "auto" and few):
             return [Method("svd")]
         single = Method("gram", "float32")
-        if recipe.precision == "float32":
+        if options.precision == "float32":
             return [single]
         large = is_large(len(rows) * self.costs(rows, n_layers, single)[self.name].flops)
-        methods = [single] * (large and recipe.precision == "auto") + [Method("gram")]
+        methods = [single] * (large and options.precision == "auto") + [Method("gram")]
         return methods + [Method("svd")] * (solver == "auto")
 
-    def sweep(self, rows: Rows, precision: str) -> Sweep:
+    def gradient_passes(self, rows: Rows, precision: str) -> GradientPasses:
         """For an iterative solver on every split and width of one layer."""
-        one = iterative.load_of(self.shape, self.feed.targets, self.recipe, precision)
-        solvers = one.solvers * self.feed.folds.n_splits * len(self.widths)
-        return iterative.plan_passes(rows, replace(one, solvers=solvers), self.recipe)
+        one = iterative.solver_group(self.shape, self.batcher.targets, self.options, precision)
+        solvers = one.solvers * self.batcher.folds.n_splits * len(self.widths)
+        return iterative.plan_passes(rows, replace(one, solvers=solvers), self.options)
 
     def costs(self, rows: Rows, n_layers: int, method: Method) -> dict[str, Cost]:
         """Of the passes that score this many layers together, by name."""
-        folds, n_alphas, k = self.feed.folds, len(self.alphas), self.feed.targets.n_columns
+        folds, n_alphas, k = self.batcher.folds, len(self.alphas), self.batcher.targets.n_columns
         numbers, matrix, rank = self._path_numbers(rows, method)
         solving = ridge_path.flops(
-            self.sizes, n_alphas, folds.leaves_out or method.solver != "gram"
+            self.sizes, n_alphas, folds.is_leave_one_out or method.solver != "gram"
         )
         reordered = self.shape.direct_links or self.ranking_alpha is not None
         gathering = replace(
-            fold_passes.gathering_cost(rows, self.shape, n_layers, self.feed, method),
+            fold_passes.gathering_cost(rows, self.shape, n_layers, self.batcher, method),
             # The sums of all the rows and of a split, and an eigendecomposition's three matrices.
             finish_bytes=(5 + reordered) * matrix
             + 8 * numbers
             + self._held(rows, n_layers, method),
             finish_flops=n_layers * folds.n_splits * solving * (rank / self.shape.width) ** 2,
-            advice="search narrower models" + ", or use method='holdout'" * folds.leaves_out,
+            advice="search narrower models" + ", or use method='holdout'" * folds.is_leave_one_out,
         )
         if not self.scores_in_a_pass:
             return {self.name: gathering}
         size = len(self.widths) * n_alphas * max(k, 32 * self.scorer.normalises), numbers
         scoring = fold_passes.scoring_cost(
-            rows, self.shape, n_layers, self.scored_feed, method.precision, size
+            rows, self.shape, n_layers, self.scored_batcher, method.precision, size
         )
         return {self.name: gathering, "scoring": scoring}
 
@@ -200,27 +210,30 @@ class Study:
         matrix = self._path_numbers(rows, method)[1]
         before = self.headroom + kept * (matrix + self._held(rows, 1, method))
         plans, costs = {}, self.costs(rows, n_layers, method)
-        if isinstance(self.feed.folds.dealer, Blocks):  # which are trained on by tasks of their own
+        if isinstance(
+            self.batcher.folds.assigner, Subsamples
+        ):  # which are trained on by tasks of their own
             return {"scoring": make_plan("scoring", rows, costs["scoring"])}
         for name, cost in costs.items():
             plans[name] = make_plan(name, rows, replace(cost, later_bytes=before))
             before += n_layers * matrix + self._held(rows, n_layers, method)
-            if name == self.name and self.recipe.iterates:
-                plans["iterating"] = self.sweep(rows, method.precision).plan
+            if name == self.name and self.options.iterates:
+                plans["iterating"] = self.gradient_passes(rows, method.precision).plan
         return plans
 
     def _path_numbers(self, rows: Rows, method: Method) -> tuple[int, int, int]:
         """The numbers in one split's solutions, the bytes of its sums, and their rank."""
-        width, k = self.shape.width, self.feed.targets.n_columns
+        width, k = self.shape.width, self.batcher.targets.n_columns
         rank = width if method.solver == "gram" else min(len(rows), width)
         each = [
-            len(self.alphas) * k + min(rank, s) * self.feed.folds.leaves_out for s in self.sizes
+            len(self.alphas) * k + min(rank, s) * self.batcher.folds.is_leave_one_out
+            for s in self.sizes
         ]
         return int(np.dot(self.sizes, each)), 8 * rank * (width + k), rank
 
     def _held(self, rows: Rows, n_layers: int, method: Method) -> int:
         one = np.dtype(method.precision).itemsize * self._path_numbers(rows, method)[0]
-        every = one * self.feed.folds.n_splits
+        every = one * self.batcher.folds.n_splits
         return n_layers * (every if self.scores_in_a_pass else min(every, max(one, KEPT_BYTES)))
 
 
@@ -231,24 +244,24 @@ class Schedule:
     layers: int  # in a batch
     splits: list[range]
     plans: dict[str, Plan]  # of the first round's passes
-    cramped: bool  # whether it is for want of memory that the splits take turns
+    is_memory_bound: bool  # whether it is for want of memory that the splits take turns
 
     @classmethod
-    def of(cls, rows: Rows, study: Study, n_layers: int, method: Method) -> "Schedule":
+    def of(cls, rows: Rows, grid: CandidateGrid, n_layers: int, method: Method) -> "Schedule":
         """The fewest rounds that fit. Raises a MemoryLimitError if even the smallest do not.
 
         Another round for some layers costs only a read, so it is preferred to thin tiles or idle
         cores. Another round for some splits costs a whole fit, so it is not.
         """
-        splits = range(study.feed.folds.n_splits)
+        splits = range(grid.batcher.folds.n_splits)
         sizes = _batch_sizes(len(splits))
-        while len(sizes) > 1 and study.on(splits[: sizes[0]]).feed.folds.n_cells > _MOST_CELLS:
+        while len(sizes) > 1 and grid.on(splits[: sizes[0]]).batcher.folds.n_cells > _MOST_CELLS:
             del sizes[0]
 
         def attempt(layers: int, size: int) -> Schedule:
             batches = [splits[first : first + size] for first in splits[::size]]
             kept = layers < n_layers or len(batches) > 1
-            plans = study.on(batches[0]).plans(rows, layers, method, kept)
+            plans = grid.on(batches[0]).plans(rows, layers, method, kept)
             return cls(layers, batches, plans, size < sizes[0])
 
         def fitting(layers: int, size: int) -> Schedule | None:
@@ -257,18 +270,23 @@ class Schedule:
             return None
 
         alone = next(filter(None, (fitting(1, size) for size in sizes[:-1])), None) or attempt(1, 1)
-        part = study.on(alone.splits[0])
+        part = grid.on(alone.splits[0])
         for layers in (
-            [] if alone.cramped or study.name not in alone.plans else _batch_sizes(n_layers)[:-1]
+            []
+            if alone.is_memory_bound or grid.name not in alone.plans
+            else _batch_sizes(n_layers)[:-1]
         ):
-            small = part.costs(rows, layers, method)[study.name].summary_bytes <= study.most_bytes
+            small = (
+                part.costs(rows, layers, method)[grid.name].summary_bytes <= grid.max_summary_bytes
+            )
             if small and (found := fitting(layers, sizes[0])) and found._keeps_up_with(alone):
                 return found
         return alone
 
     def _keeps_up_with(self, other: "Schedule") -> bool:
         return all(
-            mine.threads >= theirs.threads and mine.tile_rows >= min(theirs.tile_rows, _BRISK_TILE)
+            mine.threads >= theirs.threads
+            and mine.batch_rows >= min(theirs.batch_rows, _EFFICIENT_BATCH_ROWS)
             for mine, theirs in zip(self.plans.values(), other.plans.values(), strict=True)
         )
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskelm.engine.reduce import Pass, Tiles
+from daskelm.engine.reduce import Batches, Pass
 from daskelm.engine.rows import Rows
-from daskelm.engine.running import run
-from daskelm.maths.features.targets import Classes, Targets, has_rivals
+from daskelm.engine.running import run_pass
+from daskelm.maths.features.targets import ClassTargets, Targets, is_multiclass
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.calibration_fit import HeldOut, fit_calibration
-from daskelm.passes.evaluate import Scored
+from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.predict import Predictor
-from daskelm.passes.sampling import Thinning
+from daskelm.passes.sampling import RowSampler
 from daskelm.selection.validation import FoldModels
 
 _COMPARED_ROWS, _STRIP_ROWS = 8192, 256
@@ -24,25 +24,27 @@ _SLOPES = (0.25, 10.0)  # beyond these, the folds' models say little about the f
 
 
 @dataclass(frozen=True)
-class Rescaled(Scored):
+class RescaledRows(ScoredRows):
     """Held-out rows whose `scores` are on the scale of the final model."""
 
     fold_scores: np.ndarray  # as the folds' models gave them
 
 
-def on_final_scale(rows: Rows, unseen: Scored, models: FoldModels, final: Predictor) -> Scored:
+def on_final_scale(
+    rows: Rows, out_of_fold: ScoredRows, models: FoldModels, final: Predictor
+) -> ScoredRows:
     """Return the held-out scores, mapped to those that the final model would be expected to give.
 
     A fold's model has fewer rows for the same alpha, so its scores are shrunk more and are
     noisier. The map is the regression of the final model's scores on the folds', column by column.
     It takes a pass over a sample of the rows that both trained on, so no held-out label enters it.
     """
-    folds = models.feed.folds
-    if folds.leaves_out:  # one row fewer makes no difference
-        return unseen
-    thinning = Thinning.even(_COMPARED_ROWS, models.n_rows, seed=0)
-    models = replace(models, feed=replace(models.feed, thinning=thinning))
-    focus = _Focus.of(unseen)
+    folds = models.batcher.folds
+    if folds.is_leave_one_out:  # one row fewer makes no difference
+        return out_of_fold
+    sampler = RowSampler.even(_COMPARED_ROWS, models.n_rows, seed=0)
+    models = replace(models, batcher=replace(models.batcher, sampler=sampler))
+    focus = _Focus.of(out_of_fold)
     cost = models.cost(rows)
     cost = replace(
         cost,
@@ -50,33 +52,35 @@ def on_final_scale(rows: Rows, unseen: Scored, models: FoldModels, final: Predic
         shared_bytes=cost.shared_bytes + final.cost.shared_bytes,
     )
     job = Pass("comparing with the folds", partial(_compare, models, final, focus), cost)
-    weight, *totals = run(job, rows).sums
+    weight, *totals = run_pass(job, rows).sums
     if not weight.all():  # the sample missed the few rows that have a weight
-        return unseen
+        return out_of_fold
     x, y, xx, xy = (total / weight for total in totals)
     variance, covariance = xx - x * x, xy - x * y
     slope = np.divide(covariance, variance, out=np.ones_like(x), where=variance > 1e-12)
     slope = np.clip(slope, *_SLOPES)
-    scores = focus.edge + y + slope * (unseen.scores - focus.edge - x)
-    return Rescaled(scores, unseen.Y, unseen.weight, unseen.sample_weight, unseen.scores)
+    scores = focus.edge + y + slope * (out_of_fold.scores - focus.edge - x)
+    return RescaledRows(
+        scores, out_of_fold.Y, out_of_fold.weight, out_of_fold.sample_weight, out_of_fold.scores
+    )
 
 
 def calibrate_probabilities(
-    unseen: Scored, sample: Thinning | None, targets: Targets
+    out_of_fold: ScoredRows, sample: RowSampler | None, targets: Targets
 ) -> Calibration:
     """Return a calibration to the observed rates, which count sample weights but no class weights.
 
-    `sample` is how the rows of `unseen` were drawn from all those that were held out.
+    `sample` is how the rows of `out_of_fold` were drawn from all those that were held out.
     """
-    scores, weight = unseen.scores, unseen.sample_weight
+    scores, weight = out_of_fold.scores, out_of_fold.sample_weight
     rates = np.ones(1)
-    if sample and sample.reweighs:
-        rates = sample.rates if has_rivals(targets) else sample.rates.max(keepdims=True)
+    if sample and sample.reweights:
+        rates = sample.rates if is_multiclass(targets) else sample.rates.max(keepdims=True)
     held_out = HeldOut(
         scores,
-        unseen.truth,
+        out_of_fold.truth,
         weight,
-        exclusive=has_rivals(targets),
+        exclusive=is_multiclass(targets),
         n_rows=max(len(scores) / rates.max(), weight.sum()),  # a weight of 2 is a repeated row
         rates=np.resize(rates, scores.shape[1]),
     )
@@ -85,11 +89,11 @@ def calibrate_probabilities(
 
 def _offsets_for_class_weights(targets: Targets) -> np.ndarray | None:
     """Return the offsets that undo class weights, which multiply each class's odds."""
-    if not isinstance(targets, Classes) or targets.class_weight is None:
+    if not isinstance(targets, ClassTargets) or targets.class_weight is None:
         return None
     weights = np.where(targets.class_weight > 0, targets.class_weight, 1)
     offsets = -np.log(weights)
-    return offsets if has_rivals(targets) else np.diff(offsets)
+    return offsets if is_multiclass(targets) else np.diff(offsets)
 
 
 class _Focus(NamedTuple):
@@ -104,14 +108,14 @@ class _Focus(NamedTuple):
     outside: np.ndarray  # the weight of a row outside the range
 
     @classmethod
-    def of(cls, unseen: Scored) -> "_Focus":
-        weight = unseen.sample_weight
-        share = weight @ unseen.truth / weight.sum()
+    def of(cls, out_of_fold: ScoredRows) -> "_Focus":
+        weight = out_of_fold.sample_weight
+        share = weight @ out_of_fold.truth / weight.sum()
         side = np.where(share <= 0.5001, 1, -1)
-        rarer = (unseen.truth == (side > 0)) * weight[:, None]
+        rarer = (out_of_fold.truth == (side > 0)) * weight[:, None]
         rarer[:, ~rarer.any(axis=0)] = 1  # a column with one outcome has all its rows in range
         edge = np.quantile(
-            side * unseen.scores, _EDGE_QUANTILE, axis=0, method="inverted_cdf", weights=rarer
+            side * out_of_fold.scores, _EDGE_QUANTILE, axis=0, method="inverted_cdf", weights=rarer
         )
         return cls(side * edge, side, _OUTSIDE * np.minimum(share, 1 - share) + 1e-9)
 
@@ -127,16 +131,23 @@ class _RegressionSums(NamedTuple):
         return _RegressionSums(self.sums + other.sums)
 
 
-def _compare(models: FoldModels, final: Predictor, focus: _Focus, tiles: Tiles) -> _RegressionSums:
+def _compare(
+    models: FoldModels, final: Predictor, focus: _Focus, batches: Batches
+) -> _RegressionSums:
     """Sum over each split's training rows, with x its model's scores and y the final model's."""
-    sums, trained = np.zeros((5, len(focus.edge))), models.feed.folds.train[list(models.paths)] > 0
-    for cell, batch, sample_weight in models.feed.batches(tiles, [], np.any(trained, axis=0)):
+    sums, trained = (
+        np.zeros((5, len(focus.edge))),
+        models.batcher.folds.train[list(models.paths)] > 0,
+    )
+    for cell, encoded, sample_weight in models.batcher.batches(
+        batches, [], np.any(trained, axis=0)
+    ):
         for first in range(0, len(sample_weight), _STRIP_ROWS):
             strip = slice(first, first + _STRIP_ROWS)
-            X, weight = batch.X[strip], sample_weight[strip]
+            X, weight = encoded.X[strip], sample_weight[strip]
             H, y = models.layer.features(X, models.precision), final.raw_scores(X) - focus.edge
             for path in compress(models.paths.values(), trained[:, cell]):
-                x = path.scores(H, batch.Y[strip], weight)[:, 0, 0] - focus.edge
+                x = path.scores(H, encoded.Y[strip], weight)[:, 0, 0] - focus.edge
                 if np.isfinite(x).all():
                     near = focus.weights(x)
                     sums += [weight @ (near * term) for term in (1, x, y, x * x, x * y)]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.stats
 
-from daskelm.errors import InputError, SelectionWarning, counted, listed, warn
+from daskelm.errors import InputError, SelectionWarning, format_count, format_values, warn
 from daskelm.maths.features.layer import have_shapes
 from daskelm.storage.stored_names import stored_as
 
@@ -16,7 +16,7 @@ AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's Paramete
 
 @stored_as("Table", "axes scores errors chosen", added="stability")
 @dataclass(frozen=True)
-class Table:
+class ScoreTable:
     """The scores of a grid, and the entry that was chosen."""
 
     axes: dict[str, np.ndarray]
@@ -87,12 +87,12 @@ class Table:
         if gaps.any():
             alphas = self.axes["alpha"][gaps.reshape(len(gaps), -1).any(axis=1)]
             cause = (
-                f"at alpha {listed(alphas, 4)} the fit is too near singular, or separable, to be "
+                f"at alpha {format_values(alphas, 4)} the fit is too near singular, or separable, to be "
                 f"scored. Raise alpha{remedy and f', or {remedy}'}."
             )
             if gaps.all():
                 raise InputError(f"Every candidate scored NaN: {cause}")
-            subject = f"{counted(gaps.sum(), 'candidate')} of {gaps.size:,}"
+            subject = f"{format_count(gaps.sum(), 'candidate')} of {gaps.size:,}"
             warn(f"{subject} scored NaN and cannot win: {cause}", SelectionWarning)
 
     def edge(self, name: str, clearly: bool) -> int:
@@ -130,8 +130,8 @@ class Selection:
     folds: str
     scoring: str
     score: float  # of the model that was kept
-    grid: Table
-    pruning: Table | None
+    grid: ScoreTable
+    pruning: ScoreTable | None
     dropped_sigmas: np.ndarray  # after a trial on a sample
     seconds: dict[str, float]  # of each stage
     candidates: int  # with those of the dropped sigmas

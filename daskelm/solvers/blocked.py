@@ -14,21 +14,21 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine import cache
-from daskelm.engine.block_graph import Block, spread
-from daskelm.engine.plan import Cost, Plan, make_plan, plan_of_tasks
-from daskelm.engine.reduce import Memo, Pass, Tiles
+from daskelm.engine.block_graph import Block, block_graph
+from daskelm.engine.plan import Cost, Plan, make_plan, plan_tasks
+from daskelm.engine.reduce import Batches, Memo, Pass
 from daskelm.engine.rows import Rows
-from daskelm.engine.running import run
+from daskelm.engine.running import run_pass
 from daskelm.engine.settings import format_size
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.layer import Layer, LayerShape
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.linear import block_ridge, ridge
-from daskelm.maths.linear.block_ridge import Margins
+from daskelm.maths.linear.block_ridge import MarginalSums
 from daskelm.maths.linear.ridge import Alpha, Solution
-from daskelm.maths.stats.sketch import Sketch
-from daskelm.passes.checks import Tally
-from daskelm.passes.gram import Batches, Problem
+from daskelm.maths.stats.sketch import RowSketch
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.gram import BatchEncoder, Problem
 from daskelm.passes.predict import layer_cost
 from daskelm.passes.statistics import require_rows
 from daskelm.solvers import rounding
@@ -39,25 +39,25 @@ MAX_PARTS = 128  # the solve has a sixth of their cube in tasks
 
 _SIDES = (4096, 2048, 1024, 512)
 _FEWEST_PARTS = 4
-_TILES_IN_A_STEP = 5
+_BLOCKS_IN_A_STEP = 5
 _SHARE_OF_WORKER = 0.5  # of its room; the rest is for tiles that wait, or are on their way
 
 
 @dataclass(frozen=True)
-class Tiling:
+class BlockLayout:
     """The side of the tiles, and the plans of the three stages."""
 
     side: int
-    n_tiles: int
+    n_blocks: int
     margins: Plan
-    tile: Plan  # of one
+    block: Plan  # of one
     solve: Plan
 
     @classmethod
     def of(cls, rows: Rows, shape: LayerShape, n_targets: int, precision: str) -> Self:
         """The largest tiles that fit. Raises a MemoryLimitError if even the smallest do not."""
-        most = -(-shape.width // _FEWEST_PARTS)
-        *sides, least = dict.fromkeys(min(side, most) for side in _SIDES)
+        max_rows = -(-shape.width // _FEWEST_PARTS)
+        *sides, least = dict.fromkeys(min(side, max_rows) for side in _SIDES)
         for side in sides:
             with suppress(MemoryLimitError):
                 if (found := cls._with(side, rows, shape, n_targets, precision))._is_roomy:
@@ -67,7 +67,7 @@ class Tiling:
     @property
     def size(self) -> int:
         """The bytes of all the tiles, with those that the solve has under way."""
-        return 8 * self.side**2 * (self.n_tiles + self.solve.threads + int(2 * self.n_tiles**0.5))
+        return 8 * self.side**2 * (self.n_blocks + self.solve.threads + int(2 * self.n_blocks**0.5))
 
     @classmethod
     def _with(
@@ -81,11 +81,11 @@ class Tiling:
             )
         margins = make_plan("training", rows, _margins_cost(shape, n_targets, side, precision))
         side = max(side, shape.n_inputs * shape.direct_links)
-        tile = make_plan("training", rows, _tile_cost(shape, side, precision))
-        steps = Cost(task_bytes=8 * _TILES_IN_A_STEP * side**2, finish_flops=shape.width**3)
-        solve = plan_of_tasks("solving", count**3 // 6 + 1, replace(steps, tile_rows=side))
-        found = cls(side, count * (count + 1) // 2, margins, tile, solve)
-        if not tile.machine.client and found.size > (free := cache.free_disk()):
+        batch = make_plan("training", rows, _block_cost(shape, side, precision))
+        steps = Cost(task_bytes=8 * _BLOCKS_IN_A_STEP * side**2, finish_flops=shape.width**3)
+        solve = plan_tasks("solving", count**3 // 6 + 1, replace(steps, batch_rows=side))
+        found = cls(side, count * (count + 1) // 2, margins, batch, solve)
+        if not batch.machine.client and found.size > (free := cache.free_disk()):
             raise MemoryLimitError(
                 f"HᵀH does not fit within the memory limit, and its tiles take "
                 f"{format_size(found.size)} of disk, where {format_size(free)} is free. Use fewer "
@@ -95,75 +95,75 @@ class Tiling:
 
     @property
     def _is_roomy(self) -> bool:
-        machine = self.tile.machine
+        machine = self.block.machine
         if not machine.client:
-            return self.solve.threads == machine.threads and self.tile.tile_rows >= 1024
+            return self.solve.threads == machine.threads and self.block.batch_rows >= 1024
         return self.solve.peak_bytes - machine.held <= _SHARE_OF_WORKER * (
             machine.limit - machine.held
         )
 
 
-@stored_as("Summed", "margins tally")
+@stored_as("Summed", "margins tally", renamed={"tally": "row_counts"})
 @dataclass(frozen=True)
 class Summed:
-    margins: Margins | None  # None if no row had a weight
-    tally: Tally
+    margins: MarginalSums | None  # None if no row had a weight
+    row_counts: RowCounts
 
     def merge(self, other: Self) -> Self:
         mine, theirs = self.margins, other.margins
         both = mine.merge(theirs) if mine and theirs else mine or theirs
-        return type(self)(both, self.tally.merge(other.tally))
+        return type(self)(both, self.row_counts.merge(other.row_counts))
 
 
 @dataclass(frozen=True)
 class Solved:
     solution: Solution
     precision: str
-    spread: np.ndarray  # of each target
-    tally: Tally
+    std: np.ndarray  # of each target
+    row_counts: RowCounts
 
 
 def train(rows: Rows, problem: Problem, alpha: Alpha, precisions: list[str]) -> Solved:
     """In the first of the precisions whose rounding does not matter."""
     layer, k = problem.layer, problem.targets.n_columns
-    assert isinstance(layer, HiddenLayer)
+    assert isinstance(layer, RandomLayer)
     for precision in precisions:
-        tiling = Tiling.of(rows, layer.shape, k, precision)
-        parts = layer.parts(min(tiling.side, -(-layer.shape.width // _FEWEST_PARTS)))
-        margins, tally = _margins(rows, problem, parts, tiling, precision)
+        layout = BlockLayout.of(rows, layer.shape, k, precision)
+        parts = layer.parts(min(layout.side, -(-layer.shape.width // _FEWEST_PARTS)))
+        margins, row_counts = _margins(rows, problem, parts, layout, precision)
         width, alphas = layer.shape.width, np.resize(alpha, k).astype(float)
-        solution = _solve(rows, problem, parts, tiling, margins, alphas, precision)
-        spreads = np.sqrt(margins.squares[width:] / margins.weight)
+        solution = _solve(rows, problem, parts, layout, margins, alphas, precision)
+        stds = np.sqrt(margins.squares[width:] / margins.weight)
         if precision == "float32" and solution.error < np.inf:
-            error = rounding.feature_error(rows, layer, solution.coef, spreads)
+            error = rounding.feature_error(rows, layer, solution.coef, stds)
             solution = solution._replace(error=solution.error + error)
         if solution.error <= rounding.TOLERANCE:
             break
     if not np.isfinite(solution.coef).all():
         raise InputError("Rounding has left HᵀH with no factor. Raise alpha, or use float64.")
     rounding.warn_of(solution.error, alpha, "use precision='auto'" * (precision == "float32"))
-    return Solved(solution, precision, spreads, tally)
+    return Solved(solution, precision, stds, row_counts)
 
 
 def _margins(
-    rows: Rows, problem: Problem, parts: list[HiddenLayer], tiling: Tiling, precision: str
-) -> tuple[Margins, Tally]:
-    cost = _margins_cost(problem.layer.shape, problem.targets.n_columns, tiling.side, precision)
+    rows: Rows, problem: Problem, parts: list[RandomLayer], layout: BlockLayout, precision: str
+) -> tuple[MarginalSums, RowCounts]:
+    cost = _margins_cost(problem.layer.shape, problem.targets.n_columns, layout.side, precision)
     summarise = partial(_sum_margins, replace(problem, layer=parts[0]), parts, precision)
-    memo = Memo("training", (Summed, Margins, Tally, Sketch))
-    found = run(Pass("training", summarise, cost, memo), rows)
-    require_rows(found.tally if found.margins else Tally())
+    memo = Memo("training", (Summed, MarginalSums, RowCounts, RowSketch))
+    found = run_pass(Pass("training", summarise, cost, memo), rows)
+    require_rows(found.row_counts if found.margins else RowCounts())
     assert found.margins is not None
     require_finite(found.margins)
-    return found.margins, found.tally
+    return found.margins, found.row_counts
 
 
 def _solve(
     rows: Rows,
     problem: Problem,
-    parts: list[HiddenLayer],
-    tiling: Tiling,
-    margins: Margins,
+    parts: list[RandomLayer],
+    layout: BlockLayout,
+    margins: MarginalSums,
     alphas: np.ndarray,
     precision: str,
 ) -> Solution:
@@ -171,11 +171,11 @@ def _solve(
     cuts = np.cumsum([part.shape.width for part in parts])[:-1]
     centred = list(zip(parts, np.split(margins.mean[:width], cuts), strict=True))
     places = [(i, j) for j, i in combinations_with_replacement(range(len(parts)), 2)]
-    cost = _tile_cost(problem.layer.shape, tiling.side, precision)
+    cost = _block_cost(problem.layer.shape, layout.side, precision)
 
     def job(i: int, j: int) -> Pass[Block]:
         pair, own = [centred[i], centred[j]][: 1 + (i != j)], replace(problem, layer=parts[i])
-        summarise = partial(_sum_tile, own, pair, precision)
+        summarise = partial(_sum_block, own, pair, precision)
         return Pass("tiling", summarise, cost, Memo("tiling", (Block,)))
 
     # Random draws of the rounding are solved for too, which tells what it does.
@@ -183,37 +183,41 @@ def _solve(
     # With no more exact method to fall back on, each unit gets the least alpha that surely works.
     floor = 4 * np.sqrt(width) * noise * (precision == "float64")
     ridges = [np.maximum(alpha, floor) for alpha in distinct]
-    sides = np.c_[margins.cross, draws := ridge.rounding_draws(noise)]
-    with spread(tiling.size * len(distinct), 8 * tiling.side**2) as graph:
+    sides = np.c_[margins.cross, draws := ridge.draw_rounding_noise(noise)]
+    with block_graph(layout.size * len(distinct), 8 * layout.side**2) as graph:
         gram = dict(zip(places, graph.sums([job(*place) for place in places], rows), strict=True))
         blocks = [graph.given(block.T.copy()) for block in np.split(sides, cuts)]
         solves = (block_ridge.solve(graph.task, gram, blocks, np.split(r, cuts)) for r in ridges)
         wanted = [node for nodes in solves for node in nodes]
-        solved = np.split(np.hstack(graph.compute(wanted, tiling.solve.threads)).T, len(distinct))
+        solved = np.split(np.hstack(graph.compute(wanted, layout.solve.threads)).T, len(distinct))
     coef = np.column_stack([solved[distinct.index(a)][:, j] for j, a in enumerate(alphas.tolist())])
     moves = solved[0][:, k:]
     overlaps = moves.T @ (draws - ridges[0][:, None] * moves)
-    error = ridge.errors_from(noise, moves, overlaps, ridge.drive(margins, width, coef)).worst
+    error = ridge.errors_from(
+        noise, moves, overlaps, ridge.relative_noise(margins, width, coef)
+    ).worst
     return Solution(coef, margins.mean[width:] - margins.mean[:width] @ coef, error)
 
 
 @stored_as("_sum_margins")
 def _sum_margins(
-    problem: Problem, parts: list[HiddenLayer], precision: str, tiles: Tiles
+    problem: Problem, parts: list[RandomLayer], precision: str, batches: Batches
 ) -> Summed:
-    batches, total = Batches(problem, tiles), Summed(None, Tally())
+    encoder, total = BatchEncoder(problem, batches), Summed(None, RowCounts())
     with np.errstate(over="ignore", invalid="ignore"):
-        for batch in batches:
-            total = total.merge(Summed(Margins.of(batch, parts, precision), Tally()))
-    return replace(total, tally=batches.tally)
+        for batch in encoder:
+            total = total.merge(Summed(MarginalSums.of(batch, parts, precision), RowCounts()))
+    return replace(total, row_counts=encoder.row_counts)
 
 
 @stored_as("_sum_tile")
-def _sum_tile(
-    problem: Problem, pair: Sequence[tuple[Layer, np.ndarray]], precision: str, tiles: Tiles
+def _sum_block(
+    problem: Problem, pair: Sequence[tuple[Layer, np.ndarray]], precision: str, batches: Batches
 ) -> Block:
     return Block(
-        block_ridge.gram_tile(Batches(problem, tiles, sketch=False), pair, precision, tiles.most)
+        block_ridge.gram_block(
+            BatchEncoder(problem, batches, sketch=False), pair, precision, batches.max_rows
+        )
     )
 
 
@@ -225,12 +229,12 @@ def _margins_cost(shape: LayerShape, n_targets: int, side: int, precision: str) 
         row_bytes=20 * (side + shape.n_inputs) + 40 * n_targets,
         task_bytes=4 * size,
         summary_bytes=size,
-        tile_rows=2048,
+        batch_rows=2048,
         advice="use fewer hidden units",
     )
 
 
-def _tile_cost(shape: LayerShape, side: int, precision: str) -> Cost:
+def _block_cost(shape: LayerShape, side: int, precision: str) -> Cost:
     pair = layer_cost(LayerShape(shape.n_inputs, 2 * side), precision)
     item = np.dtype(precision).itemsize
     return replace(
@@ -238,5 +242,5 @@ def _tile_cost(shape: LayerShape, side: int, precision: str) -> Cost:
         flops=pair.flops + side**2 * item / 2,
         task_bytes=item * side**2,
         summary_bytes=8 * side**2,
-        tile_rows=2048,
+        batch_rows=2048,
     )

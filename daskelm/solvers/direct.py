@@ -15,12 +15,12 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.linear import ridge
-from daskelm.maths.linear.block_ridge import Margins
+from daskelm.maths.linear.block_ridge import MarginalSums
 from daskelm.maths.linear.lasso import elastic_net
-from daskelm.maths.linear.qr import Factor, Sums, as_moments
+from daskelm.maths.linear.qr import QRFactor, Sums, as_moments
 from daskelm.maths.linear.ridge import Alpha, Solution
-from daskelm.passes.checks import Tally
-from daskelm.passes.gram import PILOT, Gathered, Method, Problem, gather
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.gram import PILOT, GramSums, Method, Problem, accumulate_gram
 from daskelm.passes.statistics import require_rows
 from daskelm.solvers import rounding
 from daskelm.solvers.rounding import STRICT_TOLERANCE, TOLERANCE
@@ -32,7 +32,7 @@ _PILOT_ROWS_PER_UNIT, _PILOT_SHARE = 16, 1 / 50
 
 
 @dataclass(frozen=True)
-class Ladder:
+class FallbackChain:
     methods: list[Method]
     tolerance: float  # the error at which the next method is tried
     l1_ratio: float = 0.0
@@ -46,7 +46,7 @@ class Ladder:
         solver: str,
         precision: str,
         l1_ratio: float = 0.0,
-    ) -> "Ladder":
+    ) -> "FallbackChain":
         """An L1 penalty is solved from HᵀH alone."""
         l1_ratio *= bool(np.any(alpha))
         solver = "gram" if l1_ratio else solver
@@ -72,30 +72,34 @@ class Trained:
     solution: Solution
     sums: Sums
     method: Method
-    tally: Tally
+    row_counts: RowCounts
 
 
 def train(
-    rows: Rows, problem: Problem, alpha: Alpha, ladder: Ladder, at_hand: Gathered | None = None
+    rows: Rows,
+    problem: Problem,
+    alpha: Alpha,
+    chain: FallbackChain,
+    precomputed: GramSums | None = None,
 ) -> Trained:
-    """With the sums of all the rows `at_hand`, there is a pass only if they will not do."""
-    width, methods = problem.layer.shape.width, ladder.methods
-    if at_hand is None:
-        methods = worth_trying(rows, problem, alpha, ladder)
-    gathered = at_hand or gather(rows, problem, methods[0])
-    method = gathered.method
+    """With the sums of all the rows `precomputed`, there is a pass only if they will not do."""
+    width, methods = problem.layer.shape.width, chain.methods
+    if precomputed is None:
+        methods = worth_trying(rows, problem, alpha, chain)
+    summed = precomputed or accumulate_gram(rows, problem, methods[0])
+    method = summed.method
     fallbacks = methods[methods.index(method) + 1 :] if method in methods else methods
-    require_rows(gathered.tally if gathered.sums.weight else Tally())
-    solution = _solve_checked(rows, problem, method, gathered.sums, alpha, ladder.l1_ratio)
+    require_rows(summed.row_counts if summed.sums.weight else RowCounts())
+    solution = _solve_checked(rows, problem, method, summed.sums, alpha, chain.l1_ratio)
 
     remedy = "use precision='auto' and solver='auto'"
-    if fallbacks and not (solution and solution.error <= ladder.tolerance):
-        if _fits(rows, problem, fallbacks[0], freed=0 if at_hand else gathered.__sizeof__()):
-            del gathered
-            return train(rows, problem, alpha, replace(ladder, methods=fallbacks))
+    if fallbacks and not (solution and solution.error <= chain.tolerance):
+        if _fits(rows, problem, fallbacks[0], freed=0 if precomputed else summed.__sizeof__()):
+            del summed
+            return train(rows, problem, alpha, replace(chain, methods=fallbacks))
         remedy = "raise the memory limit so that a more exact method fits"
-    solution = accept(solution, gathered.sums, width, alpha, remedy)
-    return Trained(solution, gathered.sums, method, gathered.tally)
+    solution = accept(solution, summed.sums, width, alpha, remedy)
+    return Trained(solution, summed.sums, method, summed.row_counts)
 
 
 def solve(
@@ -108,7 +112,7 @@ def solve(
         if l1_ratio:
             require_finite(sums)
             return elastic_net(as_moments(sums), width, alpha, l1_ratio)
-        if not isinstance(sums, Factor):
+        if not isinstance(sums, QRFactor):
             return ridge.cholesky(sums, width, alpha)
         return (ridge.dual if solver == "dual" else ridge.svd)(sums, width, alpha)
 
@@ -120,33 +124,33 @@ def accept(
     require_finite(sums)
     if solution and solution.error <= TOLERANCE:
         return solution
-    if isinstance(sums, Factor):
+    if isinstance(sums, QRFactor):
         return ridge.svd(sums, width, alpha)
     solution = solution or ridge.truncated(sums, width, alpha)
     rounding.warn_of(solution.error, alpha, remedy)
     return solution
 
 
-def require_finite(sums: Sums | Margins) -> None:
-    if not np.isfinite(sums.root if isinstance(sums, Factor) else sums.squares).all():
+def require_finite(sums: Sums | MarginalSums) -> None:
+    if not np.isfinite(sums.root if isinstance(sums, QRFactor) else sums.squares).all():
         raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
 
 
 def worth_trying(
-    rows: Rows, problem: Problem, alpha: Alpha, ladder: Ladder, always: bool = False
+    rows: Rows, problem: Problem, alpha: Alpha, chain: FallbackChain, always: bool = False
 ) -> list[Method]:
     """Skip the methods that fail on a small sample, so that a long pass is not wasted.
 
     A job too short for that to pay is not sampled, unless `always`.
     """
-    methods, wanted = ladder.methods, _PILOT_ROWS_PER_UNIT * max(problem.layer.shape.width, 1024)
+    methods, wanted = chain.methods, _PILOT_ROWS_PER_UNIT * max(problem.layer.shape.width, 1024)
     pilot = rows.head(min(wanted, -(-len(rows) // 4)) if always else wanted)
     share = len(pilot) / len(rows)
     while (always or share <= _PILOT_SHARE) and len(methods) > 1:
-        sums = gather(pilot, problem, methods[0], PILOT).sums
+        sums = accumulate_gram(pilot, problem, methods[0], PILOT).sums
         # The sample's HᵀH is `share` of the whole, so this alpha gives the same conditioning.
-        solution = _solve_checked(rows, problem, methods[0], sums, alpha * share, ladder.l1_ratio)
-        if not sums.weight or (solution and solution.error <= 4 * ladder.tolerance):
+        solution = _solve_checked(rows, problem, methods[0], sums, alpha * share, chain.l1_ratio)
+        if not sums.weight or (solution and solution.error <= 4 * chain.tolerance):
             break
         if not _fits(rows, problem, methods[1], freed=sums.__sizeof__()):
             break
@@ -160,10 +164,14 @@ def _solve_checked(
     """Solve and, in float32, add the error of H itself."""
     layer = problem.layer
     solution = solve(sums, method.solver, layer.shape.width, alpha, l1_ratio)
-    if not (solution and sums.weight) or isinstance(sums, Factor) or method.precision == "float64":
+    if (
+        not (solution and sums.weight)
+        or isinstance(sums, QRFactor)
+        or method.precision == "float64"
+    ):
         return solution
-    spread = np.sqrt(sums.squares[layer.shape.width :] / sums.weight)
-    error = rounding.feature_error(rows, layer, solution.coef, spread)
+    std = np.sqrt(sums.squares[layer.shape.width :] / sums.weight)
+    error = rounding.feature_error(rows, layer, solution.coef, std)
     return solution._replace(error=solution.error + error)
 
 

@@ -13,9 +13,9 @@ from daskelm.maths.features.targets import Targets
 from daskelm.maths.linear.ridge import Alpha
 from daskelm.maths.optimize.cg import USUAL_PASSES
 from daskelm.solvers import cg
-from daskelm.solvers.blocked import Tiling
-from daskelm.solvers.direct import Ladder
-from daskelm.solvers.options import WIDE, Recipe
+from daskelm.solvers.blocked import BlockLayout
+from daskelm.solvers.direct import FallbackChain
+from daskelm.solvers.options import WIDE, SolverOptions
 
 Stage = tuple[str, Plan, int]  # a pass, and how many times it runs
 
@@ -36,42 +36,48 @@ class Route:
         return sum(plan.core_seconds * times for _, plan, times in self.stages)
 
 
-def route(rows: Rows, shape: LayerShape, targets: Targets, alpha: Alpha, recipe: Recipe) -> Route:
+def route(
+    rows: Rows, shape: LayerShape, targets: Targets, alpha: Alpha, options: SolverOptions
+) -> Route:
     """Raises a MemoryLimitError if no way fits."""
-    k, solver = targets.n_columns, recipe.solver
-    gram = Ladder.of(shape, len(rows), alpha, "gram", recipe.precision)
+    k, solver = targets.n_columns, options.solver
+    gram = FallbackChain.of(shape, len(rows), alpha, "gram", options.precision)
     precisions = [method.precision for method in gram.methods]
 
     def direct() -> Route:
-        ladder = Ladder.of(shape, len(rows), alpha, solver, recipe.precision, recipe.l1_ratio)
-        first = ladder.methods[0]
+        chain = FallbackChain.of(
+            shape, len(rows), alpha, solver, options.precision, options.l1_ratio
+        )
+        first = chain.methods[0]
         plan = make_plan("training", rows, first.cost(shape, k, len(rows)))
         return Route(first.solver, [first.precision], [("train", plan, 1)])
 
     def by_cg() -> Route:
-        sample, sweep = cg.plans(rows, shape, targets, recipe, precisions[0])
-        stages = [("sample", sample, 1), ("iterate", sweep.plan, USUAL_PASSES)]
+        sample, gradient_passes = cg.plans(rows, shape, targets, options, precisions[0])
+        stages = [("sample", sample, 1), ("iterate", gradient_passes.plan, USUAL_PASSES)]
         return Route("cg", precisions, stages)
 
     def blocked() -> Route:
-        tiling = Tiling.of(rows, shape, k, precisions[0])
-        tiles = ("tile", tiling.tile, tiling.n_tiles)
+        layout = BlockLayout.of(rows, shape, k, precisions[0])
+        batches = ("tile", layout.block, layout.n_blocks)
         return Route(
-            "blocked", precisions, [("means", tiling.margins, 1), tiles, ("solve", tiling.solve, 1)]
+            "blocked",
+            precisions,
+            [("means", layout.margins, 1), batches, ("solve", layout.solve, 1)],
         )
 
     if solver in WIDE:
         return by_cg() if solver == "cg" else blocked()
     if solver != "auto":
         return direct()
-    if recipe.l1_ratio or shape.whitens:
+    if options.l1_ratio or shape.whitens:
         return replace(direct(), reason="It is the only one for this model.")
     try:
         first = direct()
     except MemoryLimitError as refusal:
-        if (tiles := _fitting(blocked)) is None:
+        if (batches := _fitting(blocked)) is None:
             raise refusal from None
-        return replace(tiles, reason="A direct solve does not fit within the memory limit.")
+        return replace(batches, reason="A direct solve does not fit within the memory limit.")
     if first.solver != "gram":
         return replace(first, reason="There are fewer rows than units.")
     rival = _fitting(by_cg) if shape.width > _NARROW and np.all(alpha) else None

@@ -13,9 +13,9 @@ from daskelm.engine.progress import Progress
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
 from daskelm.maths.features.kernel_layer import KernelLayer
-from daskelm.maths.features.targets import has_rivals
+from daskelm.maths.features.targets import is_multiclass
 from daskelm.maths.linear import lapack
-from daskelm.maths.optimize.ep import Propagated, Sites, propagate
+from daskelm.maths.optimize.ep import EPResult, Sites, run_ep
 from daskelm.passes.centres import AllRows
 from daskelm.passes.predict import Predictor
 from daskelm.storage.stored_names import stored_as
@@ -28,15 +28,15 @@ _MOST_REFINEMENTS, _ROUNDS_PER_TRIAL, _FINAL_ROUNDS = 7, 5, 8
 _STRIP_ROWS = 1024
 
 
-def most_rows(n_scores: int) -> int:
+def max_rows(n_scores: int) -> int:
     return int(MAX_ROWS / n_scores ** (1 / 3))
 
 
 def require_few(n_rows: float, n_scores: int) -> None:
-    if n_rows > (most := most_rows(n_scores)):
+    if n_rows > (limit := max_rows(n_scores)):
         classes = f" with {n_scores:,} classes" * (n_scores > 1)
         raise InputError(
-            f"A Gaussian process takes time cubic in the rows, so the limit{classes} is {most:,} "
+            f"A Gaussian process takes time cubic in the rows, so the limit{classes} is {limit:,} "
             f"rows, and there are {n_rows:,.0f}. Use NNKClassifier, or family='nnk', which has the "
             "same kernel and no limit."
         )
@@ -48,7 +48,7 @@ def cost(rows: Rows, n_usable: int, n_scores: int, chooses: bool) -> Cost:
     return AllRows.cost(rows, n_usable, n_scores + 2, factorings, "use NNKClassifier")
 
 
-class Processes:
+class GaussianProcesses:
     """The processes for the columns of `signs`. Each trial starts from the sites of the last."""
 
     def __init__(self, matrix: Callable[[float], np.ndarray], signs: np.ndarray) -> None:
@@ -56,10 +56,10 @@ class Processes:
         self._matrix, self._signs = matrix, signs
         self._sites = [Sites.vague(len(signs))] * signs.shape[1]
 
-    def at(self, sigma: float, tol: float = _FINAL_TOL) -> list[Propagated]:
+    def at(self, sigma: float, tol: float = _FINAL_TOL) -> list[EPResult]:
         K, pairs = self._matrix(sigma), zip(self._signs.T, self._sites, strict=True)
         with blas_threads_for(len(K)):
-            found = [propagate(K, signs, sites, tol) for signs, sites in pairs]
+            found = [run_ep(K, signs, sites, tol) for signs, sites in pairs]
         self._sites = [each.sites for each in found]
         return found
 
@@ -93,13 +93,13 @@ class Processes:
 
 @stored_as("ProcessPredictor", "features coef intercept targets calibration shrinks amplitude")
 @dataclass(frozen=True)
-class ProcessPredictor(Predictor):
+class GPPredictor(Predictor):
     """Its scores are log odds or, among rival classes, the log of each one's own probability."""
 
     shrinks: Sequence[np.ndarray] = ()  # as in a `Posterior`, for each score
     amplitude: float = 1.0
 
-    def without_idle_units(self) -> "ProcessPredictor":
+    def without_idle_units(self) -> "GPPredictor":
         return self
 
     def raw_scores(self, X: np.ndarray) -> np.ndarray:
@@ -107,7 +107,7 @@ class ProcessPredictor(Predictor):
         for first in range(0, len(X), _STRIP_ROWS):
             probits[first : first + _STRIP_ROWS] = self._probits(X[first : first + _STRIP_ROWS])
         logs = log_ndtr(probits)
-        return logs if has_rivals(self.targets) else logs - log_ndtr(-probits)
+        return logs if is_multiclass(self.targets) else logs - log_ndtr(-probits)
 
     @property
     def cost(self) -> Cost:

@@ -7,25 +7,25 @@ from functools import partial
 import numpy as np
 
 from daskelm.engine.plan import Plan, make_plan
-from daskelm.engine.reduce import Pass, Tiles, merged
+from daskelm.engine.reduce import Batches, Pass, merge_all
 from daskelm.engine.rows import Rows
-from daskelm.engine.running import run
-from daskelm.errors import InputError, counted, warn
+from daskelm.engine.running import run_pass
+from daskelm.errors import InputError, format_count, warn
 from daskelm.maths.features.layer import LayerShape
-from daskelm.maths.features.targets import LabelCounts, Targets, has_rivals
+from daskelm.maths.features.targets import LabelCounts, Targets, is_multiclass
 from daskelm.maths.linear.qr import as_moments
 from daskelm.maths.linear.ridge import Alpha, Solution
 from daskelm.maths.optimize.lbfgs import ROWS_PER_UNIT
-from daskelm.maths.optimize.objective import Goal, Outcome
-from daskelm.passes.checks import Tally, screen
-from daskelm.passes.gradient import Load, Sweep
-from daskelm.passes.gram import WARM_START, Gathered, Method, Problem, gather
+from daskelm.maths.optimize.objective import Objective, SolverResult
+from daskelm.passes.checks import RowCounts, filter_rows
+from daskelm.passes.gradient import GradientPasses, SolverGroup
+from daskelm.passes.gram import WARM_START, GramSums, Method, Problem, accumulate_gram
 from daskelm.passes.predict import layer_cost
-from daskelm.passes.sampling import Thinning
-from daskelm.passes.statistics import require_rows, survey_pass
+from daskelm.passes.sampling import RowSampler
+from daskelm.passes.statistics import require_rows, statistics_pass
 from daskelm.solvers import rounding
 from daskelm.solvers.direct import require_finite
-from daskelm.solvers.options import Recipe, Start
+from daskelm.solvers.options import SolverOptions, Start
 
 _USUAL_PASSES = 12
 _FEWEST_ROWS = 4096  # for the ridge solution that starts the solver
@@ -34,10 +34,10 @@ _FEWEST_ROWS = 4096  # for the ridge solution that starts the solver
 @dataclass(frozen=True)
 class Iterated:
     solution: Solution
-    outcome: Outcome  # that went worst, with the most passes that any took
+    outcome: SolverResult  # that went worst, with the most passes that any took
     precision: str
     cache: str
-    tally: Tally
+    row_counts: RowCounts
 
 
 def precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
@@ -48,70 +48,78 @@ def precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
     return ["float32"] * rounding.is_large(_USUAL_PASSES * flops) + ["float64"]
 
 
-def load_of(shape: LayerShape, targets: Targets, recipe: Recipe, precision: str) -> Load:
-    goals = recipe.goals(targets, np.arange(0))
-    return Load(shape, targets.n_columns, len(goals), goals[0].shape[1], precision)
+def solver_group(
+    shape: LayerShape, targets: Targets, options: SolverOptions, precision: str
+) -> SolverGroup:
+    objectives = options.objectives(targets, np.arange(0))
+    return SolverGroup(shape, targets.n_columns, len(objectives), objectives[0].shape[1], precision)
 
 
-def plan_passes(rows: Rows, load: Load, recipe: Recipe) -> Sweep:
+def plan_passes(rows: Rows, load: SolverGroup, options: SolverOptions) -> GradientPasses:
     """Plan the passes of the solver that the options name. Gradient descent needs no Hessian."""
-    return Sweep.of(rows, load, recipe.cache, hessians=recipe.solver != "sgd")
+    return GradientPasses.of(rows, load, options.cache, hessians=options.solver != "sgd")
 
 
-def first_sweep(rows: Rows, shape: LayerShape, targets: Targets, recipe: Recipe) -> Sweep:
-    precision = precisions(shape, len(rows), recipe.precision)[0]
-    return plan_passes(rows, load_of(shape, targets, recipe, precision), recipe)
+def first_sweep(
+    rows: Rows, shape: LayerShape, targets: Targets, options: SolverOptions
+) -> GradientPasses:
+    precision = precisions(shape, len(rows), options.precision)[0]
+    return plan_passes(rows, solver_group(shape, targets, options, precision), options)
 
 
-def usual_passes(recipe: Recipe, targets: Targets) -> int:
-    if recipe.solver == "sgd":
-        return recipe.max_iter
-    return _USUAL_PASSES * (1 + recipe.is_kinked + 3 * has_rivals(targets))
+def usual_passes(options: SolverOptions, targets: Targets) -> int:
+    if options.solver == "sgd":
+        return options.max_iter
+    return _USUAL_PASSES * (1 + options.is_nonsmooth + 3 * is_multiclass(targets))
 
 
-def preparations(rows: Rows, sweep: Sweep, recipe: Recipe) -> dict[str, Plan]:
+def preparations(
+    rows: Rows, gradient_passes: GradientPasses, options: SolverOptions
+) -> dict[str, Plan]:
     """Of the passes that come before the first iteration."""
-    load, costs = sweep.load, {}
-    if recipe.solver != "sgd":
+    load, costs = gradient_passes.load, {}
+    if options.solver != "sgd":
         sample = _sample(rows, load.shape, None)
         costs["start"] = Method("gram").cost(load.shape, load.n_targets, len(rows), sample)
-    if sweep.cache != "none":
+    if gradient_passes.cache != "none":
         costs["store"] = load.making()
     return {name: make_plan(name, rows, cost) for name, cost in costs.items()}
 
 
-def _sample(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> Thinning | None:
-    return Thinning.of(max(ROWS_PER_UNIT * shape.width, _FEWEST_ROWS), len(rows), classes, 0)
+def _sample(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> RowSampler | None:
+    return RowSampler.of(max(ROWS_PER_UNIT * shape.width, _FEWEST_ROWS), len(rows), classes, 0)
 
 
 def train(
     rows: Rows,
     problem: Problem,
     alpha: Alpha,
-    recipe: Recipe,
+    options: SolverOptions,
     classes: LabelCounts | None,
-    at_hand: Gathered | None = None,
+    precomputed: GramSums | None = None,
 ) -> Iterated:
-    """The solver starts from ridge on the sums `at_hand`, or on those of a sample."""
+    """The solver starts from ridge on the sums `precomputed`, or on those of a sample."""
     shape, targets = problem.layer.shape, problem.targets
-    goals = recipe.goals(targets, np.arange(shape.width))
-    alphas = np.resize(alpha, len(goals))
-    starts, tally = _starts(rows, problem, goals, alphas, recipe, classes, at_hand)
-    _check_scale(recipe, alphas, tally.rows)
+    objectives = options.objectives(targets, np.arange(shape.width))
+    alphas = np.resize(alpha, len(objectives))
+    starts, row_counts = _starts(rows, problem, objectives, alphas, options, classes, precomputed)
+    _check_scale(options, alphas, row_counts.rows)
     passes = 0
-    for precision in precisions(shape, len(rows), recipe.precision):
-        sweep = plan_passes(rows, load_of(shape, targets, recipe, precision), recipe)
-        askers = (
-            recipe.solver_for(goal, start, tally.rows, sweep.load.blocks).solve(
-                recipe.penalty(strength)
-            )
-            for goal, start, strength in zip(goals, starts, alphas.tolist(), strict=True)
+    for precision in precisions(shape, len(rows), options.precision):
+        gradient_passes = plan_passes(
+            rows, solver_group(shape, targets, options, precision), options
         )
-        outcomes = sweep.run(rows, problem, askers)
-        _refuse_separable(outcomes, recipe)
+        solvers = (
+            options.solver_for(
+                objective, start, row_counts.rows, gradient_passes.load.blocks
+            ).solve(options.penalty(strength))
+            for objective, start, strength in zip(objectives, starts, alphas.tolist(), strict=True)
+        )
+        outcomes = gradient_passes.run(rows, problem, solvers)
+        _refuse_separable(outcomes, options)
         passes += max(outcome.passes for outcome in outcomes)
         coef = np.hstack([outcome.coef for outcome in outcomes])
-        error = precision == "float32" and rounding_error(rows, problem, recipe, coef[:-1])
+        error = precision == "float32" and rounding_error(rows, problem, options, coef[:-1])
         if error <= rounding.TOLERANCE and all(outcome.status != "stalled" for outcome in outcomes):
             break
         starts = [s and replace(s, coef=o.coef) for s, o in zip(starts, outcomes, strict=True)]
@@ -120,14 +128,16 @@ def train(
         coef = np.hstack([-coef, coef])
     worst = max(outcomes, key=lambda outcome: (outcome.status != "converged", outcome.error))
     solution = Solution(coef[:-1], coef[-1], error)
-    return Iterated(solution, worst._replace(passes=passes), precision, sweep.cache, tally)
+    return Iterated(
+        solution, worst._replace(passes=passes), precision, gradient_passes.cache, row_counts
+    )
 
 
-def shortfall(outcome: Outcome, recipe: Recipe) -> str | None:
+def shortfall(outcome: SolverResult, options: SolverOptions) -> str | None:
     """A sentence for the user, if the solver did not converge."""
     if outcome.status == "converged":
         return None
-    if recipe.solver == "sgd":
+    if options.solver == "sgd":
         return (
             f"Gradient descent had not converged after {outcome.passes:,} passes. Raise max_iter=, "
             "or use solver='auto', which needs far fewer."
@@ -136,64 +146,66 @@ def shortfall(outcome: Outcome, recipe: Recipe) -> str | None:
     if outcome.status == "stalled":
         advice = "Rounding hides any further gain. Raise tol= or alpha."
     state = f"the objective may be {outcome.error:.1g} of itself above its least, and tol is "
-    state += f"{recipe.tolerance:g}"
-    if not recipe.iterates:
+    state += f"{options.tolerance:g}"
+    if not options.iterates:
         state = f"predictions may be {outcome.error:.1g} of the target's spread from the exact ones"
-    return f"The solver did not converge: after {counted(outcome.passes, 'pass')} {state}. {advice}"
+    return f"The solver did not converge: after {format_count(outcome.passes, 'pass')} {state}. {advice}"
 
 
-def rounding_error(rows: Rows, problem: Problem, recipe: Recipe, coef: np.ndarray) -> float:
+def rounding_error(rows: Rows, problem: Problem, options: SolverOptions, coef: np.ndarray) -> float:
     """Of scores in float32, over the targets' spread. Classes are 2 apart."""
-    spread = np.resize(2 if recipe.spread is None else recipe.spread, coef.shape[1])
-    return rounding.feature_error(rows, problem.layer, coef, spread)
+    std = np.resize(2 if options.std is None else options.std, coef.shape[1])
+    return rounding.feature_error(rows, problem.layer, coef, std)
 
 
 def _starts(
     rows: Rows,
     problem: Problem,
-    goals: list[Goal],
+    objectives: list[Objective],
     alphas: np.ndarray,
-    recipe: Recipe,
+    options: SolverOptions,
     classes: LabelCounts | None,
-    at_hand: Gathered | None,
-) -> tuple[Sequence[Start | None], Tally]:
-    if recipe.solver == "sgd":
+    precomputed: GramSums | None,
+) -> tuple[Sequence[Start | None], RowCounts]:
+    if options.solver == "sgd":
         job = Pass(
-            "surveying", partial(_tally, problem.missing), survey_pass(rows, "error", False).cost
+            "surveying",
+            partial(_tally, problem.missing),
+            statistics_pass(rows, "error", False).cost,
         )
-        require_rows(tally := run(job, rows))
-        return [None] * len(goals), tally
-    problem = replace(problem, targets=recipe.targets_for_ridge(problem.targets))
-    sampled = replace(problem, thinning=_sample(rows, problem.layer.shape, classes))
-    gathered = at_hand or gather(rows, sampled, Method("gram"), WARM_START)
-    if not gathered.sums.weight:  # the sample missed the few rows that have a weight
-        gathered = gather(rows, problem, Method("gram"), WARM_START)
-    require_rows(gathered.tally if gathered.sums.weight else Tally())
-    require_finite(gathered.sums)
-    moments, width = as_moments(gathered.sums), problem.layer.shape.width
-    return recipe.starts(goals, moments, width, alphas), gathered.tally
+        require_rows(row_counts := run_pass(job, rows))
+        return [None] * len(objectives), row_counts
+    problem = replace(problem, targets=options.targets_for_ridge(problem.targets))
+    sampled = replace(problem, sampler=_sample(rows, problem.layer.shape, classes))
+    summed = precomputed or accumulate_gram(rows, sampled, Method("gram"), WARM_START)
+    if not summed.sums.weight:  # the sample missed the few rows that have a weight
+        summed = accumulate_gram(rows, problem, Method("gram"), WARM_START)
+    require_rows(summed.row_counts if summed.sums.weight else RowCounts())
+    require_finite(summed.sums)
+    moments, width = as_moments(summed.sums), problem.layer.shape.width
+    return options.starts(objectives, moments, width, alphas), summed.row_counts
 
 
-def _check_scale(recipe: Recipe, alphas: np.ndarray, n_rows: int) -> None:
+def _check_scale(options: SolverOptions, alphas: np.ndarray, n_rows: int) -> None:
     """A kinked loss grows with y and the L2 penalty with its square."""
-    if recipe.is_kinked and recipe.spread is not None:
-        pull = alphas * (1 - recipe.l1_ratio) * recipe.spread
-        if (heavy := (pull > n_rows / 3) & (recipe.spread > 10)).any():
-            spread = recipe.spread[heavy].max()
+    if options.is_nonsmooth and options.std is not None:
+        pull = alphas * (1 - options.l1_ratio) * options.std
+        if (heavy := (pull > n_rows / 3) & (options.std > 10)).any():
+            std = options.std[heavy].max()
             warn(
-                f"y has a spread of {spread:.3g}, so with loss={recipe.loss!r} this alpha makes "
-                f"the model far too smooth. Try alpha={1 / spread:.0e}, or let a search choose."
+                f"y has a spread of {std:.3g}, so with loss={options.loss!r} this alpha makes "
+                f"the model far too smooth. Try alpha={1 / std:.0e}, or let a search choose."
             )
 
 
-def _tally(missing: str, tiles: Tiles) -> Tally:
-    return merged(screen(tile, missing, sketch=True)[1] for tile in tiles)
+def _tally(missing: str, batches: Batches) -> RowCounts:
+    return merge_all(filter_rows(batch, missing, sketch=True)[1] for batch in batches)
 
 
-def _refuse_separable(outcomes: list[Outcome], recipe: Recipe) -> None:
+def _refuse_separable(outcomes: list[SolverResult], options: SolverOptions) -> None:
     if any(outcome.status == "separable" for outcome in outcomes):
         raise InputError(
-            f"The hidden layer separates the classes, so with alpha=0 the {recipe.loss} loss has "
+            f"The hidden layer separates the classes, so with alpha=0 the {options.loss} loss has "
             "no single best model: ever larger coefficients do as well or better. Set alpha "
             "above 0."
         )

@@ -7,19 +7,24 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Pass, Tiles, merged
-from daskelm.engine.rows import Rows, Tile
-from daskelm.engine.running import run
-from daskelm.maths.features.targets import Numbers, Targets, has_rivals, scored_columns
-from daskelm.maths.hashing import uniform
+from daskelm.engine.reduce import Batches, Pass, merge_all
+from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.running import run_pass
+from daskelm.maths.features.targets import RegressionTargets, Targets, is_multiclass, scored_columns
+from daskelm.maths.hashing import uniform_from_hash
 from daskelm.maths.linear.moments import Moments
-from daskelm.maths.linear.ridge import factorise_anyway, solved
+from daskelm.maths.linear.ridge import factorise_with_jitter, solve_factorised
 from daskelm.maths.optimize import losses
 from daskelm.maths.optimize.gradient_descent import GradientDescent
-from daskelm.maths.optimize.lbfgs import Effort, Newton
-from daskelm.maths.optimize.objective import Goal, Penalty, Solver
-from daskelm.maths.optimize.outliers import Fenced, Fences, Winsorised, robust_spreads
-from daskelm.passes.checks import screen
+from daskelm.maths.optimize.lbfgs import PreconditionedLBFGS, SolverBudget
+from daskelm.maths.optimize.objective import Objective, Penalty, Solver
+from daskelm.maths.optimize.outliers import (
+    FencedLoss,
+    OutlierFences,
+    WinsorisedTargets,
+    robust_stds,
+)
+from daskelm.passes.checks import filter_rows
 from daskelm.storage.stored_names import stored_as
 
 ITERATIVE = ("lbfgs", "sgd")  # for any loss
@@ -33,9 +38,10 @@ _EPSILON_SHARE, _SPREAD_VALUES = 0.1, 2**17
     "Recipe",
     "loss l1_ratio solver precision tol max_iter cache epsilon quantile penalize_intercept spread",
     added="fences",
+    renamed={"spread": "std"},
 )
 @dataclass(frozen=True)
-class Recipe:
+class SolverOptions:
     loss: str = "squared"
     l1_ratio: float = 0.0
     solver: str = "auto"
@@ -46,8 +52,10 @@ class Recipe:
     epsilon: float | str = "auto"
     quantile: float = 0.5
     penalize_intercept: bool = False
-    spread: np.ndarray | None = None  # of each column of y, once it has been measured
-    fences: Fences | None = None  # if the loss is robust, and y has outliers that could swamp it
+    std: np.ndarray | None = None  # of each column of y, once it has been measured
+    fences: OutlierFences | None = (
+        None  # if the loss is robust, and y has outliers that could swamp it
+    )
 
     @property
     def iterates(self) -> bool:
@@ -63,13 +71,13 @@ class Recipe:
         return not self.iterates and not self.l1_ratio
 
     @property
-    def is_kinked(self) -> bool:
+    def is_nonsmooth(self) -> bool:
         return self.loss in losses.KINKED
 
     @property
     def tolerance(self) -> float:
         if self.tol == "auto":
-            return _KINKED_TOL if self.is_kinked else _SMOOTH_TOL
+            return _KINKED_TOL if self.is_nonsmooth else _SMOOTH_TOL
         return float(self.tol)
 
     def penalty(self, alpha: float) -> Penalty:
@@ -77,93 +85,99 @@ class Recipe:
         return Penalty(alpha - l1, l1, (alpha - l1) * self.penalize_intercept)
 
     def with_epsilons(self, epsilons: np.ndarray) -> Self:
-        return replace(self, epsilon="auto", spread=epsilons / _EPSILON_SHARE)
+        return replace(self, epsilon="auto", std=epsilons / _EPSILON_SHARE)
 
     def epsilons(self, n_targets: int) -> np.ndarray:
         if self.epsilon != "auto":
             return np.full(n_targets, float(self.epsilon))
-        return _EPSILON_SHARE * (np.ones(n_targets) if self.spread is None else self.spread)
+        return _EPSILON_SHARE * (np.ones(n_targets) if self.std is None else self.std)
 
     def measured(self, rows: Rows, missing: str) -> Self:
         """With a robust spread of y from a sample, and any fences. It takes a pass over y."""
-        if self.spread is not None:
+        if self.std is not None:
             return self
         rows = rows.without("groups") if missing == "drop" else rows.without("X", "groups")
         share = max(_SPREAD_VALUES // rows["y"].n_columns, 1000) / len(rows)
-        sample = run(Pass("sampling", partial(_Sample.of, share, missing), Cost(2000)), rows)
-        tile = Tile.joined(sample.parts)
-        Y = tile.y.reshape(len(tile), rows["y"].n_columns).astype(float)
-        spread = robust_spreads(Y, tile.weight)
-        recipe = replace(self, spread=spread)
+        sample = run_pass(Pass("sampling", partial(_Sample.of, share, missing), Cost(2000)), rows)
+        batch = Batch.joined(sample.parts)
+        Y = batch.y.reshape(len(batch), rows["y"].n_columns).astype(float)
+        std = robust_stds(Y, batch.weight)
+        options = replace(self, std=std)
         if self.loss not in losses.ROBUST:
-            return recipe
-        fences = Fences.of(Y, tile.weight, recipe._widened(spread), sample.extremes, len(rows))
-        return replace(recipe, fences=fences)
+            return options
+        fences = OutlierFences.of(
+            Y, batch.weight, options._widened(std), sample.extremes, len(rows)
+        )
+        return replace(options, fences=fences)
 
     def with_fences(self, Y: np.ndarray, weight: np.ndarray) -> Self:
         """Return the recipe with the fences, if any, that these few rows need."""
         if self.loss not in losses.ROBUST:
             return self
-        return replace(self, fences=Fences.of(Y, weight, self._widened(robust_spreads(Y, weight))))
+        return replace(
+            self, fences=OutlierFences.of(Y, weight, self._widened(robust_stds(Y, weight)))
+        )
 
-    def _widened(self, spread: np.ndarray) -> np.ndarray:
+    def _widened(self, std: np.ndarray) -> np.ndarray:
         """Fences must lie where the loss is straight, which is beyond epsilon."""
         if self.loss in losses.WITH_EPSILON:
-            return np.maximum(spread, self.epsilons(len(spread)))
-        return spread
+            return np.maximum(std, self.epsilons(len(std)))
+        return std
 
-    def goals(
+    def objectives(
         self, targets: Targets, units: np.ndarray, counts: np.ndarray | None = None
-    ) -> list[Goal]:
+    ) -> list[Objective]:
         """One for a softmax, and otherwise one for each score."""
         k, epsilons = targets.n_columns, self.epsilons(targets.n_columns).tolist()
-        if self.loss == "logistic" and has_rivals(targets):
-            return [Goal(losses.Softmax(), units, slice(0, k), counts)]
-        goals = []
+        if self.loss == "logistic" and is_multiclass(targets):
+            return [Objective(losses.Softmax(), units, slice(0, k), counts)]
+        objectives = []
         for j in range(k)[scored_columns(targets)]:
             loss = losses.named(self.loss, epsilons[j], self.quantile)
             if self.fences and self.fences.excess[j] > 1:
-                loss = Fenced(loss, self.fences.column(j))
-            goals.append(Goal(loss, units, slice(j, j + 1), counts))
-        return goals
+                loss = FencedLoss(loss, self.fences.column(j))
+            objectives.append(Objective(loss, units, slice(j, j + 1), counts))
+        return objectives
 
     def targets_for_ridge(self, targets: Targets) -> Targets:
         """Return the targets for a ridge fit that stands in for this one, which outliers ruin."""
-        if self.fences and isinstance(targets, Numbers):
-            return Winsorised(targets.row_shape, self.fences)
+        if self.fences and isinstance(targets, RegressionTargets):
+            return WinsorisedTargets(targets.row_shape, self.fences)
         return targets
 
     def starts(
-        self, goals: list[Goal], moments: Moments, width: int, alpha: np.ndarray
+        self, objectives: list[Objective], moments: Moments, width: int, alpha: np.ndarray
     ) -> list["Start"]:
         """Ridge solutions, for goals with the same units. Each has its own alpha."""
-        units, factors, starts = goals[0].units, {}, []
+        units, factors, starts = objectives[0].units, {}, []
         gram = moments.scatter[np.ix_(units, units)]
-        for goal, strength in zip(goals, alpha.tolist(), strict=True):
-            columns = width + np.arange(goal.columns.start, goal.columns.stop)
-            spread = np.sqrt(moments.squares[columns].max() / moments.weight) or 1.0
+        for objective, strength in zip(objectives, alpha.tolist(), strict=True):
+            columns = width + np.arange(objective.columns.start, objective.columns.stop)
+            std = np.sqrt(moments.squares[columns].max() / moments.weight) or 1.0
             # |r| and |β| are like r² and β² at a typical size, for which y's spread stands in.
-            linear = self.is_kinked
-            strength *= spread**linear * (1 - self.l1_ratio + self.l1_ratio / spread)
+            linear = self.is_nonsmooth
+            strength *= std**linear * (1 - self.l1_ratio + self.l1_ratio / std)
             strength = max(float(f"{strength:.0e}"), 1e3 * moments.rounding[units].max())
             if strength not in factors:
-                factors = {strength: factorise_anyway(gram, strength)}
+                factors = {strength: factorise_with_jitter(gram, strength)}
             cross = moments.scatter[np.ix_(units, columns)]
-            coef = solved(factors[strength], cross)
+            coef = solve_factorised(factors[strength], cross)
             left = moments.squares[columns] - np.sum(coef * (2 * cross - gram @ coef), axis=0)
-            residual = np.sqrt(max(left.max() / moments.weight, (spread / 20) ** 2))
+            residual = np.sqrt(max(left.max() / moments.weight, (std / 20) ** 2))
             coef = np.vstack([coef, moments.mean[columns] - moments.mean[units] @ coef])
             if self.loss == "logistic":  # about the log odds of linear discriminant analysis
                 coef -= coef.mean(axis=1, keepdims=True) * (len(columns) > 1)
-                coef *= 2 * min((spread / residual) ** 2, 3)
+                coef *= 2 * min((std / residual) ** 2, 3)
             starts.append(Start(coef, residual * (linear or self.loss == "huber")))
         return starts
 
-    def solver_for(self, goal: Goal, start: "Start | None", n_rows: int, blocks: int) -> Solver:
-        effort = Effort(self.tolerance, self.max_iter, n_rows, blocks)
+    def solver_for(
+        self, objective: Objective, start: "Start | None", n_rows: int, blocks: int
+    ) -> Solver:
+        budget = SolverBudget(self.tolerance, self.max_iter, n_rows, blocks)
         if start is None or self.solver == "sgd":
-            return GradientDescent(goal, effort)
-        return Newton(goal, start.coef, start.smoothing, effort)
+            return GradientDescent(objective, budget)
+        return PreconditionedLBFGS(objective, start.coef, start.smoothing, budget)
 
 
 @dataclass(frozen=True)
@@ -175,17 +189,19 @@ class Start:
 class _Sample(NamedTuple):
     """Random rows of y, with the least and the greatest of all its usable values."""
 
-    parts: list[Tile]
+    parts: list[Batch]
     extremes: np.ndarray  # [least or greatest, column], or no rows if none was usable
 
     @classmethod
-    def of(cls, share: float, missing: str, tiles: Tiles) -> "_Sample":
-        def of_tile(tile: Tile) -> _Sample:
-            tile = replace(screen(tile.numbered(), missing)[0], X=None)
-            Y = Numbers(tile.y.shape[1:]).encode(tile.y, tile.weight)[0]
-            return cls([tile.select(uniform(tile.numbers, 2) < share)], _extremes(Y))
+    def of(cls, share: float, missing: str, batches: Batches) -> "_Sample":
+        def of_batch(batch: Batch) -> _Sample:
+            batch = replace(filter_rows(batch.with_row_numbers(), missing)[0], X=None)
+            Y = RegressionTargets(batch.y.shape[1:]).encode(batch.y, batch.weight)[0]
+            return cls(
+                [batch.select(uniform_from_hash(batch.row_numbers, 2) < share)], _extremes(Y)
+            )
 
-        return merged(map(of_tile, tiles))
+        return merge_all(map(of_batch, batches))
 
     def merge(self, other: "_Sample") -> "_Sample":
         return _Sample(self.parts + other.parts, _extremes(np.r_[self.extremes, other.extremes]))

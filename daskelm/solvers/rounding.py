@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from daskelm.engine.mapping import each_tile
+from daskelm.engine.mapping import map_batches
 from daskelm.engine.plan import Cost
-from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import PrecisionWarning, warn
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.linear.ridge import Alpha
@@ -24,12 +24,12 @@ def is_large(operations: float) -> bool:
     return operations > _SMALL_JOB
 
 
-def feature_error(rows: Rows, layer: Layer, coef: np.ndarray, spread: np.ndarray) -> float:
+def feature_error(rows: Rows, layer: Layer, coef: np.ndarray, std: np.ndarray) -> float:
     """What float32 does to the scores by way of H itself, judged on the first rows."""
-    cost = Cost(tile_rows=min(max(2**20 // layer.shape.width, 16), _CHECKED_ROWS))
+    cost = Cost(batch_rows=min(max(2**20 // layer.shape.width, 16), _CHECKED_ROWS))
     first = Rows.of(X=rows["X"]).head(_CHECKED_ROWS)
-    errors = 2 * np.max(each_tile(partial(_differences, layer, coef), first, cost), axis=0)
-    return float(np.max(errors / np.where(spread > 0, spread, np.inf)))
+    errors = 2 * np.max(map_batches(partial(_differences, layer, coef), first, cost), axis=0)
+    return float(np.max(errors / np.where(std > 0, std, np.inf)))
 
 
 def warn_of(error: float, alpha: Alpha, remedy: str = "use precision='auto'") -> None:
@@ -43,6 +43,6 @@ def warn_of(error: float, alpha: Alpha, remedy: str = "use precision='auto'") ->
     warn(f"At alpha={np.min(alpha):g}, rounding {effect}. {advice}", PrecisionWarning)
 
 
-def _differences(layer: Layer, coef: np.ndarray, tile: Tile) -> np.ndarray:
-    single = layer.features(tile.X, np.float32) @ coef.astype(np.float32)
-    return np.abs(single - layer.features(tile.X, np.float64) @ coef).max(axis=0)
+def _differences(layer: Layer, coef: np.ndarray, batch: Batch) -> np.ndarray:
+    single = layer.features(batch.X, np.float32) @ coef.astype(np.float32)
+    return np.abs(single - layer.features(batch.X, np.float64) @ coef).max(axis=0)

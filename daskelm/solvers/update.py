@@ -4,7 +4,7 @@ import numpy as np
 
 from daskelm.errors import InputError
 from daskelm.maths.linear.moments import Moments
-from daskelm.maths.linear.qr import Factor, Sums, as_moments
+from daskelm.maths.linear.qr import QRFactor, Sums, as_moments
 from daskelm.maths.linear.ridge import Alpha, Solution
 from daskelm.passes.gram import Method
 from daskelm.solvers.direct import accept, solve
@@ -30,7 +30,7 @@ def solve_again(
 ) -> tuple[Solution, str]:
     """The solution for updated sums, and the solver that gave it."""
     sums = as_moments(sums) if l1_ratio else sums
-    if isinstance(sums, Factor):
+    if isinstance(sums, QRFactor):
         if solver != "svd" and len(sums.root) < len(sums.mean):
             solution = solve(sums, "dual", width, alpha)
             if solution and solution.error <= STRICT_TOLERANCE:

@@ -71,7 +71,7 @@ class Format:
             with path.open("rb") as file:
                 return self._resembles(file)
 
-        return is_file(path) and remote.patiently(path, resembles)
+        return is_file(path) and remote.with_retries(path, resembles)
 
     def require_known(self, path: Path, version: int) -> None:
         if version > self.version:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.storage import remote
-from daskelm.storage.remote import is_remote, patiently
+from daskelm.storage.remote import is_remote, with_retries
 
 PathLike = str | os.PathLike[str]
 
@@ -65,7 +65,7 @@ def has_zarr_metadata(folder: Path) -> bool:
 
 def _remote_info(path: Any) -> dict[str, Any] | None:
     try:
-        return patiently(path, lambda: path.fs.info(path.path))
+        return with_retries(path, lambda: path.fs.info(path.path))
     except FileNotFoundError:
         return None
 
@@ -94,14 +94,14 @@ def _http_type(path: Path) -> str | None:
     return "directory" if is_page and has_zarr_metadata(path) else "file"
 
 
-def existing(path: PathLike) -> Path:
+def require_existing(path: PathLike) -> Path:
     """The path of something that exists, made absolute for workers in other directories."""
     found = locate(path)
     if not exists(found):
         from difflib import get_close_matches
 
-        listed = not is_remote(found) and found.parent.is_dir()
-        beside = [entry.name for entry in found.parent.iterdir()] if listed else []
+        format_values = not is_remote(found) and found.parent.is_dir()
+        beside = [entry.name for entry in found.parent.iterdir()] if format_values else []
         close = get_close_matches(found.name, beside, n=1)
         hint = f" Did you mean {found.with_name(close[0])}?" if close else ""
         raise FileNotFoundError(f"{path} does not exist.{hint}")
@@ -143,7 +143,7 @@ def check_output(
         if relation := _relation(target, resolved(locate(name))):
             raise InputError(f"The output {path} {relation} the input {name}. Choose another name.")
     if is_remote(target):
-        patiently(target, lambda: _try_writing(target))
+        with_retries(target, lambda: _try_writing(target))
     elif not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     elif not os.access(target.parent, os.W_OK):
@@ -155,7 +155,7 @@ def check_output(
             f"{path} exists and is neither a plain file nor a zarr store, so it is never "
             "replaced. Choose another name."
         )
-    if kind and not patiently(target, lambda: kind.may_replace(target)):
+    if kind and not with_retries(target, lambda: kind.may_replace(target)):
         raise FileExistsError(
             f"{path} exists and is not a {kind.noun}, so it is never replaced by one. Choose "
             "another name."
@@ -168,17 +168,17 @@ def check_output(
 
 
 @contextmanager
-def written_aside(path: PathLike, overwrite: bool, kind: Kind | None = None) -> Iterator[Path]:
+def atomic_write(path: PathLike, overwrite: bool, kind: Kind | None = None) -> Iterator[Path]:
     """A local file to write, which takes the place of `path` if the block ends without an error."""
     target = check_output(path, overwrite, kind=kind)
-    with replacing(target) as partial:
+    with atomic_replace(target) as partial:
         yield partial
         check_output(path, overwrite, kind=kind)  # something may have appeared there meanwhile
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """As `written_aside`, for a file of our own that needs no checks."""
+def atomic_replace(target: Path) -> Iterator[Path]:
+    """As `atomic_write`, for a file of our own that needs no checks."""
     with _beside(target, "partial") as partial, _naming_a_full_disk(target):
         if is_remote(target):
             with tempfile.TemporaryDirectory(
@@ -194,14 +194,14 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def store_aside(
+def atomic_write_store(
     path: PathLike,
     overwrite: bool,
     unfinished: dict[str, Any],
     inputs: Iterable[PathLike] = (),
     kept_as: str | None = None,
 ) -> Iterator[Path]:
-    """As `written_aside`, for a zarr store, which has the attributes `unfinished` till it is whole.
+    """As `atomic_write`, for a zarr store, which has the attributes `unfinished` till it is whole.
 
     With `kept_as`, the folder's name is always the same, and a failure leaves it for another try.
     """
@@ -293,7 +293,7 @@ def _try_writing(target: Path) -> None:
 def _is_store_or_empty(path: Path) -> bool:
     if not is_folder(path):
         return False
-    return has_zarr_metadata(path) or not patiently(path, lambda: any(path.iterdir()))
+    return has_zarr_metadata(path) or not with_retries(path, lambda: any(path.iterdir()))
 
 
 def _remove(path: Any) -> None:

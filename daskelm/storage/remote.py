@@ -70,7 +70,7 @@ def without_listings_cache(path: Any) -> Path:
     return cast(Path, UPath(path, use_listings_cache=False))
 
 
-def patiently(path: Path, action: Callable[[], T]) -> T:
+def with_retries(path: Path, action: Callable[[], T]) -> T:
     """Do something with a path. If its server fails, try again for half a minute.
 
     The library's exception is left out of the chain, since it may quote a signed URL.
@@ -131,19 +131,19 @@ def listing(path: Any) -> list[tuple[str, ...]]:
     import fsspec
 
     fs, root = (path.fs, path.path) if is_remote(path) else (fsspec.filesystem("file"), str(path))
-    found = patiently(path, lambda: fs.find(root, detail=True))
+    found = with_retries(path, lambda: fs.find(root, detail=True))
     marks = ("size", "ETag", "etag", "mtime", "LastModified", "updated")
     return sorted((name, *(str(info.get(k)) for k in marks)) for name, info in found.items())
 
 
 def download(path: Any, local: Path) -> Path:
-    patiently(path, lambda: path.fs.get_file(path.path, str(local)))
+    with_retries(path, lambda: path.fs.get_file(path.path, str(local)))
     return local
 
 
 def publish_file(local: Path, partial: Any, target: Any) -> None:
-    patiently(target, lambda: target.fs.put_file(str(local), partial.path))
-    patiently(target, lambda: target.fs.cp_file(partial.path, target.path))
+    with_retries(target, lambda: target.fs.put_file(str(local), partial.path))
+    with_retries(target, lambda: target.fs.cp_file(partial.path, target.path))
 
 
 def publish_store(partial: Any, target: Any, unfinished: bytes) -> None:
@@ -151,11 +151,11 @@ def publish_store(partial: Any, target: Any, unfinished: bytes) -> None:
     fs, root = target.fs, f"{target.path.rstrip('/')}/{_METADATA}"
     names = [name[len(partial.path) :] for name, *_ in listing(partial)]
     old = [name for name, *_ in listing(target) if name != root]
-    patiently(target, lambda: fs.pipe_file(root, unfinished))
+    with_retries(target, lambda: fs.pipe_file(root, unfinished))
     if old:
-        patiently(target, lambda: fs.rm(old))
+        with_retries(target, lambda: fs.rm(old))
     chunks = [name for name in names if not name.endswith(_METADATA)]
     arrays = [name for name in names if name.endswith(_METADATA) and name != f"/{_METADATA}"]
     for batch in filter(None, (chunks, arrays, [f"/{_METADATA}"])):
         ends = [[path.path.rstrip("/") + name for name in batch] for path in (partial, target)]
-        patiently(target, lambda: fs.copy(*ends, on_error="raise"))  # noqa: B023
+        with_retries(target, lambda: fs.copy(*ends, on_error="raise"))  # noqa: B023

@@ -19,8 +19,8 @@ from click.testing import CliRunner
 import daskelm as de
 from daskelm.cli import main
 from daskelm.maths.features.layer import LayerShape
-from daskelm.passes.gradient import Load
-from daskelm.storage.files import written_aside
+from daskelm.passes.gradient import SolverGroup
+from daskelm.storage.files import atomic_write
 from tests.helpers import regression, run_python
 
 X, y = regression()
@@ -63,7 +63,7 @@ def test_an_absurd_width_is_refused_with_its_size(store, hidden, options):
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("width", [1, 6, 7])
 def test_the_planned_size_of_a_record_is_its_real_size(precision, width):
-    load = Load(LayerShape(5, width), n_targets=3, solvers=1, scores=1, precision=precision)
+    load = SolverGroup(LayerShape(5, width), n_targets=3, solvers=1, scores=1, precision=precision)
     assert load.record_bytes == load.record.itemsize
 
 
@@ -169,6 +169,6 @@ def test_no_file_is_in_use_when_it_is_removed_or_renamed(store, windows_locks, h
 
 @linux_only
 def test_a_file_that_cannot_be_removed_hides_no_error(windows_locks):
-    with ExitStack() as still_open, pytest.raises(KeyError), written_aside("out", False) as path:
+    with ExitStack() as still_open, pytest.raises(KeyError), atomic_write("out", False) as path:
         still_open.enter_context(path.open("w"))
         raise KeyError

@@ -19,7 +19,7 @@ import zarr
 from sklearn.model_selection import train_test_split
 
 import daskelm as de
-from daskelm.engine.sources import Stored
+from daskelm.engine.sources import StoredSource
 from daskelm.errors import DataWarning, InputError
 from tests.helpers import assert_close, counting_computes
 
@@ -246,7 +246,7 @@ def test_some_rows_of_a_store_keep_its_schema(store, rows):
 def test_a_range_of_rows_keeps_the_fast_reads(store):
     table, data = store
     part = data[100:][:200]
-    assert Stored.behind(part.X[10:20, :]) is not None
+    assert StoredSource.find_behind(part.X[10:20, :]) is not None
     with counting_computes() as computes:
         regressor().fit(part.X, part.y)
     assert not computes

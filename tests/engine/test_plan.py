@@ -38,7 +38,7 @@ def test_a_tighter_limit_gives_a_smaller_plan(rows):
 def test_tasks_have_a_sensible_size_whatever_the_chunks(chunk_rows):
     plan = make_plan("training", store(5 * 10**6, chunk_rows), WIDE, Machine(2, 10**10, held=0))
     assert 2 <= len(plan.leaves) <= 8
-    assert plan.tile_rows >= 4096
+    assert plan.batch_rows >= 4096
 
 
 def test_a_store_of_tiny_chunks_opens_as_few_dask_chunks():

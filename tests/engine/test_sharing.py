@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 
 import daskelm as de
 from daskelm.engine import machine, reduce
-from daskelm.engine.broadcast import shipped
+from daskelm.engine.broadcast import broadcast
 from daskelm.engine.machine import Machine
 from tests.helpers import assert_close, regression
 
@@ -41,13 +41,13 @@ def global_state():
 def test_dasks_settings_are_untouched_during_and_after_two_jobs(
     job, many_tasks, planned_predictions
 ):
-    seen, tiles = [], reduce.tiles
+    seen, batches = [], reduce.batches
 
     def observed(*arguments):
         seen.append(global_state())
-        return tiles(*arguments)
+        return batches(*arguments)
 
-    with Callback(), mock.patch.object(reduce, "tiles", observed), ThreadPoolExecutor(2) as pool:
+    with Callback(), mock.patch.object(reduce, "batches", observed), ThreadPoolExecutor(2) as pool:
         before = global_state()
         for future in [pool.submit(JOBS[job]), pool.submit(JOBS[job])]:
             future.result()
@@ -81,7 +81,7 @@ def test_results_in_this_process_are_filled_whatever_the_scheduler(many_tasks, p
 
 def test_a_large_object_outlives_the_workers_that_hold_it(client):
     value = {"large": np.arange(2e6).reshape(2, -1).T, "small": [np.arange(3), np.empty(0)]}
-    future = shipped(client, "setup", value)
+    future = broadcast(client, "setup", value)
     future.result()
     client.restart_workers(client.who_has(future)[future.key])
     np.testing.assert_equal(client.submit(dict, future).result(), value)

@@ -23,7 +23,7 @@ import daskelm as de
 from daskelm.cli import main
 from daskelm.data.store_reader import CheckedRows
 from daskelm.engine import cluster as members
-from daskelm.engine.sources import Stored
+from daskelm.engine.sources import StoredSource
 from daskelm.errors import ClusterError, DamagedFileError
 from tests.helpers import ROOT, assert_close, classification, regression
 
@@ -109,7 +109,7 @@ def test_a_worker_without_daskelm_is_named(client):
         client.run(hide, False, workers=[address])
 
 
-class Fatal(Stored):
+class Fatal(StoredSource):
     """Rows whose reader dies, on the read that makes the folder hold so many files."""
 
     def __init__(self, rows, folder, fatal):

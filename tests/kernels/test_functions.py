@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 
 import daskelm as de
 from daskelm.errors import InputError
-from daskelm.maths.features.kernels import Named, squares
+from daskelm.maths.features.kernels import NamedKernel, squares
 from tests.helpers import assert_close, chunkings, counting_computes, needs_shared
 from tests.kernels.helpers import ORACLES, equation_4, standard, uci
 
@@ -20,7 +20,7 @@ X, Y = np.split(np.random.default_rng(0).standard_normal((50, 4)), [30])
 @pytest.mark.parametrize("name", ORACLES)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
 def test_the_fused_loops_give_the_formulas(name, dtype, tolerance):
-    kernel, rows, out = Named(name, 0.7, 1.0), X.astype(dtype), np.empty((30, 20), dtype)
+    kernel, rows, out = NamedKernel(name, 0.7, 1.0), X.astype(dtype), np.empty((30, 20), dtype)
     kernel.project(rows, Y.astype(dtype), out)
     kernel.finish(rows, squares(Y), out)
     assert_close(out, ORACLES[name](X, Y, 0.7), tolerance)

@@ -18,7 +18,7 @@ from daskelm.errors import (
     PrecisionWarning,
     SelectionWarning,
 )
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.random_layer import RandomLayer
 from tests.helpers import (
     SHARED,
     assert_close,
@@ -62,8 +62,8 @@ def test_every_cache_gives_the_same_model(cache, anywhere, tmp_path):
 
 @pytest.mark.parametrize(("cache", "times"), [("memory", 1), ("disk", 1), ("none", 6)])
 def test_stored_features_are_made_once(cache, times, monkeypatch):
-    rows, write = [], HiddenLayer.write
-    monkeypatch.setattr(HiddenLayer, "write", lambda *a: rows.append(len(a[1])) or write(*a))
+    rows, write = [], RandomLayer.write
+    monkeypatch.setattr(RandomLayer, "write", lambda *a: rows.append(len(a[1])) or write(*a))
     with pytest.warns(exceptions.ConvergenceWarning):
         de.ELMRegressor(20, solver="sgd", max_iter=6, cache=cache).fit(X, y)
     assert sum(rows) == 600 * times

@@ -11,8 +11,8 @@ import daskelm as de
 from daskelm.errors import ConvergenceWarning
 from daskelm.maths.linear.lasso import lasso
 from daskelm.maths.optimize import lbfgs, losses
-from daskelm.maths.optimize.derivatives import Strip, answer
-from daskelm.maths.optimize.objective import Goal, Query, Sampling
+from daskelm.maths.optimize.derivatives import FeatureStrip, compute_derivatives
+from daskelm.maths.optimize.objective import DerivativeRequest, HessianSampling, Objective
 from tests.helpers import assert_close, classification, regression
 from tests.losses.helpers import by_linear_program, by_scipy, objective
 
@@ -133,13 +133,18 @@ def test_gradients_and_hessians_equal_differences(name, seed, smoothing):
     rng, k = np.random.default_rng(seed), 3 if name == "softmax" else 1
     loss = losses.Softmax() if k > 1 else losses.named(name, 0.4, 0.8)
     H, Y = rng.standard_normal((40, 6)), 2 * np.eye(3)[rng.integers(0, 3, 40)] - 1
-    strip = Strip(H, Y, rng.random(40), rng.integers(0, 2, 40), np.arange(40))
-    goal = Goal(loss, np.array([4, 0, 2]), slice(0, k), np.array([1, 2]))
+    strip = FeatureStrip(H, Y, rng.random(40), rng.integers(0, 2, 40), np.arange(40))
+    objective = Objective(loss, np.array([4, 0, 2]), slice(0, k), np.array([1, 2]))
     coef, move = rng.standard_normal((4, k)), np.zeros((4, k))
     move[:, 0] = 1e-6 * rng.standard_normal(4)
-    queries = [Query(goal, coef + i * move, smoothing, Sampling(k, np.inf)) for i in (-1, 0, 1)]
-    queries.append(Query(goal, coef + 1, smoothing, None, np.ones((4, k)), np.zeros(1)))
-    low, middle, high, stepped = answer(queries, [strip], 6, "float64")
+    queries = [
+        DerivativeRequest(objective, coef + i * move, smoothing, HessianSampling(k, np.inf))
+        for i in (-1, 0, 1)
+    ]
+    queries.append(
+        DerivativeRequest(objective, coef + 1, smoothing, None, np.ones((4, k)), np.zeros(1))
+    )
+    low, middle, high, stepped = compute_derivatives(queries, [strip], 6, "float64")
     assert_close((high.value - low.value) / 2, np.vdot(middle.gradient, move), 1e-11)
     bend = (high.gradient - low.gradient)[:, 0] / 2
     assert_close(bend, middle.hessians[0] @ move[:, 0], 1e-6 if name == "huber" else 1e-10)

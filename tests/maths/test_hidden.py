@@ -5,7 +5,7 @@ from scipy.special import erf, expit
 
 from daskelm.maths.features.activations import ACTIVATIONS, activate
 from daskelm.maths.features.layer import LayerShape
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
 from tests.helpers import assert_close
 
@@ -22,7 +22,7 @@ EXACT = {
 def draw(d=4, h=30, direct_links=False, **changes):
     settings = {"activation": "erf", "distribution": "normal", "sigma": 0.7, "bias_scale": 2}
     shape = LayerShape(d, h, direct_links)
-    return HiddenLayer.draw(shape, Scaler.identity(d), **settings | {"seed": 1} | changes)
+    return RandomLayer.draw(shape, Scaler.identity(d), **settings | {"seed": 1} | changes)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -30,10 +30,10 @@ def draw(d=4, h=30, direct_links=False, **changes):
 def test_kernels_match_the_exact_functions(name, dtype, tolerance):
     far = np.geomspace(1e-12, 300 if name == "cos" else 1e30, 500)
     z = np.concatenate([np.linspace(-45, 45, 400_001), far, -far]).astype(dtype)
-    tile, zeros = z[None].copy(), np.zeros_like(z)
-    activate(name, tile, 1, zeros, zeros, np.ones(1, dtype))
-    assert_close(tile[0], EXACT[name](z.astype(float)), tolerance)
-    assert name == "relu" or np.abs(tile).max() <= 1
+    batch, zeros = z[None].copy(), np.zeros_like(z)
+    activate(name, batch, 1, zeros, zeros, np.ones(1, dtype))
+    assert_close(batch[0], EXACT[name](z.astype(float)), tolerance)
+    assert name == "relu" or np.abs(batch).max() <= 1
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

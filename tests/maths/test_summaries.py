@@ -8,8 +8,8 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from daskelm.errors import InputError
 from daskelm.maths.features.scaling import ColumnStats, Scaler
-from daskelm.maths.linear.moments import Batch, Moments
-from daskelm.maths.linear.qr import Factor
+from daskelm.maths.linear.moments import EncodedBatch, Moments
+from daskelm.maths.linear.qr import QRFactor
 from tests.helpers import assert_close, chunkings, regression
 from tests.maths.test_hidden import draw
 
@@ -31,12 +31,12 @@ def test_moments_and_factors_merge_to_the_dense_sums(chunks, seed):
     layer = draw(h=20)
     X, Y, w = rng.standard_normal((90, 4)), rng.random((90, 2)) + 1e4, rng.random(90) + 0.01
     Z = np.hstack([layer.features(X, float), Y])
-    batches = [Batch(*part) for part in pieces(chunks, X, Y, w)]
+    batches = [EncodedBatch(*part) for part in pieces(chunks, X, Y, w)]
     for sums in (
         Moments.of(batches, layer, 2, "float64", 90),
         reduce(Moments.merge, [Moments.of([b], layer, 2, "float64", 90) for b in batches]),
-        Factor.of(batches, layer, 2).squared(),
-        reduce(Factor.merge, [Factor.of([b], layer, 2) for b in batches]).squared(),
+        QRFactor.of(batches, layer, 2).squared(),
+        reduce(QRFactor.merge, [QRFactor.of([b], layer, 2) for b in batches]).squared(),
     ):
         assert sums.weight == pytest.approx(w.sum())
         assert_close(sums.mean, np.average(Z, axis=0, weights=w), 1e-10)

@@ -6,7 +6,7 @@ from sklearn import model_selection as ms
 
 import daskelm as de
 from daskelm.errors import InputError, SelectionWarning
-from daskelm.maths.hashing import shuffled
+from daskelm.maths.hashing import permute_indices
 from daskelm.selection import fold_assignment
 from tests.helpers import classification, regression
 from tests.selection.helpers import ignore_edges, splits_of
@@ -20,12 +20,12 @@ SMALL = {"widths": 10, "sigmas": 0.5, "alphas": 1.0, "random_state": 0}
 
 @given(st.integers(1, 5000), st.integers(0, 2**32))
 def test_a_shuffle_is_a_permutation(size, seed):
-    assert sorted(shuffled(np.arange(size), size, seed)) == list(range(size))
+    assert sorted(permute_indices(np.arange(size), size, seed)) == list(range(size))
 
 
 def test_a_shuffle_sends_a_row_anywhere_whatever_its_neighbour_does():
     seeds = np.arange(49_000)
-    first, second = (shuffled(np.full(len(seeds), row), 7, seeds) for row in (2, 3))
+    first, second = (permute_indices(np.full(len(seeds), row), 7, seeds) for row in (2, 3))
     counts = np.bincount(7 * first + second, minlength=49).reshape(7, 7)[~np.eye(7, dtype=bool)]
     assert np.abs(counts / counts.mean() - 1).max() < 0.15
 

@@ -8,7 +8,7 @@ from sklearn import metrics
 
 import daskelm as de
 from daskelm.maths.stats import roc_auc
-from daskelm.maths.stats.roc_auc import Ranking
+from daskelm.maths.stats.roc_auc import RankHistogram
 from tests.helpers import assert_close
 from tests.selection.helpers import ignore_edges
 
@@ -81,8 +81,8 @@ def test_the_area_needs_little_memory_and_no_order(seed, keys):
     scores = np.round(truth + rng.standard_normal(truth.shape), 3)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(roc_auc, "_MOST_KEYS", keys)
-        first, second = (Ranking.of(scores[p], truth[p], weight[p]) for p in np.s_[:70, 70:])
-        found, whole = second.merge(first), Ranking.of(scores, truth, weight)
+        first, second = (RankHistogram.of(scores[p], truth[p], weight[p]) for p in np.s_[:70, 70:])
+        found, whole = second.merge(first), RankHistogram.of(scores, truth, weight)
     assert len(found.keys) <= keys
     assert found.area() == pytest.approx(whole.area(), abs=1e-12)
     exact = metrics.roc_auc_score(truth, scores, sample_weight=weight)

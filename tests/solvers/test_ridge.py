@@ -14,14 +14,14 @@ from tests.helpers import assert_close, regression, ridge_oracle, tiny_tasks
 @pytest.fixture
 def large(monkeypatch):
     """Treat every job as large, and record the passes that it makes."""
-    passes, gather = [], direct.gather
+    passes, accumulate_gram = [], direct.accumulate_gram
 
     def recording(rows, problem, method, stage=TRAINING):
         passes.append((stage.label, method.solver, method.precision))
-        return gather(rows, problem, method, stage)
+        return accumulate_gram(rows, problem, method, stage)
 
     monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
-    monkeypatch.setattr(direct, "gather", recording)
+    monkeypatch.setattr(direct, "accumulate_gram", recording)
     return passes
 
 

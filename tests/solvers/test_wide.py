@@ -10,9 +10,9 @@ import daskelm as de
 from daskelm.engine.rows import Rows
 from daskelm.errors import ConvergenceWarning, InputError, MemoryLimitError, PrecisionWarning
 from daskelm.maths.features.layer import LayerShape
-from daskelm.maths.features.targets import Numbers
+from daskelm.maths.features.targets import RegressionTargets
 from daskelm.solvers.fit import Route, route
-from daskelm.solvers.options import Recipe
+from daskelm.solvers.options import SolverOptions
 from tests.helpers import (
     assert_close,
     chunkings,
@@ -112,7 +112,11 @@ def test_auto_takes_the_fastest_that_fits(n_rows, width, room, solver):
     zeros = np.broadcast_to(np.float32(0), (n_rows, 100))
     with de.config(memory_limit=room_for(room)):
         found = route(
-            Rows.of(X=zeros, y=zeros[:, 0]), LayerShape(100, width), Numbers(()), 1, Recipe()
+            Rows.of(X=zeros, y=zeros[:, 0]),
+            LayerShape(100, width),
+            RegressionTargets(()),
+            1,
+            SolverOptions(),
         )
     assert found.solver == solver
 

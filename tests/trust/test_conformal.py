@@ -83,7 +83,7 @@ def test_many_rows_are_sampled_alike_for_any_chunking(anywhere, monkeypatch):
     assert_close(
         model.calibrate(da.from_array(X[500:], 700), y[500:]).predict_interval(X[:3]), first
     )
-    assert len(model._conformal.strangeness) == 4096
+    assert len(model._conformal.nonconformity) == 4096
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,12 @@ from sklearn.linear_model import Ridge
 import daskelm as de
 from daskelm.engine import partition
 from daskelm.engine.plan import Cost
-from daskelm.engine.rows import Rows, Tile
+from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import InputError
-from daskelm.maths.features.targets import Classes, Numbers, Tags
+from daskelm.maths.features.targets import ClassTargets, MultilabelTargets, RegressionTargets
 from daskelm.maths.stats import leave_two_out
 from daskelm.maths.stats.risk import Risk
-from daskelm.selection.subsamples import Blocks
+from daskelm.selection.subsamples import Subsamples
 from tests.helpers import assert_close, classification, regression
 from tests.selection.helpers import ignore_edges
 
@@ -28,23 +28,29 @@ GRID = {"widths": (12, 6), "sigmas": (0.3, 1.0), "alphas": (0.1, 30), "random_st
 
 
 def row_loss(targets, scores, Y, clip):
-    if isinstance(targets, Numbers):
+    if isinstance(targets, RegressionTargets):
         return np.minimum(abs(Y - scores) / clip, 1).mean()
-    if isinstance(targets, Tags):
+    if isinstance(targets, MultilabelTargets):
         return np.mean((scores > 0) != (Y > 0))
     return float(scores.argmax() != Y.argmax())
 
 
 @pytest.mark.parametrize(
-    "targets", [Numbers((2,)), Classes(np.arange(2)), Classes(np.arange(3)), Tags(2, "int")]
+    "targets",
+    [
+        RegressionTargets((2,)),
+        ClassTargets(np.arange(2)),
+        ClassTargets(np.arange(3)),
+        MultilabelTargets(2, "int"),
+    ],
 )
 @given(st.integers(0, 10**6))
 def test_all_pairs_equal_refits(targets, seed):
     rng, m, k = np.random.default_rng(seed), 7, targets.n_columns
     H, weight, Y = rng.standard_normal((m, 12)), rng.uniform(0.5, 2, m), rng.standard_normal((m, k))
-    if not isinstance(targets, Numbers):
+    if not isinstance(targets, RegressionTargets):
         Y = np.where(
-            Y.max(1, keepdims=True) == Y if isinstance(targets, Classes) else Y > 0, 1.0, -1
+            Y.max(1, keepdims=True) == Y if isinstance(targets, ClassTargets) else Y > 0, 1.0, -1
         )
     sizes, alphas = [12, 3], np.array([0.05, 4])
     found, single = (
@@ -77,12 +83,12 @@ def members(number, block):
 @pytest.mark.parametrize("spilled", [False, True])
 def test_blocks_are_disjoint_mixed_and_the_same_for_any_chunking(anywhere, spilled, monkeypatch):
     monkeypatch.setattr(partition, "_HELD_BYTES", 0 if spilled else 2**25)
-    numbers, blocks = np.arange(2500.0), Blocks(40, 50, 2500, 2500, 0)
+    numbers, blocks = np.arange(2500.0), Subsamples(40, 50, 2500, 2500, 0)
     rows = Rows.of(X=da.from_array(numbers[:, None], 170), y=numbers)
-    with blocks.drawn(rows, Numbers(()), "error") as drawn:
+    with blocks.drawn(rows, RegressionTargets(()), "error") as drawn:
         batches = drawn.map("listing", lambda pile: blocks.each(members, pile), Cost())
     found = np.array([block for batch in batches for block in batch])
-    cells = next(blocks.deal([Tile(0, 2500)])).groups
+    cells = next(blocks.assign([Batch(0, 2500)])).groups
     assert np.array_equal(np.sort(found), [np.flatnonzero(cells == i) for i in range(40)])
     assert np.ptp(found, axis=1).min() > 1800
 
@@ -189,7 +195,7 @@ def test_little_bootstraps_equal_weighted_refits(parameters, anywhere):
         search.fit(da.from_array(X, 70), y).cv_results_,
         parameters.get("block_size", 88),
     )
-    tickets = Blocks(2, size, 600, 600, 0)._tickets(Tile(0, 600))
+    tickets = Subsamples(2, size, 600, 600, 0)._tickets(Batch(0, 600))
     subset = tickets.argsort()[size : 2 * size]
     counts = np.random.default_rng([0, 1]).multinomial(600, np.full(size, 1 / size), 2)[1]
     best, others = search.best_estimator_, np.setdiff1d(np.arange(600), subset)

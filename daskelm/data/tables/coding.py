@@ -135,7 +135,7 @@ class Coder:
 
     def _decide(self, arrays: list[Any]) -> None:
         """Settle the kinds and styles that are open, from cells spread over this batch."""
-        most = min(max(_SAMPLE_CELLS // len(arrays), _FEWEST_CELLS), _MOST_CELLS)
+        limit = min(max(_SAMPLE_CELLS // len(arrays), _FEWEST_CELLS), _MOST_CELLS)
         open_styles = []
         for column, array in zip(self.columns, arrays, strict=True):
             if array.type != pa.string() or column.kind in ("category", "time"):
@@ -147,7 +147,7 @@ class Coder:
             if column.style:
                 continue
             present = cells.without(array, self.marks.in_values)[0].drop_null()
-            spread = np.linspace(0, len(present) - 1, min(most, len(present))).astype(int)
+            spread = np.linspace(0, len(present) - 1, min(limit, len(present))).astype(int)
             sample = present.take(spread).to_pylist()
             if column.kind is None:
                 self._first_kind(column, array, sample)

@@ -54,7 +54,7 @@ class ColumnCoder:
     def without_levels(self) -> Self:
         """Return a coder that reads other rows as this one does, and numbers their levels anew."""
         twin = copy(self)
-        twin.levels = Levels(self.levels.most)
+        twin.levels = Levels(self.levels.limit)
         return twin
 
     def level_codes(self, cells: Any, marks: frozenset[str]) -> np.ndarray:

@@ -15,7 +15,7 @@ from daskelm.data.tables.budget import Batching
 from daskelm.data.tables.cells import Marks
 from daskelm.data.tables.options import MAX_ROW_BYTES, WHITESPACE, ReadOptions
 from daskelm.data.tables.schema import Schema
-from daskelm.errors import InputError, counted, warn
+from daskelm.errors import InputError, format_count, warn
 
 _READ_AHEAD_BYTES, _COLUMN_BYTES = 36 * 2**20, 10_000  # what pyarrow's reader holds
 _MANY_COLUMNS = 2000
@@ -219,7 +219,7 @@ class DelimitedFile:
             if wanted in lines:
                 break
         return InputError(
-            f"Line {line:,} of {self.path.name} has {counted(row.actual_columns, 'field')} where "
+            f"Line {line:,} of {self.path.name} has {format_count(row.actual_columns, 'field')} where "
             f"the others have {row.expected_columns:,}: {text[:80]!r}. Correct or remove it. The "
             f"file was read as {self}; if that is wrong, set separator=."
         )

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from daskelm.data.tables import names
 from daskelm.data.tables.cells import Marks, kind_of, kind_of_cell
 from daskelm.data.tables.options import MAX_COLUMNS, MAX_ROW_BYTES, WHITESPACE, ReadOptions
-from daskelm.errors import InputError, counted, listed
+from daskelm.errors import InputError, format_count, format_values
 
 # On a tie the earlier wins: commas also occur in numbers and names, and spaces everywhere.
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
@@ -44,7 +44,7 @@ class Dialect:
     def __str__(self) -> str:
         parts = [f"separated by {_SPOKEN.get(self.separator, repr(self.separator))}"]
         parts += ["no quoting"] * (not self.quoting)
-        parts += [f"{counted(self.titles, 'line')} skipped at the top"] * (self.titles > 0)
+        parts += [f"{format_count(self.titles, 'line')} skipped at the top"] * (self.titles > 0)
         return ", ".join([*parts, "a header" if self.named else "no header"])
 
 
@@ -268,6 +268,6 @@ def _is_header(
     if votes["unlike"] + votes["name"] > 2 * against:
         return True
     raise InputError(
-        f"Cannot tell whether the first row of {path.name} ({listed(first, 5)}) is a header. Say "
+        f"Cannot tell whether the first row of {path.name} ({format_values(first, 5)}) is a header. Say "
         "header=True or header=False."
     )

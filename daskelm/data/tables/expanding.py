@@ -8,10 +8,10 @@ from daskelm.data.raw import RawFile
 from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.column_coder import ColumnCoder, as_text
 from daskelm.data.tables.schema import OTHER, Column, Schema
-from daskelm.engine.sources import Stored
+from daskelm.engine.sources import StoredSource
 
 
-class TableInputs(Stored):
+class TableInputs(StoredSource):
     """Coded rows, expanded a tile at a time."""
 
     def __init__(
@@ -34,7 +34,7 @@ class TableInputs(Stored):
         return self.schema.expand(rows)
 
 
-class TableGroups(Stored):
+class TableGroups(StoredSource):
     """A carried column, as text."""
 
     def __init__(self, carried: Carried) -> None:

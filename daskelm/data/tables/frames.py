@@ -20,9 +20,9 @@ from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
-from daskelm.engine.reduce import merged
+from daskelm.engine.reduce import merge_all
 from daskelm.engine.sources import RowArray
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, format_values
 
 _FAN_IN, _PART_CELLS = 8, 2**21
 _PART_COPIES = 4  # while it is coded
@@ -100,7 +100,7 @@ def places_of(labels: Sequence[Any], schema: Schema) -> list[int]:
         present = next((order for order in orders if len(order) == len(present)), present)
     places = names.match(wanted, present)
     if absent := [name for name, place in zip(wanted, places, strict=True) if place is None]:
-        raise InputError(f"X lacks columns that the model needs: {listed(absent)}.")
+        raise InputError(f"X lacks columns that the model needs: {format_values(absent)}.")
     return [place for place in places if place is not None]
 
 
@@ -147,7 +147,7 @@ def _profile_whole(frame: Any, coder: Coder) -> tuple[Coder, Profile]:
                 column.kind, column.is_settled = kinds[column.name], True
         try:
             parts = _coded_parts(columns, attempt)
-            return attempt, merged(Profile.of(part, attempt.columns) for part in parts)
+            return attempt, merge_all(Profile.of(part, attempt.columns) for part in parts)
         except KindChanged as change:
             kinds |= change.kinds
 
@@ -193,7 +193,7 @@ def _profile_partitions(frame: Any, coder: Coder) -> tuple[Coder, Profile, list[
         lengths = [part.profile.rows for part in parts]
         while len(parts) > 1:
             groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
-            parts = [dask.delayed(merged)(group) for group in groups]
+            parts = [dask.delayed(merge_all)(group) for group in groups]
         found, lengths = dask.compute(parts[0], lengths)
         if not (revised := found.revised):
             return coder, found.profile, lengths

@@ -60,8 +60,8 @@ def near_twins(names: Iterable[str]) -> list[str]:
 class Levels:
     """Numbers the levels of a category as they are met, until there are too many to keep."""
 
-    def __init__(self, most: int = MAX_LEVELS) -> None:
-        self.names, self.overflowed, self.most = pa.array([], pa.string()), False, most
+    def __init__(self, limit: int = MAX_LEVELS) -> None:
+        self.names, self.overflowed, self.limit = pa.array([], pa.string()), False, limit
 
     def codes(self, names: Any) -> np.ndarray:
         """Return the number of each name in an Arrow array. Past the limit, all are OTHER."""
@@ -69,7 +69,7 @@ class Levels:
         if not self.overflowed:
             both = pa.concat_arrays([self.names, names]).dictionary_encode()
             too_long = _text_bytes(both.dictionary) > MAX_LEVEL_BYTES
-            self.overflowed = too_long or len(both.dictionary) > self.most
+            self.overflowed = too_long or len(both.dictionary) > self.limit
         if self.overflowed:
             return np.full(len(names), OTHER)
         codes = both.indices[len(self.names) :].to_numpy()
@@ -114,10 +114,10 @@ class LevelCounts:
         counts[codes] += other.rows
         return type(self)(levels, counts)
 
-    def commonest(self, most: int) -> dict[str, int]:
+    def commonest(self, limit: int) -> dict[str, int]:
         """Return that many levels with their rows. A tie goes to the first in the alphabet."""
         table = pa.table({"name": self.names, "rows": self.rows})
-        first = table.sort_by([("rows", "descending"), ("name", "ascending")])[:most]
+        first = table.sort_by([("rows", "descending"), ("name", "ascending")])[:limit]
         return dict(zip(first["name"].to_pylist(), first["rows"].to_pylist(), strict=True))
 
 

@@ -19,7 +19,7 @@ from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Part
 from daskelm.data.tables.schema import Schema
-from daskelm.errors import InputError, counted, listed
+from daskelm.errors import InputError, format_count, format_values
 from daskelm.storage import remote
 
 log = logging.getLogger("daskelm")
@@ -119,7 +119,7 @@ class Matched:
         expected = len(set(schema.table_columns).difference(file.partition_names))
         with_target = ", or one more with the target," * bool(schema.target)
         raise InputError(
-            f"{file.path.name} has {counted(len(file.reader.names), 'column')} where "
+            f"{file.path.name} has {format_count(len(file.reader.names), 'column')} where "
             f"{expected:,}{with_target} are expected. Without names on both "
             "sides, columns are matched by position."
         )
@@ -137,7 +137,7 @@ class Matched:
         if schema and schema.target:
             return self.header[self.places([schema.target])[0]]
         numbers = f"a number from 0 to {len(self.header) - 1}"
-        choices = listed(self.file.names, 20) if self.file.named else numbers
+        choices = format_values(self.file.names, 20) if self.file.named else numbers
         raise InputError(f"Name the column to predict with target=: {choices}.")
 
     def places(self, wanted: list[str]) -> list[int]:
@@ -145,7 +145,7 @@ class Matched:
         if absent := [name for name, place in zip(wanted, found, strict=True) if place is None]:
             raise InputError(
                 f"{self.file.path.name} lacks the column{'s' * (len(absent) > 1)} "
-                f"{listed(absent)}. It has {listed(self.header, 20)}."
+                f"{format_values(absent)}. It has {format_values(self.header, 20)}."
             )
         return [place for place in found if place is not None]
 

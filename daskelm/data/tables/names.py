@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, format_values
 
 ColumnName = str | int
 
@@ -26,7 +26,7 @@ def tidy(names: Iterable[object], source: str) -> list[str]:
     tidied = [str(name).strip() or f"Unnamed: {i}" for i, name in enumerate(names)]
     if repeated := [name for name, count in Counter(tidied).items() if count > 1]:
         raise InputError(
-            f"{source} has more than one column called {listed(repeated)}. Rename one."
+            f"{source} has more than one column called {format_values(repeated)}. Rename one."
         )
     return tidied
 
@@ -56,7 +56,7 @@ def find(column: ColumnName, names: Sequence[str], source: str) -> int:
             "from 0, or say header=True."
         )
     close = get_close_matches(str(column), names[:2000], n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed(names, 20)}."
+    hint = f"Did you mean {close[0]!r}?" if close else f"It has {format_values(names, 20)}."
     raise InputError(f"{source} has no column {column!r}. {hint}")
 
 

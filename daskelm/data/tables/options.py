@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, format_values
 from daskelm.storage.files import PathLike
 
 MAX_COLUMNS = 100_000
@@ -63,15 +63,17 @@ class ReadOptions:
     def only(cls, arguments: dict[str, Any]) -> Self:
         options = cls.take(arguments)
         if arguments:
-            raise TypeError(f"Unexpected argument {listed(arguments)}.")
+            raise TypeError(f"Unexpected argument {format_values(arguments)}.")
         return options
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
-                raise InputError(f"{name}= takes {listed(choices)}; got {getattr(self, name)!r}.")
+                raise InputError(
+                    f"{name}= takes {format_values(choices)}; got {getattr(self, name)!r}."
+                )
         if wrong := [kind for kind in self.types.values() if kind not in KINDS]:
-            raise InputError(f"A column's type is one of {listed(KINDS)}; got {wrong[0]!r}.")
+            raise InputError(f"A column's type is one of {format_values(KINDS)}; got {wrong[0]!r}.")
         mark = self.separator
         if mark not in (None, WHITESPACE) and (
             len(str(mark).encode()) != 1 or mark in ('"', "\n", "\r")

@@ -81,8 +81,8 @@ class ParquetFile:
         n_rows, sizes = self._column_bytes(places)
         row_bytes = 16 * len(places) + sum(sizes) // n_rows
         has_text = not all(pa.types.is_primitive(self._fields[place].type) for place in places)
-        most = _MOST_TEXT_ROWS if has_text else _MOST_ROWS
-        return min(max(batching.size // row_bytes, _FEWEST_ROWS), most)
+        limit = _MOST_TEXT_ROWS if has_text else _MOST_ROWS
+        return min(max(batching.size // row_bytes, _FEWEST_ROWS), limit)
 
     def _column_bytes(self, places: Sequence[int]) -> tuple[int, list[int]]:
         """Return the rows of the largest row group, and those columns' unpacked sizes in it."""

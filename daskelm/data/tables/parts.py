@@ -15,7 +15,7 @@ import pyarrow as pa
 from daskelm.data.tables import cells
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.storage import remote
-from daskelm.storage.files import PathLike, existing, exists, is_folder, is_path, locate
+from daskelm.storage.files import PathLike, exists, is_folder, is_path, locate, require_existing
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -102,7 +102,7 @@ def _files_of(source: PathLike) -> tuple[Path, list[Path]]:
     path = locate(source)
     matches = _matches(path)
     if not matches:
-        existing(source)
+        require_existing(source)
         path = _absolute(path)
         if not is_folder(path):
             if not (remote.is_remote(path) or path.is_file()):
@@ -133,7 +133,7 @@ def _matches(pattern: Any) -> list[Any]:
         return [Path(name) for name in glob.glob(str(pattern), recursive=True)]  # noqa: PTH207
     root = next(folder for folder in pattern.parents if not glob.has_magic(str(folder)))
     rest = "/".join(pattern.parts[len(root.parts) :])
-    return remote.patiently(root, lambda: list(root.glob(rest)))
+    return remote.with_retries(root, lambda: list(root.glob(rest)))
 
 
 def _inside(path: Any) -> list[Path]:

@@ -15,7 +15,7 @@ from daskelm.data.tables.column_coder import BOOLEANS, ColumnCoder
 from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, near_twins
 from daskelm.data.tables.names import is_hidden_index
 from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
-from daskelm.errors import InputError, counted, listed, warn
+from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.scaling import ColumnStats
 
 log = logging.getLogger("daskelm")
@@ -95,7 +95,7 @@ def learn_columns(
                 "has too many levels to keep. If it is a quantity, say so with types= or, in a "
                 "data frame, convert it to numbers."
             )
-    reasons = "; ".join(f"{listed(names)} ({reason})" for reason, names in left_out.items())
+    reasons = "; ".join(f"{format_values(names)} ({reason})" for reason, names in left_out.items())
     if not used:
         raise InputError(
             f"No column is left to learn from. {reasons and f'Left out: {reasons}.'}".strip()
@@ -112,7 +112,7 @@ def learn_columns(
     for column in used.values():
         if twins := near_twins(column.levels):
             warn(
-                f"Column {column.name!r} has the levels {listed(twins)}, which differ only in case "
+                f"Column {column.name!r} has the levels {format_values(twins)}, which differ only in case "
                 "or spacing. They count as different ones."
             )
     return used
@@ -127,16 +127,18 @@ def report_cells(
     holes = {name: n for name, n in empty.items() if kinds[name] not in ("category", "boolean")}
     if holes and schema.missing == "error":
         raise InputError(
-            f"The table has {counted(sum(holes.values()), 'cell')} with NaN, inf or nothing, in "
-            f"{listed(holes)}. Correct the data, or train with missing='impute' or missing='drop'."
+            f"The table has {format_count(sum(holes.values()), 'cell')} with NaN, inf or nothing, in "
+            f"{format_values(holes)}. Correct the data, or train with missing='impute' or missing='drop'."
         )
     if empty and schema.missing == "impute":
-        warn(f"Filled in {counted(sum(empty.values()), 'empty cell')}, in {listed(empty)}.")
+        warn(
+            f"Filled in {format_count(sum(empty.values()), 'empty cell')}, in {format_values(empty)}."
+        )
     empty_categories = empty.keys() - holes.keys()
     unforeseen = [c.name for c in used.values() if c.name in empty_categories and not c.indicator]
     if unforeseen and schema.missing != "impute":
         warn(
-            f"There are empty cells in {listed(unforeseen)}, where training saw none. They count "
+            f"There are empty cells in {format_values(unforeseen)}, where training saw none. They count "
             "as none of the known levels."
         )
     for j, column in used.items():
@@ -147,7 +149,7 @@ def report_cells(
             fate = "one level, as the rare ones did" if column.pooled else "none of the known ones"
             warn(
                 f"Column {column.name!r} has {what} levels in "
-                f"{counted(profile.unknown[j], 'row')}, such as {listed(coders[j].new_levels)}. "
+                f"{format_count(profile.unknown[j], 'row')}, such as {format_values(coders[j].new_levels)}. "
                 f"They count as {fate}."
             )
 
@@ -221,4 +223,4 @@ def _column(profile: Profile, j: int, coder: ColumnCoder, missing: str) -> Colum
 def _levels_note(column: Column) -> str:
     if column.kind != "category":
         return ""
-    return f" [{counted(len(column.levels), 'level')}{', rare ones pooled' * bool(column.pooled)}]"
+    return f" [{format_count(len(column.levels), 'level')}{', rare ones pooled' * bool(column.pooled)}]"

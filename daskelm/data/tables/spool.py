@@ -16,7 +16,7 @@ from daskelm.data.tables.labels import LabelFile
 from daskelm.data.tables.matching import OpenPart
 from daskelm.data.tables.profile import Profile
 from daskelm.engine.progress import Progress
-from daskelm.errors import InputError, counted, listed, warn
+from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.scaling import ColumnStats
 from daskelm.maths.features.targets import MAX_CLASSES
 
@@ -89,9 +89,11 @@ def spool(
     if profile is None or not profile.rows:
         raise InputError(f"{coder.source} has no rows{' with a target' * bool(dropped)}.")
     if dropped:
-        message = f"Dropped {counted(dropped, 'row')} with no target."
+        message = f"Dropped {format_count(dropped, 'row')} with no target."
         if target.kind == "category" and (words := sorted(target.marks_met - {""})):
-            message += f" If {listed(words)} is a label, say what is missing with missing_values=."
+            message += (
+                f" If {format_values(words)} is a label, say what is missing with missing_values=."
+            )
         warn(message)
     return profile
 

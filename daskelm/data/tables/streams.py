@@ -16,7 +16,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from daskelm.data.tables.options import MAX_ROW_BYTES
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, format_values
 
 BLOCK_BYTES = 2**20
 
@@ -146,4 +146,4 @@ def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
             return archive.open(names[0])
     except (*_UNPACKING_ERRORS, RuntimeError, NotImplementedError, UnicodeError) as error:
         raise InputError(f"{path.name} cannot be unpacked: {error}") from error
-    raise InputError(f"{path.name} holds {listed(names, 4)}, not one table. {_NOT_A_TABLE}")
+    raise InputError(f"{path.name} holds {format_values(names, 4)}, not one table. {_NOT_A_TABLE}")

@@ -18,7 +18,7 @@ from daskelm.data.raw import RawFile, SparseRows
 from daskelm.data.tables import streams
 from daskelm.data.tables.profile import MAX_INPUTS
 from daskelm.engine.progress import Progress
-from daskelm.errors import InputError, counted, warn
+from daskelm.errors import InputError, format_count, warn
 
 log = logging.getLogger("daskelm")
 
@@ -59,8 +59,15 @@ def read(paths: list[Path], folder: Path, width: int | None) -> Dataset:
     if not rows:
         raise InputError(f"{paths[0].name} has no rows.")
     if beyond:
-        warn(f"Ignored {counted(beyond, 'value')} of features that the model was not trained on.")
-    log.info("%s: svmlight, %s, %s.", paths[0].name, counted(rows, "row"), counted(widest, "input"))
+        warn(
+            f"Ignored {format_count(beyond, 'value')} of features that the model was not trained on."
+        )
+    log.info(
+        "%s: svmlight, %s, %s.",
+        paths[0].name,
+        format_count(rows, "row"),
+        format_count(widest, "input"),
+    )
 
     def part(name: str, length: int, dtype: Any) -> RawFile:
         return RawFile(folder / name, (length,), np.dtype(dtype))

@@ -30,12 +30,12 @@ from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.spool import Selected, spool
 from daskelm.data.tables.targets import target_coders, target_source
-from daskelm.engine.reduce import merged
-from daskelm.engine.sources import Stored
-from daskelm.errors import InputError, counted, listed, warn
+from daskelm.engine.reduce import merge_all
+from daskelm.engine.sources import StoredSource
+from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.scaling import ColumnStats
 from daskelm.storage import remote
-from daskelm.storage.files import existing
+from daskelm.storage.files import require_existing
 
 log = logging.getLogger("daskelm")
 
@@ -58,7 +58,7 @@ class Request:
     groups: ColumnName | None = None  # carried in place of `keep`, and no input
     # From the number of rows and their groups to a source that is 0 for each row that is held out.
     # The schema learns nothing from those.
-    training_rows: Callable[[int, Any], Stored] | None = None
+    training_rows: Callable[[int, Any], StoredSource] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def open_table(parts: list[Part], request: Request, near: Path | None = None) ->
         parts = [replace(part, path=local_copy(part.path, folder)) for part in parts]
         paths = [part.path for part in parts]
         if labels := request.options.labels:
-            paths.append(labels := local_copy(existing(labels), folder))
+            paths.append(labels := local_copy(require_existing(labels), folder))
             request = replace(request, options=replace(request.options, labels=labels))
         with unchanged(paths):
             first = next((path for path in paths if path.stat().st_size), paths[0])
@@ -178,13 +178,15 @@ def _read(parts: list[Part], request: Request, revised: dict[str, str], folder: 
         ):
             # The batches vary with the free memory, and the fill values' last bits must not.
             blocks = coded.small_blocks(0, profile.rows)
-            learned = replace(profile, stats=merged(map(ColumnStats.of, blocks)))
+            learned = replace(profile, stats=merge_all(map(ColumnStats.of, blocks)))
         used = learn_columns(learned, inputs, request.missing, types)
         layout = tuple(used.values()), tuple(first.header), file.named, target, request.missing
         schema = Schema(
             *layout, **coder.conventions, labels=spellings, learned_here=not request.training_rows
         )
-        log.info("  %s, %s", counted(profile.rows, "row"), counted(len(schema.inputs), "input"))
+        log.info(
+            "  %s, %s", format_count(profile.rows, "row"), format_count(len(schema.inputs), "input")
+        )
     report_cells(profile, inputs, used, schema)
     X = TableInputs(coded, schema, used, inputs).to_dask()
     return Table(Dataset(parts[0].path, X, y, None, groups), carried)
@@ -201,17 +203,17 @@ def _matched(files: Iterable[OpenPart], first: Matched, schema: Schema | None) -
         if extra and not schema:
             reported |= extra
             warn(
-                f"Columns left out: {listed(sorted(extra))}, which {file.path.name} has but "
+                f"Columns left out: {format_values(sorted(extra))}, which {file.path.name} has but "
                 f"{first.file.path.name} lacks."
             )
         yield found
 
 
-def _profile_of(coded: RawFile, coder: Coder, chosen: Stored) -> Profile:
+def _profile_of(coded: RawFile, coder: Coder, chosen: StoredSource) -> Profile:
     """Return the profile of the rows for which `chosen` is not 0."""
     n_rows, step = coded.shape[0], max(_PROFILED_CELLS // coded.shape[1], 1)
     spans = ((start, min(start + step, n_rows)) for start in range(0, n_rows, step))
-    return merged(
+    return merge_all(
         Profile.of(coded.read(*span)[chosen.read(*span) > 0], coder.columns) for span in spans
     )
 

@@ -17,8 +17,8 @@ from daskelm.data.tables import cells
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.levels import Levels, canonical
 from daskelm.data.tables.profile import Profile
-from daskelm.engine.sources import Stored
-from daskelm.errors import InputError, counted, warn
+from daskelm.engine.sources import StoredSource
+from daskelm.errors import InputError, format_count, warn
 from daskelm.maths.features.targets import MAX_CLASSES, is_text
 
 _SPELLING, _VALUE = -2, -1
@@ -27,7 +27,7 @@ _PADDED = re.compile(r"0[0-9]+(\.[0-9]+)?")
 _FRACTION = re.compile(r"[0-9]+\.[0-9]*[1-9]0*")
 
 
-class TableTarget(Stored):
+class TableTarget(StoredSource):
     """One of the two coded columns, as numbers or as the labels that its codes stand for."""
 
     def __init__(
@@ -134,7 +134,7 @@ def _labels(
 def _warn_of_many_numerals(names: list[str], reason: str, task: str | None) -> None:
     if task is None and len(names) > cells.FEW_LABELS and cells.kind_of(names) == "number":
         warn(
-            f"{reason}, so its numerals are taken as {counted(len(names), 'class')}. If it is a "
+            f"{reason}, so its numerals are taken as {format_count(len(names), 'class')}. If it is a "
             "quantity, say task='regression', or make it a number with types=."
         )
 

@@ -1,6 +1,6 @@
 """The activation functions, as fused loops.
 
-Each kernel turns the first h columns of `tile` in place from the projection XW into
+Each kernel turns the first h columns of `buffer` in place from the projection XW into
 
     (f(gain * XW + bias) - shift) * root_weight[row]
 
@@ -25,11 +25,11 @@ Polynomial = tuple[float, ...]
 
 
 def activate(
-    name: str, tile: Array, gain: float, bias: Array, shift: Array, root_weight: Array
+    name: str, buffer: Array, gain: float, bias: Array, shift: Array, root_weight: Array
 ) -> None:
     """Apply an activation to the first `len(bias)` columns. All arrays have the tile's dtype."""
-    function, constants = _kernel_for(name, tile.dtype)
-    function(tile, tile.dtype.type(gain), bias, shift, root_weight, *constants)
+    function, constants = _kernel_for(name, buffer.dtype)
+    function(buffer, buffer.dtype.type(gain), bias, shift, root_weight, *constants)
 
 
 @cache
@@ -62,7 +62,7 @@ def horner(polynomial: Polynomial, u: float) -> float:
 
 @kernel
 def _sigmoidal(
-    tile: Array,
+    buffer: Array,
     gain: float,
     bias: Array,
     shift: Array,
@@ -72,8 +72,8 @@ def _sigmoidal(
     bottom: Polynomial,
 ) -> None:
     limit, low, middle, high = bounds
-    for i in range(len(tile)):
-        row, root = tile[i], root_weight[i]
+    for i in range(len(buffer)):
+        row, root = buffer[i], root_weight[i]
         for j in range(len(bias)):
             z = min(max(gain * row[j] + bias[j], -limit), limit)
             row[j] = z * horner(top, z * z) / horner(bottom, z * z)
@@ -83,20 +83,20 @@ def _sigmoidal(
 
 @kernel
 def _relu(
-    tile: Array, gain: float, bias: Array, shift: Array, root_weight: Array, zero: float
+    buffer: Array, gain: float, bias: Array, shift: Array, root_weight: Array, zero: float
 ) -> None:
-    for i in range(len(tile)):
-        row, root = tile[i], root_weight[i]
+    for i in range(len(buffer)):
+        row, root = buffer[i], root_weight[i]
         for j in range(len(bias)):
             row[j] = (max(gain * row[j] + bias[j], zero) - shift[j]) * root
 
 
 @kernel
 def _cos(
-    tile: Array, gain: float, bias: Array, shift: Array, root_weight: Array, p: Polynomial
+    buffer: Array, gain: float, bias: Array, shift: Array, root_weight: Array, p: Polynomial
 ) -> None:
-    for i in range(len(tile)):
-        row, root = tile[i], root_weight[i]
+    for i in range(len(buffer)):
+        row, root = buffer[i], root_weight[i]
         for j in range(len(bias)):
             turns = (gain * row[j] + bias[j]) * (0.5 / np.pi)  # in float64, to keep the fraction
             t = turns - np.rint(turns)
@@ -105,10 +105,10 @@ def _cos(
 
 @kernel
 def _exp(
-    tile: Array, gain: float, bias: Array, shift: Array, root_weight: Array, p: Polynomial
+    buffer: Array, gain: float, bias: Array, shift: Array, root_weight: Array, p: Polynomial
 ) -> None:
-    for i in range(len(tile)):
-        row, root = tile[i], root_weight[i]
+    for i in range(len(buffer)):
+        row, root = buffer[i], root_weight[i]
         for j in range(len(bias)):
             # The floor, at 2e-16, also keeps slow denormal numbers out of HᵀH.
             value = horner(p, min(max(-(gain * row[j] + bias[j]), 0.0), 36.0))

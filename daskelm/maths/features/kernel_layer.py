@@ -7,7 +7,13 @@ from typing import Self
 import numpy as np
 
 from daskelm.errors import InputError
-from daskelm.maths.features.kernels import Finite, Kernel, Named, Precomputed, squares
+from daskelm.maths.features.kernels import (
+    FiniteKernel,
+    Kernel,
+    NamedKernel,
+    PrecomputedKernel,
+    squares,
+)
 from daskelm.maths.features.layer import Layer, LayerShape, have_shapes
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.jit import kernel as compiled
@@ -36,10 +42,10 @@ class KernelLayer(Layer):
     whitening: np.ndarray | None = None  # L⁻ᵀ
 
     @classmethod
-    def about(cls, kernel: Kernel, scaler: Scaler, X: np.ndarray, numbers: np.ndarray) -> Self:
-        """With these rows as centres. `numbers` are their places among the training rows."""
-        if isinstance(kernel, Precomputed):
-            return cls(kernel, numbers[:, None], scaler)
+    def about(cls, kernel: Kernel, scaler: Scaler, X: np.ndarray, row_numbers: np.ndarray) -> Self:
+        """With these rows as centres. `row_numbers` are their places among the training rows."""
+        if isinstance(kernel, PrecomputedKernel):
+            return cls(kernel, row_numbers[:, None], scaler)
         scaler.apply(X, centres := np.empty(X.shape))
         return cls(kernel, centres, scaler)
 
@@ -53,16 +59,16 @@ class KernelLayer(Layer):
     @property
     def sigma(self) -> float:  # type: ignore[override]
         """1 for a kernel that has none."""
-        owner = self.kernel.layer if isinstance(self.kernel, Finite) else self.kernel
+        owner = self.kernel.layer if isinstance(self.kernel, FiniteKernel) else self.kernel
         return getattr(owner, "sigma", 1.0)
 
     @property
     def is_bounded(self) -> bool:
-        return isinstance(self.kernel, Named) and self.kernel.name != "arccos"
+        return isinstance(self.kernel, NamedKernel) and self.kernel.name != "arccos"
 
     def matrix(self, X: np.ndarray) -> np.ndarray:
         """k(centres, centres), from the rows that became the centres. A user's is checked."""
-        if isinstance(self.kernel, Named | Finite):
+        if isinstance(self.kernel, NamedKernel | FiniteKernel):
             return self.kernel(self.centres, self.centres)
         matrix = self.features(X, float)
         _check_matrix(matrix)
@@ -86,8 +92,8 @@ class KernelLayer(Layer):
 
     def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
         self.scaler.apply(X, inputs := np.empty(X.shape, out.dtype))
-        numbered = isinstance(self.kernel, Precomputed)
-        centres = self.centres if numbered else self._converted("centres", out.dtype)
+        is_precomputed = isinstance(self.kernel, PrecomputedKernel)
+        centres = self.centres if is_precomputed else self._converted("centres", out.dtype)
         self.kernel.project(inputs, centres, out)
         return inputs
 
@@ -117,13 +123,13 @@ class KernelLayer(Layer):
         kernel, centres, d = self.kernel, self.centres, len(self.scaler.center)
         if self.whitening is not None or not self.scaler.is_consistent():  # training folds it away
             return False
-        if isinstance(kernel, Precomputed):
-            numbers = centres.dtype.kind == "i" and centres.shape[1:] == (1,)
-            return numbers and 0 <= centres.min() <= centres.max() < d
-        if isinstance(kernel, Finite):
+        if isinstance(kernel, PrecomputedKernel):
+            row_numbers = centres.dtype.kind == "i" and centres.shape[1:] == (1,)
+            return row_numbers and 0 <= centres.min() <= centres.max() < d
+        if isinstance(kernel, FiniteKernel):
             known = kernel.layer.is_consistent() and kernel.layer.shape.n_inputs == d
         else:
-            known = isinstance(kernel, Named) and kernel.is_consistent()
+            known = isinstance(kernel, NamedKernel) and kernel.is_consistent()
         return known and have_shapes((centres, (len(centres), d)))
 
     @cached_property
@@ -158,8 +164,8 @@ def _check_matrix(matrix: np.ndarray) -> None:
 
 
 @compiled
-def _shift_and_weigh(tile: np.ndarray, shift: np.ndarray, root_weight: np.ndarray) -> None:
-    for i in range(len(tile)):
-        row, root = tile[i], root_weight[i]
+def _shift_and_weigh(buffer: np.ndarray, shift: np.ndarray, root_weight: np.ndarray) -> None:
+    for i in range(len(buffer)):
+        row, root = buffer[i], root_weight[i]
         for j in range(len(shift)):
             row[j] = (row[j] - shift[j]) * root

@@ -19,7 +19,7 @@ from daskelm.errors import InputError
 from daskelm.maths.features.activations import Polynomial, activate, horner
 from daskelm.maths.features.coefficients import ASIN
 from daskelm.maths.features.layer import SQUARABLE
-from daskelm.maths.features.random_layer import HiddenLayer
+from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.jit import kernel as compiled
 from daskelm.storage.stored_names import stored_as
 
@@ -51,7 +51,7 @@ class Kernel(ABC):
 
 @stored_as("Named", "name sigma bias_scale")
 @dataclass(frozen=True)
-class Named(Kernel):
+class NamedKernel(Kernel):
     name: str
     sigma: float
     bias_scale: float
@@ -89,10 +89,10 @@ class Named(Kernel):
 
 @stored_as("Finite", "layer")
 @dataclass(frozen=True)
-class Finite(Kernel):
+class FiniteKernel(Kernel):
     """The ELM kernel, h(x)·h(c) / n_hidden."""
 
-    layer: HiddenLayer
+    layer: RandomLayer
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         total = out[:, : len(centres)]
@@ -105,7 +105,7 @@ class Finite(Kernel):
 
 @stored_as("Given", "function")
 @dataclass(frozen=True)
-class Given(Kernel):
+class FunctionKernel(Kernel):
     """A user's function of two matrices of rows."""
 
     function: Callable[[np.ndarray, np.ndarray], Any]
@@ -126,7 +126,7 @@ class Given(Kernel):
 
 @stored_as("Precomputed")
 @dataclass(frozen=True)
-class Precomputed(Kernel):
+class PrecomputedKernel(Kernel):
     """A row holds the kernel's values for all the training rows. A centre is a column's number."""
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
@@ -149,22 +149,22 @@ def _asin(z: float, half: float, one: float, p: Polynomial) -> float:
 
 @compiled
 def _nnk(
-    tile: np.ndarray,
+    buffer: np.ndarray,
     rows: np.ndarray,
     columns: np.ndarray,
     numbers: tuple[float, float, float],
     p: Polynomial,
 ) -> None:
     offset, half, one = numbers
-    for i in range(len(tile)):
-        row, factor = tile[i], rows[i]
+    for i in range(len(buffer)):
+        row, factor = buffer[i], rows[i]
         for j in range(len(columns)):
             row[j] = _asin((row[j] + offset) * (factor * columns[j]), half, one, p)
 
 
 @compiled
 def _arccos(
-    tile: np.ndarray,
+    buffer: np.ndarray,
     rows: np.ndarray,
     columns: np.ndarray,
     row_lengths: np.ndarray,
@@ -174,8 +174,8 @@ def _arccos(
     over_pi: float,
 ) -> None:
     offset, half, one = numbers
-    for i in range(len(tile)):
-        row, factor, length = tile[i], rows[i], row_lengths[i]
+    for i in range(len(buffer)):
+        row, factor, length = buffer[i], rows[i], row_lengths[i]
         for j in range(len(columns)):
             cosine = min(max((row[j] + offset) * (factor * columns[j]), -one), one)
             sine, turn = np.sqrt(one - cosine * cosine), one + _asin(cosine, half, one, p)

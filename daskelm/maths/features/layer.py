@@ -99,19 +99,19 @@ class Projector:
     """Buffers in which layers that differ only in sigma share one product XW."""
 
     def __init__(self, layers: Sequence[Layer], rows: int, columns: int, dtype: str) -> None:
-        self._layers, self._tile = layers, tile_buffer(rows, columns, dtype)
+        self._layers, self._buffer = layers, aligned_buffer(rows, columns, dtype)
         self._kept = np.empty((rows * (len(layers) > 1), layers[0].shape.n_hidden), dtype)
 
     def __call__(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each layer in turn, the inputs and the tile that its `activate` takes."""
-        tile, kept = self._tile[: len(X)], self._kept[: len(X)]
-        inputs = self._layers[0].project(X, kept if len(self._layers) > 1 else tile)
+        buffer, kept = self._buffer[: len(X)], self._kept[: len(X)]
+        inputs = self._layers[0].project(X, kept if len(self._layers) > 1 else buffer)
         for _ in self._layers:
-            tile[: len(kept), : kept.shape[1]] = kept
-            yield inputs, tile
+            buffer[: len(kept), : kept.shape[1]] = kept
+            yield inputs, buffer
 
 
-def tile_buffer(rows: int, columns: int, dtype: DTypeLike) -> np.ndarray:
+def aligned_buffer(rows: int, columns: int, dtype: DTypeLike) -> np.ndarray:
     """Room for at least `columns`, with rows that start on cache lines: BLAS is 10% faster so."""
     item = np.dtype(dtype).itemsize
     row_bytes = -(-columns * item // _CACHE_LINE) * _CACHE_LINE

@@ -15,7 +15,7 @@ DISTRIBUTIONS = ("normal", "uniform")
 
 @stored_as("HiddenLayer", "activation sigma weights bias direct_links scaler")
 @dataclass(frozen=True, eq=False)
-class HiddenLayer(Layer):
+class RandomLayer(Layer):
     """H = f(gain · x Wᵀ + bias) of the scaled inputs x, followed by x if `direct_links`.
 
     For "rbf" the rows of W are centres c, and a unit is exp(-sigma² ‖x - c‖² / 2).
@@ -98,10 +98,10 @@ class HiddenLayer(Layer):
     def take(self, units: np.ndarray) -> Self:
         return replace(self, weights=self.weights[units], bias=self.bias[units])
 
-    def parts(self, most: int) -> list[Self]:
+    def parts(self, max_units: int) -> list[Self]:
         """Layers of at most so many units, and one of the direct links, that together make H."""
-        bare, firsts = replace(self, direct_links=False), range(0, len(self.bias), most)
-        cuts = [slice(first, first + most) for first in firsts]
+        bare, firsts = replace(self, direct_links=False), range(0, len(self.bias), max_units)
+        cuts = [slice(first, first + max_units) for first in firsts]
         parts = [replace(bare, weights=self.weights[cut], bias=self.bias[cut]) for cut in cuts]
         return parts + [self.take(np.arange(0))] * self.direct_links
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskelm.errors import InputError, listed
+from daskelm.errors import InputError, format_values
 from daskelm.maths.features.layer import have_shapes
 from daskelm.storage.stored_names import stored_as
 
@@ -14,7 +14,7 @@ MAX_CLASSES = 10_000
 
 @stored_as("Numbers", "row_shape")
 @dataclass(frozen=True)
-class Numbers:
+class RegressionTargets:
     """Regression targets, one or many to a row."""
 
     row_shape: tuple[int, ...]  # () for a vector y
@@ -35,7 +35,7 @@ class Numbers:
 
 @stored_as("Classes", "labels class_weight")
 @dataclass(frozen=True)
-class Classes:
+class ClassTargets:
     """One label to a row: a column for each class, 1 in its rows and -1 in the others."""
 
     labels: np.ndarray  # sorted
@@ -52,7 +52,7 @@ class Classes:
         y = y.ravel()
         codes = positions(y, self.labels)
         if (codes < 0).any():
-            raise InputError(f"y changed between passes: {listed(y[codes < 0][:1])} is new.")
+            raise InputError(f"y changed between passes: {format_values(y[codes < 0][:1])} is new.")
         signs = np.where(codes[:, None] == np.arange(self.n_columns), 1.0, -1.0)
         return signs, weight if self.class_weight is None else weight * self.class_weight[codes]
 
@@ -68,7 +68,7 @@ class Classes:
 
 @stored_as("Tags", "n_columns dtype class_weight")
 @dataclass(frozen=True)
-class Tags:
+class MultilabelTargets:
     """Any number of labels to a row (multilabel): y is a matrix of 0 and 1."""
 
     n_columns: int
@@ -89,17 +89,17 @@ class Tags:
         return (scores > 0).astype(self.dtype)
 
 
-Targets = Numbers | Classes | Tags
+Targets = RegressionTargets | ClassTargets | MultilabelTargets
 
 
-def has_rivals(targets: Targets) -> bool:
+def is_multiclass(targets: Targets) -> bool:
     """Whether several scores compete for a row, as they do with more than two classes."""
-    return isinstance(targets, Classes) and targets.n_columns > 2
+    return isinstance(targets, ClassTargets) and targets.n_columns > 2
 
 
 def scored_columns(targets: Targets) -> slice:
     """Those that need a score: the first of two classes has minus the second's."""
-    return slice(int(isinstance(targets, Classes) and targets.n_columns == 2), None)
+    return slice(int(isinstance(targets, ClassTargets) and targets.n_columns == 2), None)
 
 
 @stored_as("LabelCounts", "labels rows weight")
@@ -116,7 +116,7 @@ class LabelCounts:
         labels, codes = distinct(y)
         if len(labels) > MAX_CLASSES:
             raise InputError(
-                f"y has more than {MAX_CLASSES:,} different labels ({listed(labels[:4])}, ...), "
+                f"y has more than {MAX_CLASSES:,} different labels ({format_values(labels[:4])}, ...), "
                 "which is the limit for classes. If it is a quantity, use regression."
             )
         return cls(labels, np.bincount(codes, rows).astype(np.int64), np.bincount(codes, weight))
@@ -132,8 +132,8 @@ class LabelCounts:
             return self if len(self.labels) else other
         if is_text(self.labels) != is_text(other.labels):
             raise InputError(
-                f"The labels mix text and numbers: {listed(self.labels, 3)} and "
-                f"{listed(other.labels, 3)}. Give them all as one type."
+                f"The labels mix text and numbers: {format_values(self.labels, 3)} and "
+                f"{format_values(other.labels, 3)}. Give them all as one type."
             )
         return self.of(
             np.concatenate([self.labels, other.labels]),
@@ -156,7 +156,7 @@ def distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     except TypeError:
         kinds = sorted({type(value).__name__ for value in values})
         raise InputError(
-            f"The labels cannot be put in order: they are of type {listed(kinds)}. "
+            f"The labels cannot be put in order: they are of type {format_values(kinds)}. "
             "Give them all as one type, such as text or whole numbers."
         ) from None
     position = {label: i for i, label in enumerate(ordered)}

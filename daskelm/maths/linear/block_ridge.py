@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import scipy.linalg
 
-from daskelm.maths.features.layer import Layer, tile_buffer
+from daskelm.maths.features.layer import Layer, aligned_buffer
 from daskelm.maths.linear import lapack
-from daskelm.maths.linear.moments import Batch, relative_error
+from daskelm.maths.linear.moments import EncodedBatch, relative_error
 from daskelm.maths.linear.ridge import factorise
 from daskelm.storage.stored_names import stored_as
 
@@ -18,7 +18,7 @@ _MEASURED_COLUMNS = 65
 
 @stored_as("Margins", "weight mean cross squares rounding")
 @dataclass(frozen=True)
-class Margins:
+class MarginalSums:
     """What `Moments` holds, but for the part of HᵀH off its diagonal."""
 
     weight: float
@@ -28,7 +28,7 @@ class Margins:
     rounding: np.ndarray  # that the tiles will have
 
     @classmethod
-    def of(cls, batch: Batch, parts: Sequence[Layer], dtype: str) -> Self:
+    def of(cls, batch: EncodedBatch, parts: Sequence[Layer], dtype: str) -> Self:
         X, Y, weight = batch
         share, root = weight / weight.sum(), np.sqrt(weight)[:, None]
         targets, columns, error = (Y - share @ Y) * root, [], 0.0
@@ -55,21 +55,24 @@ class Margins:
         )
 
 
-def gram_tile(
-    batches: Iterable[Batch], parts: Sequence[tuple[Layer, np.ndarray]], dtype: str, most: int
+def gram_block(
+    batches: Iterable[EncodedBatch],
+    parts: Sequence[tuple[Layer, np.ndarray]],
+    dtype: str,
+    max_rows: int,
 ) -> np.ndarray:
     """Σ w (a - mean)(b - mean)ᵀ, for two parts of a layer with their means, or one with itself."""
     sizes = [len(mean) for _, mean in parts]
-    buffers = [tile_buffer(most, size, dtype) for size in sizes]
+    buffers = [aligned_buffer(max_rows, size, dtype) for size in sizes]
     total, product = np.zeros((sizes[0], sizes[-1])), np.empty((sizes[0], sizes[-1]), dtype)
     for X, _, weight in batches:
-        unit, tiles = weight.mean(), []  # so that no scale of weights overflows a float32
+        unit, blocks = weight.mean(), []  # so that no scale of weights overflows a float32
         root = np.sqrt(weight / unit).astype(dtype)
         for (layer, mean), buffer in zip(parts, buffers, strict=True):
-            tile = buffer[: len(X)]
-            layer.activate(layer.project(X, tile), tile, mean.astype(dtype), root)
-            tiles.append(tile[:, : len(mean)])
-        np.matmul(tiles[0].T, tiles[-1], out=product)
+            block = buffer[: len(X)]
+            layer.activate(layer.project(X, block), block, mean.astype(dtype), root)
+            blocks.append(block[:, : len(mean)])
+        np.matmul(blocks[0].T, blocks[-1], out=product)
         for row, addend in zip(total, product, strict=True):
             row += unit * addend
     return total
@@ -84,39 +87,39 @@ def solve(
     `task(name, function, *inputs)` stands for the function's result, whenever it is computed.
     """
     count = len(sides)
-    tiles = gram | {(count, j): block for j, block in enumerate(sides)}  # as one more row
+    blocks = gram | {(count, j): block for j, block in enumerate(sides)}  # as one more row
     for k in range(count):
-        tiles[k, k] = task("factorising", _root, tiles[k, k], alphas[k])
+        blocks[k, k] = task("factorising", _root, blocks[k, k], alphas[k])
         for i in range(k + 1, count + 1):
-            tiles[i, k] = task("dividing", _divided, tiles[i, k], tiles[k, k])
+            blocks[i, k] = task("dividing", _divided, blocks[i, k], blocks[k, k])
             for j in range(k + 1, min(i + 1, count)):
-                tiles[i, j] = task("updating", _reduced, tiles[i, j], tiles[i, k], tiles[j, k])
-    found = [tiles[count, k] for k in range(count)]
+                blocks[i, j] = task("updating", _reduced, blocks[i, j], blocks[i, k], blocks[j, k])
+    found = [blocks[count, k] for k in range(count)]
     for k in reversed(range(count)):
-        found[k] = task("substituting", _substituted, found[k], tiles[k, k])
+        found[k] = task("substituting", _substituted, found[k], blocks[k, k])
         for j in range(k):
-            found[j] = task("substituting", _lessened, found[j], found[k], tiles[k, j])
+            found[j] = task("substituting", _lessened, found[j], found[k], blocks[k, j])
     return found
 
 
-def _root(tile: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def _root(block: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """The factor's transpose, in the upper triangle."""
-    root = np.array(tile, order="C")
+    root = np.array(block, order="C")
     return np.full_like(root, np.nan) if factorise(root, alpha) is None else root
 
 
-def _divided(tile: np.ndarray, root: np.ndarray) -> np.ndarray:
-    lapack.over_triangle(out := np.array(tile, order="C"), np.ascontiguousarray(root))
+def _divided(block: np.ndarray, root: np.ndarray) -> np.ndarray:
+    lapack.over_triangle(out := np.array(block, order="C"), np.ascontiguousarray(root))
     return out
 
 
-def _reduced(tile: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return _lessened(tile, left, right.T)
+def _reduced(block: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return _lessened(block, left, right.T)
 
 
-def _lessened(tile: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _lessened(block: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     product = left @ right
-    return np.subtract(tile, product, out=product)
+    return np.subtract(block, product, out=product)
 
 
 def _substituted(block: np.ndarray, root: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-from daskelm.maths.linear.ridge import Solution, factorise, solved
+from daskelm.maths.linear.ridge import Solution, factorise, solve_factorised
 
 _EPS = np.finfo(float).eps
 _WORST_CONDITION = 1e10  # for a Cholesky factor
@@ -35,7 +35,7 @@ def kernel_ridge(K: np.ndarray, Y: np.ndarray, weight: np.ndarray, alpha: np.nda
 def _solve(K: np.ndarray, alpha: float, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(K + alpha I)⁻¹ sides within the range of K, and the part of the sides that is outside it."""
     if alpha * _WORST_CONDITION > K.trace() and (factor := factorise(K.copy(), alpha)) is not None:
-        return solved(factor, sides), np.zeros_like(sides)
+        return solve_factorised(factor, sides), np.zeros_like(sides)
     values, vectors = scipy.linalg.eigh(K, check_finite=False, driver="evr")
     # Rounding has moved the others as far as it has moved the least below 0.
     kept = values > max(len(K) * _EPS * values[-1], -2 * values[0])

@@ -19,23 +19,25 @@ def in_place(routine: str, matrix: np.ndarray) -> bool:
     return not info[0]
 
 
-def times_triangle(tile: np.ndarray, upper: np.ndarray) -> None:
+def times_triangle(buffer: np.ndarray, upper: np.ndarray) -> None:
     """Multiply the first columns of a tile by `upper`, in place and in half the operations."""
-    _with_triangle("trmm", tile, upper)
+    _with_triangle("trmm", buffer, upper)
 
 
-def over_triangle(tile: np.ndarray, upper: np.ndarray) -> None:
+def over_triangle(buffer: np.ndarray, upper: np.ndarray) -> None:
     """The same, by the inverse of `upper`."""
-    _with_triangle("trsm", tile, upper)
+    _with_triangle("trsm", buffer, upper)
 
 
-def _with_triangle(routine: str, tile: np.ndarray, upper: np.ndarray) -> None:
-    size, one = len(upper), np.ones(1, tile.dtype)
-    assert upper.flags.c_contiguous and upper.dtype == tile.dtype and tile.shape[1] >= size
-    assert tile.shape[1] == 1 or tile.strides[1] == tile.itemsize or not len(tile)
-    stride = max(tile.strides[0] // tile.itemsize, size)
+def _with_triangle(routine: str, buffer: np.ndarray, upper: np.ndarray) -> None:
+    size, one = len(upper), np.ones(1, buffer.dtype)
+    assert upper.flags.c_contiguous and upper.dtype == buffer.dtype and buffer.shape[1] >= size
+    assert buffer.shape[1] == 1 or buffer.strides[1] == buffer.itemsize or not len(buffer)
+    stride = max(buffer.strides[0] // buffer.itemsize, size)
     flags = b"L", b"L", b"N", b"N"
-    _call("blas", routine, tile.dtype, *flags, size, len(tile), one, upper, size, tile, stride)
+    _call(
+        "blas", routine, buffer.dtype, *flags, size, len(buffer), one, upper, size, buffer, stride
+    )
 
 
 def _call(library: str, routine: str, dtype: np.dtype, *arguments: Any) -> None:

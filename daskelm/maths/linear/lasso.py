@@ -7,7 +7,13 @@ whose number does not depend on the conditioning. They run on a growing set of l
 import numpy as np
 
 from daskelm.maths.linear.moments import Moments
-from daskelm.maths.linear.ridge import Alpha, Solution, factorise_anyway, rounding_errors, solved
+from daskelm.maths.linear.ridge import (
+    Alpha,
+    Solution,
+    factorise_with_jitter,
+    rounding_errors,
+    solve_factorised,
+)
 
 _FIRST_SET = 32
 _SLACK = 1e-7  # by which a unit that is left out may exceed the strength
@@ -25,10 +31,14 @@ def elastic_net(
         A, l1 = moments.scatter[:size, :size].copy(), strength * l1_ratio / 2
         np.fill_diagonal(A, A.diagonal() + strength * (1 - l1_ratio))
         c = cross[:size, j]
-        coef[:, j] = lasso(A, c, l1, coef[:, j]) if l1 else solved(factorise_anyway(A, 0), c)
+        coef[:, j] = (
+            lasso(A, c, l1, coef[:, j]) if l1 else solve_factorised(factorise_with_jitter(A, 0), c)
+        )
         if len(used := np.flatnonzero(coef[:, j])):
             # Units that are copies of each other share their weight, at no risk to the predictions.
-            factor = factorise_anyway(A[np.ix_(used, used)], 1e-3 * l1 / np.abs(coef[:, j]).max())
+            factor = factorise_with_jitter(
+                A[np.ix_(used, used)], 1e-3 * l1 / np.abs(coef[:, j]).max()
+            )
             own = moments.take(np.r_[used, width + j], 0)
             error = max(error, rounding_errors(own, len(used), factor, coef[used, j, None]).worst)
     return Solution(coef, moments.mean[width:] - moments.mean[:size] @ coef, min(error, 1))
@@ -57,8 +67,8 @@ def _with_signs(
     """The best solution on the guess's units, if it has the guess's signs."""
     used, beta = np.flatnonzero(guess), np.zeros(len(c))
     if len(used):
-        factor = factorise_anyway(A[np.ix_(used, used)], 0)
-        beta[used] = solved(factor, c[used] - strength * np.sign(guess[used]))
+        factor = factorise_with_jitter(A[np.ix_(used, used)], 0)
+        beta[used] = solve_factorised(factor, c[used] - strength * np.sign(guess[used]))
     return beta if np.array_equal(np.sign(beta), np.sign(guess)) else None
 
 
@@ -78,10 +88,10 @@ def _from_inside(A: np.ndarray, c: np.ndarray, strength: float) -> np.ndarray:
         if gap < _GAP * strength * max(np.abs(beta).max(), 1e-3 * size):
             break
         give = (parts / room).sum(axis=0)
-        factor, wanted = factorise_anyway(A, 1 / give), -parts * room
+        factor, wanted = factorise_with_jitter(A, 1 / give), -parts * room
         for predicting in (True, False):
             drift = (sides * wanted / room).sum(axis=0)
-            move = solved(factor, residual + drift / give)
+            move = solve_factorised(factor, residual + drift / give)
             room_step = -sides * (move - drift) / give
             parts_step = (wanted - parts * room_step) / room
             length = 1 / max(1, -np.min([parts_step / parts, room_step / room]) / 0.995)

@@ -14,7 +14,7 @@ _SHIFT_ROWS = 64
 _MEASURED_COLUMNS, _BATCHES_PER_MEASUREMENT = 64, 8
 
 
-class Batch(NamedTuple):
+class EncodedBatch(NamedTuple):
     """Rows that are ready for training."""
 
     X: np.ndarray  # (m, n_inputs)
@@ -42,11 +42,16 @@ class Moments:
 
     @classmethod
     def of(
-        cls, batches: Iterable[Batch], layer: Layer, n_targets: int, dtype: str, most: int
+        cls,
+        batches: Iterable[EncodedBatch],
+        layer: Layer,
+        n_targets: int,
+        dtype: str,
+        max_rows: int,
     ) -> Self:
-        """Sum over batches of at most `most` rows."""
+        """Sum over batches of at most `max_rows` rows."""
         total = cls.empty(layer.shape.width + n_targets)
-        adder = Adder([layer], n_targets, dtype, most)
+        adder = GramAccumulator([layer], n_targets, dtype, max_rows)
         for batch in batches:
             adder.add(batch, [total])
         return total
@@ -95,22 +100,22 @@ class Moments:
         return self.scatter.nbytes
 
 
-class Adder:
+class GramAccumulator:
     """Adds batches to moments, with products in `dtype` and totals in float64.
 
     A batch becomes the tile √w [H - shift | Y - shift | 1], and one symmetric product of the
     tile gives every sum. The shift is a rough mean, which keeps that product's rounding small.
     """
 
-    def __init__(self, layers: Sequence[Layer], n_targets: int, dtype: str, most: int):
+    def __init__(self, layers: Sequence[Layer], n_targets: int, dtype: str, max_rows: int):
         columns = layers[0].shape.width + n_targets + 1
-        self._layers, self._project = layers, Projector(layers, most, columns, dtype)
+        self._layers, self._project = layers, Projector(layers, max_rows, columns, dtype)
         self._product = np.empty((columns, columns), dtype)
         self._errors, self._batches = [0.0] * len(layers), 0
 
     # An overflow leaves the moments not finite, which the solve reports.
     @np.errstate(over="ignore", invalid="ignore")
-    def add(self, batch: Batch, totals: Sequence[Moments]) -> None:
+    def add(self, batch: EncodedBatch, totals: Sequence[Moments]) -> None:
         """Add the batch, through each layer, to that layer's total."""
         (X, Y, weight), product = batch, self._product
         h, size = self._layers[0].shape.width, len(product) - 1
@@ -123,31 +128,31 @@ class Adder:
             layer.activate(inputs[sample], rough)
             shift = rough[:, :h].mean(axis=0)
             layer.activate(inputs, buffer, shift, root)
-            tile = buffer[:, : size + 1]
-            tile[:, h:size] = (Y - target_shift) * root[:, None]
-            tile[:, size] = root
-            np.matmul(tile.T, tile, out=product)
+            weighted = buffer[:, : size + 1]
+            weighted[:, h:size] = (Y - target_shift) * root[:, None]
+            weighted[:, size] = root
+            np.matmul(weighted.T, weighted, out=product)
 
             offset = product[size, :size].astype(float) * (unit / mass)
             mean = np.concatenate([shift, target_shift]) + offset
             total._absorb(mass, mean, product, unit, offset * np.sqrt(mass))
             if self._batches % _BATCHES_PER_MEASUREMENT == 0:
-                self._errors[i] = relative_error(tile, product)
+                self._errors[i] = relative_error(weighted, product)
             total.rounding += self._errors[i] * unit * product.diagonal()[:size]
         self._batches += 1
 
 
-def relative_error(tile: np.ndarray, product: np.ndarray) -> float:
+def relative_error(weighted: np.ndarray, product: np.ndarray) -> float:
     """How far off the sums in `product` are, judged by a block of it against float64.
 
     That is less than one rounding as a rule, but many times more where values repeat, as they do
     in saturated units and discrete data: the roundings then all fall the same way.
     """
-    eps = float(np.finfo(tile.dtype).eps)
-    if tile.dtype == np.float64:
+    eps = float(np.finfo(weighted.dtype).eps)
+    if weighted.dtype == np.float64:
         return eps
     part = np.s_[: min(_MEASURED_COLUMNS, max(len(product) - 1, 1))]
-    columns = tile[:, part].astype(float)
+    columns = weighted[:, part].astype(float)
     exact = columns.T @ columns
     sizes = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
     errors = (product[part, part] - exact) / np.where(sizes > 0, sizes, 1)

@@ -16,8 +16,8 @@ def ranked(moments: Moments, width: int, alpha: float, first: np.ndarray, count:
     """
     gram = moments.scatter[:width, :width].copy()
     np.fill_diagonal(gram, gram.diagonal() + alpha)
-    spread = np.sqrt(moments.scatter.diagonal()[width:])
-    cross = moments.scatter[:width, width:] / np.where(spread > 0, spread, 1)
+    std = np.sqrt(moments.scatter.diagonal()[width:])
+    cross = moments.scatter[:width, width:] / np.where(std > 0, std, 1)
     novelty, floor = gram.diagonal().copy(), 100 * moments.rounding[:width]
 
     order: list[int] = []

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from daskelm.maths.features.layer import Layer
-from daskelm.maths.linear.moments import Batch, Moments
+from daskelm.maths.linear.moments import EncodedBatch, Moments
 from daskelm.storage.stored_names import stored_as
 
 
 @stored_as("Factor", "weight mean root")
 @dataclass(frozen=True)
-class Factor:
+class QRFactor:
     """With z = [h | y]: rootᵀ root = Σ w (z - mean)(z - mean)ᵀ, in float64.
 
     While there are fewer rows than columns, `root` is the centred rows themselves, and nothing of
@@ -30,17 +30,17 @@ class Factor:
         return cls(0.0, np.zeros(size), np.zeros((0, size)))
 
     @classmethod
-    def of(cls, batches: Iterable[Batch], layer: Layer, n_targets: int) -> Self:
+    def of(cls, batches: Iterable[EncodedBatch], layer: Layer, n_targets: int) -> Self:
         h = layer.shape.width
         parts = [cls.empty(h + n_targets)]
         for X, Y, weight in batches:
-            tile = np.empty((len(X), h + n_targets))
-            layer.write(X, tile)
-            tile[:, h:] = Y
-            mean = weight @ tile / weight.sum()
-            tile -= mean
-            tile *= np.sqrt(weight)[:, None]
-            parts.append(cls(weight.sum(), mean, tile))
+            buffer = np.empty((len(X), h + n_targets))
+            layer.write(X, buffer)
+            buffer[:, h:] = Y
+            mean = weight @ buffer / weight.sum()
+            buffer -= mean
+            buffer *= np.sqrt(weight)[:, None]
+            parts.append(cls(weight.sum(), mean, buffer))
             if sum(len(part.root) for part in parts[1:]) > len(mean):
                 parts = [cls._joined(parts)]
         return cls._joined(parts)
@@ -92,8 +92,8 @@ class Factor:
         return self.root.nbytes
 
 
-Sums = Moments | Factor
+Sums = Moments | QRFactor
 
 
 def as_moments(sums: Sums) -> Moments:
-    return sums.squared() if isinstance(sums, Factor) else sums
+    return sums.squared() if isinstance(sums, QRFactor) else sums

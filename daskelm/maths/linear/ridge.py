@@ -14,7 +14,7 @@ import scipy.linalg
 from daskelm.errors import InputError
 from daskelm.maths.linear import lapack
 from daskelm.maths.linear.moments import Moments
-from daskelm.maths.linear.qr import Factor
+from daskelm.maths.linear.qr import QRFactor
 
 Alpha = float | np.ndarray  # one for all the targets, or one for each
 
@@ -64,7 +64,7 @@ def cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
     factor = factorise(moments.scatter[:width, :width].copy(), alpha)
     if factor is None or not np.isfinite(moments.scatter[width:]).all():
         return None
-    coef = solved(factor, moments.scatter[:width, width:])
+    coef = solve_factorised(factor, moments.scatter[:width, width:])
     error = rounding_errors(moments, width, factor, coef).worst
     return _solution(moments.mean, coef, error) if error < np.inf else None
 
@@ -80,18 +80,18 @@ def truncated(moments: Moments, width: int, alpha: float) -> Solution:
 
 
 @for_each_alpha
-def dual(factor: Factor, width: int, alpha: float) -> Solution | None:
+def dual(factor: QRFactor, width: int, alpha: float) -> Solution | None:
     """β = Hᵀ (HHᵀ + alpha I)⁻¹ Y, or None if alpha is too small. Holds n × n numbers."""
     H, Y = factor.root[:, :width], factor.root[:, width:]
     kernel = H @ H.T
     error = _EPS * np.linalg.norm(kernel) / alpha if alpha else np.inf  # centred, it is singular
     if not error < LINEAR_RANGE or (decomposed := factorise(kernel, alpha)) is None:
         return None
-    return _solution(factor.mean, H.T @ solved(decomposed, Y), float(error))
+    return _solution(factor.mean, H.T @ solve_factorised(decomposed, Y), float(error))
 
 
 @for_each_alpha
-def svd(factor: Factor, width: int, alpha: float) -> Solution:
+def svd(factor: QRFactor, width: int, alpha: float) -> Solution:
     """β = V s / (s² + alpha) Uᵀ Y, which at alpha = 0 is the Moore-Penrose solution.
 
     No method could do better from these features, so the error is given as 0.
@@ -109,16 +109,18 @@ def rounding_errors(moments: Moments, width: int, factor: np.ndarray, coef: np.n
     """
     size = len(coef)
     noise = moments.rounding[:size]
-    moves = solved(factor, rounding_draws(noise))
+    moves = solve_factorised(factor, draw_rounding_noise(noise))
     overlaps = moves.T @ (moments.scatter[:size, :size] @ moves)
-    return errors_from(noise, moves, overlaps, drive(moments, width, coef))
+    return errors_from(noise, moves, overlaps, relative_noise(moments, width, coef))
 
 
-def rounding_draws(noise: np.ndarray) -> np.ndarray:
+def draw_rounding_noise(noise: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((len(noise), _PROBES)) * np.sqrt(noise)[:, None]
 
 
-def errors_from(noise: np.ndarray, moves: np.ndarray, overlaps: np.ndarray, drive: float) -> Errors:
+def errors_from(
+    noise: np.ndarray, moves: np.ndarray, overlaps: np.ndarray, relative_noise: float
+) -> Errors:
     """`moves` are the draws solved for, and `overlaps` is movesᵀ HᵀH moves."""
     if not noise @ np.mean(moves**2, axis=1) < LINEAR_RANGE**2:
         return Errors(np.inf, np.inf)
@@ -126,15 +128,15 @@ def errors_from(noise: np.ndarray, moves: np.ndarray, overlaps: np.ndarray, driv
     # The fewer directions the error lies in, the more the probes overlap, and the more of the
     # error falls on a few outlying rows. The factors are from trials on hard cases.
     overlap = np.sqrt(np.mean(overlaps[np.triu_indices(_PROBES, 1)] ** 2))
-    typical = float(np.sqrt(effect * drive))
+    typical = float(np.sqrt(effect * relative_noise))
     return Errors(typical, float(typical * (5 + 100 * overlap / effect)) if effect else 0.0)
 
 
-def drive(moments: Any, width: int, coef: np.ndarray) -> float:
+def relative_noise(moments: Any, width: int, coef: np.ndarray) -> float:
     """The square of the rounding in HᵀH β - HᵀY, relative to the target that it hurts most."""
     noise = moments.rounding[: len(coef)] @ coef**2 + moments.rounding[width:]
-    spread = moments.squares[width:]
-    return np.divide(noise, spread, out=np.zeros_like(noise), where=spread > 0).max()
+    total_squares = moments.squares[width:]
+    return np.divide(noise, total_squares, out=np.zeros_like(noise), where=total_squares > 0).max()
 
 
 def factorise(matrix: np.ndarray, alpha: Alpha) -> np.ndarray | None:
@@ -145,7 +147,7 @@ def factorise(matrix: np.ndarray, alpha: Alpha) -> np.ndarray | None:
     return matrix.T if lapack.in_place("potrf", matrix) else None
 
 
-def factorise_anyway(matrix: np.ndarray, alpha: Alpha) -> np.ndarray:
+def factorise_with_jitter(matrix: np.ndarray, alpha: Alpha) -> np.ndarray:
     """As `factorise`, of a copy, and with as little added to the diagonal as lets it succeed."""
     size = np.abs(matrix.diagonal()).max() or 1
     for extra in size * 10.0 ** np.arange(-14, 4):
@@ -160,7 +162,7 @@ def eigen(moments: Moments, size: int, driver: str = "evd") -> tuple[np.ndarray,
     return scipy.linalg.eigh(gram.T, overwrite_a=True, check_finite=False, driver=driver)
 
 
-def singular(factor: Factor, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def singular(factor: QRFactor, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """U, s and Vᵀ for the first columns of H, without values within the rounding of H itself."""
     U, s, Vt = scipy.linalg.svd(factor.root[:, :size], full_matrices=False, check_finite=False)
     uncentred = np.hypot(s[0], np.sqrt(factor.weight) * np.linalg.norm(factor.mean[:size]))
@@ -168,7 +170,7 @@ def singular(factor: Factor, size: int) -> tuple[np.ndarray, np.ndarray, np.ndar
     return U[:, :rank], s[:rank], Vt[:rank]
 
 
-def solved(factor: np.ndarray, sides: np.ndarray) -> np.ndarray:
+def solve_factorised(factor: np.ndarray, sides: np.ndarray) -> np.ndarray:
     return scipy.linalg.cho_solve((factor, True), sides, check_finite=False)
 
 

@@ -15,7 +15,7 @@ import scipy.linalg
 from daskelm.maths.linear import ridge
 from daskelm.maths.linear.lasso import elastic_net
 from daskelm.maths.linear.moments import Moments
-from daskelm.maths.linear.qr import Factor, Sums, as_moments
+from daskelm.maths.linear.qr import QRFactor, Sums, as_moments
 from daskelm.maths.stats import risk
 from daskelm.storage.stored_names import stored_as
 
@@ -35,7 +35,7 @@ class Spectrum(NamedTuple):
 
 @stored_as("Path", "order weight mean coefs intercepts spectra")
 @dataclass(frozen=True)
-class Path:
+class RidgePath:
     """Solutions on the first `size` columns of H, for several sizes. NaN marks a doubtful one."""
 
     order: np.ndarray | None  # of the columns of H, if they are not taken as they come
@@ -53,7 +53,7 @@ class Path:
         sizes: Sequence[int],
         alphas: np.ndarray,
         order: np.ndarray | None = None,
-        leaves_out: bool = False,
+        is_leave_one_out: bool = False,
         l1_ratio: float = 0.0,
     ) -> Self:
         """`width` is the number of columns of H in `sums`; the others are the targets."""
@@ -62,14 +62,14 @@ class Path:
         coefs, spectra = None, []
         if l1_ratio:
             coefs = [_by_lasso(as_moments(sums), width, size, alphas, l1_ratio) for size in sizes]
-        elif isinstance(sums, Moments) and not leaves_out and _few(sizes, alphas):
+        elif isinstance(sums, Moments) and not is_leave_one_out and _few(sizes, alphas):
             coefs = _by_cholesky(sums, width, sizes, alphas)
         if coefs is None:
             coefs = []
             for size in sizes:
                 coef, spectrum = _by_spectrum(sums, width, size, alphas)
                 coefs.append(coef)
-                spectra += [spectrum] * leaves_out
+                spectra += [spectrum] * is_leave_one_out
         mean, target_mean = np.split(sums.mean, [width])
         intercepts = np.array([target_mean - np.tensordot(mean[: len(c)], c, 1) for c in coefs])
         return cls(order, sums.weight, mean, coefs, intercepts, spectra)
@@ -122,7 +122,7 @@ class Path:
         errors = np.empty_like(self.intercepts)
         for i, coef in enumerate(self.coefs):
             size = len(coef)
-            if isinstance(sums, Factor):
+            if isinstance(sums, QRFactor):
                 fitted = np.tensordot(sums.root[:, :size], coef, 1)
                 centred = np.sum((fitted - sums.root[:, None, width:]) ** 2, axis=0)
             else:
@@ -156,10 +156,10 @@ class Path:
         return sum(a.nbytes for a in (*self.coefs, *(s.vectors for s in self.spectra)))
 
 
-def flops(sizes: Sequence[int], n_alphas: int, leaves_out: bool) -> float:
+def flops(sizes: Sequence[int], n_alphas: int, is_leave_one_out: bool) -> float:
     """What a path from moments costs, in float32 operations of a matrix product."""
     factors = _CHOLESKYS_PER_EIGH * sum(size**3 for size in sizes)
-    return 2.0 * (factors if leaves_out else min(factors, n_alphas * max(sizes) ** 3))
+    return 2.0 * (factors if is_leave_one_out else min(factors, n_alphas * max(sizes) ** 3))
 
 
 def _few(sizes: Sequence[int], alphas: np.ndarray) -> bool:
@@ -210,7 +210,7 @@ def _by_lasso(
 def _by_spectrum(
     sums: Sums, width: int, size: int, alphas: np.ndarray
 ) -> tuple[np.ndarray, Spectrum]:
-    if isinstance(sums, Factor):
+    if isinstance(sums, QRFactor):
         U, s, Vt = _singular(sums, size, alphas.min())
         values, vectors, rotated = s**2, Vt.T, s[:, None] * (U.T @ sums.root[:, width:])
     else:
@@ -222,13 +222,15 @@ def _by_spectrum(
     if isinstance(sums, Moments):  # the estimate of `ridge.rounding_errors`, with no need of probes
         noise = sums.rounding[:size]
         moves = np.einsum("i,ij,ij->j", noise, vectors, vectors)[:, None] * gains**2
-        drive = [ridge.drive(sums, width, coef[:, j]) for j in range(len(alphas))]
+        relative_noise = [ridge.relative_noise(sums, width, coef[:, j]) for j in range(len(alphas))]
         linear = noise.mean() * moves.sum(axis=0) < ridge.LINEAR_RANGE**2
-        coef[:, ~(linear & (np.abs(values) @ moves * drive <= _TOLERANCE**2))] = np.nan
+        coef[:, ~(linear & (np.abs(values) @ moves * relative_noise <= _TOLERANCE**2))] = np.nan
     return coef, Spectrum(vectors, gains)
 
 
-def _singular(factor: Factor, size: int, alpha: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _singular(
+    factor: QRFactor, size: int, alpha: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """HHᵀ or HᵀH gives the SVD several times sooner, if alpha hides its rounding."""
     H = factor.root[:, :size]
     flat = H if len(H) < size else H.T

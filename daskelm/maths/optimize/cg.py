@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 
 from daskelm.maths.linear.moments import Moments
-from daskelm.maths.linear.ridge import factorise_anyway, rounding_draws, solved
-from daskelm.maths.optimize.objective import Asking, Goal, Outcome, Query
+from daskelm.maths.linear.ridge import draw_rounding_noise, factorise_with_jitter, solve_factorised
+from daskelm.maths.optimize.objective import DerivativeRequest, Objective, SolverResult, SolverSteps
 
 USUAL_PASSES = 6
 
@@ -35,8 +35,8 @@ class Preconditioner:
     @classmethod
     def of(cls, sample: Moments, width: int, columns: slice, alphas: np.ndarray) -> Self:
         gram, noise = sample.scatter[:width, :width], sample.rounding[:width]
-        factors = {alpha: factorise_anyway(gram, alpha) for alpha in set(alphas.tolist())}
-        moves = solved(factors[alphas.min()], rounding_draws(noise))
+        factors = {alpha: factorise_with_jitter(gram, alpha) for alpha in set(alphas.tolist())}
+        moves = solve_factorised(factors[alphas.min()], draw_rounding_noise(noise))
         is_sharp = noise @ np.mean(moves**2, axis=1) < _BLUR**2
         cross, (mean, target_mean) = sample.scatter[:width, width:], np.split(sample.mean, [width])
         coef = _solved(factors, alphas, cross[:, columns])
@@ -52,8 +52,8 @@ class Preconditioner:
 
 
 def conjugate_gradients(
-    goal: Goal, model: Preconditioner, tols: tuple[float, float], most_passes: int
-) -> Asking[Outcome]:
+    objective: Objective, model: Preconditioner, tols: tuple[float, float], max_passes: int
+) -> SolverSteps[SolverResult]:
     """It ends once the predictions are within about a tolerance of each target's spread.
 
     That is in root mean square, judged by the decrease that the preconditioner still promises. Slow
@@ -61,29 +61,29 @@ def conjugate_gradients(
     after the usual passes the second tolerance holds.
     """
 
-    def gradient_at(coef: np.ndarray) -> Asking[np.ndarray]:
-        found = yield Query(goal, coef)
+    def gradient_at(coef: np.ndarray) -> SolverSteps[np.ndarray]:
+        found = yield DerivativeRequest(objective, coef)
         return found.gradient + 2 * model.alphas * np.r_[coef[:-1], 0 * coef[-1:]]
 
     coef, scale = model.start, 2 * model.weight * np.where(model.variance > 0, model.variance, 1)
     gradient = yield from gradient_at(coef)
     direction, promised, length = np.zeros_like(coef), np.ones(len(scale)), np.ones(len(scale))
-    best, errors = Outcome(coef, 1, np.inf, "unfinished"), list[float]()
+    best, errors = SolverResult(coef, 1, np.inf, "unfinished"), list[float]()
     while True:
         step = model.step(gradient)
         promise = np.maximum(-np.sum(gradient * step, axis=0), 0)
         direction, promised = step + _ratio(promise, promised) * direction, promise
         errors.append(error := float(np.sqrt(promise / scale).max()))
         if error <= (tol := tols[len(errors) > USUAL_PASSES]):
-            return Outcome(coef, len(errors), error, "converged")
+            return SolverResult(coef, len(errors), error, "converged")
         rate = max(np.divide(errors[1:], errors[:-1])[-2:]) if len(errors) > 2 else 1
         if rate < _STEADY and rate * error <= tol:  # then the last step needs no pass
-            return Outcome(coef + length * direction, len(errors), rate * error, "converged")
-        best = Outcome(coef, len(errors), error, "unfinished") if error < best.error else best
+            return SolverResult(coef + length * direction, len(errors), rate * error, "converged")
+        best = SolverResult(coef, len(errors), error, "unfinished") if error < best.error else best
         if len(errors) > best.passes + _PATIENCE:
             return best._replace(passes=len(errors), status="stalled")
-        if len(errors) == most_passes:
-            return best._replace(passes=most_passes)
+        if len(errors) == max_passes:
+            return best._replace(passes=max_passes)
         bent = (yield from gradient_at(coef + direction)) - gradient
         length = _ratio(-np.sum(gradient * direction, axis=0), np.sum(direction * bent, axis=0))
         coef, gradient = coef + length * direction, gradient + length * bent
@@ -96,5 +96,5 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 def _solved(factors: dict[float, np.ndarray], alphas: np.ndarray, sides: np.ndarray) -> np.ndarray:
     out = np.empty_like(sides)
     for alpha, factor in factors.items():
-        out[:, alphas == alpha] = solved(factor, sides[:, alphas == alpha])
+        out[:, alphas == alpha] = solve_factorised(factor, sides[:, alphas == alpha])
     return out

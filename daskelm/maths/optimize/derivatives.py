@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskelm.maths.hashing import uniform
+from daskelm.maths.hashing import uniform_from_hash
 from daskelm.maths.jit import kernel
-from daskelm.maths.optimize.objective import Answer, Query, Sampling
+from daskelm.maths.optimize.objective import DerivativeRequest, Derivatives, HessianSampling
 
 WAITING_ROWS = 256  # for a Hessian's product, so that it is thick enough to be fast
 
 _FEW_COLUMNS = 3
 
 
-class Strip(NamedTuple):
+class FeatureStrip(NamedTuple):
     """Rows that have been through the hidden layer."""
 
     H: np.ndarray
@@ -24,9 +24,9 @@ class Strip(NamedTuple):
     number: np.ndarray  # each row's place in all the data
 
 
-def answer(
-    queries: Sequence[Query], strips: Iterable[Strip], width: int, dtype: str
-) -> list[Answer]:
+def compute_derivatives(
+    queries: Sequence[DerivativeRequest], strips: Iterable[FeatureStrip], width: int, dtype: str
+) -> list[Derivatives]:
     sums = [_Sums(query) for query in queries]
     edges = np.cumsum([0, *(each.directions.shape[1] for each in sums)])
     directions = np.zeros((width + 1, edges[-1]))
@@ -38,7 +38,7 @@ def answer(
     gradients = np.zeros((width + 1, sum(counts)))
     for strip in strips:
         # Each query works on a few columns, so they are laid out one after another.
-        strip = Strip(strip.H, *map(np.asfortranarray, strip[1:]))
+        strip = FeatureStrip(strip.H, *map(np.asfortranarray, strip[1:]))
         parts = np.hsplit(_product(strip.H, matrix) + intercepts, edges[1:-1])
         slopes = np.hstack([each.add(strip, part) for each, part in zip(sums, parts, strict=True)])
         unit = np.abs(slopes).max(initial=0) or 1  # so that no scale overflows a float32
@@ -58,23 +58,27 @@ def _product(H: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 class _Sums:
     """One query's answer so far."""
 
-    def __init__(self, query: Query) -> None:
+    def __init__(self, query: DerivativeRequest) -> None:
         sampling, size = query.sampling, len(query.coef)
         wanted = query.coef, query.step, sampling and sampling.probes
         self.directions = np.hstack([part for part in wanted if isinstance(part, np.ndarray)])
-        self.query, self.places = query, np.r_[query.goal.units, -1]
+        self.query, self.places = query, np.r_[query.objective.units, -1]
         self._totals = np.zeros(3)
         self._line = np.zeros(0 if query.shares is None else len(query.shares))
         self._hessians = np.zeros((sampling.blocks if sampling else 0, size, size))
         self._waiting: list[list[np.ndarray]] = [[] for _ in self._hessians]
 
-    def add(self, strip: Strip, products: np.ndarray) -> np.ndarray:
+    def add(self, strip: FeatureStrip, products: np.ndarray) -> np.ndarray:
         """From the strip's products with `directions`. Returns the weighted slopes."""
-        query, goal, k = self.query, self.query.goal, self.query.coef.shape[1]
+        query, objective, k = self.query, self.query.objective, self.query.coef.shape[1]
         last = k * (1 + (query.step is not None))
         scores, moves, probed = products[:, :k], products[:, k:last], products[:, last:]
-        weight = strip.weight if goal.counts is None else strip.weight * goal.counts[strip.cell]
-        loss, Y, smoothing = goal.loss, strip.Y[:, goal.columns], query.smoothing
+        weight = (
+            strip.weight
+            if objective.counts is None
+            else strip.weight * objective.counts[strip.cell]
+        )
+        loss, Y, smoothing = objective.loss, strip.Y[:, objective.columns], query.smoothing
         self._totals[0] += np.sum(weight @ loss.value(scores, Y, smoothing))
         if smoothing:
             self._totals[1] += np.sum(weight @ loss.gap(scores, Y, smoothing))
@@ -88,15 +92,15 @@ class _Sums:
             self._sample(strip, query.sampling, curvature, probed)
         return weight[:, None] * loss.slope(scores, Y, smoothing)
 
-    def finish(self, gradient: np.ndarray) -> Answer:
+    def finish(self, gradient: np.ndarray) -> Derivatives:
         for block in range(len(self._hessians)):
             self._flush(block)
         value, gap, wrong = self._totals.tolist()
-        return Answer(value, gap, wrong, self._line, gradient[self.places], self._hessians)
+        return Derivatives(value, gap, wrong, self._line, gradient[self.places], self._hessians)
 
     def _curvature(self, scores: np.ndarray, Y: np.ndarray, reach: np.ndarray) -> np.ndarray:
         """A row that a step as long as the last would take round a corner counts as curved."""
-        loss, smoothing = self.query.goal.loss, self.query.smoothing
+        loss, smoothing = self.query.objective.loss, self.query.smoothing
         curvature = loss.curvature(scores, Y, smoothing)
         if not loss.has_corners or not reach.size:
             return curvature
@@ -104,7 +108,11 @@ class _Sums:
         return np.maximum(curvature, rise / np.where(reach > 0, 2 * reach, np.inf))
 
     def _sample(
-        self, strip: Strip, sampling: Sampling, curvature: np.ndarray, probed: np.ndarray
+        self,
+        strip: FeatureStrip,
+        sampling: HessianSampling,
+        curvature: np.ndarray,
+        probed: np.ndarray,
     ) -> None:
         if sampling.blocks == 1:
             curvature = curvature.mean(axis=1, keepdims=True)
@@ -114,11 +122,11 @@ class _Sums:
                 curvature
                 * np.sum(probed.T.reshape(sampling.blocks, -1, len(probed)) ** 2, axis=1).T
             )
-        taken = uniform(strip.number, 10 + sampling.seed)[:, None] < chance
+        taken = uniform_from_hash(strip.number, 10 + sampling.seed)[:, None] < chance
         for block, waiting in enumerate(self._waiting):
             rows = np.flatnonzero(taken[:, block])
             root = np.sqrt(curvature[rows, block] / np.minimum(chance[rows, block], 1))
-            waiting.append(_scaled_rows(strip.H, rows, self.query.goal.units, root))
+            waiting.append(_scaled_rows(strip.H, rows, self.query.objective.units, root))
             if sum(map(len, waiting)) >= WAITING_ROWS:
                 self._flush(block)
 

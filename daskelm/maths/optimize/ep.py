@@ -53,14 +53,14 @@ class Posterior:
 
 
 @dataclass(frozen=True)
-class Propagated:
+class EPResult:
     sites: Sites
     log_evidence: float  # the log of the marginal likelihood
     rounds: int
     converged: bool
 
 
-def propagate(K: np.ndarray, signs: np.ndarray, sites: Sites, tol: float) -> Propagated:
+def run_ep(K: np.ndarray, signs: np.ndarray, sites: Sites, tol: float) -> EPResult:
     """Start from `sites`. It ends once no site would move a row's probit by more than `tol`."""
     share, before = 1.0, None
     for rounds in range(1, _MOST_ROUNDS + 1):  # noqa: B007
@@ -78,7 +78,7 @@ def propagate(K: np.ndarray, signs: np.ndarray, sites: Sites, tol: float) -> Pro
             share = np.clip(share * np.vdot(before, turn) / np.vdot(turn, turn), _LEAST_SHARE, 1)
         sites = Sites(sites.precision + share * step[0], sites.pull + share * step[1])
         before = effect
-    return Propagated(sites, float(evidence), rounds, bool(change <= tol))
+    return EPResult(sites, float(evidence), rounds, bool(change <= tol))
 
 
 def _cavities(posterior: Posterior, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
@@ -90,11 +90,11 @@ def _cavities(posterior: Posterior, sites: Sites) -> tuple[np.ndarray, np.ndarra
 
 def _matched(mean: np.ndarray, variance: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, Sites]:
     """The log of each label's chance under its cavity, and the site that acts as the label does."""
-    spread = np.sqrt(1 + variance)
-    z = signs * mean / spread
+    std = np.sqrt(1 + variance)
+    z = signs * mean / std
     log_fit = log_ndtr(z)
     ratio = np.exp(-(z**2) / 2 - log_fit) / np.sqrt(2 * np.pi)
-    slope, bend = signs * ratio / spread, ratio * (z + ratio) / spread**2
+    slope, bend = signs * ratio / std, ratio * (z + ratio) / std**2
     precision = np.maximum(bend / (1 - variance * bend), _LEAST_PRECISION)
     return log_fit, Sites(precision, precision * (mean + variance * slope) + slope)
 

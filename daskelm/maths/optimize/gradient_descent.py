@@ -7,32 +7,39 @@ from collections import deque
 
 import numpy as np
 
-from daskelm.maths.optimize.lbfgs import Effort
-from daskelm.maths.optimize.objective import Answer, Asking, Goal, Outcome, Penalty, Query
+from daskelm.maths.optimize.lbfgs import SolverBudget
+from daskelm.maths.optimize.objective import (
+    DerivativeRequest,
+    Derivatives,
+    Objective,
+    Penalty,
+    SolverResult,
+    SolverSteps,
+)
 
 _WINDOW = 20  # iterations, over which the objective must fall by `tol` for the descent to go on
 _SHARES = 2.0 ** np.arange(-12, 3)
 
 
 class GradientDescent:
-    def __init__(self, goal: Goal, effort: Effort) -> None:
-        self._goal, self._effort, self._coef = goal, effort, np.zeros(goal.shape)
+    def __init__(self, objective: Objective, budget: SolverBudget) -> None:
+        self._goal, self._effort, self._coef = objective, budget, np.zeros(objective.shape)
         self._tau = 0.0
 
-    def solve(self, penalty: Penalty) -> Asking[Outcome]:
+    def solve(self, penalty: Penalty) -> SolverSteps[SolverResult]:
         """The best iterate, since with kinks the objective does not fall at every step."""
         coef, passes, t, error = self._coef, 1, 0, np.inf
-        found = best = yield Query(self._goal, coef)
+        found = best = yield DerivativeRequest(self._goal, coef)
         start = found.value + penalty(coef)
         lowest = deque([start], maxlen=_WINDOW + 1)
-        if not self._tau and self._effort.most_passes > 1:
+        if not self._tau and self._effort.max_passes > 1:
             self._tau, passes = (yield from self._first_step(found, penalty)), 2
-        while passes < self._effort.most_passes and error > self._effort.tol:
+        while passes < self._effort.max_passes and error > self._effort.tol:
             if found.separates(self._goal, penalty):
-                return Outcome(coef, passes, np.inf, "separable")
+                return SolverResult(coef, passes, np.inf, "separable")
             passes, t = passes + 1, t + 1
             coef = _stepped(coef, found.gradient, penalty, self._tau / np.sqrt(t))
-            found = yield Query(self._goal, coef)
+            found = yield DerivativeRequest(self._goal, coef)
             objective = found.value + penalty(coef)
             if objective < lowest[-1]:
                 self._coef, best = coef, found
@@ -44,13 +51,13 @@ class GradientDescent:
             elif len(lowest) > _WINDOW and objective - lowest[-1] <= 10 * self._effort.tol * size:
                 error = (lowest[0] - lowest[-1]) / size if size else 0
         status = "converged" if error <= self._effort.tol else "unfinished"
-        return Outcome(self._coef, passes, error, status)
+        return SolverResult(self._coef, passes, error, status)
 
-    def _first_step(self, found: Answer, penalty: Penalty) -> Asking[float]:
+    def _first_step(self, found: Derivatives, penalty: Penalty) -> SolverSteps[float]:
         """τ is the best step from zero, among multiples of one that would remove all the loss."""
         reach = abs(found.value) / (np.vdot(found.gradient, found.gradient) or np.inf)
         step = -reach * found.gradient
-        line = (yield Query(self._goal, step, step=step, shares=_SHARES)).line
+        line = (yield DerivativeRequest(self._goal, step, step=step, shares=_SHARES)).line
         ridge = Penalty(penalty.l2, 0)
         return reach * _SHARES[np.argmin(line + _SHARES**2 * ridge(step))]
 

@@ -9,8 +9,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm.maths.optimize.objective import Answer, Asking, Goal, Outcome, Penalty, Query, Sampling
-from daskelm.maths.optimize.quadratic_model import Curvature
+from daskelm.maths.optimize.objective import (
+    DerivativeRequest,
+    Derivatives,
+    HessianSampling,
+    Objective,
+    Penalty,
+    SolverResult,
+    SolverSteps,
+)
+from daskelm.maths.optimize.quadratic_model import QuadraticModel
 
 ROWS_PER_UNIT = 12  # in a Hessian's sample
 
@@ -28,24 +36,26 @@ _FAIR, _ARMIJO = 0.3, 1e-4
 
 
 @dataclass(frozen=True)
-class Effort:
+class SolverBudget:
     """When a solver stops, and what it may spend on Hessians."""
 
     tol: float
-    most_passes: int
+    max_passes: int
     n_rows: int
     blocks: int  # of a Hessian
 
 
-class Newton:
-    def __init__(self, goal: Goal, coef: np.ndarray, smoothing: float, effort: Effort) -> None:
+class PreconditionedLBFGS:
+    def __init__(
+        self, objective: Objective, coef: np.ndarray, smoothing: float, budget: SolverBudget
+    ) -> None:
         """The first smoothing should be about the size of the residuals at `coef`."""
-        self._goal, self._coef, self._effort = goal, coef, effort
+        self._goal, self._coef, self._effort = objective, coef, budget
         self._smoothing = self._first_smoothing = smoothing
         self._pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
         self._age = 0  # of the Hessian, in steps
 
-    def solve(self, penalty: Penalty) -> Asking[Outcome]:
+    def solve(self, penalty: Penalty) -> SolverSteps[SolverResult]:
         yield from self._begin(penalty)
         tol, before, share = self._effort.tol, np.inf, 1.0
         while not self._answer.separates(self._goal, penalty):
@@ -55,7 +65,7 @@ class Newton:
             trusted = self._age == 0 or before <= 30 * tol or left <= tol / 1000
             if left + gap <= tol and trusted:
                 return self._outcome(left + gap, "converged")
-            if self._passes >= self._effort.most_passes:
+            if self._passes >= self._effort.max_passes:
                 return self._outcome(left + gap, "unfinished")
             if gap > tol / 2 and left <= gap / 5:
                 self._smoothing *= max(_TIGHTENING, tol / 3 / gap)
@@ -64,7 +74,7 @@ class Newton:
                 continue
             stale = self._is_stale(far=left > _FAR or share < 1, slow=left > _SLOW * before)
             share = yield from self._advance(step, promise, stale)
-            if not share and self._passes < self._effort.most_passes:
+            if not share and self._passes < self._effort.max_passes:
                 if self._age == 0:
                     return self._outcome(left + gap, "stalled")
                 yield from self._look_again(hessian=True)
@@ -77,25 +87,25 @@ class Newton:
         patience = _SOFTMAX_PATIENCE if self._coef.shape[1] > 1 else patience
         return (far or slow) and self._age + 1 >= patience
 
-    def _begin(self, penalty: Penalty) -> Asking[None]:
+    def _begin(self, penalty: Penalty) -> SolverSteps[None]:
         self._penalty, self._passes = penalty, 0
         if not hasattr(self, "_model"):
             yield from self._look_again(hessian=True)
             self._floor = 1e-9 * self._answer.value  # for an objective that can reach 0
             return
-        self._model: Curvature = Curvature(self._model.hessians, penalty)
+        self._model: QuadraticModel = QuadraticModel(self._model.hessians, penalty)
         self._smoothing = min(self._smoothing / _TIGHTENING**2, self._first_smoothing)
         yield from self._look_again(hessian=bool(self._smoothing))
 
-    def _look_again(self, hessian: bool) -> Asking[None]:
+    def _look_again(self, hessian: bool) -> SolverSteps[None]:
         self._pairs.clear()
         self._adopt(self._coef, (yield self._query(self._coef, hessian)))
 
-    def _advance(self, step: np.ndarray, promise: float, hessian: bool) -> Asking[float]:
+    def _advance(self, step: np.ndarray, promise: float, hessian: bool) -> SolverSteps[float]:
         """Go as far along the step as pays. Returns that share of it, or 0."""
         start, share = self._objective(self._coef, self._answer.value), 1.0
         shares = _SHARES[:: 1 if step.shape[1] == 1 else 3]
-        while share * promise > 1e-14 * abs(start) and self._passes < self._effort.most_passes:
+        while share * promise > 1e-14 * abs(start) and self._passes < self._effort.max_passes:
             coef = self._balanced(self._coef + share * step)
             found = yield replace(self._query(coef, hessian), step=share * step, shares=shares)
             gain = start - self._objective(coef, found.value)
@@ -108,26 +118,28 @@ class Newton:
             share *= shares[gains.argmax() if gains.max() > 0 else 0]
         return 0.0
 
-    def _query(self, coef: np.ndarray, hessian: bool) -> Query:
+    def _query(self, coef: np.ndarray, hessian: bool) -> DerivativeRequest:
         self._passes += 1
-        return Query(self._goal, coef, self._smoothing, self._sampling() if hessian else None)
+        return DerivativeRequest(
+            self._goal, coef, self._smoothing, self._sampling() if hessian else None
+        )
 
-    def _sampling(self) -> Sampling:
+    def _sampling(self) -> HessianSampling:
         """Rows are drawn by their leverage under the last Hessian, once there is one."""
-        effort, size = self._effort, len(self._coef)
-        if effort.n_rows * size**2 < _CHEAP_HESSIAN:
-            return Sampling(effort.blocks, np.inf)
+        budget, size = self._effort, len(self._coef)
+        if budget.n_rows * size**2 < _CHEAP_HESSIAN:
+            return HessianSampling(budget.blocks, np.inf)
         if hasattr(self, "_model"):
-            return Sampling(effort.blocks, ROWS_PER_UNIT, self._model.probes(), self._passes)
-        return Sampling(effort.blocks, ROWS_PER_UNIT * size / effort.n_rows)
+            return HessianSampling(budget.blocks, ROWS_PER_UNIT, self._model.probes(), self._passes)
+        return HessianSampling(budget.blocks, ROWS_PER_UNIT * size / budget.n_rows)
 
-    def _adopt(self, coef: np.ndarray, found: Answer) -> None:
+    def _adopt(self, coef: np.ndarray, found: Derivatives) -> None:
         self._coef, self._answer, self._age = coef, found, self._age + 1
         if len(found.hessians):
-            self._model, self._age = Curvature(found.hessians, self._penalty), 0
+            self._model, self._age = QuadraticModel(found.hessians, self._penalty), 0
             self._pairs.clear()
 
-    def _remember(self, coef: np.ndarray, found: Answer) -> None:
+    def _remember(self, coef: np.ndarray, found: Derivatives) -> None:
         moved = coef - self._coef
         bent = found.gradient - self._answer.gradient + self._penalty.smooth_gradient(moved)
         if not self._keeps_signs(coef):
@@ -175,5 +187,5 @@ class Newton:
     def _objective(self, coef: np.ndarray, loss: float) -> float:
         return loss + self._penalty(coef)
 
-    def _outcome(self, error: float, status: str) -> Outcome:
-        return Outcome(self._coef, self._passes, error, status)
+    def _outcome(self, error: float, status: str) -> SolverResult:
+        return SolverResult(self._coef, self._passes, error, status)

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @stored_as("Goal", "loss units columns counts")
 @dataclass(frozen=True)
-class Goal:
+class Objective:
     """The weighted sum of a loss on some columns of Y, from some columns of H."""
 
     loss: Loss
@@ -60,7 +60,7 @@ class Penalty:
 
 @stored_as("Sampling", "blocks rate probes seed")
 @dataclass(frozen=True)
-class Sampling:
+class HessianSampling:
     """Which rows go into a Hessian. Each that is taken stands in for those that are not."""
 
     blocks: int  # one for each score, or one for their mean curvature
@@ -69,19 +69,19 @@ class Sampling:
     seed: int = 0
 
 
-@stored_as("Query", "goal coef smoothing sampling step shares")
+@stored_as("Query", "goal coef smoothing sampling step shares", renamed={"goal": "objective"})
 @dataclass(frozen=True)
-class Query:
-    goal: Goal
+class DerivativeRequest:
+    objective: Objective
     coef: np.ndarray
     smoothing: float = 0.0
-    sampling: Sampling | None = None  # if a Hessian is wanted
+    sampling: HessianSampling | None = None  # if a Hessian is wanted
     step: np.ndarray | None = None  # that led to `coef`
     shares: np.ndarray | None = None  # of that step, after which the value is wanted too
 
 
 @stored_as("Answer", "value gap wrong line gradient hessians", key_form="tuple")
-class Answer(NamedTuple):
+class Derivatives(NamedTuple):
     """Weighted sums over the rows, with no penalty."""
 
     value: float
@@ -91,27 +91,29 @@ class Answer(NamedTuple):
     gradient: np.ndarray
     hessians: np.ndarray  # (blocks, units + 1, units + 1)
 
-    def separates(self, goal: Goal, penalty: Penalty) -> bool:
+    def separates(self, objective: Objective, penalty: Penalty) -> bool:
         """If so, larger coefficients are always at least as good, and there is no one optimum."""
-        return goal.loss.of_margins and not penalty and not self.wrong
+        return objective.loss.of_margins and not penalty and not self.wrong
 
 
-class Outcome(NamedTuple):
+class SolverResult(NamedTuple):
     coef: np.ndarray
     passes: int
     error: float  # the share of the objective that the stopping rule compares with tol
     status: str  # "converged", "unfinished", "stalled" or "separable"
 
 
-Asking = Generator[Query, Answer, T]
+SolverSteps = Generator[DerivativeRequest, Derivatives, T]
 
 
 class Solver(Protocol):
-    def solve(self, penalty: Penalty) -> Asking[Outcome]:
+    def solve(self, penalty: Penalty) -> SolverSteps[SolverResult]:
         """A later call, for another penalty, starts where the last one ended."""
 
 
-def along(solver: Solver, penalties: Sequence[Penalty]) -> Asking[list[Outcome]]:
+def solve_along_path(
+    solver: Solver, penalties: Sequence[Penalty]
+) -> SolverSteps[list[SolverResult]]:
     """An outcome for each penalty. They are solved from the strongest down, each from the last."""
     outcomes = {}
     for i in np.argsort([-penalty.l2 - penalty.l1 for penalty in penalties]).tolist():
@@ -119,26 +121,30 @@ def along(solver: Solver, penalties: Sequence[Penalty]) -> Asking[list[Outcome]]
     return [outcomes[i] for i in range(len(penalties))]
 
 
-def stacked(outcomes: Iterable[Outcome], unsound: Container[str] = ("separable",)) -> np.ndarray:
+def stack_coefficients(
+    outcomes: Iterable[SolverResult], unsound: Container[str] = ("separable",)
+) -> np.ndarray:
     """Coefficients of shape (units + 1, outcomes, scores), with NaN for those that are unsound."""
     return np.stack([o.coef * (np.nan if o.status in unsound else 1) for o in outcomes], axis=1)
 
 
-def drive(
-    askers: Iterable[Asking[T]], ask: Callable[[list[Query]], list[Answer]], together: int
+def run_solvers(
+    solvers: Iterable[SolverSteps[T]],
+    ask: Callable[[list[DerivativeRequest]], list[Derivatives]],
+    together: int,
 ) -> list[T]:
     """Each asker's result. Up to `together` are under way at once, and share each call of `ask`."""
-    waiting = enumerate(askers)
+    waiting = enumerate(solvers)
     results: dict[int, T] = {}
-    active: dict[int, tuple[Asking[T], Query]] = {}
+    active: dict[int, tuple[SolverSteps[T], DerivativeRequest]] = {}
     while True:
-        active |= {i: (asker, next(asker)) for i, asker in islice(waiting, together - len(active))}
+        active |= {i: (steps, next(steps)) for i, steps in islice(waiting, together - len(active))}
         if not active:
             return [results[i] for i in range(len(results))]
         answers = ask([query for _, query in active.values()])
-        for i, (asker, _) in list(active.items()):
+        for i, (steps, _) in list(active.items()):
             try:
-                active[i] = asker, asker.send(answers.pop(0))
+                active[i] = steps, steps.send(answers.pop(0))
             except StopIteration as done:
                 results[i] = done.value
                 del active[i]

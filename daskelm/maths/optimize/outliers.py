@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from daskelm.maths.features.targets import Numbers
+from daskelm.maths.features.targets import RegressionTargets
 from daskelm.maths.optimize.losses import Loss
 from daskelm.storage.stored_names import stored_as
 
@@ -19,13 +19,13 @@ _WILD = 1e3  # times the usual distance from the median, where most rows are at 
 _REACH = 1e6  # in widths between the fences; a loss is straight beyond it, whatever its smoothing
 
 
-@stored_as("Fences", "median spread excess")
+@stored_as("Fences", "median spread excess", renamed={"spread": "std"})
 @dataclass(frozen=True)
-class Fences:
+class OutlierFences:
     """For each column of y, the limits beyond which a value is a far outlier."""
 
     median: np.ndarray
-    spread: np.ndarray  # a robust standard deviation
+    std: np.ndarray  # a robust standard deviation
     excess: np.ndarray  # the rows' mean distance beyond the fences, in units of that
 
     @classmethod
@@ -33,7 +33,7 @@ class Fences:
         cls,
         Y: np.ndarray,
         weight: np.ndarray,
-        spread: np.ndarray,
+        std: np.ndarray,
         extremes: np.ndarray | None = None,
         n_rows: int = 1,
     ) -> Self | None:
@@ -46,33 +46,33 @@ class Fences:
         median = np.quantile(Y, 0.5001, axis=0, method="inverted_cdf", weights=weight)
 
         def beyond(values: np.ndarray) -> np.ndarray:
-            return np.maximum(np.abs(values - median) / spread - _FENCE, 0)
+            return np.maximum(np.abs(values - median) / std - _FENCE, 0)
 
         excess = np.average(beyond(Y), axis=0, weights=weight)
         if extremes is not None:
             excess = np.maximum(excess, beyond(extremes).max(axis=0) / n_rows)
         if excess.max() <= 1:
             return None
-        return cls(median, spread, excess)
+        return cls(median, std, excess)
 
     @property
     def low(self) -> np.ndarray:
-        return self.median - _FENCE * self.spread
+        return self.median - _FENCE * self.std
 
     @property
     def high(self) -> np.ndarray:
-        return self.median + _FENCE * self.spread
+        return self.median + _FENCE * self.std
 
     def clip(self, Y: np.ndarray) -> np.ndarray:
         return np.clip(Y, self.low, self.high)
 
     def column(self, j: int) -> Self:
-        return type(self)(self.median[[j]], self.spread[[j]], self.excess[[j]])
+        return type(self)(self.median[[j]], self.std[[j]], self.excess[[j]])
 
 
 @stored_as("Fenced", "loss fences")
 @dataclass(frozen=True)
-class Fenced(Loss):
+class FencedLoss(Loss):
     """A loss, less what it would be if the score were the nearest value within the fences.
 
     The derivatives are those of the loss itself. The value is negative for an outlier that the
@@ -80,7 +80,7 @@ class Fenced(Loss):
     """
 
     loss: Loss
-    fences: Fences
+    fences: OutlierFences
     has_corners = True
 
     def value(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
@@ -106,22 +106,22 @@ class Fenced(Loss):
 
 @stored_as("Winsorised", "row_shape fences")
 @dataclass(frozen=True)
-class Winsorised(Numbers):
+class WinsorisedTargets(RegressionTargets):
     """Regression targets that are clipped to the fences, for a fit by least squares."""
 
-    fences: Fences
+    fences: OutlierFences
 
     def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         Y, weight = super().encode(y, weight)
         return self.fences.clip(Y), weight
 
 
-def robust_spreads(Y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def robust_stds(Y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return a standard deviation of each column that outliers do not move."""
-    return np.array([_robust_spread(y, weight) for y in Y.T])
+    return np.array([_robust_std(y, weight) for y in Y.T])
 
 
-def _robust_spread(y: np.ndarray, weight: np.ndarray) -> float:
+def _robust_std(y: np.ndarray, weight: np.ndarray) -> float:
     """Return the interquartile range as a standard deviation or, if that is 0, a mean distance."""
     if not weight.any():
         return 1.0

@@ -4,19 +4,19 @@ import numpy as np
 import scipy.linalg
 
 from daskelm.maths.linear.lasso import lasso
-from daskelm.maths.linear.ridge import factorise_anyway, solved
+from daskelm.maths.linear.ridge import factorise_with_jitter, solve_factorised
 from daskelm.maths.optimize.objective import Penalty
 
 _PROBES = 6
 
 
-class Curvature:
+class QuadraticModel:
     """One block for each score, or one that they share. It ignores how the scores interact."""
 
     def __init__(self, hessians: np.ndarray, penalty: Penalty) -> None:
         self.hessians, self.penalty = hessians, penalty
         self._ridge = 2 * penalty.ridge(len(hessians[0]))
-        self._factors = [factorise_anyway(hessian, self._ridge) for hessian in hessians]
+        self._factors = [factorise_with_jitter(hessian, self._ridge) for hessian in hessians]
 
     def step(self, coef: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """To the model's minimum, L1 penalty included. `gradient` is that of all the rest."""
@@ -24,7 +24,9 @@ class Curvature:
             columns = zip(coef.T, gradient.T, strict=True)
             return np.column_stack([self._sparse_step(j, *pair) for j, pair in enumerate(columns)])
         sides = np.hsplit(-gradient, len(self._factors))
-        return np.hstack([solved(*pair) for pair in zip(self._factors, sides, strict=True)])
+        return np.hstack(
+            [solve_factorised(*pair) for pair in zip(self._factors, sides, strict=True)]
+        )
 
     def probes(self) -> np.ndarray:
         """Random directions whose covariance is the model's inverse."""

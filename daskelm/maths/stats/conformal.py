@@ -6,14 +6,16 @@ from numbers import Real
 
 import numpy as np
 
-from daskelm.errors import InputError, counted, warn
+from daskelm.errors import InputError, format_count, warn
 from daskelm.storage.stored_names import stored_as
 
 
-@stored_as("Conformal", "strangeness others", added="caveat")
+@stored_as(
+    "Conformal", "strangeness others", added="caveat", renamed={"strangeness": "nonconformity"}
+)
 @dataclass(frozen=True)
 class Conformal:
-    strangeness: np.ndarray  # (rows, columns), with each column sorted
+    nonconformity: np.ndarray  # (rows, columns), with each column sorted
     others: np.ndarray  # for classes: that of every class, for some of the rows
     caveat: str | None = None  # why the coverage is not guaranteed, if it is not
 
@@ -25,12 +27,12 @@ class Conformal:
         """The ⌈(rows + 1) · coverage⌉-th smallest of each column, or inf if there are too few."""
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
             raise InputError(f"coverage must be between 0 and 1, such as 0.9; got {coverage!r}.")
-        rows = len(self.strangeness)
+        rows = len(self.nonconformity)
         rank = max(math.ceil((rows + 1) * coverage - 1e-9), 1)
         if rank <= rows:
-            return self.strangeness[rank - 1]
+            return self.nonconformity[rank - 1]
         warn(
             f"A coverage of {coverage:g} needs {math.ceil(coverage / (1 - coverage) - 1e-9):,} "
-            f"calibration rows. With {counted(rows, 'row')}, nothing can be ruled out."
+            f"calibration rows. With {format_count(rows, 'row')}, nothing can be ruled out."
         )
-        return np.full(self.strangeness.shape[1], np.inf)
+        return np.full(self.nonconformity.shape[1], np.inf)

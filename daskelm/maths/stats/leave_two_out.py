@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daskelm.maths.features.targets import Numbers
+from daskelm.maths.features.targets import RegressionTargets
 from daskelm.maths.jit import kernel
 from daskelm.maths.linear import lapack
 from daskelm.maths.stats.risk import Risk
@@ -34,7 +34,7 @@ def mean_changes(
     H *= root.astype(H.dtype)[:, None]
     Y, unit = np.ascontiguousarray(Y[:, risk.columns]), np.sqrt(share)
     centred = ((Y - share @ Y) * root[:, None]).astype(H.dtype)
-    clips = np.resize(risk.clip, Y.shape[1]) * float(isinstance(risk.targets, Numbers))
+    clips = np.resize(risk.clip, Y.shape[1]) * float(isinstance(risk.targets, RegressionTargets))
 
     changes, gram, done = np.empty((len(alphas), len(sizes))), 0, 0
     for i in np.argsort(sizes):

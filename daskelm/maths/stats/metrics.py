@@ -93,7 +93,7 @@ class Confusion:
 
 @stored_as("TagConfusion", "matrices all_right")
 @dataclass(frozen=True)
-class TagConfusion:
+class MultilabelConfusion:
     """For multilabel. A row is accurate if all its labels are right."""
 
     matrices: np.ndarray  # [label, true, predicted]
@@ -111,7 +111,9 @@ class TagConfusion:
     def scores(self) -> dict[str, Any]:
         present, total = self.matrices[:, 1], self.matrices[0].sum()
         actual, claimed = present.sum(axis=1), self.matrices[:, :, 1].sum(axis=1)
-        found = tag_scores(present[:, 1], actual, claimed, total[None], np.array(self.all_right))
+        found = multilabel_scores(
+            present[:, 1], actual, claimed, total[None], np.array(self.all_right)
+        )
         return {
             **{name: float(value) for name, value in found.items()},
             "confusion_matrices": self.matrices.tolist(),
@@ -122,8 +124,8 @@ class TagConfusion:
 # was claimed for a class and has it.
 
 
-def explained(squared: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    return 1 - np.where(spread > 0, _ratio(squared, spread), squared > 0)
+def explained(squared: np.ndarray, total_squares: np.ndarray) -> np.ndarray:
+    return 1 - np.where(total_squares > 0, _ratio(squared, total_squares), squared > 0)
 
 
 def f1(right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> np.ndarray:
@@ -138,7 +140,7 @@ def class_scores(right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> 
     }
 
 
-def tag_scores(
+def multilabel_scores(
     right: np.ndarray,
     actual: np.ndarray,
     claimed: np.ndarray,

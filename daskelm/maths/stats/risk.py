@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm.maths.features.targets import Classes, Numbers, Targets, has_rivals, scored_columns
+from daskelm.maths.features.targets import (
+    ClassTargets,
+    RegressionTargets,
+    Targets,
+    is_multiclass,
+    scored_columns,
+)
 from daskelm.maths.stats.bounds import RADII
 from daskelm.storage.stored_names import stored_as
 
@@ -29,7 +35,7 @@ class Risk:
     @classmethod
     def for_method(cls, method: str, targets: Targets, clip: np.ndarray) -> "Risk":
         slopes = {"rademacher": RADII, "uniform_stability": np.ones(1)}.get(method)
-        return cls(targets, clip, None if isinstance(targets, Numbers) else slopes)
+        return cls(targets, clip, None if isinstance(targets, RegressionTargets) else slopes)
 
     @property
     def columns(self) -> slice:
@@ -37,10 +43,10 @@ class Risk:
 
     @property
     def description(self) -> str:
-        if not isinstance(self.targets, Numbers):
+        if not isinstance(self.targets, RegressionTargets):
             return (
                 "the error rate"
-                if isinstance(self.targets, Classes)
+                if isinstance(self.targets, ClassTargets)
                 else "the share of wrong labels"
             )
         clips = " or ".join(f"{clip:.6g}" for clip in self.clip[:4]) + " ..." * (len(self.clip) > 4)
@@ -50,14 +56,14 @@ class Risk:
     @property
     def error_name(self) -> str:
         """The name of the mean loss, in the style of scikit-learn's scores."""
-        if isinstance(self.targets, Numbers):
+        if isinstance(self.targets, RegressionTargets):
             return "clipped_error"
-        return "error_rate" if isinstance(self.targets, Classes) else "hamming_loss"
+        return "error_rate" if isinstance(self.targets, ClassTargets) else "hamming_loss"
 
     @property
     def rivals(self) -> int:
         """The number of scores that compete for a row."""
-        return self.targets.n_columns if has_rivals(self.targets) else 1
+        return self.targets.n_columns if is_multiclass(self.targets) else 1
 
     @property
     def normalises(self) -> bool:
@@ -67,7 +73,7 @@ class Risk:
     def losses(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """From scores of shape (rows, ..., columns), shape (rows, ..., slopes or 1)."""
         Y = np.expand_dims(Y[:, self.columns], tuple(range(1, scores.ndim - 1)))
-        if isinstance(self.targets, Numbers):
+        if isinstance(self.targets, RegressionTargets):
             return np.minimum(np.abs(Y - scores) / self.clip, 1).mean(axis=-1, keepdims=True)
         if self.slopes is not None:
             margins = self._margins(scores, Y)[..., None]
@@ -94,7 +100,7 @@ class Risk:
     def standard_error_of_mean(self, error: np.ndarray, rows: int) -> np.ndarray:
         """Return the standard error of a mean loss, for binomial mistakes or Gaussian residuals."""
         variance = np.abs(error * (1 - error))  # no loss in [0, 1] with this mean varies more
-        if isinstance(self.targets, Numbers):
+        if isinstance(self.targets, RegressionTargets):
             variance = np.minimum(variance, (np.pi / 2 - 1) * error**2)
         return np.sqrt(variance / rows)
 

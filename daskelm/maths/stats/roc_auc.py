@@ -15,7 +15,7 @@ _MOST_COLUMNS = 256  # with more, each would have too few keys
 
 @stored_as("Ranking", "keys weights dropped_bits weight")
 @dataclass(frozen=True)
-class Ranking:
+class RankHistogram:
     """For each column, the weight of the true and of the false rows at each distinct score.
 
     A key is the column, then the bits of the float32 score. When there are too many keys their

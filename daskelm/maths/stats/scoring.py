@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm.maths.features.targets import Tags, Targets, has_rivals, scored_columns
+from daskelm.maths.features.targets import MultilabelTargets, Targets, is_multiclass, scored_columns
 from daskelm.maths.jit import kernel
 from daskelm.maths.optimize import losses
-from daskelm.maths.optimize.outliers import Fenced, Fences
+from daskelm.maths.optimize.outliers import FencedLoss, OutlierFences
 from daskelm.maths.stats import metrics
 from daskelm.storage.stored_names import stored_as
 
@@ -33,7 +33,7 @@ class Scorer:
     targets: Targets
     weighs_classes: bool  # or counts sample weights alone
     quantile: float = 0.5
-    fences: Fences | None = None  # if the part of y beyond them is left out of a robust loss
+    fences: OutlierFences | None = None  # if the part of y beyond them is left out of a robust loss
 
     normalises = False
 
@@ -64,7 +64,7 @@ class Scorer:
             first, second = weight @ deviation, weight @ deviation**2
             return loss_sums(np.tensordot(weight, loss, 1), weight.sum(), first, second)
         flat = scores.reshape(len(scores), -1, scores.shape[-1])
-        if isinstance(self.targets, Tags):
+        if isinstance(self.targets, MultilabelTargets):
             sums = _count_tags(flat, Y > 0, weight)
         elif self.columns.start:
             sums = _count_two_classes(flat[..., 0], (Y > 0) * weight[:, None])
@@ -72,7 +72,7 @@ class Scorer:
             sums = _count_classes(flat, Y.argmax(axis=1), weight)
         return sums.reshape(*scores.shape[1:-1], *sums.shape[1:])
 
-    def load_kernel(self) -> None:
+    def precompile(self) -> None:
         """Score one made-up row, so that a memory plan finds the compiler's share already held."""
         Y = np.ones((1, self.targets.n_columns))
         self.sums(Y[:, None, None, self.columns].copy(), Y, np.ones(1), Y[0])
@@ -83,14 +83,16 @@ class Scorer:
         if self.name not in COUNTS:
             loss, weight, first, second = parts
             if self.name == "r2":
-                spread = second - first**2 / weight
-                score = metrics.explained(loss, np.where(spread > 1e-12 * second, spread, 0))
+                total_squares = second - first**2 / weight
+                score = metrics.explained(
+                    loss, np.where(total_squares > 1e-12 * second, total_squares, 0)
+                )
             else:
                 score = -((loss / weight) ** (0.5 if "root" in self.name else 1))
             return np.where(np.isfinite(loss), score, np.nan)
-        if isinstance(self.targets, Tags):
+        if isinstance(self.targets, MultilabelTargets):
             right, actual, claimed, total, whole = parts
-            found = metrics.tag_scores(right, actual, claimed, total[..., :1], whole[..., 0])
+            found = metrics.multilabel_scores(right, actual, claimed, total[..., :1], whole[..., 0])
         else:
             found = metrics.class_scores(*parts)
         score = found[self.name.removesuffix("_macro")]
@@ -110,11 +112,11 @@ class Scorer:
 
     def _losses(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """Their mean over the columns is a row's loss."""
-        if self.name == "neg_log_loss" and has_rivals(self.targets):
+        if self.name == "neg_log_loss" and is_multiclass(self.targets):
             return Y.shape[-1] * losses.Softmax().value(scores, Y, 0)
         loss = losses.named(_LOSSES.get(self.name, "squared"), quantile=self.quantile)
         if self.fences:
-            loss = Fenced(loss, self.fences)
+            loss = FencedLoss(loss, self.fences)
         return loss.value(scores, Y, 0)
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy.special
 
-from daskelm.maths.hashing import scrambled
+from daskelm.maths.hashing import hash_integers
 from daskelm.maths.jit import kernel
 from daskelm.storage.stored_names import stored_as
 
@@ -16,7 +16,7 @@ _CHANCE = 1e-4  # of a false alarm
 
 @stored_as("Sketch", "rows hashes counts")
 @dataclass(frozen=True, eq=False)
-class Sketch:
+class RowSketch:
     """The smallest hashes of the rows, so that two sketches sample the same ones."""
 
     rows: int
@@ -27,8 +27,8 @@ class Sketch:
     @np.errstate(over="ignore")
     def of(cls, X: np.ndarray) -> Self:
         words = np.ascontiguousarray(X, np.float32).view(np.uint32)
-        factors = scrambled(np.arange(X.shape[1]), 0).view(np.uint64) | np.uint64(1)
-        hashes, counts = np.unique(scrambled(_mixed(words, factors), 0), return_counts=True)
+        factors = hash_integers(np.arange(X.shape[1]), 0).view(np.uint64) | np.uint64(1)
+        hashes, counts = np.unique(hash_integers(_mixed(words, factors), 0), return_counts=True)
         return cls(len(X), hashes[:_SIZE].copy(), counts[:_SIZE].copy())
 
     def is_consistent(self) -> bool:
