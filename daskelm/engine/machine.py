@@ -44,10 +44,7 @@ class Machine:
         """The cluster of the active client if there is one, and otherwise this process."""
         if client := active_client():
             return cls._cluster(client)
-        scheduler = dask.config.get("scheduler", None)
-        if scheduler in ("threads", "threading") or _current_worker():
-            scheduler = None
-        return replace(cls.local(), scheduler=scheduler)
+        return replace(cls.local(), scheduler=configured_scheduler())
 
     @classmethod
     def local(cls) -> Self:
@@ -113,6 +110,14 @@ def release_memory(collect: bool = False) -> None:
     if sys.platform == "linux":
         with suppress(OSError, AttributeError):  # another C library
             ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+def configured_scheduler() -> Any:
+    """Return the local scheduler that the user has set, or None if our own threads are to be used."""
+    scheduler = dask.config.get("scheduler", None)
+    if scheduler in ("threads", "threading") or _current_worker() or active_client():
+        return None
+    return scheduler
 
 
 def active_client() -> "Client | None":

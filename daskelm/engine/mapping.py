@@ -14,6 +14,7 @@ import numpy as np
 
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.broadcast import as_delayed
+from daskelm.engine.executor import this_process
 from daskelm.engine.machine import Machine, active_client
 from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, make_plan
 from daskelm.engine.progress import Progress
@@ -73,7 +74,7 @@ def compute(function: RowMap, X: Any) -> np.ndarray:
 
     cost = replace(function.cost, shared_bytes=function.cost.shared_bytes + out.nbytes)
     run_pass(
-        Pass(function.name, partial(BatchResults.of, fill), cost), Rows.of(X=X), Machine.local()
+        Pass(function.name, partial(BatchResults.of, fill), cost), Rows.of(X=X), this_process()
     )
     return out
 

@@ -1,179 +1,170 @@
-"""Sorts rows into piles in one pass, and works on the piles as parallel dask.delayed tasks."""
+"""Sorts rows into partitions in one pass, and works on each partition as a `dask.delayed` task.
 
-import io
-import threading
+This is how the many small trainings of hypothesis stability and of the Bag of Little Bootstraps
+run in parallel: see `Partitions.map`.
+"""
+
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import getitem
-from typing import IO, Any, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import dask
 import numpy as np
-from dask.delayed import Delayed
 
 from daskelm.engine import checkpoint
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.broadcast import as_delayed
-from daskelm.engine.cache import scratch_file
-from daskelm.engine.cluster import explain_cluster_errors
+from daskelm.engine.executor import Executor, this_process
 from daskelm.engine.fingerprint import digest
-from daskelm.engine.machine import Machine, release_memory
+from daskelm.engine.machine import Machine
 from daskelm.engine.plan import Cost, make_plan, max_parallel_tasks
 from daskelm.engine.progress import Progress
-from daskelm.engine.reduce import NO_CALLBACKS, Batches, Pass, leaf_tasks
+from daskelm.engine.reduce import Batches, NoSummary, Pass, leaf_tasks
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
+from daskelm.engine.scratch import ScratchFile, StoredArray
 
 T = TypeVar("T")
-Sorter = Callable[[Batch], tuple[np.ndarray, np.ndarray]]  # records, and the pile of each
 
-_HELD_BYTES = 2**25  # past these, the piles go to disk
-_WAITING_BYTES = 2**23  # in a leaf, so that it writes large pieces
+# A function that returns the records of a batch, and the number of the partition of each.
+Partitioner = Callable[[Batch], tuple[np.ndarray, np.ndarray]]
+
+_MAX_BYTES_IN_MEMORY = 2**25  # larger partitions go to disk
+_WRITE_BUFFER_BYTES = 2**23  # in each leaf, so that it writes large pieces
 
 
 @dataclass(frozen=True)
-class Piles:
-    piles: list[Delayed]  # each gives its records, in no certain order
-    identity: Any  # all that they follow from
+class Partitions:
+    """Records that have been sorted into partitions, each in no certain order."""
+
+    pieces: list[Any]  # for each partition, what a task is given as its arrays of records
+    identity: Any  # all that the records depend on, for the checkpoint's keys
 
     def map(
-        self, name: str, work: Callable[[np.ndarray], T], cost: Cost, types: Sequence[type] = ()
+        self,
+        name: str,
+        work: Callable[[np.ndarray], Iterable[T]],
+        cost: Cost,
+        types: Sequence[type] = (),
     ) -> list[T]:
-        """The work's result for each pile. `cost.task_bytes` is what one such task holds.
+        """Run `work` on every partition in parallel, and return all that it yields, in order.
 
-        The results are made of `types`, beside plain values and arrays.
+        `cost.task_bytes` is the memory of one task. Each task's results are saved in the
+        checkpoint, which needs to know the `types` that they hold beside plain values and arrays.
         """
+        count = len(self.pieces)
         saved = checkpoint.current()
-        stem = saved and digest((self.identity, work))
-        keys = [f"{stem}-{i}" for i in range(len(self.piles))]
-        results: dict[int, Any] = {
-            i: saved.recall(key, types) if saved else None for i, key in enumerate(keys)
-        }
-        missing = [i for i, result in results.items() if result is None]
-        with Progress(name, len(keys), None, unit=" batches") as progress:
-            progress.skip(len(keys) - len(missing))
-            for done, (i, result) in enumerate(self._worked(name, work, cost, missing), 1):
-                results[i] = result
-                if saved:
-                    saved.record(keys[i], types, result)
-                progress.report(0, done, len(keys))
-        return list(results.values())
+        prefix = digest((self.identity, work)) if saved else None
+        results = [saved.recall(f"{prefix}-{i}", types) if saved else None for i in range(count)]
+        missing = [i for i in range(count) if results[i] is None]
 
-    def _worked(
-        self, name: str, work: Callable[[np.ndarray], T], cost: Cost, which: list[int]
-    ) -> Iterator[tuple[int, T]]:
-        machine, token = Machine.current().wait_for_workers(), uuid.uuid4().hex
-        threads, key = max_parallel_tasks(name, cost, machine), name.replace(" ", "_")
-        shared = as_delayed(machine.client, f"{key}-setup", _Work(work))
-        apply = dask.delayed(_Work.apply)
-        tasks = {
-            i: apply(shared, self.piles[i], dask_key_name=(f"{key}-{token}", i)) for i in which
-        }
-        return _on_cluster(machine.client, tasks) if machine.client else _on_threads(threads, tasks)
+        machine = Machine.current().wait_for_workers()
+        threads = max_parallel_tasks(name, cost, machine)
+        with Progress(name, count, None, unit=" batches") as progress:
+            progress.advance(count - len(missing))
+
+            def keep(position: int, result: list[T]) -> None:
+                index = missing[position]
+                results[index] = result
+                if saved:
+                    saved.record(f"{prefix}-{index}", types, result)
+                progress.advance(1)
+
+            label = name.replace(" ", "_")  # which the dashboard shows
+            token = uuid.uuid4().hex
+            with Executor(machine, threads=threads, progress=progress) as executor:
+                shared = as_delayed(machine.client, f"{label}-setup", _Work(work, progress))
+                run = dask.delayed(_Work.run)
+                tasks = [
+                    run(shared, self.pieces[i], dask_key_name=(f"{label}-{token}", i))
+                    for i in missing
+                ]
+                executor.compute_each(tasks, keep)
+        return [item for result in results for item in result or ()]
 
 
 @contextmanager
-def piled(sorter: Sorter, count: int, size: int, rows: Rows, cost: Cost) -> Iterator[Piles]:
-    """`count` piles of about `size` bytes in all. On a cluster they stay with the workers."""
-    cost = replace(cost, task_bytes=cost.task_bytes + 3 * _WAITING_BYTES)
-    if (machine := Machine.current().wait_for_workers()).client:
+def partition_rows(
+    partitioner: Partitioner, rows: Rows, *, count: int, size: int, cost: Cost
+) -> Iterator[Partitions]:
+    """Sort the rows into `count` partitions of about `size` bytes in all. It takes one pass.
+
+    The partitions stay on a cluster's workers, or else in a scratch file, until the block ends.
+    """
+    cost = replace(cost, task_bytes=cost.task_bytes + 3 * _WRITE_BUFFER_BYTES)
+    identity = (partitioner, rows)
+    machine = Machine.current().wait_for_workers()
+    if machine.client:
         plan = make_plan("drawing", rows, cost, machine)
-        with Progress("drawing", len(rows), machine.client) as progress:
-            leaves = leaf_tasks("drawing", partial(_pieces, sorter, count), rows, plan, progress)
-            join, take = dask.delayed(np.concatenate), dask.delayed(getitem)
-            piles = [join([take(leaf, pile) for leaf in leaves]) for pile in range(count)]
-            with explain_cluster_errors(machine.client):
-                piles = list(dask.persist(*piles, scheduler=machine.client))
-            yield Piles(piles, (sorter, rows))
+        with (
+            Progress("drawing", len(rows), machine.client) as progress,
+            Executor(machine) as executor,
+        ):
+            split_leaf = partial(_split_leaf, partitioner, count)
+            leaves = leaf_tasks("drawing", split_leaf, rows, plan, progress)
+            join = dask.delayed(np.concatenate)
+            take = dask.delayed(getitem)
+            joined = [join([take(leaf, i) for leaf in leaves]) for i in range(count)]
+            yield Partitions([[partition] for partition in executor.persist(joined)], identity)
         return
-    with io.BytesIO() if size <= _HELD_BYTES else scratch_file(size) as file:
-        heap = _Heap(file)
-        cost = replace(cost, shared_bytes=cost.shared_bytes + 2 * min(size, _HELD_BYTES))
-        run_pass(Pass("drawing", partial(heap.fill, sorter), cost), rows, Machine.local())
-        yield Piles(
-            [dask.delayed(heap.read, pure=False)(pile) for pile in range(count)], (sorter, rows)
-        )
+
+    with ScratchFile(size, in_memory=size <= _MAX_BYTES_IN_MEMORY) as file:
+        writer = _PartitionWriter(file, partitioner, count)
+        cost = replace(cost, shared_bytes=cost.shared_bytes + 2 * min(size, _MAX_BYTES_IN_MEMORY))
+        run_pass(Pass("drawing", writer.write_leaf, cost), rows, this_process())
+        yield Partitions(writer.pieces, identity)
 
 
-class _Heap:
-    """Pieces of all the piles, in one file as they come."""
+class _Work(Generic[T]):
+    """What all the tasks share. It is one opaque node of the graph, so a worker is sent it once."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._lock = file, threading.Lock()
-        self._extents: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    def __init__(self, work: Callable[[np.ndarray], Iterable[T]], progress: Progress) -> None:
+        self._work = work
+        self._progress = progress
 
-    def fill(self, sorter: Sorter, batches: Batches) -> Self:
-        waiting: list[tuple[np.ndarray, np.ndarray]] = []
-        for batch in batches:
-            waiting.append(sorter(batch))
-            self._dtype = waiting[-1][0].dtype
-            if sum(records.nbytes for records, _ in waiting) > _WAITING_BYTES:
-                self._write(waiting)
-        if waiting:
-            self._write(waiting)
-        return self
-
-    def merge(self, other: Self) -> Self:
-        return self
-
-    def read(self, pile: int) -> np.ndarray:
-        data = bytearray()
-        with self._lock:
-            for offset, size in self._extents[pile]:
-                self._file.seek(offset)
-                data += self._file.read(size)
-        return np.frombuffer(data, self._dtype)
-
-    def _write(self, waiting: list[tuple[np.ndarray, np.ndarray]]) -> None:
-        records, piles = map(np.concatenate, zip(*waiting, strict=True))
-        waiting.clear()
-        for pile in np.unique(piles).tolist():
-            piece = records[piles == pile].tobytes()
-            with self._lock:
-                self._extents[pile].append((self._file.seek(0, 2), len(piece)))
-                self._file.write(piece)
-
-
-class _Work:
-    """Keeps dask from looking into the function's arguments."""
-
-    def __init__(self, function: Callable[[np.ndarray], Any]) -> None:
-        self._function = function
-
-    def apply(self, pile: np.ndarray) -> Any:
+    def run(self, pieces: Sequence[np.ndarray | StoredArray]) -> list[T]:
+        """Read one partition and work on it. It gives up between results if the job has stopped."""
+        if not pieces:
+            return []
+        records = np.asarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
+        results = []
         with blas_threads(1):
-            return self._function(pile)
+            for result in self._work(records):
+                results.append(result)
+                self._progress.raise_if_stopped()
+        return results
 
 
-def _pieces(sorter: Sorter, count: int, batches: Batches) -> list[np.ndarray]:
-    records, piles = map(np.concatenate, zip(*map(sorter, batches), strict=True))
-    return [records[piles == pile] for pile in range(count)]
+class _PartitionWriter:
+    """Writes each leaf's records to a scratch file, in one piece for each partition at a time."""
+
+    def __init__(self, file: ScratchFile, partitioner: Partitioner, count: int) -> None:
+        self._file = file
+        self._partitioner = partitioner
+        self.pieces: list[list[StoredArray]] = [[] for _ in range(count)]
+
+    def write_leaf(self, batches: Batches) -> NoSummary:
+        buffered: list[tuple[np.ndarray, np.ndarray]] = []
+        for batch in batches:
+            buffered.append(self._partitioner(batch))
+            if sum(records.nbytes for records, _ in buffered) > _WRITE_BUFFER_BYTES:
+                self._flush(buffered)
+        if buffered:
+            self._flush(buffered)
+        return NoSummary()
+
+    def _flush(self, buffered: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        records, partitions = map(np.concatenate, zip(*buffered, strict=True))
+        buffered.clear()
+        for i in np.unique(partitions).tolist():
+            self.pieces[i].append(self._file.store(records[partitions == i]))
 
 
-def _on_cluster(client: Any, tasks: dict[int, Delayed]) -> Iterator[tuple[int, Any]]:
-    from distributed import as_completed
-
-    with explain_cluster_errors(client):
-        places = dict(zip(client.compute(list(tasks.values())), tasks, strict=True))
-        for future in as_completed(list(places)):
-            yield places[future], future.result()
-
-
-def _on_threads(threads: int, tasks: dict[int, Delayed]) -> Iterator[tuple[int, Any]]:
-    """Each task is computed on its own, so that no pile is read before a thread is free for it."""
-    with blas_threads(1), ThreadPoolExecutor(threads, "daskelm") as pool:
-        places = {
-            pool.submit(task.compute, scheduler="sync", callbacks=NO_CALLBACKS): i
-            for i, task in tasks.items()
-        }
-        try:
-            for future in as_completed(places):
-                yield places[future], future.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
-    release_memory()
+def _split_leaf(partitioner: Partitioner, count: int, batches: Batches) -> list[np.ndarray]:
+    """Return a leaf's records for each partition."""
+    records, partitions = map(np.concatenate, zip(*map(partitioner, batches), strict=True))
+    return [records[partitions == i] for i in range(count)]

@@ -59,15 +59,19 @@ class Progress:
         """Make every leaf in this process give up at its next tile."""
         self._stopped = True
 
-    def skip(self, count: int) -> None:
-        """Count rows that an earlier run has done."""
+    def advance(self, count: int) -> None:
+        """Count work that no leaf reports, such as the rows that an earlier run has done."""
         if self._bar is not None:
             self._bar.update(count)
 
     def report(self, start: int, reached: int, stop: int) -> None:
+        """Note that the leaf from `start` to `stop` has reached this row."""
+        self.raise_if_stopped()
+        self._count(start, reached)
+
+    def raise_if_stopped(self) -> None:
         if self._stopped:
             raise CancelledError
-        self._count(start, reached)
 
     def _count(self, start: int, reached: int) -> None:
         with self._lock:
@@ -82,6 +86,9 @@ class Progress:
 class _Reporter:
     def __init__(self, topic: str | None) -> None:
         self._topic, self._due = topic, 0.0
+
+    def raise_if_stopped(self) -> None:
+        """Do nothing, since a task in another process cannot be told to stop."""
 
     def report(self, start: int, reached: int, stop: int) -> None:
         if self._topic and (reached == stop or time.monotonic() > self._due):

@@ -2,33 +2,26 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from daskelm.engine import cluster
 from daskelm.engine.blas import blas_threads
-from daskelm.engine.broadcast import broadcast
+from daskelm.engine.executor import Executor
+from daskelm.engine.graph import Graph
 from daskelm.engine.machine import release_memory
 from daskelm.engine.plan import Cost, Plan, plan_for_first_workers
 from daskelm.engine.progress import Progress
 from daskelm.engine.rows import Batch, Rows, batches
 from daskelm.engine.sources import InMemorySource, StoredSource
 
-if TYPE_CHECKING:
-    from distributed import Client
-
 _BRIEF = 0.1  # seconds of work, for which waking BLAS's threads costs more than they save
-
-# For dask's local schedulers. By default they take the user's callbacks out of a global set and put
-# them back afterwards, so computations that overlap would lose them.
-NO_CALLBACKS = ()
 
 
 class Summary(Protocol):
@@ -37,6 +30,14 @@ class Summary(Protocol):
 
 
 S = TypeVar("S", bound=Summary)
+
+
+@dataclass(frozen=True)
+class NoSummary:
+    """The summary of a pass that is run only for what it writes."""
+
+    def merge(self, other: Self) -> Self:
+        return self
 
 
 @dataclass(frozen=True)
@@ -81,44 +82,34 @@ def merge_all(summaries: Iterable[S]) -> S:
 
 
 def execute(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> S:
-    """The summary of all the rows."""
-    client = plan.machine.client
-
-    # One leaf whose rows are at hand needs no scheduler, which would take longer than it does.
-    sources, readable_here = (
-        rows.sources.values(),
-        InMemorySource if client else (InMemorySource, StoredSource),
-    )
-    if len(plan.leaves) == 1 and all(isinstance(source, readable_here) for source in sources):
-        shared = {key: node() for source in sources for key, node in source.graph().items()}
-        blocks = _blocks(rows, rows.start, rows.stop, plan)(shared)
+    """Run a pass by the given plan, and return the summary of all the rows."""
+    if _needs_no_scheduler(rows, plan):
+        nodes: dict[Any, Any] = {}
+        for source in rows.sources.values():
+            nodes |= {key: node() for key, node in source.graph().items()}
+        blocks = _blocks(rows, rows.start, rows.stop, plan)(nodes)
         return _Leaf.of(job, rows, plan, progress)(rows.start, rows.stop, blocks)
 
-    if client:
-        if plan.machine.is_assumed:
-            plan = plan_for_first_workers(plan, job.name, rows, job.cost)
-        with cluster.explain_cluster_errors(client):
-            return tree(job, rows, plan, progress).compute(scheduler=client)
-    root = tree(job, rows, plan, progress)
-    if plan.machine.scheduler:
-        return root.compute(scheduler=plan.machine.scheduler)
-    with blas_threads(_Leaf.of(job, rows, plan, progress).blas):
-        summary = _on_threads(root, plan.threads, progress)
-    release_memory()
-    return summary
+    if plan.machine.is_assumed:
+        plan = plan_for_first_workers(plan, job.name, rows, job.cost)
+    with Executor(
+        plan.machine, threads=plan.threads, blas_threads=_blas_threads(plan), progress=progress
+    ) as executor:
+        return executor.compute(tree(job, rows, plan, progress))
 
 
-def _on_threads(root: Delayed, threads: int, progress: Progress) -> Any:
-    """The caller waits in short spells. dask's own wait can sleep through a Ctrl-C."""
-    with ThreadPoolExecutor(threads, "daskelm") as pool, ThreadPoolExecutor(1) as scheduler:
-        try:
-            result = scheduler.submit(root.compute, scheduler=pool, callbacks=NO_CALLBACKS)
-            while not result.done():
-                wait([result], timeout=0.1)
-            return result.result()
-        except BaseException:
-            progress.stop()
-            raise
+def _needs_no_scheduler(rows: Rows, plan: Plan) -> bool:
+    """Return whether the pass is one leaf that this process can read, and so is a plain call."""
+    readable = InMemorySource if plan.machine.client else (InMemorySource, StoredSource)
+    sources = rows.sources.values()
+    return len(plan.leaves) == 1 and all(isinstance(source, readable) for source in sources)
+
+
+def _blas_threads(plan: Plan) -> int:
+    """Return the BLAS threads of each leaf. With fewer leaves than cores, BLAS has the rest."""
+    if plan.machine.client or plan.core_seconds < _BRIEF:
+        return 1
+    return plan.machine.threads // plan.threads
 
 
 def leaf_tasks(
@@ -145,13 +136,16 @@ class _Leaf(Generic[S]):
     @classmethod
     def of(cls, job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> "_Leaf[S]":
         client = plan.machine.client
-        # With fewer leaves than cores, BLAS may have the rest.
-        brief = plan.core_seconds < _BRIEF
-        spare = 1 if client or brief else plan.machine.threads // plan.threads
         trims = len(plan.leaves) > plan.threads and job.cost.summary_bytes > 2**20
         build = cluster.build() if client else None
         return cls(
-            job.summarise, list(rows.sources), plan.batch_rows, spare, trims, progress, build
+            job.summarise,
+            list(rows.sources),
+            plan.batch_rows,
+            _blas_threads(plan),
+            trims,
+            progress,
+            build,
         )
 
     def __call__(self, start: int, stop: int, blocks: list[Iterable[np.ndarray]]) -> S:
@@ -173,38 +167,15 @@ def _blocks(rows: Rows, start: int, stop: int, plan: Plan) -> Task:
     return List(*(source.task(start, stop, plan.batch_rows) for source in rows.sources.values()))
 
 
-class Graph(dict[Any, Any]):
-    """A dask graph whose keys are its own, and begin with the names that the dashboard shows."""
-
-    def __init__(self, client: "Client | None") -> None:
-        self._client, self._token = client, uuid.uuid4().hex
-
-    def add(self, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
-        key = self._key(name)
-        self[key] = Task(key, function, *arguments)
-        return TaskRef(key)
-
-    def given(self, name: str, value: Any) -> TaskRef:
-        if self._client and (future := broadcast(self._client, name, value)):
-            self[future.key] = future
-            return TaskRef(future.key)
-        key = self._key(name)
-        self[key] = DataNode(key, value)
-        return TaskRef(key)
-
-    def _key(self, name: str) -> tuple[str, int]:
-        return f"{name.replace(' ', '_')}-{self._token}", len(self)
-
-
 def _leaves(
     job: Pass[S], rows: Rows, plan: Plan, progress: Progress
 ) -> tuple[Graph, list[TaskRef]]:
     graph = Graph(plan.machine.client)
-    leaf = graph.given(f"{job.name}-setup", _Leaf.of(job, rows, plan, progress))
+    leaf = graph.add_value(f"{job.name}-setup", _Leaf.of(job, rows, plan, progress))
     for source in rows.sources.values():
         graph.update(source.graph())
     return graph, [
-        graph.add(job.name, _Leaf.__call__, leaf, *span, _blocks(rows, *span, plan))
+        graph.add_task(job.name, _Leaf.__call__, leaf, *span, _blocks(rows, *span, plan))
         for span in plan.leaves
     ]
 
@@ -212,7 +183,7 @@ def _leaves(
 def tree(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) -> Delayed:
     """The summary of all the rows, to be computed."""
     graph, level = _leaves(job, rows, plan, progress)
-    add = graph.add
+    add = graph.add_task
     if plan.fan_in == 1:
         level = [reduce(lambda total, part: add("merge", _merge, total, part), level)]
     while len(level) > 1:

@@ -33,7 +33,7 @@ def execute_resumably(job: Pass[S], rows: Rows, plan: Plan, progress: Progress) 
     reached, total = saved.recall(key, types) or (rows.start, None)
     if reached < rows.stop and not job.memo.divisible:
         reached, total = rows.start, None
-    progress.skip(reached - rows.start)
+    progress.advance(reached - rows.start)
     for part, part_plan in _rounds(job, rows, reached, plan):
         summary = execute(job, part, part_plan, progress)
         total = summary if total is None else total.merge(summary)

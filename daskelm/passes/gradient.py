@@ -13,13 +13,14 @@ import numpy as np
 
 from daskelm.engine import settings
 from daskelm.engine.blas import blas_threads_for
-from daskelm.engine.cache import disk_rate, kept
+from daskelm.engine.cache import cache_records
 from daskelm.engine.machine import Machine
 from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, Plan, make_plan, replan_for_cluster
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Batches, Memo, Pass
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import execute_resumably
+from daskelm.engine.scratch import disk_rate
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.layer import LayerShape, aligned_buffer
 from daskelm.maths.optimize.derivatives import WAITING_ROWS, FeatureStrip, compute_derivatives
@@ -145,7 +146,7 @@ class GradientPasses:
         load, stored = self.load, self.cache != "none"
         making = replace(load.making(), leaf_step=leaf_step)
         records = partial(_records, problem, load, assign)
-        place = kept(records, load.record, rows, making, self.cache)
+        place = cache_records(records, rows, dtype=load.record, cost=making, place=self.cache)
         with place if stored else nullcontext((rows, None)) as (source, machine):
             cost = replace(load.cost(len(rows), stored), leaf_step=leaf_step * (not stored))
             strips = partial(_read, load) if stored else partial(_made, problem, load, assign)

@@ -55,11 +55,10 @@ def validate(
         np.full(batcher.folds.n_splits, grid.subsampling.n_tested),
         RowCounts(blocks.n_usable),
     )
-    with blocks.drawn(rows, batcher.targets, batcher.missing) as piles:
+    with blocks.drawn(rows, batcher.targets, batcher.missing) as partitions:
         for layer in layers:
             work = partial(blocks.each, partial(_resampled, grid, layer))
-            batches = piles.map("training subsets", work, cost(rows, grid), [RidgePath])
-            subsets = [subset for batch in batches for subset in batch]
+            subsets = partitions.map("training subsets", work, cost(rows, grid), [RidgePath])
             if len(subsets) < blocks.count:
                 raise InputError("A subset has no usable rows. Raise block_size=.")
             paths = dict(enumerate(each for found, _ in subsets for each in found))

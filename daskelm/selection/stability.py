@@ -91,9 +91,9 @@ def changes(
     large = is_large(blocks.count * len(layers) * _flops(grid, blocks.size))
     single = grid.options.precision == "float32" or (grid.options.precision == "auto" and large)
     work = partial(blocks.each, partial(_of_block, grid, layers, single))
-    with blocks.drawn(rows, grid.batcher.targets, grid.batcher.missing) as piles:
-        batches = piles.map("training blocks", work, cost(rows, grid, blocks, len(layers)))
-    if not (found := [block for batch in batches for block in batch if block is not None]):
+    with blocks.drawn(rows, grid.batcher.targets, grid.batcher.missing) as partitions:
+        results = partitions.map("training blocks", work, cost(rows, grid, blocks, len(layers)))
+    if not (found := [block for block in results if block is not None]):
         raise InputError(f"No block has {_FEWEST_ROWS} usable rows. Raise block_size=.")
     return np.array(found)
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from daskelm.engine.machine import Machine
-from daskelm.engine.partition import Piles, piled
+from daskelm.engine.partition import Partitions, partition_rows
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Batch, Rows
 from daskelm.maths.features.scaling import as_floats
@@ -47,26 +47,27 @@ class Subsamples:
         for batch in batches:
             yield replace(batch, groups=np.minimum(self._tickets(batch) // self.span, self.count))
 
-    def drawn(self, rows: Rows, targets: Targets, missing: str) -> AbstractContextManager[Piles]:
+    def drawn(
+        self, rows: Rows, targets: Targets, missing: str
+    ) -> AbstractContextManager[Partitions]:
         """In batches, so that there are few tasks to schedule. It takes one pass."""
         machine, record = Machine.current(), self.record_bytes(rows, targets)
         tasks = _BATCHES_PER_THREAD * machine.threads * machine.processes
         blocks_per_task = max(min(self.count // tasks, _BATCH_BYTES // (self.size * record)), 1)
         sorter = partial(self._sort, targets, missing, blocks_per_task)
         size, cost = self.count * self.size * record, Cost(20 * record + 5000, 3 * record)
-        return piled(
-            sorter, math.ceil(self.count / blocks_per_task), size, rows.without("groups"), cost
-        )
+        count = math.ceil(self.count / blocks_per_task)
+        return partition_rows(sorter, rows.without("groups"), count=count, size=size, cost=cost)
 
     @stored_as("each")
-    def each(self, work: Callable[[int, EncodedBatch], T], pile: np.ndarray) -> list[T]:
-        """The work's result for each block of a batch, which it is given with its number."""
-        order = pile["ticket"].argsort()
-        numbers, firsts = np.unique(pile["ticket"][order] // self.span, return_index=True)
-        return [
-            work(number, EncodedBatch(*(pile[name][chosen] for name in EncodedBatch._fields)))
-            for number, chosen in zip(numbers.tolist(), np.split(order, firsts[1:]), strict=False)
-        ]
+    def each(self, work: Callable[[int, EncodedBatch], T], records: np.ndarray) -> Iterator[T]:
+        """Yield `work(number, rows)` for each subsample in one partition's records."""
+        order = records["ticket"].argsort()
+        numbers, firsts = np.unique(records["ticket"][order] // self.span, return_index=True)
+        for number, chosen in zip(numbers.tolist(), np.split(order, firsts[1:]), strict=False):
+            yield work(
+                number, EncodedBatch(*(records[name][chosen] for name in EncodedBatch._fields))
+            )
 
     def partition_bytes(self, rows: Rows, targets: Targets) -> int:
         return 3 * max(_BATCH_BYTES, self.size * self.record_bytes(rows, targets))

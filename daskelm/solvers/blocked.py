@@ -13,12 +13,12 @@ from typing import Self
 
 import numpy as np
 
-from daskelm.engine import cache
 from daskelm.engine.block_graph import Block, block_graph
 from daskelm.engine.plan import Cost, Plan, make_plan, plan_tasks
 from daskelm.engine.reduce import Batches, Memo, Pass
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run_pass
+from daskelm.engine.scratch import free_disk
 from daskelm.engine.settings import format_size
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.layer import Layer, LayerShape
@@ -85,7 +85,7 @@ class BlockLayout:
         steps = Cost(task_bytes=8 * _BLOCKS_IN_A_STEP * side**2, finish_flops=shape.width**3)
         solve = plan_tasks("solving", count**3 // 6 + 1, replace(steps, batch_rows=side))
         found = cls(side, count * (count + 1) // 2, margins, batch, solve)
-        if not batch.machine.client and found.size > (free := cache.free_disk()):
+        if not batch.machine.client and found.size > (free := free_disk()):
             raise MemoryLimitError(
                 f"HᵀH does not fit within the memory limit, and its tiles take "
                 f"{format_size(found.size)} of disk, where {format_size(free)} is free. Use fewer "
@@ -184,12 +184,20 @@ def _solve(
     floor = 4 * np.sqrt(width) * noise * (precision == "float64")
     ridges = [np.maximum(alpha, floor) for alpha in distinct]
     sides = np.c_[margins.cross, draws := ridge.draw_rounding_noise(noise)]
-    with block_graph(layout.size * len(distinct), 8 * layout.side**2) as graph:
-        gram = dict(zip(places, graph.sums([job(*place) for place in places], rows), strict=True))
-        blocks = [graph.given(block.T.copy()) for block in np.split(sides, cuts)]
-        solves = (block_ridge.solve(graph.task, gram, blocks, np.split(r, cuts)) for r in ridges)
+    with block_graph(
+        total_bytes=layout.size * len(distinct),
+        block_bytes=8 * layout.side**2,
+        threads=layout.solve.threads,
+    ) as graph:
+        gram = dict(
+            zip(places, graph.add_passes([job(*place) for place in places], rows), strict=True)
+        )
+        blocks = [graph.add_array(block.T.copy()) for block in np.split(sides, cuts)]
+        solves = (
+            block_ridge.solve(graph.add_task, gram, blocks, np.split(r, cuts)) for r in ridges
+        )
         wanted = [node for nodes in solves for node in nodes]
-        solved = np.split(np.hstack(graph.compute(wanted, layout.solve.threads)).T, len(distinct))
+        solved = np.split(np.hstack(graph.compute(wanted)).T, len(distinct))
     coef = np.column_stack([solved[distinct.index(a)][:, j] for j, a in enumerate(alphas.tolist())])
     moves = solved[0][:, k:]
     overlaps = moves.T @ (draws - ridges[0][:, None] * moves)

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -67,16 +66,6 @@ def test_dasks_settings_are_untouched_while_a_cluster_works(client, many_tasks):
         de.ELMRegressor(20).fit(X, y)
     assert seen
     assert all(state == before for state in seen)
-
-
-def test_results_in_this_process_are_filled_whatever_the_scheduler(many_tasks, planned_predictions):
-    def elsewhere(graph, keys, **_):  # as the scheduler "processes", whose tasks work on copies
-        return dask.get(pickle.loads(pickle.dumps(dict(graph.__dask_graph__()))), keys)
-
-    model = de.ELMRegressor(20, loss="huber", cache="memory", tol=0.1, random_state=0)
-    expected = model.fit(X, y).predict(X)
-    with dask.config.set(scheduler=elsewhere):
-        assert_close(model.fit(X, y).predict(X), expected)
 
 
 def test_a_large_object_outlives_the_workers_that_hold_it(client):

@@ -82,12 +82,13 @@ def members(number, block):
 
 @pytest.mark.parametrize("spilled", [False, True])
 def test_blocks_are_disjoint_mixed_and_the_same_for_any_chunking(anywhere, spilled, monkeypatch):
-    monkeypatch.setattr(partition, "_HELD_BYTES", 0 if spilled else 2**25)
+    monkeypatch.setattr(partition, "_MAX_BYTES_IN_MEMORY", 0 if spilled else 2**25)
     numbers, blocks = np.arange(2500.0), Subsamples(40, 50, 2500, 2500, 0)
     rows = Rows.of(X=da.from_array(numbers[:, None], 170), y=numbers)
     with blocks.drawn(rows, RegressionTargets(()), "error") as drawn:
-        batches = drawn.map("listing", lambda pile: blocks.each(members, pile), Cost())
-    found = np.array([block for batch in batches for block in batch])
+        found = np.array(
+            drawn.map("listing", lambda records: blocks.each(members, records), Cost())
+        )
     cells = next(blocks.assign([Batch(0, 2500)])).groups
     assert np.array_equal(np.sort(found), [np.flatnonzero(cells == i) for i in range(40)])
     assert np.ptp(found, axis=1).min() > 1800
