@@ -27,7 +27,7 @@ from daskelm.engine.reduce import Pass, tree
 from daskelm.engine.rows import Rows
 from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.linear.moments import Moments
-from daskelm.passes.gram import Method
+from daskelm.passes.solve_method import SolveMethod
 
 NETWORK = 1.25e9  # bytes a second, assumed
 
@@ -62,7 +62,7 @@ def graph_of(path: Path, n_rows: int, hidden: int, cores: int) -> tuple[float, A
     start = time.perf_counter()
     data = de.open_dataset(path)
     rows = Rows.of(X=data.X, y=data.y)
-    cost = Method("gram", "float32").cost(LayerShape(harness.INPUTS, hidden), 1, n_rows)
+    cost = SolveMethod("gram", "float32").cost(LayerShape(harness.INPUTS, hidden), 1, n_rows)
     machine = replace(Machine.current(), processes=cores, limit=4 * 10**9)
     plan = make_plan("training", rows, cost, machine)
     graph = tree(Pass("training", list, cost), rows, plan, Progress.hidden()).dask

@@ -21,6 +21,7 @@ _MOVED = {
     "estimators.kernels.nnk": "estimators.kernel_functions.nnk",
     "estimators.nnk_searches.NNKClassifierCV": "estimators.nnk_cv.NNKClassifierCV",
     "estimators.nnk_searches.NNKRegressorCV": "estimators.nnk_cv.NNKRegressorCV",
+    "estimators.classifier.ELMClassifier": "estimators.regressor.ELMClassifier",
     "maths.calibration.Calibration": "maths.stats.calibration.Calibration",
     "maths.conformal.Conformal": "maths.stats.conformal.Conformal",
     "maths.factor.Factor": "maths.linear.qr.QRFactor",
@@ -46,7 +47,7 @@ _MOVED = {
     "maths.scoring.FOR_CLASSES": "maths.stats.scoring.FOR_CLASSES",
     "maths.scoring.FOR_NUMBERS": "maths.stats.scoring.FOR_NUMBERS",
     "selection.certifying.METHODS": "certificates.certify.METHODS",
-    "solvers.gather.Method": "passes.gram.Method",
+    "solvers.gather.Method": "passes.solve_method.SolveMethod",
     "solvers.survey.survey_pass": "passes.statistics.statistics_pass",
 }
 
@@ -77,8 +78,8 @@ def with_current_fields(value: Any) -> Any:
         return value
     python_names = DECLARED[type(value)].attributes
     fields = {
-        python_names.get(name, name): with_current_fields(field)
+        python_names[name]: with_current_fields(field)
         for name, field in vars(value).items()
-        if name in (*python_names, *python_names.values())  # the others are caches
+        if name in python_names  # the others are caches
     }
     return type(value)(**fields)

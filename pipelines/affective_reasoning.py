@@ -66,7 +66,7 @@ class Task(NamedTuple):
     families: np.ndarray  # of the reference concepts
 
 
-class SolverResult(NamedTuple):
+class Outcome(NamedTuple):
     error: float
     spread: float  # half of a 95% interval
     seconds: float
@@ -117,7 +117,7 @@ def task_of(space: Space, target: str, protocol: Protocol) -> Task:
     return Task(X[training], y[training], X[reference], y[reference], families)
 
 
-def select(task: Task, loss: str, method: str, protocol: Protocol) -> SolverResult:
+def select(task: Task, loss: str, method: str, protocol: Protocol) -> Outcome:
     """On one core, so that several can be timed at once."""
     search = de.ELMRegressorCV(clip=1) if loss == "absolute" else de.ELMClassifierCV()
     search.set_params(widths=protocol.widths, sigmas=[DIMENSIONS**-0.5], alphas=protocol.alphas)
@@ -134,12 +134,12 @@ def select(task: Task, loss: str, method: str, protocol: Protocol) -> SolverResu
     spread = 1.96 * np.linalg.norm(np.bincount(task.families, wrong - wrong.mean())) / len(wrong)
     said = [text for w in caught if "edge of the grid" not in (text := str(w.message))]
     chosen = search.best_params_
-    return SolverResult(
+    return Outcome(
         wrong.mean(), spread, seconds, chosen["n_hidden"], chosen["alpha"], " ".join(said)
     )
 
 
-def select_all(tasks: dict[tuple[str, str], Task], protocol: Protocol) -> dict[tuple, SolverResult]:
+def select_all(tasks: dict[tuple[str, str], Task], protocol: Protocol) -> dict[tuple, Outcome]:
     keys, found = [(*key, *way) for key in tasks for way in product(LOSSES, METHODS)], {}
     cores = min(os.cpu_count() or 1, 8)
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
@@ -176,7 +176,7 @@ def write_tables(results: Results, tasks: dict[tuple[str, str], Task], found: di
     counts = ", ".join(f"{way} {count}" for way, count in zip(METHODS, wins, strict=True))
     results.note(f"Best or equal best, of {len(cases)} cases: {counts}.")
     results.note(f"Selections that gave a warning: {sum(bool(o.warning) for o in found.values())}.")
-    header = "space", "target", "loss", "method", *SolverResult._fields
+    header = "space", "target", "loss", "method", *Outcome._fields
     results.csv("selections", header, [(*key, *outcome) for key, outcome in found.items()])
 
 

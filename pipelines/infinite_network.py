@@ -26,14 +26,14 @@ class Protocol:
     draws: int = 10  # of the weights
     kernel_widths: tuple[int, ...] = (1, 3, 10, 30, 100, 300, 1000, 3000)
     kernel_draws: int = 30
-    max_rows: int | None = None
+    most_rows: int | None = None
 
 
 QUICK = Protocol((0.1, 1.0), 3, (5, 20, 60), 2, (3, 30, 300), 2, 600)
 
 
 @dataclass(frozen=True)
-class GaussianProcesses:
+class Processes:
     sigma: float
     infinite: float
     finite: np.ndarray  # [draw, width]
@@ -59,7 +59,7 @@ def kernel_distances(X: np.ndarray, protocol: Protocol) -> np.ndarray:
     )
 
 
-def process_experiment(X: np.ndarray, y: np.ndarray, protocol: Protocol) -> GaussianProcesses:
+def process_experiment(X: np.ndarray, y: np.ndarray, protocol: Protocol) -> Processes:
     """The paper names no sigma, so both kernels get the NNK's likeliest."""
     X, new_X, y, new_y = train_test_split(scale(X), y, test_size=0.5, stratify=y, random_state=0)
     infinite = de.GPClassifier(scaling=None).fit(X, y)
@@ -70,7 +70,7 @@ def process_experiment(X: np.ndarray, y: np.ndarray, protocol: Protocol) -> Gaus
 
     draws = range(protocol.kernel_draws)
     finite = [[accuracy(width, seed) for width in protocol.kernel_widths] for seed in draws]
-    return GaussianProcesses(infinite.sigma_, infinite.score(new_X, new_y), np.array(finite))
+    return Processes(infinite.sigma_, infinite.score(new_X, new_y), np.array(finite))
 
 
 def machine_experiment(X: np.ndarray, y: np.ndarray, protocol: Protocol) -> Machines:
@@ -98,7 +98,7 @@ def unit_responses(x: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def write_tables(
-    results: Results, protocol: Protocol, gp: dict[str, GaussianProcesses], elm: dict[str, Machines]
+    results: Results, protocol: Protocol, gp: dict[str, Processes], elm: dict[str, Machines]
 ) -> None:
     widest, rows = protocol.kernel_widths[-1], []
     for name, found in gp.items():
@@ -152,7 +152,7 @@ def run(options: argparse.Namespace) -> None:
     results.note(f"On WDBC the ELM kernel's distance to the NNK falls as h^{slope:.3f}.")
     gp, elm = {}, {}
     for number, (name, (X, y)) in enumerate(data.items(), 1):
-        rows = np.sort(np.random.default_rng(0).permutation(len(X))[: protocol.max_rows])
+        rows = np.sort(np.random.default_rng(0).permutation(len(X))[: protocol.most_rows])
         say(f"{name} ({number} of {len(data)}): Gaussian processes")
         gp[name] = process_experiment(X[rows], y[rows], protocol)
         say(f"{name} ({number} of {len(data)}): the ELM and NNK-ELM")

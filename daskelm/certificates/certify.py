@@ -18,15 +18,25 @@ from daskelm.maths.optimize.duality_gap import distance_to_optimum
 from daskelm.maths.stats import bounds
 from daskelm.maths.stats.risk import Risk, norms
 from daskelm.passes.evaluate import Evaluation, evaluate_predictor, known_rows
-from daskelm.selection import criteria, stability
+from daskelm.selection import stability
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.folds import FoldScheme
 from daskelm.selection.grid import CandidateGrid, SubsampleOptions
+from daskelm.selection.methods.resampling import closest_to_leave_one_out
+from daskelm.selection.uniform_stability import require_uniform_stability, uniform_beta
 from daskelm.selection.validation import ValidationResult, validate
 from daskelm.solvers import iterative
 from daskelm.storage.stored_names import stored_as
 
-METHODS = ("holdout", "occam", "rademacher", "uniform_stability", "hypothesis_stability")
+# The methods, each with the slopes of the ramp loss that it bounds, or None for plain mistakes.
+_RAMP_SLOPES = {
+    "holdout": None,
+    "occam": None,
+    "rademacher": bounds.RADII,
+    "uniform_stability": bounds.UNIT_SLOPE,
+    "hypothesis_stability": None,
+}
+METHODS = tuple(_RAMP_SLOPES)
 
 INDEPENDENT = "The rows are independent, and drawn from the same distribution as new ones."
 _HELD_OUT = "The rows had no part in training or choosing the model."
@@ -114,8 +124,8 @@ class Certifier:
     def run(self, rows: Rows, subsampling: SubsampleOptions) -> Certificate:
         subject = self.subject
         if self.method == "uniform_stability":
-            layer, targets = subject.problem.layer, subject.problem.targets
-            criteria.require_uniform_stability(subject.options, layer.is_bounded, targets)
+            problem = subject.problem
+            require_uniform_stability(subject.options, problem.layer.is_bounded, problem.targets)
         evaluation = evaluate_predictor(subject.predictor, rows, observer=self.observe)
         if self.method == "hypothesis_stability":
             return self._by_hypothesis_stability(rows, evaluation, subsampling)
@@ -156,10 +166,9 @@ class Certifier:
         subject, problem = self.subject, self.subject.problem
         if len(set(subject.alpha.tolist())) > 1:
             raise InputError("Hypothesis stability needs one alpha for all the targets.")
-        method = "loo" if subject.options.is_ridge else "kfold"
-        folds = FoldScheme(method, 5, "random", subsampling.seed).make(
-            rows, subsampling.n_usable, None
-        )
+        scheme = FoldScheme(cv=5, folds="random", seed=subsampling.seed)
+        method = closest_to_leave_one_out(subject.options)
+        folds = method.split(rows, scheme, subsampling.n_usable, None)
         batcher, shape = FoldBatcher(problem.targets, problem.missing, folds), problem.layer.shape
         return CandidateGrid(
             shape,
@@ -219,7 +228,7 @@ class Certifier:
         """
         subject, n, risk = self.subject, seen.rows, self._risk
         size = len(subject.predictor.coef) + 1
-        beta = criteria.uniform_beta(subject.options, risk, subject.alpha.min(), size, n)
+        beta = uniform_beta(subject.options, risk, subject.alpha.min(), size, n)
         steepness = math.sqrt(2) if risk.rivals > 1 else 1 / risk.clip.min()
         shift = steepness * math.sqrt(size) * self._distance(rows)
         bound = bounds.uniform_stability(seen.risks[0] / n, beta, n, self._nats) + 2 * shift
@@ -276,7 +285,7 @@ class Certifier:
 
     @property
     def _risk(self) -> Risk:
-        return Risk.for_method(self.method, self.subject.predictor.targets, self.clip)
+        return Risk.of(self.subject.predictor.targets, self.clip, _RAMP_SLOPES[self.method])
 
     @property
     def _norm(self) -> np.ndarray:

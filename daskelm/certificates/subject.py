@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm.maths.stats.sketch import RowSketch
-from daskelm.passes.gram import Problem
 from daskelm.passes.predict import Predictor
+from daskelm.passes.problem import Problem
 from daskelm.solvers.options import SolverOptions
 from daskelm.storage.stored_names import stored_as
 

@@ -73,6 +73,16 @@ class Plan:
     core_seconds: float
 
 
+@dataclass(frozen=True)
+class PlannedPass:
+    """One step of a job as `daskelm plan` lists it: a pass, and how many times it will run."""
+
+    name: str
+    rows: Rows
+    plan: Plan
+    repeats: int = 1
+
+
 def make_plan(name: str, rows: Rows, cost: Cost, machine: Machine | None = None) -> Plan:
     """The fastest plan that fits, or a MemoryLimitError that gives both sizes."""
     machine = machine or Machine.current()

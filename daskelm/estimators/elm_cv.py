@@ -1,14 +1,15 @@
 """The estimators that choose their own sigma, width and alpha."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from daskelm.estimators.classifier import ELMClassifier
-from daskelm.estimators.regressor import ELMRegressor
+from daskelm.estimators.regressor import ELMClassifier, ELMRegressor
 from daskelm.estimators.search import ClassifierSearch, RegressorSearch
 from daskelm.maths.features.scaling import Scaler
 
 
+@dataclass(eq=False, repr=False)
 class ELMRegressorCV(RegressorSearch):
     """An `ELMRegressor` whose sigma, width and alpha are chosen by validation, out of core.
 
@@ -69,76 +70,43 @@ class ELMRegressorCV(RegressorSearch):
     best_index_, n_splits_, n_iter_, n_features_in_ : int
     """
 
-    _kind = ELMRegressor
+    widths: Any = "auto"
+    _: KW_ONLY
+    sigmas: Any = "auto"
+    alphas: Any = "auto"
+    method: str = "kfold"
+    cv: Any = 5
+    folds: str = "auto"
+    scoring: str | None = None
+    clip: Any = None
+    alpha_per_target: bool = False
+    one_standard_error: bool = False
+    prune: Any = False
+    blocks: int | str = "auto"
+    block_size: int | str = "auto"
+    all_pairs: bool = True
+    activation: str = "erf"
+    bias_scale: float | str = "auto"
+    weights: str = "normal"
+    direct_links: bool = False
+    scaling: str | Scaler | None = "standard"
+    loss: str = "squared"
+    l1_ratio: float = 0.0
+    epsilon: float | str = "auto"
+    quantile: float = 0.5
+    penalize_intercept: bool = False
+    solver: str = "auto"
+    tol: float | str = "auto"
+    max_iter: int = 300
+    cache: str = "auto"
+    missing: str = "error"
+    precision: str = "auto"
+    random_state: Any = None
 
-    def __init__(
-        self,
-        widths: Any = "auto",
-        *,
-        sigmas: Any = "auto",
-        alphas: Any = "auto",
-        method: str = "kfold",
-        cv: Any = 5,
-        folds: str = "auto",
-        scoring: str | None = None,
-        clip: Any = None,
-        alpha_per_target: bool = False,
-        one_standard_error: bool = False,
-        prune: Any = False,
-        blocks: int | str = "auto",
-        block_size: int | str = "auto",
-        all_pairs: bool = True,
-        activation: str = "erf",
-        bias_scale: float | str = "auto",
-        weights: str = "normal",
-        direct_links: bool = False,
-        scaling: str | Scaler | None = "standard",
-        loss: str = "squared",
-        l1_ratio: float = 0.0,
-        epsilon: float | str = "auto",
-        quantile: float = 0.5,
-        penalize_intercept: bool = False,
-        solver: str = "auto",
-        tol: float | str = "auto",
-        max_iter: int = 300,
-        cache: str = "auto",
-        missing: str = "error",
-        precision: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.widths = widths
-        self.sigmas = sigmas
-        self.alphas = alphas
-        self.method = method
-        self.cv = cv
-        self.folds = folds
-        self.scoring = scoring
-        self.clip = clip
-        self.alpha_per_target = alpha_per_target
-        self.one_standard_error = one_standard_error
-        self.prune = prune
-        self.blocks = blocks
-        self.block_size = block_size
-        self.all_pairs = all_pairs
-        self.activation = activation
-        self.bias_scale = bias_scale
-        self.weights = weights
-        self.direct_links = direct_links
-        self.scaling = scaling
-        self.loss = loss
-        self.l1_ratio = l1_ratio
-        self.epsilon = epsilon
-        self.quantile = quantile
-        self.penalize_intercept = penalize_intercept
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cache = cache
-        self.missing = missing
-        self.precision = precision
-        self.random_state = random_state
+    _model_class = ELMRegressor
 
 
+@dataclass(eq=False, repr=False)
 class ELMClassifierCV(ClassifierSearch):
     """An `ELMClassifier` whose sigma, width and alpha are chosen by validation, out of core.
 
@@ -156,65 +124,34 @@ class ELMClassifierCV(ClassifierSearch):
     The other parameters, and the attributes, are those of `ELMRegressorCV` and `ELMClassifier`.
     """
 
-    _kind = ELMClassifier
+    widths: Any = "auto"
+    _: KW_ONLY
+    sigmas: Any = "auto"
+    alphas: Any = "auto"
+    method: str = "kfold"
+    cv: Any = 5
+    folds: str = "auto"
+    scoring: str | None = None
+    one_standard_error: bool = False
+    prune: Any = False
+    blocks: int | str = "auto"
+    block_size: int | str = "auto"
+    all_pairs: bool = True
+    activation: str = "erf"
+    bias_scale: float | str = "auto"
+    weights: str = "normal"
+    direct_links: bool = False
+    scaling: str | Scaler | None = "standard"
+    loss: str = "squared"
+    l1_ratio: float = 0.0
+    class_weight: Mapping[Any, float] | str | None = None
+    penalize_intercept: bool = False
+    solver: str = "auto"
+    tol: float | str = "auto"
+    max_iter: int = 300
+    cache: str = "auto"
+    missing: str = "error"
+    precision: str = "auto"
+    random_state: Any = None
 
-    def __init__(
-        self,
-        widths: Any = "auto",
-        *,
-        sigmas: Any = "auto",
-        alphas: Any = "auto",
-        method: str = "kfold",
-        cv: Any = 5,
-        folds: str = "auto",
-        scoring: str | None = None,
-        one_standard_error: bool = False,
-        prune: Any = False,
-        blocks: int | str = "auto",
-        block_size: int | str = "auto",
-        all_pairs: bool = True,
-        activation: str = "erf",
-        bias_scale: float | str = "auto",
-        weights: str = "normal",
-        direct_links: bool = False,
-        scaling: str | Scaler | None = "standard",
-        loss: str = "squared",
-        l1_ratio: float = 0.0,
-        class_weight: Mapping[Any, float] | str | None = None,
-        penalize_intercept: bool = False,
-        solver: str = "auto",
-        tol: float | str = "auto",
-        max_iter: int = 300,
-        cache: str = "auto",
-        missing: str = "error",
-        precision: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.widths = widths
-        self.sigmas = sigmas
-        self.alphas = alphas
-        self.method = method
-        self.cv = cv
-        self.folds = folds
-        self.scoring = scoring
-        self.one_standard_error = one_standard_error
-        self.prune = prune
-        self.blocks = blocks
-        self.block_size = block_size
-        self.all_pairs = all_pairs
-        self.activation = activation
-        self.bias_scale = bias_scale
-        self.weights = weights
-        self.direct_links = direct_links
-        self.scaling = scaling
-        self.loss = loss
-        self.l1_ratio = l1_ratio
-        self.class_weight = class_weight
-        self.penalize_intercept = penalize_intercept
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cache = cache
-        self.missing = missing
-        self.precision = precision
-        self.random_state = random_state
+    _model_class = ELMClassifier

@@ -1,33 +1,33 @@
 """The Gaussian process classifier."""
 
-from dataclasses import replace
-from functools import partial
-from numbers import Real
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from daskelm.engine.plan import Cost
-from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values, warn
 from daskelm.estimators.classification import Classification
-from daskelm.estimators.kernel_functions import finite_kernel
 from daskelm.estimators.model import NotConvergedWarning
-from daskelm.estimators.parameters import check_arguments, seed_from
+from daskelm.estimators.parameters import check_arguments
 from daskelm.maths.features.kernel_layer import KernelLayer
-from daskelm.maths.features.kernels import NAMED, Kernel, NamedKernel
-from daskelm.maths.features.layer import have_shapes
+from daskelm.maths.features.kernels import NAMED
+from daskelm.maths.features.layer import LayerShape, have_shapes
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.features.targets import Targets, is_multiclass, scored_columns
-from daskelm.maths.optimize.ep import Posterior, Sites
+from daskelm.maths.features.targets import Targets, is_multiclass
+from daskelm.maths.optimize.ep import Sites
 from daskelm.maths.stats.calibration import Calibration
-from daskelm.passes.centres import AllRows
 from daskelm.passes.predict import Predictor
 from daskelm.solvers import gp
+from daskelm.solvers.gp_predictor import GPPredictor
+from daskelm.solvers.kernel_family import KernelFamily
+from daskelm.solvers.layer_family import LayerFamily
+from daskelm.solvers.request import FitPlan
 
 KERNELS = (*NAMED, "elm")
 
 
+@dataclass(eq=False, repr=False)
 class GPClassifier(Classification):
     """Gaussian process classification by expectation propagation, with the probit likelihood.
 
@@ -61,35 +61,28 @@ class GPClassifier(Classification):
         The most rounds that a process took at `sigma_`.
     """
 
+    kernel: str = "nnk"
+    _: KW_ONLY
+    sigma: Any = "auto"
+    amplitude: float = 1.0
+    n_hidden: int = 1000
+    bias_scale: float | str = 1.0
+    scaling: str | Scaler | None = "standard"
+    missing: str = "error"
+    random_state: Any = None
+
     class_weight = None
-    log_marginal_likelihood_: float
-    _layer: KernelLayer
-    _sites: list[Sites]
-    _has_fixed_features = False
-    _has_log_odds = True
+    _fits_log_odds = True
 
-    def __init__(
-        self,
-        kernel: str = "nnk",
-        *,
-        sigma: Any = "auto",
-        amplitude: float = 1.0,
-        n_hidden: int = 1000,
-        bias_scale: float | str = 1.0,
-        scaling: str | Scaler | None = "standard",
-        missing: str = "error",
-        random_state: Any = None,
-    ) -> None:
-        self.kernel = kernel
-        self.sigma = sigma
-        self.amplitude = amplitude
-        self.n_hidden = n_hidden
-        self.bias_scale = bias_scale
-        self.scaling = scaling
-        self.missing = missing
-        self.random_state = random_state
+    log_marginal_likelihood_: float = field(init=False)
+    _layer: KernelLayer = field(init=False)
+    _sites: list[Sites] = field(init=False)
 
-    def _check(self) -> None:
+    def _layer_family(self) -> LayerFamily:
+        """Return a kernel with every row as a centre. `solvers/gp.py` makes the layer itself."""
+        return KernelFamily(self.kernel, None, self.sigma, self.bias_scale, allows_exact=True)
+
+    def _check_parameters(self) -> None:
         parameters = self.get_params(deep=False)
         if not (isinstance(self.kernel, str) and self.kernel in KERNELS):
             raise InputError(
@@ -101,86 +94,58 @@ class GPClassifier(Classification):
         if not self.n_hidden:
             raise InputError("n_hidden must be a whole number from 1; got 0.")
 
+    @property
+    def _prior(self) -> gp.GPOptions:
+        return gp.GPOptions(self.kernel, self.sigma, self.amplitude, self.n_hidden, self.bias_scale)
+
+    def _plan(self, rows: Rows, targets: Targets) -> FitPlan:
+        return gp.plan(rows, self._prior, targets)
+
+    def _planned_shape(self, rows: Rows, targets: Targets) -> LayerShape:
+        return LayerShape(rows["X"].shape[1], len(rows))
+
     def _fit(self, rows: Rows) -> None:
-        gp.require_few(0 if "weight" in rows else len(rows), 1)
-        found = self._survey(rows, classes=True)
-        self._define_targets(rows, found, whole=True)
-        cost = self._cost(rows, max(round(found.weight), found.row_counts.rows), self._targets)
-        batch, row_counts = AllRows.read("training", rows, self.missing, cost)
-        batch, d = _repeated(batch), rows["X"].shape[1]
-        kernel = partial(self._kernel, d, seed_from(self.random_state))
-        layer = KernelLayer.about(
-            kernel(1), self._scaler(d, found.columns), batch.X, batch.row_numbers
-        )
-        signs = self._targets.encode(batch.y, batch.weight)[0][:, scored_columns(self._targets)]
+        if "weight" not in rows:  # or most of the rows may have none
+            gp.require_few(len(rows), n_scores=1)
+        statistics = self._learn_targets(rows, columns=self._needs_column_statistics)
+        context = self._layer_context(rows, statistics, self._targets)
+        n_with_repeats = max(round(statistics.weight), context.n_usable)
+        context = replace(context, n_usable=n_with_repeats)
+        result = gp.train(rows, self._prior, self._targets, context)
 
-        processes = gp.GaussianProcesses(lambda sigma: self._matrix(kernel(sigma), layer), signs)
-        sigma = self._chosen_sigma(processes, layer)
-        results = processes.at(sigma)
-        if not all(result.converged for result in results):
+        if not all(process.converged for process in result.processes):
             warn("Expectation propagation did not converge. Lower amplitude.", NotConvergedWarning)
-        self._layer, self._sites = replace(layer, kernel=kernel(sigma)), [r.sites for r in results]
-        self.log_marginal_likelihood_ = sum(result.log_evidence for result in results)
-        self.n_iter_ = max(result.rounds for result in results)
-        self.solver_, self.precision_ = "ep", "float64"
+        self._layer = result.layer
+        self._sites = [process.sites for process in result.processes]
+        self.log_marginal_likelihood_ = sum(process.log_evidence for process in result.processes)
+        self.n_iter_ = max(process.rounds for process in result.processes)
+        self.solver_ = "ep"
+        self.precision_ = "float64"
         self._calibration = Calibration.identity(is_multiclass(self._targets))
-        self._condition()
-        self._count_rows(row_counts)
+        self._set_posteriors()
+        self._set_row_counts(result.row_counts)
 
-    def _cost(self, rows: Rows, n_usable: int, targets: Targets) -> Cost:
-        """Refuses more rows than the limit."""
-        n_scores = len(range(targets.n_columns)[scored_columns(targets)])
-        gp.require_few(n_usable, n_scores)
-        return gp.cost(rows, n_usable, n_scores, chooses=not isinstance(self.sigma, Real))
-
-    def _kernel(self, n_inputs: int, seed: int, sigma: float) -> Kernel:
-        bias_scale = self._bias_scale(n_inputs)
-        if self.kernel == "elm":
-            return finite_kernel(n_inputs, int(self.n_hidden), sigma, bias_scale, seed)
-        return NamedKernel(self.kernel, sigma, bias_scale)
-
-    def _matrix(self, kernel: Kernel, layer: KernelLayer) -> np.ndarray:
-        matrix = kernel(layer.centres, layer.centres)
-        matrix *= self.amplitude
-        return matrix
-
-    def _chosen_sigma(self, processes: gp.GaussianProcesses, layer: KernelLayer) -> float:
-        if np.ndim(self.sigma):
-            return processes.likeliest(np.asarray(self.sigma, float).tolist())
-        if self.sigma != "auto":
-            return float(self.sigma)
-        std = np.sqrt(np.mean(np.sum(layer.centres**2, axis=1)))
-        return processes.likeliest_about(1 / (std or 1))
-
-    def _condition(self) -> None:
-        """Make the posteriors from the sites, which are all that a file need hold."""
-        matrix = self._matrix(self._layer.kernel, self._layer)
-        posteriors = [Posterior.of(matrix, sites) for sites in self._sites]
+    def _set_posteriors(self) -> None:
+        """Make the coefficients and the variances' factors from the sites."""
+        posteriors = gp.posteriors(self._layer, self.amplitude, self._sites)
         self._shrinks = [posterior.shrink for posterior in posteriors]
         self.coef_ = self.amplitude * np.array([posterior.coef for posterior in posteriors])
         self.intercept_ = np.zeros(len(posteriors))
 
-    def _is_consistent(self) -> bool:
-        shape = (self._layer.shape.width,)
-        own = [(values, shape) for sites in self._sites for values in vars(sites).values()]
-        shaped = have_shapes(*own) and len(self._sites) == len(self.coef_)
-        return shaped and super()._is_consistent()
+    def _make_predictor(self) -> Predictor:
+        linear = super()._make_predictor()
+        return GPPredictor(**vars(linear), shrinks=self._shrinks, amplitude=self.amplitude)
 
     def _restore(self) -> None:
         super()._restore()
         gp.require_few(self._layer.shape.width, len(self._sites))
-        self._condition()
+        self._set_posteriors()
 
-    @property
-    def _whole_predictor(self) -> Predictor:
-        fields = vars(super()._whole_predictor)
-        return gp.GPPredictor(**fields, shrinks=self._shrinks, amplitude=self.amplitude)
-
-
-def _repeated(batch: Batch) -> Batch:
-    if (fractional := batch.weight != np.rint(batch.weight)).any():
-        raise InputError(
-            "A Gaussian process takes only whole numbers as sample weights, which repeat a row; "
-            f"got {batch.weight[fractional][0]:g}. NNKClassifier takes any."
+    def _is_consistent(self) -> bool:
+        shape = (self._layer.shape.width,)
+        shapes = [(values, shape) for sites in self._sites for values in vars(sites).values()]
+        return (
+            have_shapes(*shapes)
+            and len(self._sites) == len(self.coef_)
+            and super()._is_consistent()
         )
-    return batch.select(np.repeat(np.arange(len(batch)), batch.weight.astype(int)))

@@ -1,5 +1,6 @@
 """Takes X, y and weights as scikit-learn's conventions say, without loading what is lazy."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -8,6 +9,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from daskelm.data import arrays
+from daskelm.data.alignment import aligned
 from daskelm.data.conforming import conformed, with_columns
 from daskelm.data.frame_columns import is_frame
 from daskelm.data.tables import frames, names
@@ -65,6 +67,15 @@ def in_trained_order(y: Any, trained: tuple[str, ...] | None) -> Any:
             f"{format_values(trained or ())}."
         )
     return with_columns(arrays.to_array(y, "y"), found)
+
+
+def align_with_targets(
+    owner: str, X: Any, y: Any, sample_weight: Any, groups: Any = None
+) -> Sequence[Any]:
+    """Return the four arrays with their rows in one order. `owner` is the estimator that needs y."""
+    if y is None:
+        raise InputError(f"{owner} requires y to be passed, but the target y is None.")
+    return aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
 
 
 def as_rows(X: Any, y: Any, sample_weight: Any) -> Rows:

@@ -15,9 +15,7 @@ from daskelm.engine.sources import to_dense
 from daskelm.errors import InputError
 from daskelm.estimators.parameters import check_arguments
 from daskelm.maths.features.kernels import FiniteKernel, Kernel, NamedKernel
-from daskelm.maths.features.layer import LayerShape
-from daskelm.maths.features.random_layer import RandomLayer
-from daskelm.maths.features.scaling import LARGEST_INPUT, Scaler
+from daskelm.maths.features.scaling import LARGEST_INPUT
 
 _BLOCK_ROWS = 2048  # of a lazy result, each way
 
@@ -68,26 +66,13 @@ def elm_kernel(
         )
     X, Y = _pair(X, Y)
     size, bias_scale, factors = _scales(sigma, X.shape[-1])
-    kernel = _last_finite_kernel(X.shape[-1], n_hidden, size, bias_scale, random_state)
+    kernel = _last_finite_kernel(
+        X.shape[-1], n_hidden, sigma=size, bias_scale=bias_scale, seed=random_state
+    )
     return _evaluate(kernel, factors, X, Y)
 
 
-def finite_kernel(
-    n_inputs: int, n_hidden: int, sigma: float, bias_scale: float, seed: int
-) -> FiniteKernel:
-    layer = RandomLayer.draw(
-        LayerShape(n_inputs, n_hidden),
-        Scaler.identity(n_inputs),
-        activation="erf",
-        distribution="normal",
-        sigma=sigma,
-        bias_scale=bias_scale,
-        seed=seed,
-    )
-    return FiniteKernel(layer)
-
-
-_last_finite_kernel = lru_cache(1)(finite_kernel)  # KernelRidge calls once for each pair of rows
+_last_finite_kernel = lru_cache(1)(FiniteKernel.draw)  # KernelRidge calls for each pair of rows
 
 
 def _pair(X: Any, Y: Any) -> tuple[Any, Any]:

@@ -4,12 +4,11 @@ from typing import Any
 
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.estimators import model_file
-from daskelm.estimators.classifier import ELMClassifier
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.gp import GPClassifier
 from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
 from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
-from daskelm.estimators.regressor import ELMRegressor
+from daskelm.estimators.regressor import ELMClassifier, ELMRegressor
 from daskelm.estimators.search import BaseSearch
 from daskelm.estimators.transformer import RandomHiddenLayer
 from daskelm.storage.files import PathLike
@@ -46,7 +45,7 @@ def load(path: PathLike, *, compact: bool = False) -> Any:
 def _restored(record: dict[str, Any]) -> Any:
     model = _CLASSES[record["class"]](**record["parameters"])
     if isinstance(model, BaseSearch):
-        return model._adopt(_restored(record["best"]))
+        return model._adopt_best(_restored(record["best"]))
     state = [(model_file.python_attribute(k), v) for k, v in record["state"].items()]
     model.__dict__.update({k: v for k, v in state if getattr(type(model), k, None) in (None, ())})
     model._restore()

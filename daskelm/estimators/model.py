@@ -1,8 +1,11 @@
-"""Predicting, scoring and calibrating, which all the regressors and classifiers share."""
+"""What all the regressors and classifiers share: they check their input, and delegate.
 
-from abc import ABCMeta, abstractmethod
-from dataclasses import fields, replace
-from typing import Any, Self
+`Model.fit` hands the work to `solvers/fit.py`, and prediction goes through `TrainedModel`.
+"""
+
+from abc import abstractmethod
+from dataclasses import fields
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import exceptions
@@ -10,35 +13,48 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskelm.certificates.certificate import Certificate
 from daskelm.certificates.certify import LEVELS_CHOSEN_HERE, RELATED
-from daskelm.data.alignment import aligned
-from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
-from daskelm.engine.sources import schema_of
+from daskelm.engine.sources import Source, schema_of
 from daskelm.errors import ConvergenceWarning, InputError, format_count, warn
-from daskelm.estimators.base import LayerEstimator, map_rows, warn_of_missing
-from daskelm.estimators.inputs import as_rows, in_trained_order, target_names, with_groups
+from daskelm.estimators.base import LayerEstimator
+from daskelm.estimators.inputs import align_with_targets, as_rows, target_names, with_groups
 from daskelm.estimators.parameters import check_options, claim_checkpoint
-from daskelm.maths.features.layer import have_shapes
-from daskelm.maths.features.targets import LabelCounts, Targets, scored_columns
+from daskelm.estimators.trained import TrainedModel, map_rows, warn_of_missing
+from daskelm.maths.features.layer import LayerShape, have_shapes
+from daskelm.maths.features.targets import (
+    LabelCounts,
+    RegressionTargets,
+    Targets,
+    count_scores,
+    is_multiclass,
+)
 from daskelm.maths.linear.qr import Sums
-from daskelm.maths.linear.ridge import Solution
+from daskelm.maths.linear.ridge import Alpha, Solution
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Conformal
 from daskelm.maths.stats.sketch import RowSketch
-from daskelm.passes import conformal
 from daskelm.passes.checks import RowCounts
-from daskelm.passes.evaluate import Evaluation, ScoredRows, evaluate_predictor
+from daskelm.passes.conformal import intervals_or_sets_map
+from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.predict import Features, Predictor
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.results import Selection
+from daskelm.solvers.fit import choose_shape, fit, plan_fit
 from daskelm.solvers.options import SolverOptions
+from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 
 
 class NotConvergedWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
-    """Filters for either package's warning catch it."""
+    """A solver did not converge. Filters for daskelm's or for scikit-learn's warning catch it."""
 
 
-class Model(LayerEstimator, metaclass=ABCMeta):
+class Model(LayerEstimator):
+    """A hidden layer with a linear output layer. `Regression` or `Classification` completes it."""
+
+    _task: ClassVar[str]  # "regression" or "classification"
+
+    alpha: Alpha
+
     solver_: str
     precision_: str
     coef_: np.ndarray
@@ -47,21 +63,21 @@ class Model(LayerEstimator, metaclass=ABCMeta):
     n_samples_seen_: int
     n_dropped_: int
     n_imputed_: int
+
+    # `TrainedModel` explains these. A file of an earlier release may lack those with a default.
     _targets: Targets
-    _sums: Sums | None = None  # of a model that can be updated
-    _class_rows: LabelCounts | None = None  # None but for one class to a row
-    _selection: Selection | None = None  # if a search made the model
+    _sums: Sums | None = None  # of all the training rows, if the model can be updated
+    _class_rows: LabelCounts | None = None
+    _target_std: np.ndarray | None = None
+    _target_names: tuple[str, ...] | None = None
+    _sketch: RowSketch | None = None
+    _learned: tuple[str, ...] = ()
+    _dependence: str | None = None
+    _selection: Selection | None = None
+    _out_of_fold: ScoredRows | None = None
     _calibration: Calibration | None = None
-    _out_of_fold: ScoredRows | None = None  # from that search; not saved
-    _sketch: RowSketch | None = None  # of the training rows
-    _target_std: np.ndarray | None = None  # of each training target, in regression
-    _learned: tuple[str, ...] = ()  # the parameters whose values came from the training rows
     _conformal: Conformal | None = None
-    _certificate: Certificate | None = None  # from rows that the pipeline held out
-    _target_names: tuple[str, ...] | None = None  # of the columns of y, if it had several
-    _dependence: str | None = None  # "group" or "time", if the training rows were not independent
-    _classifies = False
-    _has_fixed_features = True  # whether the hidden layer is blind to the rows, but for their scale
+    _certificate: Certificate | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on all the rows, which need not fit in memory.
@@ -75,168 +91,225 @@ class Model(LayerEstimator, metaclass=ABCMeta):
         sample_weight : array of shape (n_samples,), optional
             A weight of 2 is the same as a repeated row, and 0 as a dropped one.
         """
-        draft = self._unfitted_copy()
-        claim_checkpoint(self, rows := draft._rows(X, y, sample_weight, first=True))
-        draft._fit(rows)
-        return self._take_state_of(draft)
+        model = self._unfitted_copy()
+        rows = model._training_rows(X, y, sample_weight)
+        claim_checkpoint(self, rows)
+        model._fit(rows)
+        return self._take_state_of(model)
+
+    def _fit(self, rows: Rows) -> None:
+        """Learn the scaler and any classes in one pass, and then fit the two layers."""
+        self._refuse_if_too_large(rows)
+        statistics = self._learn_targets(rows, columns=self._needs_column_statistics)
+        context = self._layer_context(rows, statistics, self._targets)
+        self._adopt_result(fit(rows, self._fit_request(self._targets), context))
 
     def predict(self, X: Any) -> Any:
-        """The predictions: a NumPy array or, if X is a dask or zarr array, a lazy dask array."""
-        X = self._inputs(X)
-        return map_rows(self._predictor.prediction_map(), X)
+        """Return the predictions: a NumPy array or, if X is a dask or zarr array, a lazy one."""
+        model = self._trained()
+        return map_rows(model.predictor.prediction_map(), model.inputs(X))
 
     def hidden_features(self, X: Any) -> Any:
-        """H, scaling included, so that the scores are `H @ coef_.T + intercept_`."""
-        X = self._inputs(X)
-        return map_rows(self._features.row_map(), X)
+        """Return H, scaling included, so that the scores are `H @ coef_.T + intercept_`."""
+        model = self._trained()
+        return map_rows(model.full_predictor.features.row_map(), model.inputs(X))
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """Learn how wide intervals or sets must be, from rows that the model has not seen."""
-        rows, reasons = self._rows(X, y, None), []
-        if self._has_related_rows:
-            reasons.append(RELATED)
-        if self._shares_schema(schema_of(X)) and self._schema and self._schema.pools_levels:
-            reasons.append(LEVELS_CHOSEN_HERE)
-        return self._calibrate(rows, caveat=" ".join(reasons) or None)
-
-    @property
-    def _has_related_rows(self) -> bool:
-        """Whether the training rows are known to come in groups, or in time order."""
-        folds = self._selection and self._selection.folds  # which is all that format 1 recorded
-        return bool(self._dependence) or folds in ("group", "time")
-
-    def _shares_schema(self, schema: Schema | None) -> bool:
-        """Return whether the model's schema was learned from the rows that this one describes."""
-        return bool(
-            schema
-            and schema.learned_here
-            and self._schema
-            and self._schema.columns == schema.columns
-        )
-
-    def _calibrate(self, rows: Rows, caveat: str | None) -> Self:
-        scores, row_counts = conformal.calibrate(self._predictor, rows)
-        self._conformal = replace(scores, caveat=caveat)
-        if unknown := int(np.sum(scores.nonconformity == np.inf)):
-            warn(
-                f"{format_count(unknown, 'calibration row')} had a label that the model does not know. "
-                "No set can hold such a label, which limits the coverage that can be met."
-            )
-        if self._sketch and row_counts.sketch and self._sketch.overlaps(row_counts.sketch):
-            warn(
-                "The model was trained on some of these rows, so its intervals or sets will cover "
-                "less than they state. Calibrate on rows that it has not seen."
-            )
+        rows = self._new_rows(X, y, None)
+        model = self._trained()
+        caveats = []
+        if model.has_related_rows:
+            caveats.append(RELATED)
+        if model.learned_schema_from(schema_of(X)) and model.schema and model.schema.pools_levels:
+            caveats.append(LEVELS_CHOSEN_HERE)
+        self._conformal = model.fit_conformal(rows, caveat=" ".join(caveats) or None)
         return self
 
-    def _limit(self, coverage: float) -> np.ndarray:
-        check_is_fitted(self)
-        if self._conformal is None:
-            raise InputError(
-                "This model has not been calibrated on rows that it has not seen. In Python, give "
-                "such rows to its calibrate method. In the shell, use `fit --holdout 0.2`."
-            )
-        if caveat := self._conformal.caveat:
-            warn(f"No guarantee of the coverage. {caveat}")
-        return self._conformal.limit(coverage)
+    def _predict_conformally(self, X: Any, coverage: float) -> Any:
+        """Return the intervals of a regressor, or the sets of a classifier."""
+        model = self._trained()
+        limit = model.conformal_limit(coverage)
+        return map_rows(intervals_or_sets_map(model.predictor, limit), model.inputs(X))
 
-    def _cover(self, X: Any, coverage: float) -> Any:
-        limit = self._limit(coverage)
-        return map_rows(conformal.intervals_or_sets_map(self._predictor, limit), self._inputs(X))
+    # Parameters and rows.
 
-    def _compare(self, X: Any, y: Any, sample_weight: Any, **options: Any) -> Evaluation:
-        rows = self._rows(X, y, sample_weight)
-        evaluation = evaluate_predictor(self._predictor, rows, **options)
-        warn_of_missing(evaluation.row_counts)
-        return evaluation
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_options(self._options, self._task)
 
-    def _check(self) -> None:
-        super()._check()
-        check_options(self._options, self._classifies)
-
-    def _rows(
-        self, X: Any, y: Any, sample_weight: Any, *, first: bool = False, groups: Any = None
-    ) -> Rows:
-        self._check()
-        if y is None:
-            raise InputError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        X, y, sample_weight, groups = aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
-        if first:
-            self._target_names = target_names(y)
-        y = in_trained_order(y, self._target_names)
-        rows = with_groups(as_rows(self._inputs(X, first=first), y, sample_weight), groups)
-        self._check_y(rows, first)
-        if not first:
-            found, wanted = rows["y"].n_columns, self._y_columns
-            if found != wanted:
-                raise InputError(
-                    f"y has {format_count(found, 'column')}, but the model was trained on {wanted}."
-                )
-        return rows
+    @property
+    def _classifies(self) -> bool:
+        return self._task == "classification"
 
     @property
     def _options(self) -> SolverOptions:
-        return SolverOptions(
-            **{f.name: vars(self)[f.name] for f in fields(SolverOptions) if f.name in vars(self)}
+        """The parameters for the solver. Those that this class does not have take their defaults."""
+        names = vars(self).keys() & {field.name for field in fields(SolverOptions)}
+        return SolverOptions(**{name: vars(self)[name] for name in names})
+
+    def _fit_request(self, targets: Targets) -> FitRequest:
+        return FitRequest(
+            family=self._layer_family(),
+            targets=targets,
+            alpha=np.array(self.alpha, float) if np.ndim(self.alpha) else self.alpha,
+            options=self._options,
+            missing=self.missing,
+            class_counts=self._class_rows,
         )
 
-    @property
-    def _features(self) -> Features:
-        return Features(self._layer, self.precision_, self.missing)
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Rows:
+        """Check the parameters and the arrays of a fit, and remember their columns."""
+        self._check_parameters()
+        owner = type(self).__name__
+        X, y, sample_weight, groups = align_with_targets(owner, X, y, sample_weight, groups)
+        self._target_names = target_names(y)
+        rows = with_groups(as_rows(self._learn_columns(X), y, sample_weight), groups)
+        self._check_training_y(rows["y"])
+        self._check_alpha(rows)
+        return rows
 
-    @property
-    def _whole_predictor(self) -> Predictor:
-        coef, intercept = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
-        return Predictor(self._features, coef, intercept, self._targets, self._calibration)
+    def _new_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        """Check the parameters, and labelled arrays that come after the fit."""
+        self._check_parameters()
+        rows = self._trained().rows(X, y, sample_weight)
+        self._check_alpha(rows)
+        return rows
 
-    @property
-    def _predictor(self) -> Predictor:
-        return self._whole_predictor.without_idle_units()
+    def _check_alpha(self, rows: Rows) -> None:
+        alpha = getattr(self, "alpha", 0)  # a Gaussian process has none
+        if np.ndim(alpha) and (self._classifies or np.size(alpha) != rows["y"].n_columns):
+            raise InputError(
+                f"alpha has {format_count(np.size(alpha), 'value')}, but it must be one number or, "
+                "in regression, one for each column of y. To choose among several, use "
+                f"{type(self).__name__}CV."
+            )
 
-    def _count_rows(self, row_counts: RowCounts) -> None:
-        self.n_samples_seen_, self._sketch = row_counts.rows, row_counts.sketch
-        self.n_dropped_, self.n_imputed_ = row_counts.dropped, row_counts.imputed
+    # Planning.
+
+    def _plan(self, rows: Rows, targets: Targets) -> FitPlan:
+        """Plan a fit in which every row is usable. `targets` need only have the right columns."""
+        return plan_fit(rows, self._fit_request(targets), len(rows))
+
+    def _planned_shape(self, rows: Rows, targets: Targets) -> LayerShape:
+        """Return the shape of the hidden layer in that plan, even if it does not fit in memory."""
+        return choose_shape(rows, self._fit_request(targets), len(rows))
+
+    def _refuse_if_too_large(self, rows: Rows) -> None:
+        """Raise any MemoryLimitError now, before a row is read or a weight is drawn."""
+        may_lose_rows = "weight" in rows or self.missing != "error"
+        if may_lose_rows and self._layer_family().depends_on_rows:
+            return  # the layer may be far smaller, so the plan waits for the usable rows' number
+        self._plan(rows, RegressionTargets(rows["y"].shape[1:]))  # the classes are not known yet
+
+    # The fitted attributes.
+
+    def _learn_targets(self, rows: Rows, *, columns: bool, has_all_rows: bool = True) -> Statistics:
+        """Make the pass that comes before training, and set up the targets from what it finds."""
+        statistics = self._compute_statistics(rows, classes=self._classifies, columns=columns)
+        self._warn_of_likely_mistakes(rows, statistics)
+        self._define_targets(rows, statistics, has_all_rows)
+        return statistics
+
+    def _adopt_result(self, result: FitResult) -> None:
+        """Set the fitted attributes from a solver's result."""
+        self._layer = result.layer
+        self._set_solution(result.solution)
+        self.solver_ = result.method.solver
+        self.precision_ = result.method.precision
+        self.n_iter_ = result.n_iterations
+        self._sums = result.sums
+        self._target_std = result.target_std
+        self._learned = self._parameters_learned_from_rows()
+        if result.cache is not None:
+            self.cache_ = result.cache
+        if result.epsilons is not None:
+            is_vector = np.ndim(self.intercept_) == 0
+            self.epsilon_ = float(result.epsilons[0]) if is_vector else result.epsilons
+        if self._options.loss_function.fits_log_odds:
+            self._calibration = Calibration.identity(is_multiclass(self._targets))
+        if result.convergence_warning:
+            warn(result.convergence_warning, NotConvergedWarning)
+        self._set_row_counts(result.row_counts)
+
+    def _parameters_learned_from_rows(self) -> tuple[str, ...]:
+        """Return the parameters whose values came from the rows, of which a certificate must know."""
+        options = self._options
+        is_learned = {
+            "scaling": self._needs_column_statistics,
+            "class_weight": getattr(self, "class_weight", None) == "balanced",
+            "epsilon": options.loss_function.uses_epsilon and options.epsilon == "auto",
+        }
+        return tuple(name for name in is_learned if is_learned[name])
+
+    def _set_row_counts(self, row_counts: RowCounts) -> None:
+        self.n_samples_seen_ = row_counts.rows
+        self.n_dropped_ = row_counts.dropped
+        self.n_imputed_ = row_counts.imputed
+        self._sketch = row_counts.sketch
         warn_of_missing(row_counts)
 
+    def _trained(self) -> TrainedModel:
+        check_is_fitted(self)
+        return TrainedModel(
+            estimator=self,
+            layer=self._layer,
+            schema=self._schema,
+            full_predictor=self._make_predictor(),
+            family=self._layer_family(),
+            options=self._options,
+            class_counts=self._class_rows,
+            target_std=self._target_std,
+            target_names=self._target_names,
+            sketch=self._sketch,
+            learned=self._learned,
+            dependence=self._dependence,
+            selection=self._selection,
+            out_of_fold=self._out_of_fold,
+            conformal=self._conformal,
+            certificate=self._certificate,
+        )
+
+    def _make_predictor(self) -> Predictor:
+        return Predictor(
+            features=Features(self._layer, self.precision_, self.missing),
+            coef=np.atleast_2d(self.coef_).T,
+            intercept=np.atleast_1d(self.intercept_),
+            targets=self._targets,
+            calibration=self._calibration,
+        )
+
     def _is_consistent(self) -> bool:
-        width, k = self._layer.shape.width, self._targets.n_columns
-        scores = len(range(k)[scored_columns(self._targets)])
-        arrays: list[Any] = [(np.atleast_2d(self.coef_), (scores, width))]
-        arrays += [(np.atleast_1d(self.intercept_), (scores,))]
-        for name, values in vars(self._sums).items() if self._sums else ():
-            if name != "weight":
-                rows = {"root": values.shape[:1], "scatter": (width + k,)}.get(name, ())
-                arrays.append((values, (*rows, width + k)))
+        width, n_columns = self._layer.shape.width, self._targets.n_columns
+        n_scores = count_scores(self._targets)
+        shapes: list[Any] = [
+            (np.atleast_2d(self.coef_), (n_scores, width)),
+            (np.atleast_1d(self.intercept_), (n_scores,)),
+        ]
         if self._conformal:
-            own = self._conformal.nonconformity
-            arrays.append((own, (len(own), 1 if self._classifies else k)))
-        found = self._selection
-        parts = [self._targets, self._class_rows, self._sketch, self._calibration]
-        parts += [found and found.grid, found and found.pruning]  # type: ignore[list-item]
+            scores = self._conformal.nonconformity
+            shapes.append((scores, (len(scores), 1 if self._classifies else n_columns)))
+        parts: list[Any] = [self._targets, self._class_rows, self._sketch, self._calibration]
+        if self._selection:
+            parts += [self._selection.grid, self._selection.pruning]
         return (
             super()._is_consistent()
             and self.precision_ in ("float32", "float64")
-            and have_shapes(*arrays)
+            and have_shapes(*shapes)
+            and (self._sums is None or self._sums.has_size(width + n_columns))
             and all(part.is_consistent() for part in parts if part)
         )
 
-    @abstractmethod
-    def _fit(self, rows: Rows) -> None: ...
-
-    # What follows depends on the kind of target.
-
-    @property
-    @abstractmethod
-    def _y_columns(self) -> int: ...
+    # What depends on the task.
 
     @abstractmethod
-    def _check_y(self, rows: Rows, first: bool) -> None: ...
+    def _check_training_y(self, y: Source) -> None:
+        """Refuse, or warn of, a y whose type or shape does not suit the task."""
 
     @abstractmethod
-    def _define_targets(self, rows: Rows, found: Statistics, whole: bool) -> None: ...
+    def _define_targets(self, rows: Rows, statistics: Statistics, has_all_rows: bool) -> None:
+        """Set `_targets`. Without `has_all_rows`, more may come through `partial_fit`."""
 
     @abstractmethod
-    def _adopt(self, solution: Solution, solver: str) -> None:
-        """Set `coef_`, `intercept_` and `solver_`."""
+    def _set_solution(self, solution: Solution) -> None:
+        """Set `coef_` and `intercept_`, in scikit-learn's shapes."""

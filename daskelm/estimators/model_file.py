@@ -28,7 +28,7 @@ from daskelm.storage.files import Kind, PathLike, atomic_write, is_file, require
 FORMAT_VERSION = 2  # format 1 lacks some attributes and fields, which take their defaults
 
 # These names are part of the format, as are those that `stored_as` gives to the types' fields.
-_PARTS: dict[str, Any] = {
+PARTS: dict[str, Any] = {
     "layer": RandomLayer,
     "kernel_layer": KernelLayer,
     "named_kernel": NamedKernel,
@@ -49,29 +49,44 @@ _PARTS: dict[str, Any] = {
     "conformal": Conformal,
     "certificate": Certificate,
 }
-_FORMAT = Format("model", FORMAT_VERSION, _PARTS, {"schema": Schema}, symmetric=["scatter"])
+TEXTS = {"schema": Schema}
+FORMAT = Format("model", FORMAT_VERSION, PARTS, TEXTS, symmetric=["scatter"])
 
-MODEL = Kind("daskelm model", _FORMAT.recognises)  # one that it recognises may still be damaged
+MODEL = Kind("daskelm model", FORMAT.recognises)  # one that it recognises may still be damaged
 
-# From an attribute's name in the format to its Python name, where the two differ.
-_RENAMED = {"_spread": "_target_std", "_unseen": "_out_of_fold"}
+# The private attributes of an estimator that a file holds, beside all the public fitted ones.
+_SAVED_ATTRIBUTES = {
+    *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),
+    *("_sketch", "_target_std", "_learned", "_conformal", "_certificate", "_sites"),
+    *("_target_names", "_dependence"),
+}
+# From an attribute's name in files and pickles to its Python name, where the two differ.
+_PYTHON_NAMES = {"_spread": "_target_std", "_unseen": "_out_of_fold"}
+_STORED_NAMES = {python: stored for stored, python in _PYTHON_NAMES.items()}
+
+
+def is_saved(name: str) -> bool:
+    """Return whether an attribute of an estimator is one that a fit sets and a file keeps."""
+    return name in _SAVED_ATTRIBUTES or (name.endswith("_") and not name.startswith("_"))
 
 
 def python_attribute(stored: str) -> str:
-    return _RENAMED.get(stored, stored)
+    """Return the Python name of an attribute, from the name that it is stored under."""
+    return _PYTHON_NAMES.get(stored, stored)
 
 
 def stored_attribute(name: str) -> str:
-    return next((stored for stored, python in _RENAMED.items() if python == name), name)
+    """Return the name that an attribute is stored under."""
+    return _STORED_NAMES.get(name, name)
 
 
 def write(path: PathLike, record: dict[str, Any], overwrite: bool) -> None:
     with atomic_write(path, overwrite, MODEL) as partial:
-        _FORMAT.write(partial, record)
+        FORMAT.write(partial, record)
 
 
 def read(path: PathLike, sums: bool = True) -> dict[str, Any]:
     """The record that `write` was given. Without `sums`, those are left on disk."""
     if not is_file(found := require_existing(path)):
         raise InputError(f"{path} is not a daskelm model file.")
-    return _FORMAT.read(found, skipped=() if sums else ("moments", "factor"))
+    return FORMAT.read(found, skipped=() if sums else ("moments", "factor"))

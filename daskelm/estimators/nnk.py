@@ -1,6 +1,7 @@
 """The ELM with infinitely many hidden units."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from daskelm.estimators.classification import Classification
@@ -10,6 +11,7 @@ from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.linear.ridge import Alpha
 
 
+@dataclass(eq=False, repr=False)
 class NNKRegressor(Regression, KernelModel):
     """An Extreme Learning Machine with infinitely many units (NNK-ELM, Parviainen et al., 2010).
 
@@ -52,44 +54,26 @@ class NNKRegressor(Regression, KernelModel):
     The other attributes are those of `ELMRegressor`.
     """
 
-    def __init__(
-        self,
-        sigma: float | str = "auto",
-        *,
-        alpha: Alpha = 1.0,
-        n_centers: int | str | None = "auto",
-        kernel: str | Callable[..., Any] = "nnk",
-        bias_scale: float | str = 1.0,
-        scaling: str | Scaler | None = "standard",
-        loss: str = "squared",
-        epsilon: float | str = "auto",
-        quantile: float = 0.5,
-        solver: str = "auto",
-        tol: float | str = "auto",
-        max_iter: int = 300,
-        cache: str = "auto",
-        missing: str = "error",
-        precision: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.sigma = sigma
-        self.alpha = alpha
-        self.n_centers = n_centers
-        self.kernel = kernel
-        self.bias_scale = bias_scale
-        self.scaling = scaling
-        self.loss = loss
-        self.epsilon = epsilon
-        self.quantile = quantile
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cache = cache
-        self.missing = missing
-        self.precision = precision
-        self.random_state = random_state
+    sigma: float | str = "auto"
+    _: KW_ONLY
+    alpha: Alpha = 1.0
+    n_centers: int | str | None = "auto"
+    kernel: str | Callable[..., Any] = "nnk"
+    bias_scale: float | str = 1.0
+    scaling: str | Scaler | None = "standard"
+    loss: str = "squared"
+    epsilon: float | str = "auto"
+    quantile: float = 0.5
+    solver: str = "auto"
+    tol: float | str = "auto"
+    max_iter: int = 300
+    cache: str = "auto"
+    missing: str = "error"
+    precision: str = "auto"
+    random_state: Any = None
 
 
+@dataclass(eq=False, repr=False)
 class NNKClassifier(Classification, KernelModel):
     """The classifier with infinitely many hidden units (NNK-ELM, Parviainen et al., 2010).
 
@@ -97,37 +81,19 @@ class NNKClassifier(Classification, KernelModel):
     `ELMClassifier`.
     """
 
-    def __init__(
-        self,
-        sigma: float | str = "auto",
-        *,
-        alpha: float = 1.0,
-        n_centers: int | str | None = "auto",
-        kernel: str | Callable[..., Any] = "nnk",
-        bias_scale: float | str = 1.0,
-        scaling: str | Scaler | None = "standard",
-        loss: str = "squared",
-        class_weight: Mapping[Any, float] | str | None = None,
-        solver: str = "auto",
-        tol: float | str = "auto",
-        max_iter: int = 300,
-        cache: str = "auto",
-        missing: str = "error",
-        precision: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.sigma = sigma
-        self.alpha = alpha
-        self.n_centers = n_centers
-        self.kernel = kernel
-        self.bias_scale = bias_scale
-        self.scaling = scaling
-        self.loss = loss
-        self.class_weight = class_weight
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cache = cache
-        self.missing = missing
-        self.precision = precision
-        self.random_state = random_state
+    sigma: float | str = "auto"
+    _: KW_ONLY
+    alpha: float = 1.0
+    n_centers: int | str | None = "auto"
+    kernel: str | Callable[..., Any] = "nnk"
+    bias_scale: float | str = 1.0
+    scaling: str | Scaler | None = "standard"
+    loss: str = "squared"
+    class_weight: Mapping[Any, float] | str | None = None
+    solver: str = "auto"
+    tol: float | str = "auto"
+    max_iter: int = 300
+    cache: str = "auto"
+    missing: str = "error"
+    precision: str = "auto"
+    random_state: Any = None

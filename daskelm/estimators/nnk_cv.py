@@ -1,16 +1,21 @@
 """The kernel models that choose their own sigma and alpha."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from sklearn.utils import Tags
 
 from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
 from daskelm.estimators.search import BaseSearch, ClassifierSearch, RegressorSearch
+from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.scaling import Scaler
+from daskelm.solvers.layer_family import LayerFamily
 
 
 class KernelSearch(BaseSearch):
+    """A search among kernel models, which all have the same centres."""
+
     n_centers: int | str | None
     kernel: Any
 
@@ -21,12 +26,22 @@ class KernelSearch(BaseSearch):
     def widths(self) -> Any:  # type: ignore[override]
         return self.n_centers or 0  # the family's shape has the number itself
 
+    def _chosen_width(
+        self, layer: Layer, searched: LayerShape, family: LayerFamily, n_usable: int
+    ) -> int | None:
+        """Return None if every distinct row was a centre, so that the final model can be exact."""
+        drew_every_row = family.search_shape(searched.n_inputs, n_usable).n_hidden == n_usable
+        if drew_every_row and layer.shape.n_hidden == searched.n_hidden:
+            return None
+        return layer.shape.n_hidden
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
 
 
+@dataclass(eq=False, repr=False)
 class NNKRegressorCV(RegressorSearch, KernelSearch):
     """An `NNKRegressor` whose sigma and alpha are chosen by validation, out of core.
 
@@ -38,121 +53,67 @@ class NNKRegressorCV(RegressorSearch, KernelSearch):
     `best_params_` has "n_centers", "sigma" and "alpha".
     """
 
-    _kind = NNKRegressor
+    sigmas: Any = "auto"
+    _: KW_ONLY
+    alphas: Any = "auto"
+    n_centers: int | str | None = "auto"
+    method: str = "kfold"
+    cv: Any = 5
+    folds: str = "auto"
+    scoring: str | None = None
+    clip: Any = None
+    alpha_per_target: bool = False
+    one_standard_error: bool = False
+    blocks: int | str = "auto"
+    block_size: int | str = "auto"
+    all_pairs: bool = True
+    kernel: str | Callable[..., Any] = "nnk"
+    bias_scale: float | str = 1.0
+    scaling: str | Scaler | None = "standard"
+    loss: str = "squared"
+    epsilon: float | str = "auto"
+    quantile: float = 0.5
+    solver: str = "auto"
+    tol: float | str = "auto"
+    max_iter: int = 300
+    cache: str = "auto"
+    missing: str = "error"
+    precision: str = "auto"
+    random_state: Any = None
 
-    def __init__(
-        self,
-        sigmas: Any = "auto",
-        *,
-        alphas: Any = "auto",
-        n_centers: int | str | None = "auto",
-        method: str = "kfold",
-        cv: Any = 5,
-        folds: str = "auto",
-        scoring: str | None = None,
-        clip: Any = None,
-        alpha_per_target: bool = False,
-        one_standard_error: bool = False,
-        blocks: int | str = "auto",
-        block_size: int | str = "auto",
-        all_pairs: bool = True,
-        kernel: str | Callable[..., Any] = "nnk",
-        bias_scale: float | str = 1.0,
-        scaling: str | Scaler | None = "standard",
-        loss: str = "squared",
-        epsilon: float | str = "auto",
-        quantile: float = 0.5,
-        solver: str = "auto",
-        tol: float | str = "auto",
-        max_iter: int = 300,
-        cache: str = "auto",
-        missing: str = "error",
-        precision: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.sigmas = sigmas
-        self.alphas = alphas
-        self.n_centers = n_centers
-        self.method = method
-        self.cv = cv
-        self.folds = folds
-        self.scoring = scoring
-        self.clip = clip
-        self.alpha_per_target = alpha_per_target
-        self.one_standard_error = one_standard_error
-        self.blocks = blocks
-        self.block_size = block_size
-        self.all_pairs = all_pairs
-        self.kernel = kernel
-        self.bias_scale = bias_scale
-        self.scaling = scaling
-        self.loss = loss
-        self.epsilon = epsilon
-        self.quantile = quantile
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cache = cache
-        self.missing = missing
-        self.precision = precision
-        self.random_state = random_state
+    _model_class = NNKRegressor
 
 
+@dataclass(eq=False, repr=False)
 class NNKClassifierCV(ClassifierSearch, KernelSearch):
     """An `NNKClassifier` whose sigma and alpha are chosen by validation, out of core.
 
     It searches as `NNKRegressorCV` does, and gives probabilities as `ELMClassifierCV` does.
     """
 
-    _kind = NNKClassifier
+    sigmas: Any = "auto"
+    _: KW_ONLY
+    alphas: Any = "auto"
+    n_centers: int | str | None = "auto"
+    method: str = "kfold"
+    cv: Any = 5
+    folds: str = "auto"
+    scoring: str | None = None
+    one_standard_error: bool = False
+    blocks: int | str = "auto"
+    block_size: int | str = "auto"
+    all_pairs: bool = True
+    kernel: str | Callable[..., Any] = "nnk"
+    bias_scale: float | str = 1.0
+    scaling: str | Scaler | None = "standard"
+    loss: str = "squared"
+    class_weight: Mapping[Any, float] | str | None = None
+    solver: str = "auto"
+    tol: float | str = "auto"
+    max_iter: int = 300
+    cache: str = "auto"
+    missing: str = "error"
+    precision: str = "auto"
+    random_state: Any = None
 
-    def __init__(
-        self,
-        sigmas: Any = "auto",
-        *,
-        alphas: Any = "auto",
-        n_centers: int | str | None = "auto",
-        method: str = "kfold",
-        cv: Any = 5,
-        folds: str = "auto",
-        scoring: str | None = None,
-        one_standard_error: bool = False,
-        blocks: int | str = "auto",
-        block_size: int | str = "auto",
-        all_pairs: bool = True,
-        kernel: str | Callable[..., Any] = "nnk",
-        bias_scale: float | str = 1.0,
-        scaling: str | Scaler | None = "standard",
-        loss: str = "squared",
-        class_weight: Mapping[Any, float] | str | None = None,
-        solver: str = "auto",
-        tol: float | str = "auto",
-        max_iter: int = 300,
-        cache: str = "auto",
-        missing: str = "error",
-        precision: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.sigmas = sigmas
-        self.alphas = alphas
-        self.n_centers = n_centers
-        self.method = method
-        self.cv = cv
-        self.folds = folds
-        self.scoring = scoring
-        self.one_standard_error = one_standard_error
-        self.blocks = blocks
-        self.block_size = block_size
-        self.all_pairs = all_pairs
-        self.kernel = kernel
-        self.bias_scale = bias_scale
-        self.scaling = scaling
-        self.loss = loss
-        self.class_weight = class_weight
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cache = cache
-        self.missing = missing
-        self.precision = precision
-        self.random_state = random_state
+    _model_class = NNKClassifier

@@ -14,10 +14,11 @@ from daskelm.errors import InputError, format_count, format_values
 from daskelm.maths.features.activations import ACTIVATIONS
 from daskelm.maths.features.random_layer import DISTRIBUTIONS
 from daskelm.maths.features.scaling import SCALINGS, Scaler
-from daskelm.maths.optimize import losses
+from daskelm.maths.optimize.losses import LOSSES, loss_names
 from daskelm.passes.checks import MISSING
 from daskelm.passes.gradient import CACHES
-from daskelm.selection.folds import FOLDS, MAX_SPLITS, METHODS
+from daskelm.selection.folds import FOLDS, MAX_SPLITS
+from daskelm.selection.methods import METHODS
 from daskelm.solvers.direct import PRECISIONS, SOLVERS
 from daskelm.solvers.options import ITERATIVE, WIDE, SolverOptions
 
@@ -80,7 +81,7 @@ _RULES: dict[str, Rule] = {
         _one_of(*SCALINGS), ("another model's scaler_", lambda v: isinstance(v, Scaler))
     ),
     "alpha": _several(_NUMBER, "one for each target"),
-    "loss": _one_of(*dict.fromkeys(losses.FOR_NUMBERS + losses.FOR_CLASSES)),
+    "loss": _one_of(*LOSSES),
     "l1_ratio": ("a number from 0 to 1", lambda v: _at_least_zero(v) and v <= 1),
     "epsilon": _either(_one_of("auto"), _NUMBER),
     "quantile": _SHARE,
@@ -147,16 +148,15 @@ def check_parameters(parameters: dict[str, Any]) -> None:
             raise InputError(f"With {name}=0 there are no features. Set direct_links=True.")
 
 
-def check_options(options: SolverOptions, classifies: bool) -> None:
-    """Parameters that are each sound may still not go together."""
+def check_options(options: SolverOptions, task: str) -> None:
+    """Refuse parameters of the solver that are each valid, but do not go together or with the task."""
     loss, solver = options.loss, options.solver
-    suitable = losses.FOR_CLASSES if classifies else losses.FOR_NUMBERS
-    if loss not in suitable:
-        this, other = ("classification", "regression")[:: 1 if classifies else -1]
+    if loss not in loss_names(task):
+        other = "regression" if task == "classification" else "classification"
         raise InputError(
-            f"loss={loss!r} is for {other}. For {this}, use one of {format_values(suitable)}."
+            f"loss={loss!r} is for {other}. For {task}, use one of {format_values(loss_names(task))}."
         )
-    if loss != "squared" and solver not in ("auto", *ITERATIVE):
+    if not options.loss_function.is_least_squares and solver not in ("auto", *ITERATIVE):
         raise InputError(
             f"solver={solver!r} solves only loss='squared'. For loss={loss!r}, use solver='auto', "
             "'lbfgs' or 'sgd'."
@@ -167,7 +167,7 @@ def check_options(options: SolverOptions, classifies: bool) -> None:
         raise InputError("penalize_intercept=True needs l1_ratio=0, and solver='auto'.")
     if loss == "huber" and options.epsilon == 0:
         raise InputError("With epsilon=0 Huber's loss is 0. Raise it, or use loss='absolute'.")
-    if options.quantile != 0.5 and loss != "quantile":
+    if options.quantile != 0.5 and not options.loss_function.uses_quantile:
         raise InputError(f"quantile={options.quantile:g} needs loss='quantile'.")
 
 

@@ -1,6 +1,7 @@
 """What the estimators that choose their own parameters have in common."""
 
 import time
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -9,36 +10,38 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, Regre
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from daskelm.data.store_reader import known_statistics
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values
-from daskelm.estimators import model_file
-from daskelm.estimators.linear import LinearModel
+from daskelm.estimators import model_file, pickling
+from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import (
     check_parameters,
     claim_checkpoint,
     require_clips,
     seed_from,
 )
-from daskelm.maths.stats.risk import Risk
+from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.targets import RegressionTargets, Targets
 from daskelm.maths.stats.scoring import FOR_CLASSES, FOR_NUMBERS
-from daskelm.passes.statistics import Statistics, compute_statistics
-from daskelm.selection.criteria import require_uniform_stability
-from daskelm.selection.default_grid import SearchRequest
-from daskelm.selection.folds import BOUNDS, FoldScheme
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.evaluate import ScoredRows
+from daskelm.passes.statistics import Statistics
+from daskelm.selection.folds import FoldScheme
 from daskelm.selection.grid import SubsampleOptions
+from daskelm.selection.methods import METHODS
 from daskelm.selection.probabilities import calibrate_probabilities, on_final_scale
+from daskelm.selection.request import SearchRequest
 from daskelm.selection.search import Search
+from daskelm.selection.validation import FoldModels
+from daskelm.solvers.fit import plan_for_shape, refit
+from daskelm.solvers.layer_family import LayerFamily
+from daskelm.solvers.request import FitRequest
 from daskelm.storage.files import PathLike
-
-# A model that resists outliers must not be chosen by a score that does not.
-_USUAL_SCORING = {
-    **dict.fromkeys(("huber", "absolute", "epsilon_insensitive"), "neg_mean_absolute_error"),
-    "quantile": "neg_mean_pinball_loss",
-}
 
 
 class BaseSearch(BaseEstimator):
+    """An estimator that chooses sigma, the width and alpha of its `_model_class` by validation."""
+
     widths: Any
     sigmas: Any
     alphas: Any
@@ -46,6 +49,8 @@ class BaseSearch(BaseEstimator):
     cv: Any
     folds: str
     scoring: str | None
+    clip: Any
+    alpha_per_target: bool
     one_standard_error: bool
     prune: Any
     blocks: Any
@@ -55,9 +60,13 @@ class BaseSearch(BaseEstimator):
     random_state: Any
 
     best_estimator_: Any
-    _kind: ClassVar[type[LinearModel]]
+    _model_class: ClassVar[type[Model]]
     _scorings: ClassVar[tuple[str, ...]]
-    _width_name = "n_hidden"
+    _width_name = "n_hidden"  # the model's parameter for its number of units
+
+    __reduce__ = pickling.reduce_estimator
+    __setstate__ = pickling.set_state
+    __copy__ = pickling.shallow_copy
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every candidate, and train the best on all the rows.
@@ -69,30 +78,30 @@ class BaseSearch(BaseEstimator):
         groups : array of shape (n_samples,), optional
             Rows that share a value, of any type, stay on one side of every split.
         """
-        return self._fit(X, y, sample_weight, groups, with_out_of_fold=self._kind._classifies)
+        return self._fit(X, y, sample_weight, groups, with_out_of_fold=False)
 
     def predict(self, X: Any) -> Any:
         """The predictions of `best_estimator_`."""
-        return fitted(self).predict(X)
+        return best_model(self).predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² or the accuracy of `best_estimator_`, whatever `scoring` is."""
-        return fitted(self).score(X, y, sample_weight)
+        return best_model(self).score(X, y, sample_weight)
 
     def hidden_features(self, X: Any) -> Any:
         """Those of `best_estimator_`."""
-        return fitted(self).hidden_features(X)
+        return best_model(self).hidden_features(X)
 
     def calibrate(self, X: Any, y: Any) -> Self:
         """As `ELMRegressor.calibrate`."""
-        fitted(self).calibrate(X, y)
+        best_model(self).calibrate(X, y)
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:
         """As `ELMRegressor.save`, with the results. A splitter is saved by its name alone."""
         cv = self.cv if isinstance(self.cv, Real) else type(self.cv).__name__
         parameters = self.get_params(deep=False) | {"cv": cv}
-        best = fitted(self)._record(compact)
+        best = best_model(self)._to_record(compact)
         record = {"class": type(self).__name__, "parameters": parameters, "best": best}
         model_file.write(path, record, overwrite)
 
@@ -103,113 +112,143 @@ class BaseSearch(BaseEstimator):
         return tags
 
     @property
-    def _needs_statistics(self) -> bool:
-        return isinstance(self.sigmas, str) or self._model()._needs_statistics
+    def _needs_column_statistics(self) -> bool:
+        """Whether X's columns must be measured, for the scaler or for the default sigmas."""
+        return isinstance(self.sigmas, str) or self._make_model()._needs_column_statistics
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, with_out_of_fold: bool) -> Self:
-        start, model = time.perf_counter(), self._model()
-        grouped = model._rows(X, y, sample_weight, first=True, groups=groups)
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, *, with_out_of_fold: bool
+    ) -> Self:
+        """Search, and train the winner. A classifier always keeps its out-of-fold scores."""
+        start = time.perf_counter()
+        model = self._make_model()
+        grouped = model._training_rows(X, y, sample_weight, groups)
         claim_checkpoint(self, grouped)
         rows = grouped.without("groups")
-        columns, known = self._needs_statistics, known_statistics(rows["X"])
-        found = compute_statistics(
-            rows, self.missing, classes=model._classifies, columns=columns, known=known
+        statistics = model._learn_targets(rows, columns=self._needs_column_statistics)
+        model.random_state = seed_from(self.random_state)  # every sigma must draw the same units
+        context = model._layer_context(rows, statistics, model._targets)
+
+        fit = model._fit_request(model._targets)
+        fit = replace(fit, options=fit.options.for_rows(rows, fit.targets, self.missing))
+        candidates = fit.family.candidates(
+            rows, self._search_shape(rows, fit, context.n_usable), context
         )
-        model._check_survey(rows, found)
-        model._define_targets(rows, found, whole=True)
-        search = self._search(model, grouped, found)
+        request = self._request(fit, context.seed, clip=self._clip(rows, fit))
+        search = Search(
+            grouped,
+            request,
+            method=METHODS[self.method],
+            shape=candidates.shape,
+            scaler=context.scaler,
+            statistics=statistics,
+        )
         if search.grid.batcher.folds.tests_later_rows:
             model._dependence = "time"
         elif groups is not None:
             model._dependence = "group"
         search.seconds["survey"] = time.perf_counter() - start
 
-        winner = search.run(with_out_of_fold)
+        winner = search.run(candidates.make_layers, with_out_of_fold or model._classifies)
         with search.timed("final model"):
-            model._finish_search(rows, winner, search.family, found)
-            model._selection, model._out_of_fold = winner.selection, winner.out_of_fold
-        if model._classifies and winner.out_of_fold and (models := winner.fold_models):
+            width = self._chosen_width(winner.layer, candidates.shape, fit.family, context.n_usable)
+            model.set_params(
+                sigma=winner.layer.sigma, alpha=winner.alpha, **{self._width_name: width}
+            )
+            final = model._fit_request(model._targets)
+            model._adopt_result(refit(rows, final, context, winner.layer, winner.summed))
+            model._selection = winner.selection
+            model._out_of_fold = winner.out_of_fold
+        if model._classifies and winner.out_of_fold and winner.fold_models:
             with search.timed("calibration"):
-                model._out_of_fold = on_final_scale(
-                    grouped, winner.out_of_fold, models, model._predictor
-                )
-                model._calibration = calibrate_probabilities(
-                    model._out_of_fold, models.batcher.sampler, model._targets
-                )
-        return self._adopt(model)
+                _calibrate_probabilities(model, grouped, winner.out_of_fold, winner.fold_models)
+        return self._adopt_best(model)
 
-    def _model(self) -> LinearModel:
-        """An unfitted model with the parameters that all the candidates share."""
+    def _outline(self, model: Model, rows: Rows, targets: Targets) -> Search:
+        """Return the search as far as it is known before any statistics, for planning it."""
+        fit, n_rows = model._fit_request(targets), len(rows)
+        shape = self._search_shape(rows.without("groups"), fit, n_rows)
+        request = self._request(fit, seed_from(self.random_state), clip=np.ones(1))
+        if self.folds == "stratified":  # the classes have not been counted
+            request = replace(request, scheme=replace(request.scheme, folds="random"))
+        return Search(
+            rows,
+            request,
+            method=METHODS[self.method],
+            shape=shape,
+            scaler=model._make_scaler(shape.n_inputs, None),
+            statistics=Statistics(RowCounts(n_rows), n_rows, None, None, None),
+        )
+
+    def _make_model(self) -> Model:
+        """Check the parameters, and return an unfitted model with those that all candidates share."""
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
         if self.scoring not in (None, *self._scorings):
             raise InputError(
-                f"scoring must be None or one of {format_values(self._scorings)}; got {self.scoring!r}."
+                f"scoring must be None or one of {format_values(self._scorings)}; got "
+                f"{self.scoring!r}."
             )
-        model = self._kind()
-        model.set_params(**{k: v for k, v in parameters.items() if k in model.get_params()})
-        model._check()
-        if self.scoring == "neg_log_loss" and model.loss != "logistic":
+        model = self._model_class()
+        shared = model.get_params().keys() & parameters.keys()
+        model.set_params(**{name: parameters[name] for name in shared})
+        model._check_parameters()
+        if self.scoring == "neg_log_loss" and not model._options.loss_function.fits_log_odds:
             raise InputError("scoring='neg_log_loss' needs the probabilities of loss='logistic'.")
-        if not model._options.is_ridge and (self.method == "loo" or self._pruning is not False):
-            loo = self.method == "loo"
-            asked, other = ("method='loo'", "method='kfold'") if loo else ("prune=", "l1_ratio=")
-            raise InputError(
-                f"{asked} exists only for ridge: loss='squared' and l1_ratio=0, with a direct "
-                f"solver. Use {other} instead."
-            )
-        per_target = getattr(self, "alpha_per_target", False)
-        if self.method in BOUNDS and (self.scoring or per_target or self._pruning is not False):
-            raise InputError(
-                f"The method {self.method!r} ranks whole models by an error of its own, so it "
-                "cannot go with scoring=, prune= or alpha_per_target=."
-            )
-        if self.method == "loo" and self._pruning is not False:
-            raise InputError(
-                "Leave-one-out cannot validate pruning, since the units would be ranked on the "
-                "rows that test them. Use method='kfold'."
-            )
-        if self.method == "blb" and self._pruning is not False:
-            raise InputError("prune= needs the sums of all the rows. Use method='kfold'.")
+        METHODS[self.method].check_options(
+            model._options,
+            prunes=self._pruning is not False,
+            sets_score=bool(self.scoring or self.alpha_per_target),
+        )
         return model
 
     @property
     def _pruning(self) -> bool | np.ndarray:
+        """`prune` as a plain flag, or as an array of widths."""
         return bool(self.prune) if isinstance(self.prune, bool | np.bool_) else np.ravel(self.prune)
 
-    def _search(
-        self, model: LinearModel, rows: Rows, found: Statistics, outline: bool = False
-    ) -> Search:
-        """An outline is for a survey that has seen no labels."""
-        model.random_state = seed_from(self.random_state)  # every sigma must draw the same units
-        folds = "random" if outline and self.folds == "stratified" else self.folds
-        options, clip = model._options if outline else model._measured_recipe(rows), np.ones(1)
-        family = model._family(rows.without("groups"), found, outline)
-        if self.method == "uniform_stability":
-            require_uniform_stability(options, family.is_bounded, model._targets)
-        if self.method in BOUNDS and not model._classifies and not outline:
-            given = getattr(self, "clip", None)
-            given = options.measured(rows, self.missing).std if given is None else given
-            clip = require_clips(given, model._y_columns)
-        scoring = self.scoring or _USUAL_SCORING.get(model.loss, self._scorings[0])
-        request = SearchRequest(
-            _axis(self.widths, int),
-            _axis(self.sigmas, float),
-            _axis(self.alphas, float),
-            FoldScheme(self.method, self.cv, folds, model.random_state),
-            Risk.name if self.method in BOUNDS else scoring,
-            self.scoring is None,
-            getattr(self, "alpha_per_target", False),
-            self.one_standard_error,
-            self._pruning,
-            options,
-            SubsampleOptions.of(
-                self.blocks, self.block_size, self.all_pairs, clip, model.random_state
+    def _search_shape(self, rows: Rows, fit: FitRequest, n_usable: int) -> LayerShape:
+        """Return the shape of the candidates' layers, and refuse a given width that cannot fit."""
+        shape = fit.family.search_shape(rows["X"].shape[1], n_usable)
+        fit.family.precompile("float64")
+        if not fit.family.searches_width and not isinstance(self.widths, str):
+            plan_for_shape(rows, fit, shape)
+        METHODS[self.method].check_model(fit)
+        return shape
+
+    def _clip(self, rows: Rows, fit: FitRequest) -> np.ndarray:
+        """Return the residual that counts as wholly wrong, for the methods that clip errors."""
+        if not METHODS[self.method].uses_clip or not isinstance(fit.targets, RegressionTargets):
+            return np.ones(1)
+        clip = fit.options.measured(rows, self.missing).std if self.clip is None else self.clip
+        return require_clips(clip, fit.targets.n_columns)
+
+    def _request(self, fit: FitRequest, seed: int, clip: np.ndarray) -> SearchRequest:
+        default_scoring = fit.options.loss_function.default_scoring[self._model_class._task]
+        return SearchRequest(
+            fit=fit,
+            widths=_axis(self.widths, int),
+            sigmas=_axis(self.sigmas, float),
+            alphas=_axis(self.alphas, float),
+            scheme=FoldScheme(self.cv, self.folds, seed),
+            scoring=self.scoring or default_scoring,
+            weighs_classes=self.scoring is None,
+            alpha_per_target=self.alpha_per_target,
+            one_standard_error=self.one_standard_error,
+            prune=self._pruning,
+            subsampling=SubsampleOptions.of(
+                self.blocks, self.block_size, self.all_pairs, clip, seed
             ),
         )
-        return Search(rows, request, family, found)
 
-    def _adopt(self, model: Any) -> Self:
+    def _chosen_width(
+        self, layer: Layer, searched: LayerShape, family: LayerFamily, n_usable: int
+    ) -> int | None:
+        """Return the value of the width parameter that gives the winning layer."""
+        return layer.shape.n_hidden
+
+    def _adopt_best(self, model: Any) -> Self:
+        """Set the fitted attributes from the trained winner, which holds the search's results."""
         selection, self.best_estimator_ = model._selection, model
         grid = selection.grid.with_width_as(self._width_name)
         self.cv_results_, self.best_index_ = grid.results(), grid.chosen_index
@@ -226,23 +265,30 @@ class BaseSearch(BaseEstimator):
 
 
 class RegressorSearch(MultiOutputMixin, RegressorMixin, BaseSearch):
+    """A search whose models are regressors."""
+
     _scorings = FOR_NUMBERS
 
     score = BaseSearch.score  # the mixin's would load all the predictions
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
         """That of `best_estimator_`, after `calibrate`."""
-        return fitted(self).predict_interval(X, coverage)
+        return best_model(self).predict_interval(X, coverage)
 
 
 class ClassifierSearch(ClassifierMixin, BaseSearch):
+    """A search whose models are classifiers."""
+
+    clip = None
+    alpha_per_target = False
+
     _scorings = FOR_CLASSES
 
     score = BaseSearch.score  # the mixin's would load all the predictions
 
     def decision_function(self, X: Any) -> Any:
         """That of `best_estimator_`."""
-        return fitted(self).decision_function(X)
+        return best_model(self).decision_function(X)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class in `classes_` or, for multilabel, of each label.
@@ -250,11 +296,11 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
         They are calibrated to the observed rates, whatever the class weights. `predict` goes by
         the scores, so with rare classes or class weights it need not give the likeliest class.
         """
-        return fitted(self).predict_proba(X)
+        return best_model(self).predict_proba(X)
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
         """That of `best_estimator_`, after `calibrate`."""
-        return fitted(self).predict_set(X, coverage)
+        return best_model(self).predict_set(X, coverage)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -262,10 +308,21 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
         return tags
 
 
-def fitted(estimator: Any) -> Any:
+def best_model(estimator: Any) -> Any:
     """The model itself, or the one that a search chose."""
     check_is_fitted(estimator)
     return estimator.best_estimator_ if isinstance(estimator, BaseSearch) else estimator
+
+
+def _calibrate_probabilities(
+    model: Model, rows: Rows, out_of_fold: ScoredRows, fold_models: FoldModels
+) -> None:
+    """Give the winning classifier probabilities, from the scores of the rows that were held out."""
+    scores = on_final_scale(rows, out_of_fold, fold_models, model._trained().predictor)
+    model._out_of_fold = scores
+    model._calibration = calibrate_probabilities(
+        scores, fold_models.batcher.sampler, model._targets
+    )
 
 
 def _axis(values: Any, dtype: type) -> np.ndarray | None:

@@ -1,3 +1,6 @@
+"""The random hidden layer as a scikit-learn transformer."""
+
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -6,60 +9,58 @@ from sklearn.utils import Tags
 
 from daskelm.data.alignment import aligned
 from daskelm.engine.plan import make_plan
-from daskelm.estimators.base import map_rows, warn_of_missing
+from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.inputs import as_rows
-from daskelm.estimators.units import RandomUnits
+from daskelm.estimators.trained import map_rows, warn_of_missing
 from daskelm.maths.features.scaling import Scaler
 from daskelm.passes.predict import Features, layer_cost
+from daskelm.solvers.layer_family import LayerFamily
+from daskelm.solvers.random_family import RandomFamily
 
 
-class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RandomUnits):
+@dataclass(eq=False, repr=False)
+class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEstimator):
     """An ELM's hidden layer on its own, to put in front of any other model.
 
     The parameters are those of `ELMRegressor`, and the same `random_state` gives the same units.
     Here precision="auto" gives float32 for float32 inputs, and float64 for all others.
     """
 
-    def __init__(
-        self,
-        n_hidden: int = 1000,
-        *,
-        activation: str = "erf",
-        sigma: float | str = "auto",
-        bias_scale: float | str = "auto",
-        weights: str = "normal",
-        direct_links: bool = False,
-        scaling: str | Scaler | None = "standard",
-        missing: str = "error",
-        precision: str = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.n_hidden = n_hidden
-        self.activation = activation
-        self.sigma = sigma
-        self.bias_scale = bias_scale
-        self.weights = weights
-        self.direct_links = direct_links
-        self.scaling = scaling
-        self.missing = missing
-        self.precision = precision
-        self.random_state = random_state
+    n_hidden: int = 1000
+    _: KW_ONLY
+    activation: str = "erf"
+    sigma: float | str = "auto"
+    bias_scale: float | str = "auto"
+    weights: str = "normal"
+    direct_links: bool = False
+    scaling: str | Scaler | None = "standard"
+    missing: str = "error"
+    precision: str = "auto"
+    random_state: Any = None
+
+    def _layer_family(self) -> LayerFamily:
+        return RandomFamily.of(self)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the scaling and draw the units. y is ignored."""
-        self._check()
-        draft = self._unfitted_copy()
+        self._check_parameters()
+        fitted = self._unfitted_copy()
         X, sample_weight = aligned(X=X, sample_weight=sample_weight)
-        rows = as_rows(draft._inputs(X, first=True), None, sample_weight)
-        make_plan("transforming", rows, layer_cost(draft._shape(rows), "float32"))
-        found = draft._survey(rows)
-        draft._draw_layer(rows, found.columns)
-        warn_of_missing(found.row_counts)
-        return self._take_state_of(draft)
+        rows = as_rows(fitted._learn_columns(X), None, sample_weight)
+        family = self._layer_family()
+        shape = family.shapes(rows["X"].shape[1], len(rows))[0]
+        make_plan("transforming", rows, layer_cost(shape, "float32"))  # refuses a layer too large
+
+        columns = self._needs_column_statistics
+        statistics = fitted._compute_statistics(rows, classes=False, columns=columns)
+        fitted._warn_of_likely_mistakes(rows, statistics)
+        fitted._layer = family.fit(rows, shape, fitted._layer_context(rows, statistics, None))
+        warn_of_missing(statistics.row_counts)
+        return self._take_state_of(fitted)
 
     def transform(self, X: Any) -> Any:
         """H: a NumPy array or, if X is a dask or zarr array, a lazy dask array."""
-        X = self._inputs(X)
+        X = self._trained().inputs(X)
         precision = self.precision
         if precision == "auto":
             precision = "float32" if X.dtype == np.float32 else "float64"

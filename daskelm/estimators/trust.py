@@ -19,9 +19,11 @@ from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError, format_values
+from daskelm.estimators.interface import trained_model
 from daskelm.estimators.model import Model
-from daskelm.estimators.parameters import check_arguments, require_clips, seed_from
-from daskelm.estimators.search import BaseSearch, fitted
+from daskelm.estimators.parameters import check_arguments, require_clips
+from daskelm.estimators.search import BaseSearch
+from daskelm.estimators.trained import TrainedModel
 from daskelm.passes.statistics import compute_statistics
 from daskelm.passes.weights import has_unequal_weights
 from daskelm.selection import stability
@@ -69,16 +71,14 @@ def certify(
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {format_values(METHODS)}; got {method!r}.")
-    model = _trained(model, with_fixed_features=method != "holdout")
-    certifier = certifier_for(model, method, delta, clip, candidates)
-    subsampling = _little(model, certifier, blocks, block_size, all_pairs)
-    rows = model._rows(X, y, None)
+    trained = _require_trained(model, on_training_rows=method != "holdout")
+    certifier = certifier_for(trained, method, delta, clip, candidates)
+    subsampling = _subsampling(trained, certifier, blocks, block_size, all_pairs)
+    rows = trained.estimator._new_rows(X, y, None)
     certificate = certifier.run(rows, subsampling)
-    return (
-        add_holdout_caveats(certificate, model, rows, schema_of(X))
-        if method == "holdout"
-        else certificate
-    )
+    if method == "holdout":
+        return add_holdout_caveats(certificate, trained, rows, schema_of(X))
+    return certificate
 
 
 def estimate_stability(
@@ -114,38 +114,42 @@ def estimate_stability(
     Stability
         It prints as a sentence, and has `estimate`, `interval`, `blocks` and `block_size`.
     """
-    model = _trained(model, with_fixed_features=True)
-    certifier, rows = certifier_for(model, "holdout", delta, clip), model._rows(X, y, None)
-    n = compute_statistics(rows, model.missing, classes=False, columns=False).row_counts.rows
-    subsampling = replace(_little(model, certifier, blocks, block_size, all_pairs), n_usable=n)
-    return stability.estimate(rows, certifier.grid(rows, subsampling), model._layer, delta)
+    trained = _require_trained(model, on_training_rows=True)
+    certifier = certifier_for(trained, "holdout", delta, clip)
+    rows = trained.estimator._new_rows(X, y, None)
+    statistics = compute_statistics(rows, trained.estimator.missing, classes=False, columns=False)
+    subsampling = _subsampling(trained, certifier, blocks, block_size, all_pairs)
+    subsampling = replace(subsampling, n_usable=statistics.row_counts.rows)
+    return stability.estimate(rows, certifier.grid(rows, subsampling), trained.layer, delta)
 
 
 def certifier_for(
-    model: Any, method: str, delta: float, clip: Any, candidates: int = 1
+    model: TrainedModel, method: str, delta: float, clip: Any, candidates: int = 1
 ) -> Certifier:
+    """Check the arguments of a certificate, and return what makes it."""
     check_arguments({"delta": delta, "clip": clip, "candidates": candidates})
-    if model._classifies and clip is not None:
+    if model.classifies and clip is not None:
         raise InputError("clip= is for regression. A classifier's error is its share of mistakes.")
-    if not model._classifies and clip is None:
+    if not model.classifies and clip is None:
         if method != "holdout":
             raise InputError(
                 "A bound needs errors of limited size. Give clip=, the size of residual that "
                 "counts as wholly wrong, chosen without looking at these rows."
             )
-        clip = [float(f"{std or 1:.2g}") for std in model._target_std]
-    clips = require_clips(1 if clip is None else clip, model._y_columns)
-    return Certifier(_subject(model), method, delta, clips, candidates)
+        assert model.target_std is not None
+        clip = [float(f"{std or 1:.2g}") for std in model.target_std]
+    clips = require_clips(1 if clip is None else clip, model.n_y_columns)
+    return Certifier(_certified_model(model), method, delta, clips, candidates)
 
 
 def add_holdout_caveats(
-    certificate: Certificate, model: Any, rows: Rows, schema: Schema | None
+    certificate: Certificate, model: TrainedModel, rows: Rows, schema: Schema | None
 ) -> Certificate:
     """Add to a held-out certificate what its rows' weights and their own `schema` show."""
     unmet, cautions = [], []
     if has_unequal_weights(rows):
         unmet.append(UNEQUAL_WEIGHTS)
-    if schema and model._shares_schema(schema):
+    if schema and model.learned_schema_from(schema):
         if schema.pools_levels:
             unmet.append(LEVELS_CHOSEN_HERE)
         elif schema.has_levels_or_fills:
@@ -158,49 +162,59 @@ def add_holdout_caveats(
     )
 
 
-def _trained(model: Any, with_fixed_features: bool) -> Any:
-    if not isinstance(model, Model | BaseSearch):
+def _require_trained(estimator: Any, *, on_training_rows: bool) -> TrainedModel:
+    """Return a model's state. If it is to be judged on its training rows, its layer must be blind."""
+    if not isinstance(estimator, Model | BaseSearch):
         raise InputError(
-            f"Give one of daskelm's regressors or classifiers, not {type(model).__name__}."
+            f"Give one of daskelm's regressors or classifiers, not {type(estimator).__name__}."
         )
-    model = fitted(model)
-    if with_fixed_features and not model._has_fixed_features:
+    model = trained_model(estimator)
+    if on_training_rows and model.family.depends_on_rows:
         raise InputError(
-            f"{type(model).__name__} takes its centres from the training rows, so those rows "
-            "cannot vouch for it. Certify it on other rows, with method='holdout'."
+            f"{model.name} takes its {model.family.unit_name} from the training rows, so those "
+            "rows cannot vouch for it. Certify it on other rows, with method='holdout'."
         )
     return model
 
 
-def _little(
-    model: Any, certifier: Certifier, blocks: Any, size: Any, all_pairs: bool
+def _subsampling(
+    model: TrainedModel, certifier: Certifier, blocks: Any, size: Any, all_pairs: bool
 ) -> SubsampleOptions:
     check_arguments({"blocks": blocks, "block_size": size, "all_pairs": all_pairs})
-    seed = seed_from(model.random_state) if isinstance(model.random_state, Integral) else 0
+    random_state = model.estimator.random_state
+    seed = int(random_state) if isinstance(random_state, Integral) else 0
     return SubsampleOptions.of(blocks, size, all_pairs, certifier.clip, seed)
 
 
-def _subject(model: Any) -> CertifiedModel:
-    options, selection = model._options, model._selection
-    schema, scaler = model._schema, model.scaler_
-    bits = 8 * len(repr(np.asarray(getattr(model, "classes_", ())).tolist()))
-    if schema and not schema.names_only:
-        # The labels have been counted, and the other two say nothing of the rows.
-        learned = replace(schema, labels=None, typed=False, learned_here=None)
-        bits += 8 * len(learned.to_json().encode())
-    if "scaling" in model._learned:
-        bits += 64 * len(scaler.center) * (3 - np.array_equal(scaler.center, scaler.fill))
-    if hasattr(model, "epsilon_"):
-        options = options.with_epsilons(np.atleast_1d(model.epsilon_))
+def _certified_model(model: TrainedModel) -> CertifiedModel:
+    """Collect what a certificate needs to know of a model."""
+    estimator, options, selection = model.estimator, model.options, model.selection
+    if hasattr(estimator, "epsilon_"):
+        options = options.with_epsilons(np.atleast_1d(estimator.epsilon_))
     return CertifiedModel(
-        model._whole_predictor,
-        options,
-        np.atleast_1d(getattr(model, "alpha", 0)).astype(float),
-        model._sketch,
-        selection.candidates if selection else 1,
-        selection.nats if selection else 0.0,
-        bits,
-        model._learned,
-        has_levels=bool(schema) and schema.has_levels_or_fills,
-        related=model._has_related_rows,
+        predictor=model.full_predictor,
+        options=options,
+        alpha=np.atleast_1d(getattr(estimator, "alpha", 0)).astype(float),
+        sketch=model.sketch,
+        candidates=selection.candidates if selection else 1,
+        nats=selection.nats if selection else 0.0,
+        learned_bits=_learned_bits(model),
+        learned=model.learned,
+        has_levels=model.schema is not None and model.schema.has_levels_or_fills,
+        related=model.has_related_rows,
     )
+
+
+def _learned_bits(model: TrainedModel) -> int:
+    """Return the bits that describe what the model has learned, beside its coefficients."""
+    classes = np.asarray(getattr(model.estimator, "classes_", ()))
+    bits = 8 * len(repr(classes.tolist()))
+    if model.schema and not model.schema.names_only:
+        # The labels have been counted, and the other two say nothing of the rows.
+        schema = replace(model.schema, labels=None, typed=False, learned_here=None)
+        bits += 8 * len(schema.to_json().encode())
+    if "scaling" in model.learned:
+        scaler = model.layer.scaler
+        n_arrays = 2 if np.array_equal(scaler.center, scaler.fill) else 3
+        bits += 64 * len(scaler.center) * n_arrays
+    return bits

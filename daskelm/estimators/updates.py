@@ -11,28 +11,35 @@ from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values
 from daskelm.estimators.availability import unavailable_if
-from daskelm.estimators.base import warn_of_missing
-from daskelm.estimators.elm import BaseELM
-from daskelm.maths.linear.qr import Sums
+from daskelm.estimators.model import Model
+from daskelm.estimators.trained import warn_of_missing
+from daskelm.maths.features.targets import RegressionTargets, scored_columns
+from daskelm.maths.linear.qr import Sums, merge_sums, target_stds
 from daskelm.passes.checks import RowCounts
-from daskelm.passes.gram import GramSums, Method, accumulate_gram, merge_sums
+from daskelm.passes.gram import GramSums, accumulate_gram
+from daskelm.passes.problem import Problem
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import Statistics, require_rows
 from daskelm.solvers import update
 from daskelm.solvers.options import WIDE
 
 
-def needs_sums(model: BaseELM) -> str | None:
-    if not (model._options.iterates or model.solver in WIDE):
+def lacks_sums(model: Model) -> str | None:
+    """Return why a model with these parameters keeps no HᵀH, or None if it does."""
+    options = model._options
+    if options.has_known_loss and not options.iterates and options.solver not in WIDE:
         return None
     return (
         "partial_fit, forget and merge work from HᵀH, so they exist only for loss='squared' with "
-        f"a direct solver, and not for loss={model.loss!r} with solver={model.solver!r}. Fit again "
-        "on all the rows."
+        f"a direct solver, and not for loss={options.loss!r} with solver={options.solver!r}. Fit "
+        "again on all the rows."
     )
 
 
-class UpdatableELM(BaseELM):
-    @unavailable_if(needs_sums)
+class Updatable(Model):
+    """A model that can learn, forget and merge rows by adding and subtracting their HᵀH."""
+
+    @unavailable_if(lacks_sums)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn more rows. The result is that of one fit on all the rows so far.
 
@@ -40,17 +47,17 @@ class UpdatableELM(BaseELM):
         """
         return self._take_state_of(self._with_rows(X, y, sample_weight))
 
-    @unavailable_if(needs_sums)
+    @unavailable_if(lacks_sums)
     def forget(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Unlearn rows. The result is that of a fit without them, with the same scaler.
 
         The model keeps sums, not rows, so it must be given rows and weights that it has learned.
         """
         draft = self._editable()
-        rows = draft._rows(X, y, sample_weight)
-        found = draft._survey(rows, classes=self._classifies, first=False)
+        rows = draft._new_rows(X, y, sample_weight)
+        found = draft._compute_statistics(rows, classes=self._classifies, columns=False)
         draft._check_learned(found)
-        summed = draft._gather(rows, Method("gram", draft._update_precision))
+        summed = draft._sum_rows(rows, SolveMethod("gram", draft._update_precision))
         draft._sums = update.subtracted(draft._training_sums(), summed.sums)
         draft._drop_targets(found)
         draft.n_samples_seen_ -= summed.row_counts.rows
@@ -59,7 +66,7 @@ class UpdatableELM(BaseELM):
         draft._solve()
         return self._take_state_of(draft)
 
-    @unavailable_if(needs_sums)
+    @unavailable_if(lacks_sums)
     def merge(self, other: Self) -> Self:
         """Learn the rows that `other` has learned. The result is that of one fit on both sets.
 
@@ -98,26 +105,44 @@ class UpdatableELM(BaseELM):
         return self._take_state_of(draft)
 
     def _with_rows(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        first = not self.__sklearn_is_fitted__()
-        draft = self._unfitted_copy() if first else self._editable()
-        draft._check_updatable()
-        rows = draft._rows(X, y, sample_weight, first=first)
-        before = None if first else draft._training_sums()
-        n_rows = len(rows) + (0 if first else draft.n_samples_seen_)
-        width = (draft._shape(rows) if first else draft._layer.shape).width
-        solver = "gram" if self.l1_ratio else self.solver
+        """Return a copy of the model that has learned these rows too."""
+        if not self.__sklearn_is_fitted__():
+            return self._with_first_rows(X, y, sample_weight)
+        draft = self._editable()
+        rows = draft._new_rows(X, y, sample_weight)
         method = update.method_for_new_rows(
-            before, n_rows, width, self._alpha, solver, self.precision
+            draft._fit_request(draft._targets),
+            sums=draft._training_sums(),
+            n_rows=len(rows) + draft.n_samples_seen_,
+            width=draft._layer.shape.width,
         )
-        if first:
-            draft._draw_layer(rows, draft._begin(rows, whole=False, method=method).columns)
-            draft._count_rows(RowCounts())
-            draft.precision_ = method.precision
-            draft._note_learned()
-        elif self._classifies:
-            draft._add_targets(draft._survey(rows, classes=True, first=False))
-        summed = draft._gather(rows, method)
-        draft._sums = summed.sums if first else merge_sums(draft._training_sums(), summed.sums)
+        if self._classifies:
+            draft._add_targets(draft._compute_statistics(rows, classes=True, columns=False))
+        summed = draft._sum_rows(rows, method)
+        draft._sums = merge_sums(draft._training_sums(), summed.sums)
+        draft._count(summed.row_counts)
+        draft._solve()
+        return draft
+
+    def _with_first_rows(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        """Return a copy that has its scaler and its hidden layer from these rows, and has learned them."""
+        draft = self._unfitted_copy()
+        draft._check_updatable()
+        rows = draft._training_rows(X, y, sample_weight)
+        request = draft._fit_request(RegressionTargets(rows["y"].shape[1:]))  # classes come later
+        shape = request.family.shapes(rows["X"].shape[1], len(rows))[0]
+        method = update.method_for_new_rows(request, sums=None, n_rows=len(rows), width=shape.width)
+        update.plan_first_rows(rows, request, shape, method)
+
+        columns = self._needs_column_statistics
+        statistics = draft._learn_targets(rows, columns=columns, has_all_rows=False)
+        context = draft._layer_context(rows, statistics, draft._targets)
+        draft._layer = request.family.fit(rows, shape, context)
+        draft.precision_ = method.precision
+        draft._learned = draft._parameters_learned_from_rows()
+        summed = draft._sum_rows(rows, method)
+        draft._sums = summed.sums
+        draft._set_row_counts(RowCounts())
         draft._count(summed.row_counts)
         draft._solve()
         return draft
@@ -128,17 +153,19 @@ class UpdatableELM(BaseELM):
         self._check_updatable()
         return copy(self)
 
-    def _gather(self, rows: Rows, method: Method) -> GramSums:
-        summed = accumulate_gram(rows, self._problem, method)
+    def _sum_rows(self, rows: Rows, method: SolveMethod) -> GramSums:
+        summed = accumulate_gram(rows, Problem(self._layer, self._targets, self.missing), method)
         require_rows(summed.row_counts)
         warn_of_missing(summed.row_counts)
         return summed
 
     def _solve(self) -> None:
         sums, width = self._training_sums(), self._layer.shape.width
-        self._adopt(*update.solve_again(sums, width, self._alpha, self.solver, self.l1_ratio))
-        self.n_iter_, self._conformal, self._certificate = 1, None, None
-        self._note_std(sums)
+        solution, self.solver_ = update.solve_again(self._fit_request(self._targets), sums, width)
+        self._set_solution(solution.select(scored_columns(self._targets)))
+        self.n_iter_ = 1
+        self._target_std = target_stds(sums, width)
+        self._conformal = self._certificate = None
         self._out_of_fold = None  # they were the scores of the earlier model
         if self._calibration:
             self._calibration = replace(self._calibration, stale=True)
@@ -151,7 +178,7 @@ class UpdatableELM(BaseELM):
 
     @property
     def _update_precision(self) -> str:
-        return "float32" if self.precision == "float32" else "float64"
+        return "float32" if self._options.precision == "float32" else "float64"
 
     def _training_sums(self) -> Sums:
         if self._sums is None and self.solver_ in WIDE:

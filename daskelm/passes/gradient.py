@@ -32,8 +32,8 @@ from daskelm.maths.optimize.objective import (
     run_solvers,
 )
 from daskelm.passes.checks import filter_rows
-from daskelm.passes.gram import Problem
 from daskelm.passes.predict import layer_cost
+from daskelm.passes.problem import Problem
 from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")

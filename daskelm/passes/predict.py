@@ -15,20 +15,20 @@ from daskelm.maths.stats.calibration import Calibration
 from daskelm.passes.checks import refuse_missing
 from daskelm.storage.stored_names import stored_as
 
-_ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
 _CACHED_BYTES = 2**21  # H is made in strips of this size, so that it is used while in the cache
 _THINNEST_STRIP = 256
 
 
 def layer_cost(shape: LayerShape, precision: str) -> Cost:
-    """The cost of making H."""
-    item, d, h = np.dtype(precision).itemsize, shape.n_inputs, shape.n_hidden
-    flops, shared = (2 * d + _ACTIVATION_FLOPS) * max(h, 1), (4 if item == 4 else 12) * d * h
-    if shape.whitens:
-        to_come = not shape.is_made or active_client() is not None
-        flops, shared = flops + h**2, (8 * to_come + 4 * (item == 4)) * h * (h + d)
-    row_bytes = item * (shape.width + d) + 10 * d
-    return Cost(flops=flops * item / 4, row_bytes=row_bytes, shared_bytes=shared)
+    """Return the time and memory of making H."""
+    itemsize = np.dtype(precision).itemsize
+    if active_client() is not None:  # the workers are sent the layer, wherever it was made
+        shape = replace(shape, is_made=False)
+    return Cost(
+        flops=shape.flops_per_row * itemsize / 4,
+        row_bytes=itemsize * (shape.width + shape.n_inputs) + 10 * shape.n_inputs,
+        shared_bytes=shape.parameter_bytes(itemsize),
+    )
 
 
 @stored_as("Features", "layer precision missing")

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from daskelm.engine.plan import Cost
+from daskelm.engine.plan import Cost, PlannedPass, make_plan
 from daskelm.engine.reduce import Batches, Memo, Pass, merge_all
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
@@ -53,6 +53,16 @@ def compute_statistics(
         found = run_pass(job(rows), rows)
     require_rows(found.row_counts)
     return found
+
+
+def plan_statistics(
+    rows: Rows, missing: str, *, classes: bool, columns: bool, known: ColumnStats | None
+) -> PlannedPass:
+    """Plan the pass that `compute_statistics` makes with these arguments."""
+    if not must_read_inputs(rows, missing, columns, known):
+        rows = rows.without("X")
+    job = statistics_pass(rows, missing, classes)
+    return PlannedPass("survey", rows, make_plan(job.name, rows, job.cost))
 
 
 def must_read_inputs(rows: Rows, missing: str, columns: bool, known: ColumnStats | None) -> bool:

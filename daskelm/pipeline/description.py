@@ -10,9 +10,10 @@ from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import table_parts
 from daskelm.data.tables.table import Request, open_table
 from daskelm.engine.sources import schema_of
+from daskelm.estimators.interface import trained_layer
 from daskelm.estimators.loading import load
 from daskelm.estimators.model_file import MODEL
-from daskelm.estimators.search import fitted
+from daskelm.estimators.trained import TrainedModel
 from daskelm.storage.files import PathLike, locate, require_existing
 from daskelm.storage.remote import with_retries
 
@@ -34,16 +35,19 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
 
 
 def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
-    name, model = type(model).__name__, fitted(model)
+    """Return the facts of a fitted estimator, which has been saved as this file."""
+    name = type(model).__name__
+    trained = trained_layer(model)
+    model = trained.estimator
     facts = {
         "kind": "model",
         "class": name,
         "bytes": with_retries(path := locate(file), path.stat).st_size,
-        "inputs": model._layer.shape.n_inputs,
-        "hidden": model._layer.shape.n_hidden,
+        "inputs": trained.layer.shape.n_inputs,
+        "hidden": trained.layer.shape.n_hidden,
         "sigma": model.sigma_,
     }
-    if hasattr(model, "coef_"):
+    if isinstance(trained, TrainedModel):
         facts |= {
             "solver": model.solver_,
             "precision": model.precision_,
@@ -65,13 +69,13 @@ def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
             facts["classes"] = model.classes_.tolist()
         else:
             facts["targets"] = int(np.size(model.intercept_))
-        if model._conformal:
-            facts["calibration_rows"] = len(model._conformal.nonconformity)
-        if model._certificate:
-            facts["certificate"] = model._certificate.describe()
-        if model._selection:
-            facts["selection"] = model._selection.describe()
-    if schema := model._schema:
+        if trained.conformal:
+            facts["calibration_rows"] = len(trained.conformal.nonconformity)
+        if trained.certificate:
+            facts["certificate"] = trained.certificate.describe()
+        if trained.selection:
+            facts["selection"] = trained.selection.describe()
+    if schema := trained.schema:
         facts |= schema.describe()
         facts["missing"] = model.missing if schema.names_only else schema.missing
     parameters = model.get_params().items()

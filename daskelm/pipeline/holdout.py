@@ -9,23 +9,25 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from daskelm.certificates.grouped import certify_groups
 from daskelm.data.dataset import Dataset
-from daskelm.engine.plan import Plan, make_plan
+from daskelm.engine.plan import PlannedPass, make_plan
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.sources import StoredSource, as_source, schema_of
 from daskelm.errors import InputError, format_count
 from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.interface import record_holdout, trained_model
+from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import check_arguments
 from daskelm.estimators.trust import add_holdout_caveats, certifier_for
 from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.features.targets import Targets, scored_columns
+from daskelm.maths.features.targets import Targets, count_scores
 from daskelm.maths.hashing import uniform_from_hash
 from daskelm.passes.conformal import calibration_cost
 from daskelm.passes.evaluate import evaluate_predictor, evaluation_cost
-from daskelm.passes.gram import precompile
 from daskelm.passes.predict import Features, Predictor
 from daskelm.selection.fold_assignment import GroupSizes, group_keys
-from daskelm.selection.folds import BOUNDS
+from daskelm.selection.methods import METHODS
+from daskelm.solvers.layer_family import precompile_training
 
 _SEED = 2**40
 _FEW_GROUPS = 10_000  # up to which their number is known, so that the share held out is exact
@@ -49,7 +51,8 @@ class Holdout:
     def take(cls, share: float | None, delta: float, parameters: dict[str, Any]) -> Self | None:
         """Remove `clip` from the parameters, unless a search by a bound has a use for it."""
         check_arguments({"delta": delta, "clip": (clip := parameters.get("clip"))})
-        if parameters.get("select", parameters.get("method")) not in BOUNDS:
+        clipping = [name for name, method in METHODS.items() if method.uses_clip]
+        if parameters.get("select", parameters.get("method")) not in clipping:
             parameters.pop("clip", None)
         if share is None:
             return None
@@ -82,13 +85,13 @@ class Holdout:
         side = self.training_rows(len(dataset.X), dataset.groups)
         return _weighted(dataset, side), _weighted(dataset, _Complement(side))
 
-    def plans(self, held: Dataset, width: int, targets: Targets) -> dict[str, Plan]:
+    def plan(self, held: Dataset, width: int, targets: Targets) -> PlannedPass:
         """Plan the passes of `settle` before training, for a model with that many features."""
         rows = as_rows(held.X, held.y, held.sample_weight)
         predictor, k = _stand_in(rows["X"].shape[1], width, targets), targets.n_columns
         sums_bytes = 8 * min(width + k, len(rows)) * (width + k)
         model_bytes = _GROWTH_BYTES + 16 * width * k + sums_bytes
-        precompile("erf", "float64")  # so that the compiler's memory is counted
+        precompile_training("erf", "float64")  # so that the compiler's memory is counted
         share, plans = 1 if self.in_time else self.share, {}
         for name, cost in (
             ("evaluating", evaluation_cost(predictor, ranks=False)),
@@ -96,14 +99,16 @@ class Holdout:
         ):
             cost = replace(cost, flops=share * cost.flops, advice="leave out holdout=")
             plans[name] = make_plan(name, rows, replace(cost, later_bytes=model_bytes))
-        return plans
+        largest = max(plans.values(), key=lambda plan: plan.peak_bytes)
+        return PlannedPass("holdout", rows, largest, repeats=len(plans))
 
-    def settle(self, model: Any, held: Dataset) -> None:
+    def settle(self, estimator: Model, held: Dataset) -> None:
         """Give the model its certificate and its calibration."""
-        rows = model._rows(held.X, held.y, held.sample_weight)
+        model = trained_model(estimator)
+        rows = model.rows(held.X, held.y, held.sample_weight)
         certifier = certifier_for(model, "holdout", self.delta, self.clip)
         calibrating = rows
-        if held.groups is not None and model._dependence == "group":
+        if held.groups is not None and model.dependence == "group":
             certificate, groups = certify_groups(
                 certifier, Rows.of(**rows.sources, groups=held.groups)
             )
@@ -111,15 +116,15 @@ class Holdout:
             calibrating = Rows.of(X=rows["X"], y=rows["y"], weight=_Listed(len(rows), groups.drawn))
         else:
             certificate = certifier.finish(
-                evaluate_predictor(model._predictor, rows, observer=certifier.observe)
+                evaluate_predictor(model.predictor, rows, observer=certifier.observe)
             )
 
         schema = schema_of(held.X)
         if schema and schema.learned_here is None:  # a store of format 1 does not say
             schema = replace(schema, learned_here=True)
         certificate = add_holdout_caveats(certificate, model, rows, schema)
-        model._calibrate(calibrating, caveat=" ".join(certificate.unmet) or None)
-        model._certificate = certificate
+        conformal = model.fit_conformal(calibrating, caveat=" ".join(certificate.unmet) or None)
+        record_holdout(estimator, certificate, conformal)
 
     def _first_held(self, n_rows: int) -> int:
         if not 0 < (first := round(n_rows * (1 - self.share))) < n_rows:
@@ -179,7 +184,7 @@ def _weighted(dataset: Dataset, side: StoredSource) -> Dataset:
 
 def _stand_in(n_inputs: int, width: int, targets: Targets) -> Predictor:
     """Return a predictor that costs what the trained one will, and takes no memory."""
-    n_scores = len(range(targets.n_columns)[scored_columns(targets)])
+    n_scores = count_scores(targets)
     weights = np.broadcast_to(np.float32(0), (width, n_inputs))
     layer = RandomLayer("erf", 1.0, weights, np.zeros(width), False, Scaler.identity(n_inputs))
     coef = np.broadcast_to(0.0, (width, n_scores))

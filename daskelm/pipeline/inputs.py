@@ -15,12 +15,10 @@ from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.table import Request, Table, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
+from daskelm.estimators.interface import Estimator, trained_model
 from daskelm.estimators.loading import load
-from daskelm.estimators.model import Model
-from daskelm.estimators.search import BaseSearch, fitted
+from daskelm.estimators.trained import TrainedModel
 from daskelm.storage.files import PathLike, is_path, locate, resolved
-
-Estimator = Model | BaseSearch
 
 _INPUTS_ALONE: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
 
@@ -83,16 +81,16 @@ class Data:
         return Table(dataset)
 
 
-def trained(model: PathLike | Estimator) -> Any:
-    """A model that can predict."""
+def open_model(model: PathLike | Estimator) -> TrainedModel:
+    """Return the fitted state of a regressor or a classifier, which may be given as its file."""
     found = load(model, compact=True) if is_path(model) else model  # type: ignore[arg-type]
     if not isinstance(found, Estimator):
         raise InputError(f"A {type(found).__name__} makes no predictions.")
-    return fitted(found)
+    return trained_model(found)
 
 
-def schema_for(model: Any) -> Schema:
+def schema_for(model: TrainedModel) -> Schema:
     """How a table becomes this model's inputs. One trained on arrays takes numbers by position."""
-    if model._schema:
-        return model._schema
-    return Schema.of_names(names.positional(model.n_features_in_), named=False)
+    if model.schema:
+        return model.schema
+    return Schema.of_names(names.positional(model.estimator.n_features_in_), named=False)

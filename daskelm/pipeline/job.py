@@ -13,8 +13,11 @@ from daskelm.data.tables.table import Request
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.gp import GPClassifier
+from daskelm.estimators.interface import Estimator, checked_options, outline_search, plan_estimator
+from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
 from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.parameters import check_parameters
+from daskelm.estimators.regressor import ELMClassifier, ELMRegressor
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths.features.targets import (
     ClassTargets,
@@ -22,14 +25,10 @@ from daskelm.maths.features.targets import (
     RegressionTargets,
     Targets,
 )
-from daskelm.maths.optimize import losses
-from daskelm.passes.checks import RowCounts
-from daskelm.passes.statistics import Statistics
+from daskelm.maths.optimize.losses import LOSSES, loss_names
 from daskelm.passes.task_inference import TaskGuess, guess_task
 from daskelm.pipeline.holdout import Holdout, follows_time
-from daskelm.pipeline.inputs import Estimator
 from daskelm.selection.folds import GROUPS_NEEDED
-from daskelm.selection.search import Search
 
 log = logging.getLogger("daskelm")
 
@@ -37,6 +36,12 @@ _TASKS = ("regression", "classification")
 _SEARCHES: dict[str, dict[str, Any]] = {
     "elm": {"regression": ELMRegressorCV, "classification": ELMClassifierCV},
     "nnk": {"regression": NNKRegressorCV, "classification": NNKClassifierCV},
+}
+_MODELS: dict[type[BaseSearch], Any] = {
+    ELMRegressorCV: ELMRegressor,
+    ELMClassifierCV: ELMClassifier,
+    NNKRegressorCV: NNKRegressor,
+    NNKClassifierCV: NNKClassifier,
 }
 _CHOSEN = {"elm": {"n_hidden", "sigma", "alpha"}, "nnk": {"sigma", "alpha"}}
 _FOR_SEARCH = {"n_hidden": "widths", "sigma": "sigmas", "alpha": "alphas", "select": "method"}
@@ -50,9 +55,9 @@ class _ForTheOtherTask(InputError):
 def task_for(task: str | None, parameters: dict[str, Any]) -> str | None:
     """The task that is named, or that the loss implies."""
     loss = parameters.get("loss", "squared")
-    if task or loss == "squared":
+    if task or all(loss in loss_names(name) for name in _TASKS):
         return task
-    return "classification" if loss in losses.FOR_CLASSES else "regression"
+    return "classification" if loss in loss_names("classification") else "regression"
 
 
 def dependence_of(dataset: Dataset, parameters: dict[str, Any]) -> str | None:
@@ -71,7 +76,8 @@ def request_for(
     holding: Holdout | None,
 ) -> Request:
     """What to ask of a table, once the parameters are seen to be sound: it may be long to read."""
-    if "epsilon" in parameters and parameters.get("loss") not in losses.WITH_EPSILON:
+    with_epsilon = [name for name, loss in LOSSES.items() if loss.uses_epsilon]
+    if "epsilon" in parameters and parameters.get("loss") not in with_epsilon:
         raise InputError("epsilon= needs loss='huber' or loss='epsilon_insensitive'.")
     errors = []
     for name in [task] if task else _TASKS:
@@ -110,7 +116,7 @@ class Job:
         widest = 0 if isinstance(found.widths, str) else np.max(found.widths)
         ordered = self.dataset.groups is not None or found.folds != "auto"
         few = len(self.dataset.X) < max(_FEW_ROWS, widest / 2)
-        options = found._model()._options
+        options = checked_options(found)
         few &= not ordered and found.prune is False and options.is_ridge
         costly = not options.is_ridge and len(self.dataset.X) >= _ENOUGH_TO_HOLD_OUT
         optional = _is_plain(type(found), _split(parameters)[1])
@@ -119,39 +125,20 @@ class Job:
             methods.insert(0, "loo")
         for method in methods:
             try:
-                search = self.outline(found.set_params(method=method))
+                search = outline_search(found.set_params(method=method), self.dataset, self.targets)
                 if not search.schedule(search.grid, 1).is_memory_bound:
                     return found
             except MemoryLimitError:
                 if method == "holdout" and not optional:
                     raise
-        plain: Any = _estimator(self.task, parameters | {"select": "none"})
-        rows = plain._rows(self.dataset.X, self.dataset.y, None, first=True)
-        plain._plan(rows, plain._shape(rows), self.targets)
+        plain = _estimator(self.task, parameters | {"select": "none"})
+        plan_estimator(plain, self.dataset, self.targets)  # raises if that does not fit either
         warn(
             "There is no room for a search within the memory limit, so what is not pinned has its "
             "default value. Raise memory_limit=, or pin n_hidden=, sigma= and alpha=.",
             SelectionWarning,
         )
         return plain
-
-    def outline(self, estimator: BaseSearch) -> Search:
-        """The search as far as it can be known from the shapes and from y."""
-        model, data = estimator._model(), self.dataset
-        rows = model._rows(data.X, data.y, data.sample_weight, first=True, groups=data.groups)
-        model._targets, n = self.targets, len(rows)
-        return estimator._search(
-            model, rows, Statistics(RowCounts(n), n, None, None, None), outline=True
-        )
-
-    def max_features(self, estimator: Any) -> int:
-        """Return the most columns that the trained model's H can have."""
-        if isinstance(estimator, BaseSearch):
-            return self.outline(estimator).grid.shape.width
-        if isinstance(estimator, GPClassifier):
-            return len(self.dataset.X)
-        data, draft = self.dataset, estimator._unfitted_copy()
-        return draft._shape(draft._rows(data.X, data.y, data.sample_weight, first=True)).width
 
     @property
     def targets(self) -> Targets:
@@ -203,9 +190,10 @@ def _estimator(task: str, parameters: dict[str, Any]) -> Estimator:
                 asked = f"{name}= has several values, which" if np.ndim(value) else f"{name}="
                 raise InputError(f"{asked} needs a search, so it cannot go with select='none'.")
     elif not (values.keys() == _CHOSEN[family] and _is_plain(type(search), given)):
-        search.set_params(**{_FOR_SEARCH.get(k, k): v for k, v in given.items()})._model()
+        checked_options(search.set_params(**{_FOR_SEARCH.get(k, k): v for k, v in given.items()}))
         return search
-    (model := search._kind(**given))._check()
+    model = _MODELS[type(search)](**given)
+    checked_options(model)
     return model
 
 
@@ -214,11 +202,12 @@ def _process(task: str, given: dict[str, Any]) -> GPClassifier:
         raise _ForTheOtherTask("family='gp' only classifies. For regression, use family='nnk'.")
     if unknown := [name for name in given if name not in GPClassifier().get_params()]:
         raise InputError(f"{unknown[0]}= is not a parameter for family='gp'.")
-    (model := GPClassifier(**given))._check()
+    model = GPClassifier(**given)
+    checked_options(model)
     return model
 
 
 def _is_plain(search: type[BaseSearch], parameters: dict[str, Any]) -> bool:
     """Whether one of the search's models could take these parameters."""
-    known = search._kind().get_params()
+    known = _MODELS[search]().get_params()
     return all(name in known and not np.ndim(value) for name, value in parameters.items())

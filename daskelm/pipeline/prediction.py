@@ -14,15 +14,16 @@ from daskelm.data.tables.table import Request
 from daskelm.engine.rows import Batch
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError, format_values, warn
-from daskelm.estimators.base import warn_of_missing
-from daskelm.estimators.classification import UNCALIBRATED, unknown_labels
+from daskelm.estimators.classification import UNCALIBRATED, describe_unknown_labels
 from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.interface import Estimator
+from daskelm.estimators.trained import TrainedModel, warn_of_missing
 from daskelm.estimators.trust import add_holdout_caveats, certifier_for
 from daskelm.maths.features.targets import ClassTargets, as_label
 from daskelm.passes.conformal import intervals_or_sets
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
-from daskelm.pipeline.inputs import Data, Estimator, schema_for, trained
+from daskelm.pipeline.inputs import Data, open_model, schema_for
 from daskelm.storage.files import PathLike
 from daskelm.storage.stored_names import stored_as
 
@@ -63,16 +64,16 @@ def predict(
     check_destination(
         out, overwrite, source.inputs + ([] if isinstance(model, Estimator) else [model])
     )
-    estimator = trained(model)
-    if probabilities and not estimator._calibration:
+    trained = open_model(model)
+    if probabilities and not trained.calibration:
         raise InputError(
             UNCALIBRATED
-            if estimator._classifies
+            if trained.classifies
             else "A regressor has no probabilities. For intervals, use coverage=."
         )
-    if probabilities:
-        estimator._warn_of_probabilities()
-    predictor, titles = estimator._predictor, _spelled_classes(estimator)
+    if probabilities and trained.probability_caveat:
+        warn(trained.probability_caveat)
+    predictor, titles = trained.predictor, _spelled_classes(trained)
     is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
     if (
         is_csv
@@ -80,13 +81,13 @@ def predict(
         and predictor.targets.labels.dtype == bool
     ):
         predictor = replace(predictor, targets=replace(predictor.targets, labels=titles))
-    limit = None if coverage is None else estimator._limit(coverage)
+    limit = None if coverage is None else trained.conformal_limit(coverage)
     make = partial(_predictions, predictor, probabilities, limit)
-    example = make(Batch(0, 0, np.empty((0, estimator._layer.shape.n_inputs))))
+    example = make(Batch(0, 0, np.empty((0, trained.layer.shape.n_inputs))))
     results = Results(make, example, predictor.cost, titles)
-    request = Request(schema=schema_for(estimator), labelled=False, keep=as_list(keep))
+    request = Request(schema=schema_for(trained), labelled=False, keep=as_list(keep))
     with source.open(request, out) as table:
-        rows = as_rows(estimator._inputs(table.dataset.X), None, None)
+        rows = as_rows(trained.inputs(table.dataset.X), None, None)
         write_rows(out, results, rows, overwrite, table.carried)
     return len(rows)
 
@@ -115,30 +116,30 @@ def evaluate(
         "confusion_matrices" in place of the last two. "certificate" holds the fields of
         `certify`'s by holdout, at `delta` and `clip`.
     """
-    source, estimator = _data(data, options), trained(model)
-    certifier = certifier_for(estimator, "holdout", delta, clip)
-    classes = getattr(estimator, "classes_", None)
+    source, trained = _data(data, options), open_model(model)
+    certifier = certifier_for(trained, "holdout", delta, clip)
+    classes = getattr(trained.estimator, "classes_", None)
     task = "regression" if classes is None else "classification"
-    request = Request(schema=schema_for(estimator), target=target, task=task, classes=classes)
+    request = Request(schema=schema_for(trained), target=target, task=task, classes=classes)
     with source.open(request) as table:
         dataset = table.dataset
-        rows = estimator._rows(dataset.X, dataset.y, dataset.sample_weight)
+        rows = trained.rows(dataset.X, dataset.y, dataset.sample_weight)
         evaluation = evaluate_predictor(
-            estimator._predictor, rows, ranks=True, observer=certifier.observe
+            trained.predictor, rows, ranks=True, observer=certifier.observe
         )
         if dataset.groups is not None:
             certifier = replace(certifier, subject=replace(certifier.subject, related=True))
         certificate = add_holdout_caveats(
-            certifier.finish(evaluation), estimator, rows, schema_of(dataset.X)
+            certifier.finish(evaluation), trained, rows, schema_of(dataset.X)
         )
     warn_of_missing(evaluation.row_counts)
-    if message := unknown_labels(evaluation):
+    if message := describe_unknown_labels(evaluation):
         if evaluation.sums.unknown.rows.sum() == evaluation.row_counts.rows:
             raise InputError(f"{message} Spell them as in the training data.")
         warn(f"{message} They count as errors.")
     scores = {"rows": evaluation.row_counts.rows, **evaluation.scores()}
-    if estimator._options.loss == "quantile":
-        scores |= evaluation.sums.quantile_scores(estimator.quantile)
+    if trained.options.loss_function.uses_quantile:
+        scores |= evaluation.sums.quantile_scores(trained.options.quantile)
     return scores | {"certificate": certificate.describe()}
 
 
@@ -160,9 +161,9 @@ def _predictions(
     return arrays
 
 
-def _spelled_classes(estimator: Any) -> Any:
+def _spelled_classes(trained: TrainedModel) -> Any:
     """Return a model's classes, with booleans as the CSV file that it was trained on had them."""
-    classes, schema = getattr(estimator, "classes_", np.empty(0)), estimator._schema
+    classes, schema = getattr(trained.estimator, "classes_", np.empty(0)), trained.schema
     if classes.dtype != bool or not (schema and schema.labels) or schema.typed:
         return classes
     spellings = {as_label(word, classes): word for word in schema.labels}

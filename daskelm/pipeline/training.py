@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from daskelm import report as reports
-from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
 from daskelm.errors import InputError, warn
+from daskelm.estimators.interface import fit_estimator, max_width, trained_model
 from daskelm.estimators.model_file import MODEL
-from daskelm.estimators.search import BaseSearch
 from daskelm.pipeline.holdout import Holdout
 from daskelm.pipeline.inputs import Data
 from daskelm.pipeline.job import Job, dependence_of, request_for, task_for
@@ -84,10 +83,13 @@ def train(
         job = Job(dataset, task)
         estimator = job.estimator(parameters)
         if holding and held:  # a job that would fail after training is refused before it
-            holding.plans(held, job.max_features(estimator), job.targets)
-        fitted = _fitted(estimator, dataset, with_out_of_fold=report is not None)
-        fitted._dependence = dependence_of(dataset, parameters) or fitted._dependence
-
+            holding.plan(held, max_width(estimator, dataset, job.targets), job.targets)
+        fitted = fit_estimator(
+            estimator,
+            dataset,
+            dependence=dependence_of(dataset, parameters),
+            with_out_of_fold=report is not None,
+        )
         try:
             if holding and held:
                 with _keeping_the_model("certified", model):
@@ -96,21 +98,12 @@ def train(
             if model is not None:
                 fitted.save(model, overwrite=overwrite, compact=compact)
         if report is not None:
-            shown = held or (None if fitted._out_of_fold else dataset)
+            shown = held or (None if trained_model(fitted).out_of_fold else dataset)
             arrays = (shown.X, shown.y, shown.sample_weight) if shown else ()
             title = ", ".join(path.name for path in source.paths[:3])
             with _keeping_the_model("reported on", model):
                 reports.write(fitted, report, *arrays, title=title, overwrite=overwrite)
     return fitted
-
-
-def _fitted(estimator: Any, dataset: Dataset, with_out_of_fold: bool) -> Any:
-    """Return the trained model: the estimator itself, or the one that it chooses."""
-    arrays = dataset.X, dataset.y, dataset.sample_weight
-    if not isinstance(estimator, BaseSearch):
-        return estimator.fit(*arrays)
-    with_out_of_fold |= estimator._kind._classifies
-    return estimator._fit(*arrays, dataset.groups, with_out_of_fold).best_estimator_
 
 
 @contextmanager

@@ -6,7 +6,8 @@ import numpy as np
 
 from daskelm.errors import InputError
 from daskelm.estimators.classification import UNCALIBRATED
-from daskelm.estimators.search import fitted
+from daskelm.estimators.interface import trained_model
+from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.maths.stats.metrics import Confusion
 from daskelm.passes.evaluate import ScoredRows, sample_scores
@@ -23,8 +24,8 @@ def plot_confusion(
     model: Any, X: Any = None, y: Any = None, sample_weight: Any = None, *, ax: Any = None
 ) -> Any:
     """The share of each true class that goes to each predicted one, for the commonest classes."""
-    model = fitted(model)
-    if not isinstance(targets := model._targets, ClassTargets):
+    model = trained_model(model)
+    if not isinstance(targets := model.targets, ClassTargets):
         raise InputError("A confusion matrix needs a classifier with one label to a row.")
     if X is None:
         found = _scored(model, None, None, None)
@@ -32,7 +33,7 @@ def plot_confusion(
         truth, chosen = targets.decode(found.Y), targets.choose(scores)
         matrix = Confusion.of(targets.labels, truth, chosen, found.sample_weight).matrix[:-1]
     else:
-        matrix = model._compare(X, y, sample_weight).sums.matrix[:-1]
+        matrix = model.evaluate(model.rows(X, y, sample_weight)).sums.matrix[:-1]
     totals, ax = matrix.sum(axis=1), axes(ax)
     shown = np.sort(np.argsort(-totals, kind="stable")[:_MOST_CLASSES])
     shares = (matrix / np.where(totals > 0, totals, 1)[:, None])[np.ix_(shown, shown)]
@@ -60,8 +61,8 @@ def plot_calibration(
 
     With more than two classes, the outcome is that the likeliest class is right.
     """
-    model = fitted(model)
-    if (calibration := model._calibration) is None:
+    model = trained_model(model)
+    if (calibration := model.calibration) is None:
         raise InputError(UNCALIBRATED)
     found, ax = _scored(model, X, y, sample_weight), axes(ax)
     stated, came = calibration.probabilities(found.scores, 1), found.truth
@@ -69,9 +70,9 @@ def plot_calibration(
         came = came[np.arange(len(came)), stated.argmax(axis=1)]
         stated, name = stated.max(axis=1), "probability of the likeliest class"
     else:
-        binary = isinstance(model._targets, ClassTargets)
-        name = f"probability of {label(model.classes_[1]) if binary else 'a label'}"
-    if model._has_weighted_probabilities:
+        binary = isinstance(model.targets, ClassTargets)
+        name = f"probability of {label(model.estimator.classes_[1]) if binary else 'a label'}"
+    if model.has_weighted_probabilities:
         name = f"class-weighted {name}"
     weight = np.repeat(found.sample_weight, stated.size // len(stated))
     count = int(np.clip(np.sqrt(stated.size) / 5, 3, _BINS))
@@ -100,8 +101,8 @@ def plot_residuals(
     ax: Any = None,
 ) -> Any:
     """The residuals of one column of y against its predictions, with their running mean."""
-    model = fitted(model)
-    if not isinstance(model._targets, RegressionTargets):
+    model = trained_model(model)
+    if not isinstance(model.targets, RegressionTargets):
         raise InputError("Residuals need a regressor.")
     found, ax = _scored(model, X, y, sample_weight), axes(ax)
     order = np.argsort(found.scores[:, target])
@@ -113,17 +114,17 @@ def plot_residuals(
     means = ([np.average(v[p], weights=weight[p]) for p in parts] for v in (predicted, residual))
     ax.axhline(0, color=GREY, linewidth=1)
     ax.plot(*means, color=RED, label="running mean")
-    name = model._schema and model._schema.target
+    name = model.schema and model.schema.target
     ax.set(xlabel=f"predicted {label(name or 'y')}", ylabel="true − predicted")
     ax.locator_params(nbins=6)
     ax.legend(fontsize=8)
     return ax
 
 
-def _scored(model: Any, X: Any, y: Any, sample_weight: Any) -> ScoredRows:
+def _scored(model: TrainedModel, X: Any, y: Any, sample_weight: Any) -> ScoredRows:
     if X is not None:
-        most = max(_SAMPLE_SCORES // model._targets.n_columns, _POINTS)
-        return sample_scores(model._predictor, model._rows(X, y, sample_weight), most)
-    if model._out_of_fold is None:
+        most = max(_SAMPLE_SCORES // model.targets.n_columns, _POINTS)
+        return sample_scores(model.predictor, model.rows(X, y, sample_weight), most)
+    if model.out_of_fold is None:
         raise InputError("This model holds no scores of unseen rows. Give X and y to plot.")
-    return model._out_of_fold
+    return model.out_of_fold

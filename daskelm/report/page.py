@@ -12,7 +12,8 @@ import numpy as np
 
 import daskelm
 from daskelm.errors import printable
-from daskelm.estimators.search import fitted
+from daskelm.estimators.interface import trained_model
+from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
@@ -74,15 +75,19 @@ def write(
     overwrite : bool
     """
     require_matplotlib()
-    model = fitted(model)
-    selection = model._selection
+    model = trained_model(model)
+    selection = model.selection
     parts = [_HEAD, _tag("title", title), _tag("h1", title), _tag("p", _headline(model))]
     parts += [_tag("h2", "Model"), _facts(_model(model)), _tag("h2", "Data"), *_data(model)]
-    if model._certificate or model._conformal:
+    if model.certificate or model.conformal:
         parts += [_tag("h2", "Trust"), *_trust(model)]
     if selection:
-        parts += [_tag("h2", "Search"), *_search(selection), _figures(_search_plots(model))]
-    if X is not None or model._out_of_fold:
+        parts += [
+            _tag("h2", "Search"),
+            *_search(selection),
+            _figures(_search_plots(model, selection)),
+        ]
+    if X is not None or model.out_of_fold:
         where = _origin_of_unseen(model) if X is None else _scores(model, X, y, sample_weight)
         parts += [_tag("h2", "Errors"), _tag("p", where)]
         parts.append(_figures(_error_plots(model, (X, y, sample_weight))))
@@ -97,9 +102,9 @@ def write(
         partial_file.write_text("\n".join(parts), encoding="utf-8")
 
 
-def _headline(model: Any) -> str:
-    text = f"{type(model).__name__} with {model._layer.shape.n_hidden:,} {_units(model)}"
-    if (selection := model._selection) is None:
+def _headline(model: TrainedModel) -> str:
+    text = f"{model.name} with {model.layer.shape.n_hidden:,} {model.family.unit_name}"
+    if (selection := model.selection) is None:
         return f"{text}, trained with no search."
     if selection.is_by_bound:
         theory = selection.method.removesuffix("_bound").replace("_", " ")
@@ -126,32 +131,38 @@ def _choice_by_stability(selection: Selection) -> str:
     )
 
 
-def _units(model: Any) -> str:
-    return "centres" if hasattr(model, "kernel") else "hidden units"
-
-
-def _model(model: Any) -> dict[str, Any]:
-    facts = {_units(model): model._layer.shape.n_hidden, "sigma": model.sigma_}
-    if model._selection and model._selection.pruning:
-        facts["pruned from"] = f"{model._selection.grid.choice['n_hidden']:,} units"
+def _model(model: TrainedModel) -> dict[str, Any]:
+    facts = {model.family.unit_name: model.layer.shape.n_hidden, "sigma": model.estimator.sigma_}
+    if model.selection and model.selection.pruning:
+        facts["pruned from"] = f"{model.selection.grid.choice['n_hidden']:,} units"
     shown = ("alpha", "activation", "kernel", "loss", "scaling", "log_marginal_likelihood_")
-    facts |= {n.replace("_", " ").strip(): getattr(model, n) for n in shown if hasattr(model, n)}
-    if model._classifies and model._targets.class_weight is not None:
-        facts["class weights"] = str(model.class_weight)
-    if model._classifies and model._probability_caveat:
-        facts["probabilities"] = model._probability_caveat
-    return facts | {"solver": f"{model.solver_}, in {model.precision_}", "seed": model.random_state}
+    facts |= {
+        n.replace("_", " ").strip(): getattr(model.estimator, n)
+        for n in shown
+        if hasattr(model.estimator, n)
+    }
+    if getattr(model.targets, "class_weight", None) is not None:
+        facts["class weights"] = str(model.estimator.class_weight)
+    if model.probability_caveat:
+        facts["probabilities"] = model.probability_caveat
+    return facts | {
+        "solver": f"{model.estimator.solver_}, in {model.estimator.precision_}",
+        "seed": model.estimator.random_state,
+    }
 
 
-def _data(model: Any) -> Iterator[str]:
-    schema, targets = model._schema, model._targets
-    facts = {"rows": model.n_samples_seen_, "inputs": model._layer.shape.n_inputs}
-    facts |= {"dropped rows": model.n_dropped_, "imputed cells": model.n_imputed_}
+def _data(model: TrainedModel) -> Iterator[str]:
+    schema, targets = model.schema, model.targets
+    facts = {"rows": model.estimator.n_samples_seen_, "inputs": model.layer.shape.n_inputs}
+    facts |= {
+        "dropped rows": model.estimator.n_dropped_,
+        "imputed cells": model.estimator.n_imputed_,
+    }
     facts = {name: count for name, count in facts.items() if count}
     if schema and schema.target:
         facts["target"] = schema.target
-    if isinstance(targets, ClassTargets):
-        counts = zip(targets.labels[:_LISTED], model._class_rows.rows, strict=False)
+    if isinstance(targets, ClassTargets) and model.class_counts:
+        counts = zip(targets.labels[:_LISTED], model.class_counts.rows, strict=False)
         facts["classes"] = ", ".join(f"{name} ({rows:,})" for name, rows in counts)
     elif targets.n_columns > 1:
         facts["targets"] = targets.n_columns
@@ -162,13 +173,13 @@ def _data(model: Any) -> Iterator[str]:
     yield _facts(facts)
 
 
-def _trust(model: Any) -> Iterator[str]:
-    if certificate := model._certificate:
+def _trust(model: TrainedModel) -> Iterator[str]:
+    if certificate := model.certificate:
         yield _tag("p", certificate)
         yield _tag("p", "It rests on these conditions, most of which daskelm cannot check:")
         yield f"<ul>{''.join(_tag('li', condition) for condition in certificate.conditions)}</ul>"
-    if conformal := model._conformal:
-        rows, numbers = len(conformal.nonconformity), isinstance(model._targets, RegressionTargets)
+    if conformal := model.conformal:
+        rows, numbers = len(conformal.nonconformity), isinstance(model.targets, RegressionTargets)
         kind = "Intervals" if numbers else "Sets, which may be empty,"
         yield _tag("p", f"{kind} are calibrated on {rows:,} rows.")
         if conformal.caveat:
@@ -208,8 +219,8 @@ def _search(selection: Selection) -> Iterator[str]:
     yield _table([[_tag("th", name) for name in header], *rows])
 
 
-def _search_plots(model: Any) -> Iterator[Plot]:
-    varied = {name for name, values in model._selection.grid.axes.items() if len(values) > 1}
+def _search_plots(model: TrainedModel, selection: Selection) -> Iterator[Plot]:
+    varied = {name for name, values in selection.grid.axes.items() if len(values) > 1}
     captions = {
         "alpha": "Along alpha, at the chosen sigma. The bands are one standard error.",
         "n_hidden": "Along the width, each point at its best alpha.",
@@ -217,39 +228,43 @@ def _search_plots(model: Any) -> Iterator[Plot]:
     }
     for name in captions:
         if name in varied and (name != "sigma" or "n_hidden" not in varied):
-            yield captions[name], partial(plot_validation, model, name)
+            yield captions[name], partial(plot_validation, model.estimator, name)
     if varied >= {"n_hidden", "sigma"}:
-        yield "Each sigma and width at its best alpha.", partial(plot_map, model)
-    if model._selection.pruning:
-        yield "Pruning, beside simply taking a narrower model.", partial(plot_pruning, model)
+        yield "Each sigma and width at its best alpha.", partial(plot_map, model.estimator)
+    if selection.pruning:
+        yield (
+            "Pruning, beside simply taking a narrower model.",
+            partial(plot_pruning, model.estimator),
+        )
 
 
-def _origin_of_unseen(model: Any) -> str:
-    out_of_fold = model._calibration and model._calibration.out_of_fold
-    if model._selection.folds == "training rows" and not out_of_fold:
+def _origin_of_unseen(model: TrainedModel) -> str:
+    out_of_fold = model.calibration and model.calibration.out_of_fold
+    if model.selection and model.selection.folds == "training rows" and not out_of_fold:
         return "On the training rows, which look better than new ones will."
     return "On rows that were held out in validation."
 
 
-def _error_plots(model: Any, data: tuple[Any, ...]) -> Iterator[Plot]:
-    if isinstance(model._targets, RegressionTargets):
-        for target in range(min(model._targets.n_columns, _TARGETS)):
-            caption = f"Residuals of column {target}." if model._targets.row_shape else "Residuals."
-            yield caption, partial(plot_residuals, model, *data, target=target)
-    if isinstance(model._targets, ClassTargets):
-        yield "Where each class's rows go.", partial(plot_confusion, model, *data)
-    if model._calibration:
+def _error_plots(model: TrainedModel, data: tuple[Any, ...]) -> Iterator[Plot]:
+    if isinstance(model.targets, RegressionTargets):
+        for target in range(min(model.targets.n_columns, _TARGETS)):
+            caption = f"Residuals of column {target}." if model.targets.row_shape else "Residuals."
+            yield caption, partial(plot_residuals, model.estimator, *data, target=target)
+    if isinstance(model.targets, ClassTargets):
+        yield "Where each class's rows go.", partial(plot_confusion, model.estimator, *data)
+    if model.calibration:
         caption = "The probabilities against what came."
-        if caveat := model._probability_caveat:
+        if caveat := model.probability_caveat:
             caption += f" {caveat}"
-        elif data[0] is None and model._calibration.out_of_fold:
+        elif data[0] is None and model.calibration.out_of_fold:
             caption += " They were fitted to these rows."
-        yield caption, partial(plot_calibration, model, *data)
+        yield caption, partial(plot_calibration, model.estimator, *data)
 
 
-def _scores(model: Any, X: Any, y: Any, sample_weight: Any) -> str:
-    evaluation = evaluate_predictor(model._predictor, model._rows(X, y, sample_weight), ranks=True)
-    seen = not model._sketch or model._sketch.overlaps(evaluation.row_counts.sketch)
+def _scores(model: TrainedModel, X: Any, y: Any, sample_weight: Any) -> str:
+    evaluation = evaluate_predictor(model.predictor, model.rows(X, y, sample_weight), ranks=True)
+    sketch = evaluation.row_counts.sketch
+    seen = not model.sketch or not sketch or model.sketch.overlaps(sketch)
     scores = {k: v for k, v in evaluation.scores().items() if isinstance(v, float)}
     return (
         f"On {evaluation.row_counts.rows:,} rows: "

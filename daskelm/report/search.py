@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskelm.errors import InputError
-from daskelm.estimators.search import fitted
+from daskelm.estimators.interface import trained_model
 from daskelm.report.style import BLUE, CHOSEN, RED, axes, score_name
 from daskelm.selection.results import AXES, ScoreTable, Selection
 
@@ -81,7 +81,7 @@ def plot_pruning(model: Any, *, ax: Any = None) -> Any:
 
 
 def _selection(model: Any) -> Selection:
-    if (selection := fitted(model)._selection) is None:
+    if (selection := trained_model(model).selection) is None:
         raise InputError(f"This {type(model).__name__} was not chosen by a search.")
     return selection
 

@@ -20,8 +20,9 @@ from daskelm.maths.linear.moments import EncodedBatch, Moments
 from daskelm.maths.linear.qr import QRFactor
 from daskelm.maths.linear.ridge_path import RidgePath
 from daskelm.passes.checks import RowCounts
-from daskelm.passes.gram import GramSums, Method
+from daskelm.passes.gram import GramSums, sum_moments
 from daskelm.passes.predict import layer_cost
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.selection import fold_passes
 from daskelm.selection.folds import Folds
 from daskelm.selection.grid import CandidateGrid
@@ -50,7 +51,7 @@ def folds_for(n_rows: int, n_usable: int, count: int | None, size: int | None, s
 def validate(
     rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]
 ) -> Iterator[ValidationResult]:
-    batcher, blocks = grid.batcher, _blocks(grid)
+    batcher, blocks = grid.batcher, subsamples_of(grid)
     tested, row_counts = (
         np.full(batcher.folds.n_splits, grid.subsampling.n_tested),
         RowCounts(blocks.n_usable),
@@ -62,17 +63,17 @@ def validate(
             if len(subsets) < blocks.count:
                 raise InputError("A subset has no usable rows. Raise block_size=.")
             paths = dict(enumerate(each for found, _ in subsets for each in found))
-            scoring = grid.costs(rows, 1, Method("gram"))["scoring"]
+            scoring = grid.costs(rows, 1, SolveMethod("gram"))["scoring"]
             job = fold_passes.scoring(
                 [layer], [paths], grid.scored_batcher, grid.scorers, subsets[0][1], scoring
             )
             scores, tiebreak = grid.finished(run_pass(job, rows).sums, 0, list(paths))
-            nothing = GramSums(Moments.empty(0), row_counts, Method("gram"))
+            nothing = GramSums(Moments.empty(0), row_counts, SolveMethod("gram"))
             yield ValidationResult(layer, scores, tiebreak, tested, nothing, paths, batcher)
 
 
 def cost(rows: Rows, grid: CandidateGrid) -> Cost:
-    blocks, size = _blocks(grid), grid.shape.width + grid.batcher.targets.n_columns
+    blocks, size = subsamples_of(grid), grid.shape.width + grid.batcher.targets.n_columns
     rank, layer = min(blocks.size, size), layer_cost(grid.shape, "float64")
     held = _BATCH_ROWS if grid.options.is_ridge else 3 * blocks.size
     solving = ridge_path.flops(grid.sizes, len(grid.alphas), False) * (rank / size) ** 2
@@ -86,7 +87,7 @@ def cost(rows: Rows, grid: CandidateGrid) -> Cost:
     )
 
 
-def _blocks(grid: CandidateGrid) -> Subsamples:
+def subsamples_of(grid: CandidateGrid) -> Subsamples:
     assert isinstance(grid.batcher.folds.assigner, Subsamples)
     return grid.batcher.folds.assigner
 
@@ -96,7 +97,7 @@ def _resampled(
     grid: CandidateGrid, layer: Layer, number: int, subset: EncodedBatch
 ) -> tuple[list[RidgePath], np.ndarray]:
     """A path for each resample, and the mean of Y."""
-    blocks, m = _blocks(grid), len(subset.X)
+    blocks, m = subsamples_of(grid), len(subset.X)
     rng, paths = np.random.default_rng([blocks.seed, number]), []
     for counts in rng.multinomial(blocks.n_usable, np.full(m, 1 / m), _RESAMPLES):
         X, Y, weight = (array[counts > 0] for array in subset)
@@ -122,6 +123,6 @@ def _path(grid: CandidateGrid, layer: Layer, rows: EncodedBatch) -> RidgePath:
     if 2 * len(rows.X) < width:
         sums: QRFactor | Moments = QRFactor.of(batches, layer, targets.n_columns)
     else:
-        sums = Moments.of(batches, layer, targets.n_columns, "float64", _BATCH_ROWS)
+        sums = sum_moments(batches, layer, targets.n_columns, dtype="float64", max_rows=_BATCH_ROWS)
     solved = RidgePath.of(sums, width, grid.sizes, grid.alphas, grid.natural_order)
     return solved.for_scoring(grid.scorer.columns, "float64")

@@ -11,15 +11,16 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Memo, Pass, Stage
 from daskelm.engine.rows import Rows
 from daskelm.maths.features.layer import Layer, LayerShape, Projector
-from daskelm.maths.linear.moments import EncodedBatch, GramAccumulator, Moments
+from daskelm.maths.linear.moments import EncodedBatch, Moments
 from daskelm.maths.linear.qr import QRFactor
 from daskelm.maths.linear.ridge_path import RidgePath
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.evaluate import ScoredRows
-from daskelm.passes.gram import SUMS, Method
+from daskelm.passes.gram import SUM_TYPES, GramAccumulator
 from daskelm.passes.predict import layer_cost
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.selection.fold_batches import CellBatch, FoldBatcher
 from daskelm.storage.stored_names import stored_as
 
@@ -57,9 +58,9 @@ class ScoreSums:
 
 
 def gathering(
-    layers: Sequence[Layer], batcher: FoldBatcher, method: Method, cost: Cost, stage: Stage
+    layers: Sequence[Layer], batcher: FoldBatcher, method: SolveMethod, cost: Cost, stage: Stage
 ) -> Pass[CellSums]:
-    memo = Memo(stage.stored_name, (CellSums, *SUMS))
+    memo = Memo(stage.stored_name, (CellSums, *SUM_TYPES))
     return Pass(stage.label, partial(_gather, layers, batcher, method), cost, memo)
 
 
@@ -85,7 +86,7 @@ def predicting(
 
 
 def gathering_cost(
-    rows: Rows, shape: LayerShape, n_layers: int, batcher: FoldBatcher, method: Method
+    rows: Rows, shape: LayerShape, n_layers: int, batcher: FoldBatcher, method: SolveMethod
 ) -> Cost:
     one = method.cost(shape, batcher.targets.n_columns, len(rows))
     item = np.dtype(method.precision).itemsize
@@ -129,13 +130,13 @@ def scoring_cost(
 
 @stored_as("_gather")
 def _gather(
-    layers: Sequence[Layer], batcher: FoldBatcher, method: Method, batches: Batches
+    layers: Sequence[Layer], batcher: FoldBatcher, method: SolveMethod, batches: Batches
 ) -> CellSums:
     n_cells, n_targets = batcher.folds.n_cells, batcher.targets.n_columns
     kind: Any = Moments if method.solver == "gram" else QRFactor
     sums = [[kind.empty(layer.shape.width + n_targets) for _ in range(n_cells)] for layer in layers]
     adder = (
-        GramAccumulator(layers, n_targets, method.precision, batches.max_rows)
+        GramAccumulator(layers, n_targets, dtype=method.precision, max_rows=batches.max_rows)
         if kind is Moments
         else None
     )

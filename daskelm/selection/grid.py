@@ -18,8 +18,8 @@ from daskelm.maths.linear.qr import Sums, as_moments
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer
 from daskelm.passes.gradient import GradientPasses
-from daskelm.passes.gram import Method
 from daskelm.passes.sampling import RowSampler
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.selection import fold_passes
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.subsamples import Subsamples
@@ -108,8 +108,13 @@ class CandidateGrid:
         return [width + self.shape.width - self.shape.n_hidden for width in self.widths]
 
     @property
+    def sums_cells(self) -> bool:
+        """Whether a pass sums HᵀH for each cell. Subsamples are trained by tasks of their own."""
+        return not isinstance(self.batcher.folds.assigner, Subsamples)
+
+    @property
     def scores_in_a_pass(self) -> bool:
-        unsummed = self.options.iterates or isinstance(self.batcher.folds.assigner, Subsamples)
+        unsummed = self.options.iterates or not self.sums_cells
         return self.batcher.folds.is_leave_one_out or unsummed or not self.scorer.from_moments
 
     @property
@@ -158,21 +163,21 @@ class CandidateGrid:
         scores[splits] = scored
         return scores, second[0].sum(axis=0).mean(axis=-1, keepdims=True) if second else np.zeros(1)
 
-    def methods(self, rows: Rows, n_layers: int) -> list[Method]:
+    def methods(self, rows: Rows, n_layers: int) -> list[SolveMethod]:
         """As for one fit, except that with few rows one method serves every alpha."""
         options, few = self.options, 2 * len(rows) < self.shape.width
         if options.iterates:
             precisions = iterative.precisions(self.shape, len(rows), options.precision)
-            return [Method("gram", precision) for precision in precisions]
+            return [SolveMethod("gram", precision) for precision in precisions]
         solver = "gram" if options.l1_ratio else options.solver
         if solver in ("svd", "dual") or (solver == "auto" and few):
-            return [Method("svd")]
-        single = Method("gram", "float32")
+            return [SolveMethod("svd")]
+        single = SolveMethod("gram", "float32")
         if options.precision == "float32":
             return [single]
         large = is_large(len(rows) * self.costs(rows, n_layers, single)[self.name].flops)
-        methods = [single] * (large and options.precision == "auto") + [Method("gram")]
-        return methods + [Method("svd")] * (solver == "auto")
+        methods = [single] * (large and options.precision == "auto") + [SolveMethod("gram")]
+        return methods + [SolveMethod("svd")] * (solver == "auto")
 
     def gradient_passes(self, rows: Rows, precision: str) -> GradientPasses:
         """For an iterative solver on every split and width of one layer."""
@@ -180,7 +185,7 @@ class CandidateGrid:
         solvers = one.solvers * self.batcher.folds.n_splits * len(self.widths)
         return iterative.plan_passes(rows, replace(one, solvers=solvers), self.options)
 
-    def costs(self, rows: Rows, n_layers: int, method: Method) -> dict[str, Cost]:
+    def costs(self, rows: Rows, n_layers: int, method: SolveMethod) -> dict[str, Cost]:
         """Of the passes that score this many layers together, by name."""
         folds, n_alphas, k = self.batcher.folds, len(self.alphas), self.batcher.targets.n_columns
         numbers, matrix, rank = self._path_numbers(rows, method)
@@ -205,14 +210,12 @@ class CandidateGrid:
         )
         return {self.name: gathering, "scoring": scoring}
 
-    def plans(self, rows: Rows, n_layers: int, method: Method, kept: bool) -> dict[str, Plan]:
+    def plans(self, rows: Rows, n_layers: int, method: SolveMethod, kept: bool) -> dict[str, Plan]:
         """With room for what the passes before leave here: if `kept`, an earlier layer's too."""
         matrix = self._path_numbers(rows, method)[1]
         before = self.headroom + kept * (matrix + self._held(rows, 1, method))
         plans, costs = {}, self.costs(rows, n_layers, method)
-        if isinstance(
-            self.batcher.folds.assigner, Subsamples
-        ):  # which are trained on by tasks of their own
+        if not self.sums_cells:
             return {"scoring": make_plan("scoring", rows, costs["scoring"])}
         for name, cost in costs.items():
             plans[name] = make_plan(name, rows, replace(cost, later_bytes=before))
@@ -221,7 +224,7 @@ class CandidateGrid:
                 plans["iterating"] = self.gradient_passes(rows, method.precision).plan
         return plans
 
-    def _path_numbers(self, rows: Rows, method: Method) -> tuple[int, int, int]:
+    def _path_numbers(self, rows: Rows, method: SolveMethod) -> tuple[int, int, int]:
         """The numbers in one split's solutions, the bytes of its sums, and their rank."""
         width, k = self.shape.width, self.batcher.targets.n_columns
         rank = width if method.solver == "gram" else min(len(rows), width)
@@ -231,7 +234,7 @@ class CandidateGrid:
         ]
         return int(np.dot(self.sizes, each)), 8 * rank * (width + k), rank
 
-    def _held(self, rows: Rows, n_layers: int, method: Method) -> int:
+    def _held(self, rows: Rows, n_layers: int, method: SolveMethod) -> int:
         one = np.dtype(method.precision).itemsize * self._path_numbers(rows, method)[0]
         every = one * self.batcher.folds.n_splits
         return n_layers * (every if self.scores_in_a_pass else min(every, max(one, KEPT_BYTES)))
@@ -247,7 +250,7 @@ class Schedule:
     is_memory_bound: bool  # whether it is for want of memory that the splits take turns
 
     @classmethod
-    def of(cls, rows: Rows, grid: CandidateGrid, n_layers: int, method: Method) -> "Schedule":
+    def of(cls, rows: Rows, grid: CandidateGrid, n_layers: int, method: SolveMethod) -> "Schedule":
         """The fewest rounds that fit. Raises a MemoryLimitError if even the smallest do not.
 
         Another round for some layers costs only a read, so it is preferred to thin tiles or idle

@@ -15,7 +15,7 @@ from daskelm.maths.optimize.objective import (
     solve_along_path,
     stack_coefficients,
 )
-from daskelm.passes.gram import Problem
+from daskelm.passes.problem import Problem
 from daskelm.selection.grid import CandidateGrid
 from daskelm.solvers.iterative import rounding_error
 from daskelm.solvers.options import Start

@@ -17,12 +17,14 @@ from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.predict import Predictor
 from daskelm.passes.sampling import RowSampler
 from daskelm.selection.validation import FoldModels
+from daskelm.storage.stored_names import stored_as
 
 _COMPARED_ROWS, _STRIP_ROWS = 8192, 256
 _EDGE_QUANTILE, _OUTSIDE = 0.0501, 0.02
 _SLOPES = (0.25, 10.0)  # beyond these, the folds' models say little about the final one
 
 
+@stored_as("Rescaled", "scores Y weight sample_weight fold_scores")
 @dataclass(frozen=True)
 class RescaledRows(ScoredRows):
     """Held-out rows whose `scores` are on the scale of the final model."""

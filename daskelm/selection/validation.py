@@ -18,14 +18,16 @@ from daskelm.maths.linear.qr import QRFactor
 from daskelm.maths.linear.ridge_path import RidgePath
 from daskelm.maths.stats.scoring import loss_sums
 from daskelm.passes.evaluate import ScoredRows
-from daskelm.passes.gram import GramSums, Method, Problem
+from daskelm.passes.gram import GramSums
+from daskelm.passes.problem import Problem
 from daskelm.passes.sampling import RowSampler
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows
 from daskelm.selection import fold_passes
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.grid import KEPT_BYTES, CandidateGrid, Schedule
 from daskelm.selection.iterative_paths import IterativePaths
-from daskelm.solvers.direct import FallbackChain, require_finite, worth_trying
+from daskelm.solvers.direct import FallbackChain, require_finite, skip_failing_methods
 
 _PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path gives up
 
@@ -93,7 +95,10 @@ class FoldModels:
 
 
 def validate(
-    rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], methods: list[Method] | None = None
+    rows: Rows,
+    grid: CandidateGrid,
+    layers: Sequence[Layer],
+    methods: list[SolveMethod] | None = None,
 ) -> Iterator[ValidationResult]:
     """Each layer's results, in any order. Where rounding leaves a doubt, the next method runs."""
     method, *fallbacks = methods or _worth_trying(rows, grid, layers)
@@ -115,7 +120,7 @@ def validate(
         yield from validate(rows, grid, doubtful, fallbacks)
 
 
-def _worth_trying(rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]) -> list[Method]:
+def _worth_trying(rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]) -> list[SolveMethod]:
     """The smallest sigma's units are the most alike, so float32 is tried on a sample of those."""
     methods = grid.methods(rows, len(layers))
     settled = methods[0].precision == "float64" or grid.options.iterates
@@ -124,17 +129,19 @@ def _worth_trying(rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]) -> l
     smoothest = min(layers, key=lambda layer: layer.sigma)
     problem = Problem(smoothest, grid.batcher.targets, grid.batcher.missing)
     chain = FallbackChain(methods[:2], _PILOT_TOLERANCE, grid.options.l1_ratio)
-    return methods[2 - len(worth_trying(rows, problem, grid.alphas.min(), chain, always=True)) :]
+    return methods[
+        2 - len(skip_failing_methods(rows, problem, grid.alphas.min(), chain, always=True)) :
+    ]
 
 
-def _can_retry(rows: Rows, grid: CandidateGrid, fallbacks: list[Method]) -> bool:
+def _can_retry(rows: Rows, grid: CandidateGrid, fallbacks: list[SolveMethod]) -> bool:
     with suppress(MemoryLimitError):
         return bool(fallbacks and Schedule.of(rows, grid, 1, fallbacks[0]))
     return False
 
 
 def _round(
-    rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], method: Method, first_split: int
+    rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], method: SolveMethod, first_split: int
 ) -> list[ValidationResult]:
     batcher, scorer, costs = grid.batcher, grid.scorer, grid.costs(rows, len(layers), method)
     for_ridge = replace(batcher, targets=grid.options.targets_for_ridge(batcher.targets))

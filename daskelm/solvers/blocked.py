@@ -1,7 +1,9 @@
-"""Trains ridge with HᵀH in tiles, so that no process holds the whole of it.
+"""Ridge with HᵀH in square blocks, so that no process holds the whole of it.
 
-One pass finds the means and HᵀY. Each tile then takes a pass of its own, through the two parts of
-the layer that it is of.
+It solves (HᵀH + alpha I) β = HᵀY, for β of shape (h, k), by a blocked Cholesky factorisation (Golub
+and Van Loan, Matrix Computations, section 4.2). One pass finds the means and HᵀY. The layer is cut
+into parts, and each block on or below the diagonal takes a pass of its own through two of them. A
+task holds about five blocks. All the blocks, 4 h² bytes, are on disk or on a cluster's workers.
 """
 
 from collections.abc import Sequence
@@ -14,7 +16,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.block_graph import Block, block_graph
-from daskelm.engine.plan import Cost, Plan, make_plan, plan_tasks
+from daskelm.engine.plan import Cost, Plan, PlannedPass, make_plan, plan_tasks
 from daskelm.engine.reduce import Batches, Memo, Pass
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run_pass
@@ -22,17 +24,19 @@ from daskelm.engine.scratch import free_disk
 from daskelm.engine.settings import format_size
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.layer import Layer, LayerShape
-from daskelm.maths.features.random_layer import RandomLayer
+from daskelm.maths.features.targets import scored_columns
 from daskelm.maths.linear import block_ridge, ridge
 from daskelm.maths.linear.block_ridge import MarginalSums
-from daskelm.maths.linear.ridge import Alpha, Solution
+from daskelm.maths.linear.ridge import Solution
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts
-from daskelm.passes.gram import BatchEncoder, Problem
 from daskelm.passes.predict import layer_cost
+from daskelm.passes.problem import BatchEncoder, Problem
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows
 from daskelm.solvers import rounding
-from daskelm.solvers.direct import require_finite
+from daskelm.solvers.direct import gram_precisions, require_finite
+from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 from daskelm.storage.stored_names import stored_as
 
 MAX_PARTS = 128  # the solve has a sixth of their cube in tasks
@@ -115,23 +119,28 @@ class Summed:
         return type(self)(both, self.row_counts.merge(other.row_counts))
 
 
-@dataclass(frozen=True)
-class Solved:
-    solution: Solution
-    precision: str
-    std: np.ndarray  # of each target
-    row_counts: RowCounts
+def plan(rows: Rows, request: FitRequest, shape: LayerShape) -> FitPlan:
+    """Plan the pass for the means, the pass for each block, and the factorisation."""
+    precisions = gram_precisions(shape, len(rows), request.options.precision)
+    layout = BlockLayout.of(rows, shape, request.targets.n_columns, precisions[0])
+    passes = [
+        PlannedPass("means", rows, layout.margins),
+        PlannedPass("tile", rows, layout.block, repeats=layout.n_blocks),
+        PlannedPass("solve", rows, layout.solve),
+    ]
+    return FitPlan(shape, [SolveMethod("blocked", precision) for precision in precisions], passes)
 
 
-def train(rows: Rows, problem: Problem, alpha: Alpha, precisions: list[str]) -> Solved:
-    """In the first of the precisions whose rounding does not matter."""
-    layer, k = problem.layer, problem.targets.n_columns
-    assert isinstance(layer, RandomLayer)
-    for precision in precisions:
-        layout = BlockLayout.of(rows, layer.shape, k, precision)
-        parts = layer.parts(min(layout.side, -(-layer.shape.width // _FEWEST_PARTS)))
+def train(rows: Rows, request: FitRequest, layer: Layer, plan: FitPlan) -> FitResult:
+    """Sum and factorise the blocks, in the first precision whose rounding does not matter."""
+    problem = request.problem(layer)
+    width, n_targets = layer.shape.width, request.targets.n_columns
+    alphas = np.resize(request.alpha, n_targets).astype(float)
+    for method in plan.methods:
+        precision = method.precision
+        layout = BlockLayout.of(rows, layer.shape, n_targets, precision)
+        parts = layer.parts(min(layout.side, -(-width // _FEWEST_PARTS)))
         margins, row_counts = _margins(rows, problem, parts, layout, precision)
-        width, alphas = layer.shape.width, np.resize(alpha, k).astype(float)
         solution = _solve(rows, problem, parts, layout, margins, alphas, precision)
         stds = np.sqrt(margins.squares[width:] / margins.weight)
         if precision == "float32" and solution.error < np.inf:
@@ -141,12 +150,14 @@ def train(rows: Rows, problem: Problem, alpha: Alpha, precisions: list[str]) -> 
             break
     if not np.isfinite(solution.coef).all():
         raise InputError("Rounding has left HᵀH with no factor. Raise alpha, or use float64.")
-    rounding.warn_of(solution.error, alpha, "use precision='auto'" * (precision == "float32"))
-    return Solved(solution, precision, stds, row_counts)
+    remedy = "use precision='auto'" if precision == "float32" else ""
+    rounding.warn_of(solution.error, request.alpha, remedy)
+    solution = solution.select(scored_columns(request.targets))
+    return FitResult(layer, solution, method, row_counts, target_std=stds)
 
 
 def _margins(
-    rows: Rows, problem: Problem, parts: list[RandomLayer], layout: BlockLayout, precision: str
+    rows: Rows, problem: Problem, parts: list[Layer], layout: BlockLayout, precision: str
 ) -> tuple[MarginalSums, RowCounts]:
     cost = _margins_cost(problem.layer.shape, problem.targets.n_columns, layout.side, precision)
     summarise = partial(_sum_margins, replace(problem, layer=parts[0]), parts, precision)
@@ -161,7 +172,7 @@ def _margins(
 def _solve(
     rows: Rows,
     problem: Problem,
-    parts: list[RandomLayer],
+    parts: list[Layer],
     layout: BlockLayout,
     margins: MarginalSums,
     alphas: np.ndarray,
@@ -208,9 +219,7 @@ def _solve(
 
 
 @stored_as("_sum_margins")
-def _sum_margins(
-    problem: Problem, parts: list[RandomLayer], precision: str, batches: Batches
-) -> Summed:
+def _sum_margins(problem: Problem, parts: list[Layer], precision: str, batches: Batches) -> Summed:
     encoder, total = BatchEncoder(problem, batches), Summed(None, RowCounts())
     with np.errstate(over="ignore", invalid="ignore"):
         for batch in encoder:

@@ -1,80 +1,103 @@
-"""Trains ridge by conjugate gradients, whose passes cost a projection a row and not HᵀH."""
+"""Ridge by preconditioned conjugate gradients (Hestenes and Stiefel, 1952), for wide layers.
+
+It solves (HᵀH + alpha I) β = HᵀY, for β of shape (h, k), without summing HᵀH over all the rows.
+HᵀH of a sample of 16 h rows is the preconditioner, and takes h² numbers. Each iteration is then one
+pass, which costs 2 d h operations a row and not h². About six are needed.
+"""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from daskelm.engine.plan import Plan, make_plan
+from daskelm.engine.plan import PlannedPass, make_plan
 from daskelm.engine.rows import Rows
-from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.targets import LabelCounts, Targets, scored_columns
 from daskelm.maths.linear.qr import as_moments
-from daskelm.maths.linear.ridge import Alpha, Solution
-from daskelm.maths.optimize.cg import Preconditioner, conjugate_gradients
-from daskelm.maths.optimize.losses import Loss
+from daskelm.maths.linear.ridge import Solution
+from daskelm.maths.optimize.cg import USUAL_PASSES, Preconditioner, conjugate_gradients
+from daskelm.maths.optimize.losses import SquaredLoss
 from daskelm.maths.optimize.objective import Objective
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.gradient import GradientPasses, SolverGroup
-from daskelm.passes.gram import Method, Problem, accumulate_gram
+from daskelm.passes.gram import accumulate_gram
+from daskelm.passes.problem import Problem
 from daskelm.passes.sampling import RowSampler
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows
-from daskelm.solvers.direct import require_finite
-from daskelm.solvers.iterative import Iterated
+from daskelm.solvers.direct import gram_precisions, require_finite
+from daskelm.solvers.iterative import convergence_warning
 from daskelm.solvers.options import SolverOptions
+from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 from daskelm.solvers.rounding import TOLERANCE, feature_error, warn_of
 
 _ROWS_PER_UNIT = 16  # in the sample, with which each pass cuts the error to about a quarter
 _TOLS, _SMALL_JOB_TOLS = (1e-4, 3e-6), (1e-10, 1e-10)
 
 
-def plans(
-    rows: Rows, shape: LayerShape, targets: Targets, options: SolverOptions, precision: str
-) -> tuple[Plan, GradientPasses]:
-    """Of the pass that sums the sample, and of each one after it."""
-    sample = _sample(rows, shape, None)
-    cost = Method("gram", precision).cost(shape, targets.n_columns, len(rows), sample)
-    return make_plan("training", rows, cost), _sweep(rows, shape, targets, options, precision)
+def plan(rows: Rows, request: FitRequest, shape: LayerShape) -> FitPlan:
+    """Plan the pass that sums the sample, and the usual number of iterations."""
+    precisions = gram_precisions(shape, len(rows), request.options.precision)
+    method = SolveMethod("gram", precisions[0])
+    cost = method.cost(shape, request.targets.n_columns, len(rows), _sample(rows, shape, None))
+    sampling = make_plan("training", rows, cost)
+    iterating = _plan_iterations(rows, shape, request.targets, request.options, precisions[0]).plan
+    passes = [
+        PlannedPass("sample", rows, sampling),
+        PlannedPass("iterate", rows, iterating, repeats=USUAL_PASSES),
+    ]
+    return FitPlan(shape, [SolveMethod("cg", precision) for precision in precisions], passes)
 
 
-def train(
-    rows: Rows,
-    problem: Problem,
-    alpha: Alpha,
-    options: SolverOptions,
-    classes: LabelCounts | None,
-    precisions: list[str],
-) -> tuple[Iterated, np.ndarray]:
-    """In the first of the precisions whose rounding does not matter. Also gives y's spread."""
-    shape, targets = problem.layer.shape, problem.targets
-    columns = slice(*scored_columns(targets).indices(targets.n_columns)[:2])
-    objective, passes = Objective(Loss(), np.arange(shape.width), columns), 0
-    alphas = np.resize(alpha, objective.shape[1]).astype(float)
-    tols = _TOLS if precisions[0] == "float32" else _SMALL_JOB_TOLS
-    tols = tols if options.tol == "auto" else (float(options.tol), float(options.tol))
-    for precision in precisions:
-        model, row_counts = _preconditioner(rows, problem, columns, alphas, classes, precision)
-        std = np.sqrt(model.variance)
-        rounding = partial(feature_error, rows, problem.layer, std=std)
-        last = precision == precisions[-1]
-        if not last and (not model.is_sharp or rounding(model.start[:-1]) > TOLERANCE):
-            del model
+def train(rows: Rows, request: FitRequest, layer: Layer, plan: FitPlan) -> FitResult:
+    """Run conjugate gradients in the first of the plan's precisions whose rounding does not matter."""
+    problem = request.problem(layer)
+    targets, options = request.targets, request.options
+    columns = slice(scored_columns(targets).start, targets.n_columns)
+    objective = Objective(SquaredLoss(), np.arange(layer.shape.width), columns)
+    alphas = np.resize(request.alpha, objective.shape[1]).astype(float)
+    if options.tol != "auto":
+        tols = (float(options.tol), float(options.tol))
+    else:
+        tols = _TOLS if plan.methods[0].precision == "float32" else _SMALL_JOB_TOLS
+    max_passes = plan.max_cg_passes or options.max_iter
+
+    passes = 0
+    for method in plan.methods:
+        precision = method.precision
+        preconditioner, row_counts = _preconditioner(
+            rows, problem, columns, alphas, request.class_counts, precision
+        )
+        std = np.sqrt(preconditioner.variance)
+        rounding_error = partial(feature_error, rows, layer, std=std)
+        if method != plan.methods[-1] and (
+            not preconditioner.is_sharp or rounding_error(preconditioner.start[:-1]) > TOLERANCE
+        ):
+            del preconditioner
             continue
-        gradient_passes = _sweep(rows, shape, targets, options, precision)
-        max_passes = max(options.max_iter - passes, 1)
-        solver = conjugate_gradients(objective, model, tols, max_passes)
-        del model
+        gradient_passes = _plan_iterations(rows, layer.shape, targets, options, precision)
+        solver = conjugate_gradients(objective, preconditioner, tols, max(max_passes - passes, 1))
+        del preconditioner
         (outcome,) = gradient_passes.run(rows, problem, [solver])
         passes += outcome.passes
-        error = precision == "float32" and rounding(outcome.coef[:-1])
+        error = rounding_error(outcome.coef[:-1]) if precision == "float32" else 0.0
         if error <= TOLERANCE and outcome.status != "stalled":
             break
-    warn_of(error, alpha)
+
+    warn_of(error, request.alpha)
     if options.tol == "auto" and outcome.error <= _TOLS[1]:
         outcome = outcome._replace(status="converged")
-    coef = np.hstack([-outcome.coef] * columns.start + [outcome.coef])
-    solution, outcome = Solution(coef[:-1], coef[-1], error), outcome._replace(passes=passes)
-    return Iterated(solution, outcome, precision, gradient_passes.cache, row_counts), std
+    return FitResult(
+        layer,
+        Solution(outcome.coef[:-1], outcome.coef[-1], error),
+        method,
+        row_counts,
+        target_std=std,
+        n_iterations=passes,
+        cache=gradient_passes.cache,
+        convergence_warning=convergence_warning(outcome._replace(passes=passes), options),
+    )
 
 
 def _sample(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> RowSampler | None:
@@ -90,7 +113,7 @@ def _preconditioner(
     classes: LabelCounts | None,
     precision: str,
 ) -> tuple[Preconditioner, RowCounts]:
-    shape, method = problem.layer.shape, Method("gram", precision)
+    shape, method = problem.layer.shape, SolveMethod("gram", precision)
     summed = accumulate_gram(rows, replace(problem, sampler=_sample(rows, shape, classes)), method)
     if summed.row_counts.rows < len(rows) / 2:  # most were not usable, so the sample is too small
         sample = RowSampler.of(_ROWS_PER_UNIT * shape.width, summed.row_counts.rows, None, 0)
@@ -102,7 +125,7 @@ def _preconditioner(
     return model, summed.row_counts
 
 
-def _sweep(
+def _plan_iterations(
     rows: Rows, shape: LayerShape, targets: Targets, options: SolverOptions, precision: str
 ) -> GradientPasses:
     """There are too few passes for a file of H to pay for its writing."""

@@ -1,8 +1,12 @@
-"""Trains ridge by the fastest method whose rounding does not matter.
+"""The direct solver: one pass sums HᵀH and HᵀY, and a factorisation gives the coefficients.
 
-The methods form a ladder: HᵀH in float32, HᵀH in float64 (or the dual, with few rows), and last a
-streaming QR with an SVD, which does not square the condition number. Each solve estimates its own
-error, and the next method is tried if that is too large.
+For H of shape (n, h) and Y of shape (n, k), both centred, it solves (HᵀH + alpha I) β = HᵀY for β
+of shape (h, k). This is the regularised Extreme Learning Machine (Huang, Zhu and Siew, 2006, with a
+ridge penalty). It takes h² operations a row, and holds a few h × h matrices, whatever n is.
+
+The methods form a chain: Cholesky of HᵀH in float32, then in float64 (or the dual, with few rows),
+and last a streaming QR with an SVD, which does not square the condition number. Each solve
+estimates its own rounding error, and the next method is tried if that is too large.
 """
 
 from dataclasses import dataclass, replace
@@ -10,19 +14,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm.engine.blas import blas_threads_for
-from daskelm.engine.plan import make_plan
+from daskelm.engine.plan import PlannedPass, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
-from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.targets import scored_columns
 from daskelm.maths.linear import ridge
 from daskelm.maths.linear.block_ridge import MarginalSums
 from daskelm.maths.linear.lasso import elastic_net
-from daskelm.maths.linear.qr import QRFactor, Sums, as_moments
+from daskelm.maths.linear.qr import QRFactor, Sums, as_moments, target_stds
 from daskelm.maths.linear.ridge import Alpha, Solution
 from daskelm.passes.checks import RowCounts
-from daskelm.passes.gram import PILOT, GramSums, Method, Problem, accumulate_gram
+from daskelm.passes.gram import PILOT, GramSums, accumulate_gram
+from daskelm.passes.problem import Problem
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows
 from daskelm.solvers import rounding
+from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 from daskelm.solvers.rounding import STRICT_TOLERANCE, TOLERANCE
 
 SOLVERS = ("auto", "gram", "dual", "svd")
@@ -33,73 +41,90 @@ _PILOT_ROWS_PER_UNIT, _PILOT_SHARE = 16, 1 / 50
 
 @dataclass(frozen=True)
 class FallbackChain:
-    methods: list[Method]
-    tolerance: float  # the error at which the next method is tried
+    """The methods to try in turn, from the fastest to the most exact."""
+
+    methods: list[SolveMethod]
+    tolerance: float  # the rounding error at which the next method is tried
     l1_ratio: float = 0.0
 
     @classmethod
-    def of(
-        cls,
-        shape: LayerShape,
-        n_rows: int,
-        alpha: Alpha,
-        solver: str,
-        precision: str,
-        l1_ratio: float = 0.0,
-    ) -> "FallbackChain":
-        """An L1 penalty is solved from HᵀH alone."""
-        l1_ratio *= bool(np.any(alpha))
-        solver = "gram" if l1_ratio else solver
-        few = n_rows < shape.width
-        products = 2 * shape.n_inputs * shape.n_hidden + (1 + shape.whitens) * shape.width**2
-        large = rounding.is_large(n_rows * products)
-        fast = precision == "float32" or (precision == "auto" and large)
-        if solver == "svd" or (solver == "auto" and few and not np.all(alpha)):
-            methods = [Method("svd")]
-        elif solver == "dual" or (solver == "auto" and few):
-            methods = [Method("dual")]
-        elif precision == "float32":
-            methods = [Method("gram", "float32")]
+    def for_request(cls, request: FitRequest, shape: LayerShape, n_rows: int) -> "FallbackChain":
+        """Return the chain that suits the request's solver and precision, and the job's size."""
+        options = request.options
+        l1_ratio = options.l1_ratio if np.any(request.alpha) else 0.0
+        solver = "gram" if l1_ratio else options.solver  # an L1 penalty is solved from HᵀH alone
+        has_few_rows = n_rows < shape.width
+        precisions = gram_precisions(shape, n_rows, options.precision)
+
+        if solver == "svd" or (solver == "auto" and has_few_rows and not np.all(request.alpha)):
+            methods = [SolveMethod("svd")]
+        elif solver == "dual" or (solver == "auto" and has_few_rows):
+            methods = [SolveMethod("dual")]
         else:
-            methods = [Method("gram", "float32")] * fast + [Method("gram")]
-        if solver == "auto" and methods[-1] in (Method("gram"), Method("dual")):
-            methods.append(Method("svd"))
-        return cls(methods, TOLERANCE if fast else STRICT_TOLERANCE, l1_ratio)
+            methods = [SolveMethod("gram", precision) for precision in precisions]
+        if solver == "auto" and methods[-1] in (SolveMethod("gram"), SolveMethod("dual")):
+            methods.append(SolveMethod("svd"))
+        return cls(methods, TOLERANCE if "float32" in precisions else STRICT_TOLERANCE, l1_ratio)
 
 
-@dataclass(frozen=True)
-class Trained:
-    solution: Solution
-    sums: Sums
-    method: Method
-    row_counts: RowCounts
+def gram_precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
+    """Return the precisions in which to try HᵀH. "auto" starts in float32 if the job is large."""
+    flops_per_row = 2 * shape.n_inputs * shape.n_hidden + shape.width**2
+    if shape.whitens:
+        flops_per_row += shape.width**2
+    return rounding.precisions_to_try(precision, n_rows * flops_per_row)
+
+
+def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool = False) -> FitPlan:
+    """Plan the pass and the solve of the first method. With `has_sums` there is no pass."""
+    methods = FallbackChain.for_request(request, shape, len(rows)).methods
+    if has_sums:
+        return FitPlan(shape, methods, [])
+    cost = methods[0].cost(shape, request.targets.n_columns, len(rows))
+    return FitPlan(shape, methods, [PlannedPass("train", rows, make_plan("training", rows, cost))])
 
 
 def train(
-    rows: Rows,
-    problem: Problem,
-    alpha: Alpha,
-    chain: FallbackChain,
-    precomputed: GramSums | None = None,
-) -> Trained:
-    """With the sums of all the rows `precomputed`, there is a pass only if they will not do."""
-    width, methods = problem.layer.shape.width, chain.methods
-    if precomputed is None:
-        methods = worth_trying(rows, problem, alpha, chain)
-    summed = precomputed or accumulate_gram(rows, problem, methods[0])
-    method = summed.method
-    fallbacks = methods[methods.index(method) + 1 :] if method in methods else methods
-    require_rows(summed.row_counts if summed.sums.weight else RowCounts())
-    solution = _solve_checked(rows, problem, method, summed.sums, alpha, chain.l1_ratio)
+    rows: Rows, request: FitRequest, layer: Layer, precomputed: GramSums | None = None
+) -> FitResult:
+    """Sum HᵀH over the rows and solve, by the first method whose rounding does not matter.
 
+    With `precomputed` sums of all the rows, there is a pass only if they are not exact enough.
+    """
+    problem = request.problem(layer)
+    alpha = request.alpha
+    chain = FallbackChain.for_request(request, layer.shape, len(rows))
     remedy = "use precision='auto' and solver='auto'"
-    if fallbacks and not (solution and solution.error <= chain.tolerance):
-        if _fits(rows, problem, fallbacks[0], freed=0 if precomputed else summed.__sizeof__()):
-            del summed
-            return train(rows, problem, alpha, replace(chain, methods=fallbacks))
-        remedy = "raise the memory limit so that a more exact method fits"
+    while True:
+        if precomputed is None:
+            chain = replace(chain, methods=skip_failing_methods(rows, problem, alpha, chain))
+            summed = accumulate_gram(rows, problem, chain.methods[0])
+        else:
+            summed = precomputed
+        require_rows(summed.row_counts if summed.sums.weight else RowCounts())
+        solution = _solve_checked(rows, problem, summed.method, summed.sums, alpha, chain.l1_ratio)
+
+        fallbacks = chain.methods
+        if summed.method in fallbacks:
+            fallbacks = fallbacks[fallbacks.index(summed.method) + 1 :]
+        if not fallbacks or (solution and solution.error <= chain.tolerance):
+            break
+        if not _fits(rows, problem, fallbacks[0], freed=0 if precomputed else summed.__sizeof__()):
+            remedy = "raise the memory limit so that a more exact method fits"
+            break
+        del summed  # before the next pass begins
+        chain, precomputed = replace(chain, methods=fallbacks), None
+
+    width = layer.shape.width
     solution = accept(solution, summed.sums, width, alpha, remedy)
-    return Trained(solution, summed.sums, method, summed.row_counts)
+    return FitResult(
+        layer,
+        solution.select(scored_columns(request.targets)),
+        summed.method,
+        summed.row_counts,
+        target_std=target_stds(summed.sums, width),
+        sums=summed.sums,
+    )
 
 
 def solve(
@@ -136,9 +161,9 @@ def require_finite(sums: Sums | MarginalSums) -> None:
         raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
 
 
-def worth_trying(
+def skip_failing_methods(
     rows: Rows, problem: Problem, alpha: Alpha, chain: FallbackChain, always: bool = False
-) -> list[Method]:
+) -> list[SolveMethod]:
     """Skip the methods that fail on a small sample, so that a long pass is not wasted.
 
     A job too short for that to pay is not sampled, unless `always`.
@@ -159,7 +184,7 @@ def worth_trying(
 
 
 def _solve_checked(
-    rows: Rows, problem: Problem, method: Method, sums: Sums, alpha: Alpha, l1_ratio: float
+    rows: Rows, problem: Problem, method: SolveMethod, sums: Sums, alpha: Alpha, l1_ratio: float
 ) -> Solution | None:
     """Solve and, in float32, add the error of H itself."""
     layer = problem.layer
@@ -175,7 +200,7 @@ def _solve_checked(
     return solution._replace(error=solution.error + error)
 
 
-def _fits(rows: Rows, problem: Problem, method: Method, freed: int) -> bool:
+def _fits(rows: Rows, problem: Problem, method: SolveMethod, freed: int) -> bool:
     cost = problem.cost(method, len(rows))
     try:
         make_plan("training", rows, replace(cost, shared_bytes=cost.shared_bytes - freed))

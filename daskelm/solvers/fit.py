@@ -1,94 +1,157 @@
-"""Chooses how ridge is solved: by the least predicted time, among the ways that fit in memory."""
+"""Plans a fit and runs it. Estimators delegate to `fit`, and `daskelm plan` prints `plan_fit`.
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+A fit makes the hidden layer, and then has one of these modules solve for the output layer:
+
+    direct        HᵀH is summed in one pass, and factorised; this is the usual one
+    cg            conjugate gradients, for ridge with many units and many rows
+    blocked       HᵀH in blocks, for ridge where it does not fit in memory
+    iterative     L-BFGS or gradient descent, for the other losses
+    exact_kernel  a kernel's whole matrix, where every row is a centre
+"""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from daskelm.engine.plan import Plan, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import MemoryLimitError
-from daskelm.maths.features.layer import LayerShape
-from daskelm.maths.features.targets import Targets
-from daskelm.maths.linear.ridge import Alpha
+from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.optimize.cg import USUAL_PASSES
-from daskelm.solvers import cg
-from daskelm.solvers.blocked import BlockLayout
-from daskelm.solvers.direct import FallbackChain
-from daskelm.solvers.options import WIDE, SolverOptions
+from daskelm.passes.gram import GramSums
+from daskelm.solvers import blocked, cg, direct, exact_kernel, iterative
+from daskelm.solvers.layer_family import LayerContext
+from daskelm.solvers.options import WIDE
+from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 
-Stage = tuple[str, Plan, int]  # a pass, and how many times it runs
+log = logging.getLogger("daskelm")
 
-_LEAD = 1.5  # that "cg" needs, since the direct solve is exact and its model can be updated
-_NARROW = 1024  # up to this width it cannot have that
-
-
-@dataclass(frozen=True)
-class Route:
-    solver: str
-    precisions: list[str]  # to try in turn
-    stages: list[Stage]
-    reason: str = "It was asked for."
-    patience: int | None = None  # the passes after which "cg" gives way to a direct solve
-
-    @property
-    def core_seconds(self) -> float:
-        return sum(plan.core_seconds * times for _, plan, times in self.stages)
+# How much faster "cg" must be, since a direct solve is exact and its model can be updated.
+_MIN_CG_SPEEDUP = 1.5
+_MIN_CG_WIDTH = 1024  # up to which it cannot be
 
 
-def route(
-    rows: Rows, shape: LayerShape, targets: Targets, alpha: Alpha, options: SolverOptions
-) -> Route:
-    """Raises a MemoryLimitError if no way fits."""
-    k, solver = targets.n_columns, options.solver
-    gram = FallbackChain.of(shape, len(rows), alpha, "gram", options.precision)
-    precisions = [method.precision for method in gram.methods]
+def fit(rows: Rows, request: FitRequest, context: LayerContext) -> FitResult:
+    """Make the hidden layer for these rows, and solve for the output layer on it."""
+    plan = plan_fit(rows, request, context.n_usable)
+    if exact_kernel.applies(request.family, plan.shape):
+        return exact_kernel.train(rows, request, context)
+    layer = request.family.fit(rows, plan.shape, context)
+    return fit_output_layer(rows, request, layer)
 
-    def direct() -> Route:
-        chain = FallbackChain.of(
-            shape, len(rows), alpha, solver, options.precision, options.l1_ratio
-        )
-        first = chain.methods[0]
-        plan = make_plan("training", rows, first.cost(shape, k, len(rows)))
-        return Route(first.solver, [first.precision], [("train", plan, 1)])
 
-    def by_cg() -> Route:
-        sample, gradient_passes = cg.plans(rows, shape, targets, options, precisions[0])
-        stages = [("sample", sample, 1), ("iterate", gradient_passes.plan, USUAL_PASSES)]
-        return Route("cg", precisions, stages)
+def fit_output_layer(
+    rows: Rows, request: FitRequest, layer: Layer, precomputed: GramSums | None = None
+) -> FitResult:
+    """Solve for the output layer on a given hidden layer.
 
-    def blocked() -> Route:
-        layout = BlockLayout.of(rows, shape, k, precisions[0])
-        batches = ("tile", layout.block, layout.n_blocks)
-        return Route(
-            "blocked",
-            precisions,
-            [("means", layout.margins, 1), batches, ("solve", layout.solve, 1)],
-        )
+    `precomputed` are the sums of all the rows through that layer, if a search has them already.
+    """
+    # The layer takes memory now that it is made, so the solver is planned with what is left.
+    plan = plan_solver(rows, request, layer.shape, has_sums=precomputed is not None)
+    if plan.solver in WIDE and request.options.solver == "auto":
+        log.info("Solver: %s. %s", plan.solver, plan.reason)
 
-    if solver in WIDE:
-        return by_cg() if solver == "cg" else blocked()
-    if solver != "auto":
-        return direct()
-    if options.l1_ratio or shape.whitens:
-        return replace(direct(), reason="It is the only one for this model.")
+    if request.options.iterates:
+        result = iterative.train(rows, request, layer, plan, precomputed)
+    elif plan.solver == "blocked":
+        result = blocked.train(rows, request, layer, plan)
+    elif plan.solver == "cg":
+        result = cg.train(rows, request, layer, plan)
+        if plan.max_cg_passes and result.convergence_warning:
+            log.info("Conjugate gradients are slow on these rows, so HᵀH is summed after all.")
+            result = direct.train(rows, request, layer)
+    else:
+        result = direct.train(rows, request, layer, precomputed)
+    return _prepare_for_prediction(result)
+
+
+def refit(
+    rows: Rows,
+    request: FitRequest,
+    context: LayerContext,
+    layer: Layer,
+    precomputed: GramSums | None,
+) -> FitResult:
+    """Fit the candidate that a search chose, for which `request` has the parameters."""
+    if exact_kernel.applies(request.family, choose_shape(rows, request, context.n_usable)):
+        return exact_kernel.train(rows, request, context)
+    return fit_output_layer(rows, request, layer, precomputed)
+
+
+def plan_fit(rows: Rows, request: FitRequest, n_usable: int) -> FitPlan:
+    """Plan `fit` without reading a row. Raises a MemoryLimitError if no way to run it fits."""
+    return plan_for_shape(rows, request, choose_shape(rows, request, n_usable))
+
+
+def choose_shape(rows: Rows, request: FitRequest, n_usable: int) -> LayerShape:
+    """Return the family's first shape that fits in memory, or its last if none does."""
+    *preferred, last = request.family.shapes(rows["X"].shape[1], n_usable)
+    for shape in preferred:
+        with suppress(MemoryLimitError):
+            plan_for_shape(rows, request, shape)
+            return shape
+    return last
+
+
+def plan_for_shape(rows: Rows, request: FitRequest, shape: LayerShape) -> FitPlan:
+    """Plan the passes that make a hidden layer of this shape, and then those of its solver."""
+    if exact_kernel.applies(request.family, shape):
+        return exact_kernel.plan(rows, shape)
+    chain = direct.FallbackChain.for_request(request, shape, len(rows))
+    request.family.precompile(chain.methods[0].precision)
+    plan = plan_solver(rows, request, shape)
+    return replace(plan, passes=[*request.family.plan(rows, shape), *plan.passes])
+
+
+def plan_solver(
+    rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool = False
+) -> FitPlan:
+    """Plan the solver that was asked for, or choose one. With `has_sums`, HᵀH is at hand."""
+    solver = request.options.solver
+    if request.options.iterates:
+        return iterative.plan(rows, request, shape, has_sums=has_sums)
+    if solver == "cg":
+        plan = cg.plan(rows, request, shape)
+    elif solver == "blocked":
+        plan = blocked.plan(rows, request, shape)
+    elif solver != "auto" or has_sums:
+        plan = direct.plan(rows, request, shape, has_sums=has_sums)
+    else:
+        return _plan_fastest_ridge(rows, request, shape)
+    return replace(plan, reason="It was asked for.")
+
+
+def _plan_fastest_ridge(rows: Rows, request: FitRequest, shape: LayerShape) -> FitPlan:
+    """Choose the solver of least squares with the least predicted time, among those that fit."""
+    if request.options.l1_ratio or not request.family.has_independent_units:
+        plan = direct.plan(rows, request, shape)
+        return replace(plan, reason="It is the only one for this model.")
     try:
-        first = direct()
+        plan = direct.plan(rows, request, shape)
     except MemoryLimitError as refusal:
-        if (batches := _fitting(blocked)) is None:
-            raise refusal from None
-        return replace(batches, reason="A direct solve does not fit within the memory limit.")
-    if first.solver != "gram":
-        return replace(first, reason="There are fewer rows than units.")
-    rival = _fitting(by_cg) if shape.width > _NARROW and np.all(alpha) else None
-    if rival and (lead := first.core_seconds / rival.core_seconds) > _LEAD:
-        reason = f"It should be {lead:.1f} times as fast as 'gram'."
-        return replace(rival, reason=reason, patience=round(lead * USUAL_PASSES))
-    return replace(first, reason="It fits, it is exact, and 'cg' would gain little or nothing.")
+        with suppress(MemoryLimitError):
+            plan = blocked.plan(rows, request, shape)
+            return replace(plan, reason="A direct solve does not fit within the memory limit.")
+        raise refusal from None
+    if plan.solver != "gram":
+        return replace(plan, reason="There are fewer rows than units.")
+
+    if shape.width > _MIN_CG_WIDTH and np.all(request.alpha):
+        with suppress(MemoryLimitError):
+            by_cg = cg.plan(rows, request, shape)
+            speedup = plan.core_seconds / by_cg.core_seconds
+            if speedup > _MIN_CG_SPEEDUP:
+                reason = f"It should be {speedup:.1f} times as fast as 'gram'."
+                return replace(by_cg, reason=reason, max_cg_passes=round(speedup * USUAL_PASSES))
+    return replace(plan, reason="It fits, it is exact, and 'cg' would gain little or nothing.")
 
 
-def _fitting(make: Callable[[], Route]) -> Route | None:
-    try:
-        return make()
-    except MemoryLimitError:
-        return None
+def _prepare_for_prediction(result: FitResult) -> FitResult:
+    """Fold into the coefficients any linear step that the layer needs only in training."""
+    layer, coef = result.layer.fold_into(result.solution.coef)
+    if layer is result.layer:
+        return result
+    # The sums are of the features that were trained on, which the folded layer no longer gives.
+    return replace(result, layer=layer, solution=result.solution._replace(coef=coef), sums=None)

@@ -1,31 +1,41 @@
-"""Trains Gaussian processes, one for each score, and predicts with them."""
+"""Gaussian process classification, with one process for each score.
+
+The latent function has the prior N(0, amplitude · K), for the kernel's n × n matrix K, and a label
+has the likelihood Φ(y f). Expectation propagation approximates the posterior (Rasmussen and
+Williams, 2006, section 3.6), and sigma is chosen by the marginal likelihood. It holds two n × n
+matrices and one more for each process, and every round takes about n³ operations.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import scipy.optimize
-from scipy.special import log_ndtr
 
 from daskelm.engine.blas import blas_threads_for
-from daskelm.engine.plan import Cost
+from daskelm.engine.plan import Cost, PlannedPass, make_plan
 from daskelm.engine.progress import Progress
-from daskelm.engine.rows import Rows
+from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import InputError
 from daskelm.maths.features.kernel_layer import KernelLayer
-from daskelm.maths.features.targets import is_multiclass
-from daskelm.maths.linear import lapack
-from daskelm.maths.optimize.ep import EPResult, Sites, run_ep
+from daskelm.maths.features.kernels import FiniteKernel, Kernel, NamedKernel
+from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.targets import Targets, count_scores, scored_columns
+from daskelm.maths.optimize.ep import EPResult, Posterior, Sites, run_ep
 from daskelm.passes.centres import AllRows
-from daskelm.passes.predict import Predictor
-from daskelm.storage.stored_names import stored_as
+from daskelm.passes.checks import RowCounts
+from daskelm.passes.solve_method import SolveMethod
+from daskelm.solvers.layer_family import LayerContext, resolve_bias_scale
+from daskelm.solvers.request import FitPlan
 
 MAX_ROWS = 5000  # for one process; several share the time that this one would take
 
 _SIGMA_STEPS = 4.0 ** np.arange(-1, 4)
 _TRIAL_TOL, _FINAL_TOL = 1e-3, 1e-6
 _MOST_REFINEMENTS, _ROUNDS_PER_TRIAL, _FINAL_ROUNDS = 7, 5, 8
-_STRIP_ROWS = 1024
 
 
 def max_rows(n_scores: int) -> int:
@@ -42,10 +52,96 @@ def require_few(n_rows: float, n_scores: int) -> None:
         )
 
 
-def cost(rows: Rows, n_usable: int, n_scores: int, chooses: bool) -> Cost:
-    trials = len(_SIGMA_STEPS) + _MOST_REFINEMENTS if chooses else 1
+@dataclass(frozen=True)
+class GPOptions:
+    """The prior of a Gaussian process. The fields are the parameters of `GPClassifier`."""
+
+    kernel: str
+    sigma: Any
+    amplitude: float
+    n_hidden: int
+    bias_scale: float | str
+
+    def make_kernel(self, n_inputs: int, seed: int, sigma: float) -> Kernel:
+        bias_scale = resolve_bias_scale(self.bias_scale, n_inputs)
+        if self.kernel == "elm":
+            return FiniteKernel.draw(
+                n_inputs, int(self.n_hidden), sigma=sigma, bias_scale=bias_scale, seed=seed
+            )
+        return NamedKernel(self.kernel, sigma, bias_scale)
+
+
+@dataclass(frozen=True)
+class GPResult:
+    """Trained processes: the kernel on the training rows, and what propagation gave for each."""
+
+    layer: KernelLayer
+    processes: list[EPResult]
+    row_counts: RowCounts
+
+
+def plan(rows: Rows, options: GPOptions, targets: Targets) -> FitPlan:
+    """Plan the pass that reads the rows, and the training."""
+    reading = make_plan("training", rows, _cost(rows, options, targets, len(rows)))
+    shape = LayerShape(rows["X"].shape[1], len(rows))
+    return FitPlan(shape, [SolveMethod("ep")], [PlannedPass("train", rows, reading)])
+
+
+def train(rows: Rows, options: GPOptions, targets: Targets, context: LayerContext) -> GPResult:
+    """Read the rows into memory, choose sigma and run expectation propagation.
+
+    A row's weight repeats it, and `context.n_usable` counts the repeats.
+    """
+    cost = _cost(rows, options, targets, context.n_usable)
+    batch, row_counts = AllRows.read("training", rows, context.missing, cost)
+    batch = _repeat_by_weight(batch)
+    make_kernel = partial(options.make_kernel, rows["X"].shape[1], context.seed)
+    layer = KernelLayer.about(make_kernel(1), context.scaler, batch.X, batch.row_numbers)
+    Y, _ = targets.encode(batch.y, batch.weight)
+
+    def covariance(sigma: float) -> np.ndarray:
+        return _prior_covariance(replace(layer, kernel=make_kernel(sigma)), options.amplitude)
+
+    processes = GaussianProcesses(covariance, Y[:, scored_columns(targets)])
+    if np.ndim(options.sigma):
+        sigma = processes.likeliest(np.asarray(options.sigma, float).tolist())
+    elif options.sigma == "auto":
+        row_length = np.sqrt(np.mean(np.sum(layer.centres**2, axis=1)))
+        sigma = processes.likeliest_about(1 / (row_length or 1))
+    else:
+        sigma = float(options.sigma)
+    return GPResult(replace(layer, kernel=make_kernel(sigma)), processes.at(sigma), row_counts)
+
+
+def posteriors(layer: KernelLayer, amplitude: float, sites: Sequence[Sites]) -> list[Posterior]:
+    """Return each process's posterior from its sites, which are all that a file need hold."""
+    covariance = _prior_covariance(layer, amplitude)
+    return [Posterior.of(covariance, process_sites) for process_sites in sites]
+
+
+def _prior_covariance(layer: KernelLayer, amplitude: float) -> np.ndarray:
+    covariance = layer.kernel(layer.centres, layer.centres)
+    covariance *= amplitude
+    return covariance
+
+
+def _cost(rows: Rows, options: GPOptions, targets: Targets, n_usable: int) -> Cost:
+    """Return the cost of reading the rows and training. It refuses more rows than the limit."""
+    n_scores = count_scores(targets)
+    require_few(n_usable, n_scores)
+    trials = 1 if isinstance(options.sigma, Real) else len(_SIGMA_STEPS) + _MOST_REFINEMENTS
     factorings = 2 * n_scores * (trials * _ROUNDS_PER_TRIAL + _FINAL_ROUNDS)
     return AllRows.cost(rows, n_usable, n_scores + 2, factorings, "use NNKClassifier")
+
+
+def _repeat_by_weight(batch: Batch) -> Batch:
+    is_fractional = batch.weight != np.rint(batch.weight)
+    if is_fractional.any():
+        raise InputError(
+            "A Gaussian process takes only whole numbers as sample weights, which repeat a row; "
+            f"got {batch.weight[is_fractional][0]:g}. NNKClassifier takes any."
+        )
+    return batch.select(np.repeat(np.arange(len(batch)), batch.weight.astype(int)))
 
 
 class GaussianProcesses:
@@ -89,37 +185,3 @@ class GaussianProcesses:
             return tried[-1]
 
         return evidence
-
-
-@stored_as("ProcessPredictor", "features coef intercept targets calibration shrinks amplitude")
-@dataclass(frozen=True)
-class GPPredictor(Predictor):
-    """Its scores are log odds or, among rival classes, the log of each one's own probability."""
-
-    shrinks: Sequence[np.ndarray] = ()  # as in a `Posterior`, for each score
-    amplitude: float = 1.0
-
-    def without_idle_units(self) -> "GPPredictor":
-        return self
-
-    def raw_scores(self, X: np.ndarray) -> np.ndarray:
-        probits = np.empty((len(X), len(self.shrinks)))
-        for first in range(0, len(X), _STRIP_ROWS):
-            probits[first : first + _STRIP_ROWS] = self._probits(X[first : first + _STRIP_ROWS])
-        logs = log_ndtr(probits)
-        return logs if is_multiclass(self.targets) else logs - log_ndtr(-probits)
-
-    @property
-    def cost(self) -> Cost:
-        cost, n, k = super().cost, len(self.coef), len(self.shrinks)
-        return replace(cost, flops=cost.flops + 2 * k * n**2, task_bytes=24 * n * _STRIP_ROWS)
-
-    def _probits(self, X: np.ndarray) -> np.ndarray:
-        layer, values = self.features.layer, np.empty((len(X), len(self.coef)))
-        assert isinstance(layer, KernelLayer)
-        layer.activate(inputs := layer.project(X, values), values)
-        prior, variances = self.amplitude * layer.kernel.diagonal(inputs), []
-        for shrink in self.shrinks:
-            lapack.times_triangle(explained := self.amplitude * values, shrink)
-            variances.append(prior - np.einsum("ij,ij->i", explained, explained))
-        return values @ self.coef / np.sqrt(1 + np.maximum(np.transpose(variances), 0))

@@ -1,51 +1,49 @@
-"""Trains one model with an iterative solver."""
+"""Minimises any loss by passes that each give the objective's value and gradient.
+
+The objective is Σ w loss(y, hβ + b) + alpha ((1 - l1_ratio) ‖β‖² + l1_ratio |β|₁), for β of shape
+(h, k). L-BFGS (Liu and Nocedal, 1989) starts from ridge on a sample of the rows, is preconditioned
+by the Hessian of a sample, and holds a few h × h matrices. "sgd" is the gradient descent of Oneto
+et al., which holds none and needs far more passes. H is kept between passes, or made again in each.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from daskelm.engine.plan import Plan, make_plan
+from daskelm.engine.plan import PlannedPass, make_plan
 from daskelm.engine.reduce import Batches, Pass, merge_all
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run_pass
 from daskelm.errors import InputError, format_count, warn
-from daskelm.maths.features.layer import LayerShape
+from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.targets import LabelCounts, Targets, is_multiclass
 from daskelm.maths.linear.qr import as_moments
-from daskelm.maths.linear.ridge import Alpha, Solution
+from daskelm.maths.linear.ridge import Solution
 from daskelm.maths.optimize.lbfgs import ROWS_PER_UNIT
 from daskelm.maths.optimize.objective import Objective, SolverResult
 from daskelm.passes.checks import RowCounts, filter_rows
 from daskelm.passes.gradient import GradientPasses, SolverGroup
-from daskelm.passes.gram import WARM_START, GramSums, Method, Problem, accumulate_gram
+from daskelm.passes.gram import WARM_START, GramSums, accumulate_gram
 from daskelm.passes.predict import layer_cost
+from daskelm.passes.problem import Problem
 from daskelm.passes.sampling import RowSampler
+from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows, statistics_pass
 from daskelm.solvers import rounding
 from daskelm.solvers.direct import require_finite
 from daskelm.solvers.options import SolverOptions, Start
+from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 
 _USUAL_PASSES = 12
 _FEWEST_ROWS = 4096  # for the ridge solution that starts the solver
 
 
-@dataclass(frozen=True)
-class Iterated:
-    solution: Solution
-    outcome: SolverResult  # that went worst, with the most passes that any took
-    precision: str
-    cache: str
-    row_counts: RowCounts
-
-
 def precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
-    """To try in turn."""
-    if precision != "auto":
-        return [precision]
+    """Return the precisions to try in turn for a job of the usual number of passes."""
     flops = n_rows * (layer_cost(shape, "float32").flops + 20 * shape.width)
-    return ["float32"] * rounding.is_large(_USUAL_PASSES * flops) + ["float64"]
+    return rounding.precisions_to_try(precision, _USUAL_PASSES * flops)
 
 
 def solver_group(
@@ -60,30 +58,35 @@ def plan_passes(rows: Rows, load: SolverGroup, options: SolverOptions) -> Gradie
     return GradientPasses.of(rows, load, options.cache, hessians=options.solver != "sgd")
 
 
-def first_sweep(
-    rows: Rows, shape: LayerShape, targets: Targets, options: SolverOptions
-) -> GradientPasses:
-    precision = precisions(shape, len(rows), options.precision)[0]
-    return plan_passes(rows, solver_group(shape, targets, options, precision), options)
-
-
 def usual_passes(options: SolverOptions, targets: Targets) -> int:
     if options.solver == "sgd":
         return options.max_iter
     return _USUAL_PASSES * (1 + options.is_nonsmooth + 3 * is_multiclass(targets))
 
 
-def preparations(
-    rows: Rows, gradient_passes: GradientPasses, options: SolverOptions
-) -> dict[str, Plan]:
-    """Of the passes that come before the first iteration."""
-    load, costs = gradient_passes.load, {}
-    if options.solver != "sgd":
-        sample = _sample(rows, load.shape, None)
-        costs["start"] = Method("gram").cost(load.shape, load.n_targets, len(rows), sample)
+def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool = False) -> FitPlan:
+    """Plan the start, the storing of H and the iterations. With `has_sums`, the start takes none."""
+    targets, options = request.targets, request.options
+    solver = options.iterative_solver
+    methods = [
+        SolveMethod(solver, each) for each in precisions(shape, len(rows), options.precision)
+    ]
+    all_solvers = solver_group(shape, targets, options, methods[0].precision)
+    gradient_passes = plan_passes(rows, all_solvers, options)
+    group = gradient_passes.load  # the solvers that share a pass
+
+    passes = []
+    if options.solver != "sgd" and not has_sums:
+        cost = SolveMethod("gram").cost(
+            shape, targets.n_columns, len(rows), _sample(rows, shape, None)
+        )
+        passes.append(PlannedPass("start", rows, make_plan("starting", rows, cost)))
     if gradient_passes.cache != "none":
-        costs["store"] = load.making()
-    return {name: make_plan(name, rows, cost) for name, cost in costs.items()}
+        passes.append(PlannedPass("store", rows, make_plan("storing", rows, group.making())))
+    n_groups = -(-all_solvers.solvers // group.solvers)
+    repeats = usual_passes(options, targets) * n_groups
+    passes.append(PlannedPass("iterate", rows, gradient_passes.plan, repeats))
+    return FitPlan(shape, methods, passes, cache=gradient_passes.cache)
 
 
 def _sample(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> RowSampler | None:
@@ -91,49 +94,62 @@ def _sample(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> RowSa
 
 
 def train(
-    rows: Rows,
-    problem: Problem,
-    alpha: Alpha,
-    options: SolverOptions,
-    classes: LabelCounts | None,
-    precomputed: GramSums | None = None,
-) -> Iterated:
-    """The solver starts from ridge on the sums `precomputed`, or on those of a sample."""
-    shape, targets = problem.layer.shape, problem.targets
-    objectives = options.objectives(targets, np.arange(shape.width))
-    alphas = np.resize(alpha, len(objectives))
-    starts, row_counts = _starts(rows, problem, objectives, alphas, options, classes, precomputed)
+    rows: Rows, request: FitRequest, layer: Layer, plan: FitPlan, precomputed: GramSums | None
+) -> FitResult:
+    """Minimise the loss, in the first of the plan's precisions whose rounding does not matter.
+
+    The solver starts from ridge on the `precomputed` sums, or on those of a sample of the rows.
+    """
+    problem = request.problem(layer)
+    targets = request.targets
+    options = request.options.for_rows(rows, targets, request.missing)
+    objectives = options.objectives(targets, np.arange(layer.shape.width))
+    alphas = np.resize(request.alpha, len(objectives))
+    starts, row_counts = _starts(
+        rows, problem, objectives, alphas, options, request.class_counts, precomputed
+    )
     _check_scale(options, alphas, row_counts.rows)
+
     passes = 0
-    for precision in precisions(shape, len(rows), options.precision):
-        gradient_passes = plan_passes(
-            rows, solver_group(shape, targets, options, precision), options
-        )
+    for method in plan.methods:
+        group = solver_group(layer.shape, targets, options, method.precision)
+        gradient_passes = plan_passes(rows, group, options)
+        blocks = gradient_passes.load.blocks
         solvers = (
-            options.solver_for(
-                objective, start, row_counts.rows, gradient_passes.load.blocks
-            ).solve(options.penalty(strength))
-            for objective, start, strength in zip(objectives, starts, alphas.tolist(), strict=True)
+            options.solver_for(objective, start, row_counts.rows, blocks).solve(
+                options.penalty(alpha)
+            )
+            for objective, start, alpha in zip(objectives, starts, alphas.tolist(), strict=True)
         )
         outcomes = gradient_passes.run(rows, problem, solvers)
         _refuse_separable(outcomes, options)
         passes += max(outcome.passes for outcome in outcomes)
         coef = np.hstack([outcome.coef for outcome in outcomes])
-        error = precision == "float32" and rounding_error(rows, problem, options, coef[:-1])
+        error = 0.0
+        if method.precision == "float32":
+            error = rounding_error(rows, problem, options, coef[:-1])
         if error <= rounding.TOLERANCE and all(outcome.status != "stalled" for outcome in outcomes):
             break
         starts = [s and replace(s, coef=o.coef) for s, o in zip(starts, outcomes, strict=True)]
-    rounding.warn_of(error, alpha)
-    if coef.shape[1] < targets.n_columns:  # the first of two classes has minus the second's score
-        coef = np.hstack([-coef, coef])
+
+    rounding.warn_of(error, request.alpha)
     worst = max(outcomes, key=lambda outcome: (outcome.status != "converged", outcome.error))
-    solution = Solution(coef[:-1], coef[-1], error)
-    return Iterated(
-        solution, worst._replace(passes=passes), precision, gradient_passes.cache, row_counts
+    return FitResult(
+        layer,
+        Solution(coef[:-1], coef[-1], error),
+        method,
+        row_counts,
+        target_std=options.std,
+        n_iterations=passes,
+        cache=gradient_passes.cache,
+        epsilons=options.epsilons(targets.n_columns)
+        if options.loss_function.uses_epsilon
+        else None,
+        convergence_warning=convergence_warning(worst._replace(passes=passes), options),
     )
 
 
-def shortfall(outcome: SolverResult, options: SolverOptions) -> str | None:
+def convergence_warning(outcome: SolverResult, options: SolverOptions) -> str | None:
     """A sentence for the user, if the solver did not converge."""
     if outcome.status == "converged":
         return None
@@ -177,9 +193,9 @@ def _starts(
         return [None] * len(objectives), row_counts
     problem = replace(problem, targets=options.targets_for_ridge(problem.targets))
     sampled = replace(problem, sampler=_sample(rows, problem.layer.shape, classes))
-    summed = precomputed or accumulate_gram(rows, sampled, Method("gram"), WARM_START)
+    summed = precomputed or accumulate_gram(rows, sampled, SolveMethod("gram"), WARM_START)
     if not summed.sums.weight:  # the sample missed the few rows that have a weight
-        summed = accumulate_gram(rows, problem, Method("gram"), WARM_START)
+        summed = accumulate_gram(rows, problem, SolveMethod("gram"), WARM_START)
     require_rows(summed.row_counts if summed.sums.weight else RowCounts())
     require_finite(summed.sums)
     moments, width = as_moments(summed.sums), problem.layer.shape.width

@@ -1,22 +1,17 @@
 """The loss, the penalty and the solver that the user asked for."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from daskelm.engine.plan import Cost
-from daskelm.engine.reduce import Batches, Pass, merge_all
-from daskelm.engine.rows import Batch, Rows
-from daskelm.engine.running import run_pass
+from daskelm.engine.rows import Rows
 from daskelm.maths.features.targets import RegressionTargets, Targets, is_multiclass, scored_columns
-from daskelm.maths.hashing import uniform_from_hash
 from daskelm.maths.linear.moments import Moments
 from daskelm.maths.linear.ridge import factorise_with_jitter, solve_factorised
-from daskelm.maths.optimize import losses
 from daskelm.maths.optimize.gradient_descent import GradientDescent
 from daskelm.maths.optimize.lbfgs import PreconditionedLBFGS, SolverBudget
+from daskelm.maths.optimize.losses import LOSSES, Loss, LossFunction
 from daskelm.maths.optimize.objective import Objective, Penalty, Solver
 from daskelm.maths.optimize.outliers import (
     FencedLoss,
@@ -24,14 +19,14 @@ from daskelm.maths.optimize.outliers import (
     WinsorisedTargets,
     robust_stds,
 )
-from daskelm.passes.checks import filter_rows
+from daskelm.passes.target_sample import sample_targets
 from daskelm.storage.stored_names import stored_as
 
 ITERATIVE = ("lbfgs", "sgd")  # for any loss
 WIDE = ("cg", "blocked")  # for ridge, without the whole HᵀH of all the rows
 
 _SMOOTH_TOL, _KINKED_TOL = 1e-6, 3e-4
-_EPSILON_SHARE, _SPREAD_VALUES = 0.1, 2**17
+_EPSILON_SHARE = 0.1  # of a robust standard deviation of y, for epsilon="auto"
 
 
 @stored_as(
@@ -53,18 +48,32 @@ class SolverOptions:
     quantile: float = 0.5
     penalize_intercept: bool = False
     std: np.ndarray | None = None  # of each column of y, once it has been measured
-    fences: OutlierFences | None = (
-        None  # if the loss is robust, and y has outliers that could swamp it
-    )
+    fences: OutlierFences | None = None  # if y has outliers that could swamp a robust loss
+
+    @property
+    def loss_function(self) -> Loss:
+        """The loss that is named, for its facts. `loss_for` gives it its parameters too."""
+        return LOSSES[self.loss]
+
+    @property
+    def has_known_loss(self) -> bool:
+        """Whether `loss` names one, which it need not before the parameters are checked."""
+        return isinstance(self.loss, str) and self.loss in LOSSES
+
+    def loss_for(self, epsilon: float) -> Loss:
+        """Return the loss of one column of Y, whose epsilon is given."""
+        return self.loss_function.with_parameters(epsilon=epsilon, quantile=self.quantile)
 
     @property
     def iterates(self) -> bool:
-        return self.loss != "squared" or self.solver in ITERATIVE or self.penalize_intercept
+        """Whether the optimum does not follow from HᵀH, or an iterative solver was asked for."""
+        is_least_squares = self.loss_function.is_least_squares and not self.penalize_intercept
+        return not is_least_squares or self.solver in ITERATIVE
 
     @property
-    def iteration(self) -> str | None:
-        """The name of the iterative solver, if there is one."""
-        return None if not self.iterates else "sgd" if self.solver == "sgd" else "lbfgs"
+    def iterative_solver(self) -> str:
+        """The name of the solver that runs if the fit iterates."""
+        return "sgd" if self.solver == "sgd" else "lbfgs"
 
     @property
     def is_ridge(self) -> bool:
@@ -72,7 +81,7 @@ class SolverOptions:
 
     @property
     def is_nonsmooth(self) -> bool:
-        return self.loss in losses.KINKED
+        return not self.loss_function.is_smooth
 
     @property
     def tolerance(self) -> float:
@@ -92,27 +101,29 @@ class SolverOptions:
             return np.full(n_targets, float(self.epsilon))
         return _EPSILON_SHARE * (np.ones(n_targets) if self.std is None else self.std)
 
+    def for_rows(self, rows: Rows, targets: Targets, missing: str) -> Self:
+        """Return the options with the scale of y measured, if the loss or the penalty needs it."""
+        if self.is_ridge or not isinstance(targets, RegressionTargets):
+            return self
+        return self.measured(rows, missing)
+
     def measured(self, rows: Rows, missing: str) -> Self:
         """With a robust spread of y from a sample, and any fences. It takes a pass over y."""
         if self.std is not None:
             return self
-        rows = rows.without("groups") if missing == "drop" else rows.without("X", "groups")
-        share = max(_SPREAD_VALUES // rows["y"].n_columns, 1000) / len(rows)
-        sample = run_pass(Pass("sampling", partial(_Sample.of, share, missing), Cost(2000)), rows)
-        batch = Batch.joined(sample.parts)
-        Y = batch.y.reshape(len(batch), rows["y"].n_columns).astype(float)
-        std = robust_stds(Y, batch.weight)
+        sample = sample_targets(rows, missing)
+        std = robust_stds(sample.Y, sample.weight)
         options = replace(self, std=std)
-        if self.loss not in losses.ROBUST:
+        if not self.loss_function.is_robust:
             return options
         fences = OutlierFences.of(
-            Y, batch.weight, options._widened(std), sample.extremes, len(rows)
+            sample.Y, sample.weight, options._widened(std), sample.extremes, len(rows)
         )
         return replace(options, fences=fences)
 
     def with_fences(self, Y: np.ndarray, weight: np.ndarray) -> Self:
         """Return the recipe with the fences, if any, that these few rows need."""
-        if self.loss not in losses.ROBUST:
+        if not self.loss_function.is_robust:
             return self
         return replace(
             self, fences=OutlierFences.of(Y, weight, self._widened(robust_stds(Y, weight)))
@@ -120,7 +131,7 @@ class SolverOptions:
 
     def _widened(self, std: np.ndarray) -> np.ndarray:
         """Fences must lie where the loss is straight, which is beyond epsilon."""
-        if self.loss in losses.WITH_EPSILON:
+        if self.loss_function.uses_epsilon:
             return np.maximum(std, self.epsilons(len(std)))
         return std
 
@@ -129,11 +140,12 @@ class SolverOptions:
     ) -> list[Objective]:
         """One for a softmax, and otherwise one for each score."""
         k, epsilons = targets.n_columns, self.epsilons(targets.n_columns).tolist()
-        if self.loss == "logistic" and is_multiclass(targets):
-            return [Objective(losses.Softmax(), units, slice(0, k), counts)]
+        joint_loss = self.loss_function.multiclass_form()
+        if joint_loss and is_multiclass(targets):
+            return [Objective(joint_loss, units, slice(0, k), counts)]
         objectives = []
         for j in range(k)[scored_columns(targets)]:
-            loss = losses.named(self.loss, epsilons[j], self.quantile)
+            loss: LossFunction = self.loss_for(epsilons[j])
             if self.fences and self.fences.excess[j] > 1:
                 loss = FencedLoss(loss, self.fences.column(j))
             objectives.append(Objective(loss, units, slice(j, j + 1), counts))
@@ -165,10 +177,12 @@ class SolverOptions:
             left = moments.squares[columns] - np.sum(coef * (2 * cross - gram @ coef), axis=0)
             residual = np.sqrt(max(left.max() / moments.weight, (std / 20) ** 2))
             coef = np.vstack([coef, moments.mean[columns] - moments.mean[units] @ coef])
-            if self.loss == "logistic":  # about the log odds of linear discriminant analysis
+            if (
+                self.loss_function.fits_log_odds
+            ):  # about the log odds of linear discriminant analysis
                 coef -= coef.mean(axis=1, keepdims=True) * (len(columns) > 1)
                 coef *= 2 * min((std / residual) ** 2, 3)
-            starts.append(Start(coef, residual * (linear or self.loss == "huber")))
+            starts.append(Start(coef, residual if self.loss_function.needs_smoothing else 0.0))
         return starts
 
     def solver_for(
@@ -184,28 +198,3 @@ class SolverOptions:
 class Start:
     coef: np.ndarray
     smoothing: float
-
-
-class _Sample(NamedTuple):
-    """Random rows of y, with the least and the greatest of all its usable values."""
-
-    parts: list[Batch]
-    extremes: np.ndarray  # [least or greatest, column], or no rows if none was usable
-
-    @classmethod
-    def of(cls, share: float, missing: str, batches: Batches) -> "_Sample":
-        def of_batch(batch: Batch) -> _Sample:
-            batch = replace(filter_rows(batch.with_row_numbers(), missing)[0], X=None)
-            Y = RegressionTargets(batch.y.shape[1:]).encode(batch.y, batch.weight)[0]
-            return cls(
-                [batch.select(uniform_from_hash(batch.row_numbers, 2) < share)], _extremes(Y)
-            )
-
-        return merge_all(map(of_batch, batches))
-
-    def merge(self, other: "_Sample") -> "_Sample":
-        return _Sample(self.parts + other.parts, _extremes(np.r_[self.extremes, other.extremes]))
-
-
-def _extremes(Y: np.ndarray) -> np.ndarray:
-    return np.stack([Y.min(axis=0), Y.max(axis=0)]) if len(Y) else Y

@@ -24,6 +24,13 @@ def is_large(operations: float) -> bool:
     return operations > _SMALL_JOB
 
 
+def precisions_to_try(precision: str, operations: float) -> list[str]:
+    """Return the precision that was asked for or, for "auto", float32 first if the job is large."""
+    if precision != "auto":
+        return [precision]
+    return ["float32", "float64"] if is_large(operations) else ["float64"]
+
+
 def feature_error(rows: Rows, layer: Layer, coef: np.ndarray, std: np.ndarray) -> float:
     """What float32 does to the scores by way of H itself, judged on the first rows."""
     cost = Cost(batch_rows=min(max(2**20 // layer.shape.width, 16), _CHECKED_ROWS))

@@ -20,6 +20,7 @@ import numpy as np
 import daskelm
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.storage import remote
+from daskelm.storage.codec import Codec
 from daskelm.storage.files import is_file
 from daskelm.storage.stored_names import stored_name
 from daskelm.storage.typecheck import require_types
@@ -39,7 +40,8 @@ class Format:
         with path.open("w+b") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 header = {"version": self.version, "written_by": daskelm.__version__}
-                body = {key: self._encode(value, archive) for key, value in record.items()}
+                codec = _ArchiveCodec(self, archive)
+                body = {key: codec.encode(value) for key, value in record.items()}
                 archive.writestr(zipfile.ZipInfo(self._record), json.dumps(header | body, indent=1))
                 archive.comment = self._seal + b"0" * _DIGEST_LENGTH
             file.write(_digest(file))
@@ -58,7 +60,8 @@ class Format:
                 with zipfile.ZipFile(file) as archive:
                     record = json.load(_member(archive, self._record))
                     self.require_known(path, record["version"])
-                    return {k: self._decode(v, archive, skipped) for k, v in record.items()}
+                    codec = _ArchiveCodec(self, archive, skipped)
+                    return {key: codec.decode(tree) for key, tree in record.items()}
             except InputError:
                 raise
             except Exception as error:  # the seal is right, so another program made this file
@@ -73,7 +76,7 @@ class Format:
 
         return is_file(path) and remote.with_retries(path, resembles)
 
-    def require_known(self, path: Path, version: int) -> None:
+    def require_known(self, path: Path | str, version: int) -> None:
         if version > self.version:
             raise InputError(
                 f"{path} has {self.noun} format {version}, and this daskelm reads up to "
@@ -95,72 +98,65 @@ class Format:
         begun = b"elm/0.npy" in start or self._record.encode() in start
         return file.read().startswith(self._seal) or (start.startswith(b"PK") and begun)
 
-    def _encode(self, value: Any, archive: zipfile.ZipFile) -> Any:
-        def each(items: Any) -> list[Any]:
-            return [self._encode(item, archive) for item in items]
 
+class _ArchiveCodec(Codec):
+    """Keeps each array as a member of the zip. It builds no object whose type the format lacks."""
+
+    def __init__(self, form: Format, archive: zipfile.ZipFile, skipped: Collection[str] = ()):
+        super().__init__(form.parts, form.texts)
+        self._format = form
+        self._archive = archive
+        self._skipped = skipped
+
+    def encode_field(self, name: str, value: Any) -> Any:
+        if name in self._format.symmetric:
+            return _triangle(value, self._archive)
+        return self.encode(value)
+
+    def encode_other(self, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
-            value = value.item()
+            item = value.item()
+            if not isinstance(item, np.generic):  # a long double stays one
+                return item
         if isinstance(value, np.random.RandomState | np.random.Generator):
             return None  # the units that it drew are in the file
-        if value is None or type(value) in (bool, int, float, str):
-            return value
-        if type(value) in (tuple, range):
-            return each(value)
+        if isinstance(value, range):
+            return self.encode(tuple(value))
         if isinstance(value, list):
-            return {"list": each(value)}
+            return self.encode(list(value))
+        if isinstance(value, Mapping):
+            return self.encode(dict(value))
         if isinstance(value, bytes):
             return {"bytes": value.hex()}
-        if isinstance(value, Mapping):
-            return {"items": each(value.items())}
         if isinstance(value, np.ndarray) and value.dtype.hasobject:
-            return {"objects": each(value)}
+            return {"objects": self.encode(tuple(value))}
         if isinstance(value, np.ndarray):
-            return {"array": _write_array(archive, value)}
-        for name in (name for name, kind in self.texts.items() if type(value) is kind):
-            return {name: value.to_json()}
-        for name in (name for name, kind in self.parts.items() if type(value) is kind):
-            return {"part": name} | {
-                key: (_triangle if key in self.symmetric else self._encode)(field, archive)
-                for key, field in stored_name(type(value)).values(value).items()
-            }
+            return {"array": _write_array(self._archive, value)}
         raise InputError(
-            f"Cannot save {value!r}: a {self.noun} file holds only numbers and text, so that "
-            "loading it never runs code. Convert such labels to text before training."
+            f"Cannot save {value!r}: a {self._format.noun} file holds only numbers and text, so "
+            "that loading it never runs code. Convert such labels to text before training."
         )
 
-    def _decode(self, value: Any, archive: zipfile.ZipFile, skipped: Collection[str]) -> Any:
-        def decoded(inner: Any) -> Any:
-            return self._decode(inner, archive, skipped)
+    def decode_part(self, name: str, fields: dict[Any, Any]) -> Any:
+        if name in self._skipped:
+            return None
+        part = super().decode_part(name, fields)
+        python_names = stored_name(type(part)).attributes
+        require_types(part, [python_names[key] for key in fields])
+        return part
 
-        match value:
-            case list():
-                return tuple(map(decoded, value))
-            case {"part": name} if name in skipped:
-                return None
-            case {"part": name, **parts}:
-                attributes = stored_name(self.parts[name]).attributes
-                given = {attributes[str(key)]: decoded(field) for key, field in parts.items()}
-                part = self.parts[name](**given)
-                require_types(part, given)
-                return part
-            case {"list": items}:
-                return list(decoded(items))
-            case {"bytes": text}:
-                return bytes.fromhex(text)
-            case {"items": items}:
-                return dict(decoded(items))
-            case {"objects": items}:
-                return np.fromiter(decoded(items), object)
-            case {"array": name}:
-                _array_header(archive, name)
-                return np.lib.format.read_array(_member(archive, name), allow_pickle=False)
-            case {"triangle": name}:
-                return _from_triangle(archive, name)
-            case dict():
-                ((name, text),) = value.items()
-                return self.texts[name].from_json(text)
-        return value
+    def decode_other(self, tag: str, content: Any) -> Any:
+        match tag:
+            case "bytes":
+                return bytes.fromhex(content)
+            case "objects":
+                return np.fromiter(self.decode(content), object)
+            case "array":
+                _array_header(self._archive, content)
+                return np.lib.format.read_array(_member(self._archive, content), allow_pickle=False)
+            case "triangle":
+                return _from_triangle(self._archive, content)
+        raise KeyError(tag)
 
 
 @contextmanager

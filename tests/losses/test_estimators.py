@@ -18,6 +18,7 @@ from daskelm.errors import (
     PrecisionWarning,
     SelectionWarning,
 )
+from daskelm.estimators.interface import trained_model
 from daskelm.maths.features.random_layer import RandomLayer
 from tests.helpers import (
     SHARED,
@@ -121,7 +122,7 @@ def test_idle_units_are_skipped_and_updates_stay_exact(here):
     model = de.load("m.elm").partial_fit(X[400:], y[400:])
     whole = clone(model).set_params(scaling=model.scaler_).fit(X, y)
     assert_close(model.predict(X), whole.hidden_features(X) @ whole.coef_ + whole.intercept_)
-    assert model._predictor.features.layer.shape.n_hidden < 50
+    assert trained_model(model).predictor.features.layer.shape.n_hidden < 50
     assert_close(model.set_params(alpha=1e9).fit(X, y).predict(X), np.full(600, y.mean()))
 
 

@@ -115,7 +115,7 @@ def test_the_lasso_meets_the_conditions_for_a_minimum(seed, size, n, power):
 
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "absolute", "squared"])
 def test_gradient_descent_approaches_the_optimum(loss):
-    target = y if loss in losses.FOR_NUMBERS else two
+    target = y if loss in losses.loss_names("regression") else two
     shared = {"loss": loss, "alpha": 30, "l1_ratio": 0.5, "sigma": 2, "n_hidden": 8}
     best, H = fitted(target, **shared)
     least = objective(best, H, target, weight)
@@ -127,11 +127,15 @@ def test_gradient_descent_approaches_the_optimum(loss):
     assert (early.n_iter_, late.solver_) == (5, "sgd")
 
 
-@pytest.mark.parametrize("name", ["softmax", *losses.FOR_NUMBERS, *losses.FOR_CLASSES[1:]])
+@pytest.mark.parametrize("name", ["softmax", *losses.LOSSES])
 @given(st.integers(0, 10**6), st.sampled_from([0.1, 0.8]))
 def test_gradients_and_hessians_equal_differences(name, seed, smoothing):
     rng, k = np.random.default_rng(seed), 3 if name == "softmax" else 1
-    loss = losses.Softmax() if k > 1 else losses.named(name, 0.4, 0.8)
+    loss = (
+        losses.SoftmaxLoss()
+        if k > 1
+        else losses.LOSSES[name].with_parameters(epsilon=0.4, quantile=0.8)
+    )
     H, Y = rng.standard_normal((40, 6)), 2 * np.eye(3)[rng.integers(0, 3, 40)] - 1
     strip = FeatureStrip(H, Y, rng.random(40), rng.integers(0, 2, 40), np.arange(40))
     objective = Objective(loss, np.array([4, 0, 2]), slice(0, k), np.array([1, 2]))

@@ -7,9 +7,11 @@ from sklearn.linear_model import QuantileRegressor
 import daskelm as de
 from daskelm.maths.optimize import losses
 from daskelm.maths.optimize.outliers import FencedLoss, OutlierFences
-from daskelm.solvers import options
+from daskelm.passes import target_sample
 from tests.helpers import assert_close
 from tests.selection.helpers import ignore_edges
+
+ROBUST = [name for name, loss in losses.LOSSES.items() if loss.is_robust]
 
 pytestmark = ignore_edges
 
@@ -33,7 +35,7 @@ def assert_same_fit(model, count, size, rows=3000):
     assert model.score(X, clean) > 0.9
 
 
-@pytest.mark.parametrize("loss", losses.ROBUST)
+@pytest.mark.parametrize("loss", ROBUST)
 @pytest.mark.parametrize(("count", "size"), [(1, 1e9), (1, 1e200), (30, 9.97e36), (300, 1e4)])
 def test_a_pinned_fit(loss, count, size):
     assert_same_fit(de.ELMRegressor(30, loss=loss, random_state=0), count, size)
@@ -68,7 +70,7 @@ def test_it_is_the_optimum_of_a_linear_program():
 
 
 def test_an_outlier_that_the_sample_of_y_misses(monkeypatch):
-    monkeypatch.setattr(options, "_SPREAD_VALUES", 1000)
+    monkeypatch.setattr(target_sample, "_SAMPLE_VALUES", 1000)
     model = de.ELMRegressor(30, loss="absolute", random_state=0)
     for row in range(4):  # the sample takes a third of the rows
         target = np.where(np.arange(3000) == row, 1e9, y)
@@ -124,9 +126,12 @@ def test_the_little_blocks_of_a_stability_estimate():
     assert far == pytest.approx(near, rel=0.05)
 
 
-@pytest.mark.parametrize("name", losses.ROBUST)
+@pytest.mark.parametrize("name", ROBUST)
 def test_fences_change_a_loss_by_a_constant(name):
-    loss, Y = losses.named(name, 0.3, 0.8), np.array([[-1e8], [-9.0], [0.5], [7.0], [1e8]])
+    loss, Y = (
+        losses.LOSSES[name].with_parameters(epsilon=0.3, quantile=0.8),
+        np.array([[-1e8], [-9.0], [0.5], [7.0], [1e8]]),
+    )
     fenced = FencedLoss(loss, OutlierFences(np.zeros(1), np.ones(1), np.ones(1)))
     scores = np.array([-2e8, -20, 0, 3, 5e7, 2e8])[:, None, None] * np.ones_like(Y)
     left_out = loss.value(scores, Y, 0.1) - fenced.value(scores, Y, 0.1)

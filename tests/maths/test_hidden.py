@@ -50,7 +50,7 @@ def test_features_follow_the_formula(name):
     assert_close(layer.features(X, np.float32), H, 3e-6)
 
     shift, root, out = rng.random(34), rng.random(50), np.full((50, 40), 9.0)
-    layer.activate(layer.project(X, out), out, shift, root)
+    layer.activate_centred(layer.project(X, out), out, shift, root)
     assert_close(out[:, :34], (H - shift) * root[:, None], 1e-12)
     assert (out[:, 34:] == 9).all()
 

@@ -10,6 +10,7 @@ from daskelm.errors import InputError
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.maths.linear.moments import EncodedBatch, Moments
 from daskelm.maths.linear.qr import QRFactor
+from daskelm.passes.gram import sum_moments
 from tests.helpers import assert_close, chunkings, regression
 from tests.maths.test_hidden import draw
 
@@ -33,8 +34,11 @@ def test_moments_and_factors_merge_to_the_dense_sums(chunks, seed):
     Z = np.hstack([layer.features(X, float), Y])
     batches = [EncodedBatch(*part) for part in pieces(chunks, X, Y, w)]
     for sums in (
-        Moments.of(batches, layer, 2, "float64", 90),
-        reduce(Moments.merge, [Moments.of([b], layer, 2, "float64", 90) for b in batches]),
+        sum_moments(batches, layer, 2, dtype="float64", max_rows=90),
+        reduce(
+            Moments.merge,
+            [sum_moments([b], layer, 2, dtype="float64", max_rows=90) for b in batches],
+        ),
         QRFactor.of(batches, layer, 2).squared(),
         reduce(QRFactor.merge, [QRFactor.of([b], layer, 2) for b in batches]).squared(),
     ):

@@ -4,18 +4,19 @@ import pytest
 from daskelm.engine.rows import Batch
 from daskelm.estimators.inputs import with_groups
 from daskelm.selection.folds import FoldScheme
+from daskelm.selection.methods import METHODS
 
 ignore_edges = pytest.mark.filterwarnings("ignore:The best .* edge")
 
 
 def splits_of(search, X, y, weight=None, groups=None):
     """The training and test rows of each split, as the search deals them."""
-    model = search._model()
-    rows = model._rows(X, y, weight, first=True)
-    found = model._survey(rows, classes=model._classifies)
-    scheme = FoldScheme(search.method, search.cv, search.folds, model.random_state or 0)
+    model = search._make_model()
+    rows = model._training_rows(X, y, weight)
+    found = model._compute_statistics(rows, classes=model._classifies, columns=False)
+    scheme = FoldScheme(search.cv, search.folds, model.random_state or 0)
     rows = with_groups(rows, groups)
-    folds = scheme.make(rows, found.row_counts.rows, found.labels)
+    folds = METHODS[search.method].split(rows, scheme, found.row_counts.rows, found.labels)
     arrays = {name: source.array for name, source in rows.sources.items()}
     (batch,) = folds.assign([Batch(0, len(X), **arrays)])
     return [

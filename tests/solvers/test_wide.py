@@ -11,8 +11,11 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import ConvergenceWarning, InputError, MemoryLimitError, PrecisionWarning
 from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.features.targets import RegressionTargets
-from daskelm.solvers.fit import Route, route
+from daskelm.passes.solve_method import SolveMethod
+from daskelm.solvers.fit import plan_solver
 from daskelm.solvers.options import SolverOptions
+from daskelm.solvers.random_family import RandomFamily
+from daskelm.solvers.request import FitPlan, FitRequest
 from tests.helpers import (
     assert_close,
     chunkings,
@@ -67,8 +70,11 @@ def test_float32_is_used_only_where_it_is_accurate(solver, inputs, alpha, monkey
 
 @pytest.mark.parametrize(("inputs", "solver"), [(20, "cg"), (2, "gram")])
 def test_auto_gives_up_on_slow_conjugate_gradients(inputs, solver, monkeypatch):
-    slow = Route("cg", ["float32", "float64"], [], patience=9)
-    monkeypatch.setattr("daskelm.estimators.linear.route", lambda *_: slow)
+    def slow(rows, request, shape):
+        methods = [SolveMethod("cg", "float32"), SolveMethod("cg", "float64")]
+        return FitPlan(shape, methods, [], max_cg_passes=9)
+
+    monkeypatch.setattr("daskelm.solvers.fit._plan_fastest_ridge", slow)
     rows, targets = regression(6000, inputs)
     model = de.ELMRegressor(100, alpha=0.01, random_state=0).fit(rows, targets)
     assert model.solver_ == solver
@@ -111,13 +117,9 @@ def test_a_search_trains_its_choice_by_them():
 def test_auto_takes_the_fastest_that_fits(n_rows, width, room, solver):
     zeros = np.broadcast_to(np.float32(0), (n_rows, 100))
     with de.config(memory_limit=room_for(room)):
-        found = route(
-            Rows.of(X=zeros, y=zeros[:, 0]),
-            LayerShape(100, width),
-            RegressionTargets(()),
-            1,
-            SolverOptions(),
-        )
+        family = RandomFamily(width, "erf", "auto", "auto", "normal", direct_links=False)
+        request = FitRequest(family, RegressionTargets(()), 1, SolverOptions(), "error")
+        found = plan_solver(Rows.of(X=zeros, y=zeros[:, 0]), request, LayerShape(100, width))
     assert found.solver == solver
 
 

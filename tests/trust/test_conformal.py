@@ -49,7 +49,9 @@ def test_rows_that_tie_with_the_limit_are_covered_in_any_batch(kind, precision):
     for seed in range(10):
         rng = np.random.default_rng(seed)
         rows = rng.integers(0, 2, (900, 1))
-        truth = (rows[:, 0] ^ (rng.random(900) < 0.02)).astype(int if kind._classifies else float)
+        truth = (rows[:, 0] ^ (rng.random(900) < 0.02)).astype(
+            int if kind is de.ELMClassifier else float
+        )
         model = kind(50, precision=precision, random_state=seed).fit(rows[:300], truth[:300])
         model.calibrate(rows[300:], truth[300:])
         for value in (0, 1):

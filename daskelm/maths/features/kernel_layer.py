@@ -16,7 +16,6 @@ from daskelm.maths.features.kernels import (
 )
 from daskelm.maths.features.layer import Layer, LayerShape, have_shapes
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.jit import kernel as compiled
 from daskelm.maths.linear import lapack
 from daskelm.maths.linear.ridge import factorise
 from daskelm.storage.stored_names import stored_as
@@ -62,10 +61,6 @@ class KernelLayer(Layer):
         owner = self.kernel.layer if isinstance(self.kernel, FiniteKernel) else self.kernel
         return getattr(owner, "sigma", 1.0)
 
-    @property
-    def is_bounded(self) -> bool:
-        return isinstance(self.kernel, NamedKernel) and self.kernel.name != "arccos"
-
     def matrix(self, X: np.ndarray) -> np.ndarray:
         """k(centres, centres), from the rows that became the centres. A user's is checked."""
         if isinstance(self.kernel, NamedKernel | FiniteKernel):
@@ -85,7 +80,7 @@ class KernelLayer(Layer):
                 return replace(self, whitening=whitening)
         raise InputError("The kernel's values overflowed. Scale the inputs, or lower sigma.")
 
-    def folded(self, coef: np.ndarray) -> tuple[Self, np.ndarray]:
+    def fold_into(self, coef: np.ndarray) -> tuple[Self, np.ndarray]:
         """The same scores from the kernel's own values, which spares predictions the whitening."""
         assert self.whitening is not None
         return replace(self, whitening=None), self.whitening @ coef
@@ -97,18 +92,10 @@ class KernelLayer(Layer):
         self.kernel.project(inputs, centres, out)
         return inputs
 
-    def activate(
-        self,
-        inputs: np.ndarray,
-        out: np.ndarray,
-        shift: np.ndarray | None = None,
-        root_weight: np.ndarray | None = None,
-    ) -> None:
+    def activate(self, inputs: np.ndarray, out: np.ndarray) -> None:
         self.kernel.finish(inputs, self._squares, out)
         if self.whitening is not None:
             lapack.times_triangle(out, self._converted("whitening", out.dtype))
-        if shift is not None:
-            _shift_and_weigh(out, shift, root_weight)
 
     def take(self, units: np.ndarray) -> Self:
         """Of a whitened layer, only the first units."""
@@ -161,11 +148,3 @@ def _check_matrix(matrix: np.ndarray) -> None:
             f"The kernel's matrix is not positive semidefinite: its eigenvalues run from "
             f"{values[0]:.3g} to {values[-1]:.3g}.{hint * (not diagonal.any())}"
         )
-
-
-@compiled
-def _shift_and_weigh(buffer: np.ndarray, shift: np.ndarray, root_weight: np.ndarray) -> None:
-    for i in range(len(buffer)):
-        row, root = buffer[i], root_weight[i]
-        for j in range(len(shift)):
-            row[j] = (row[j] - shift[j]) * root

@@ -11,15 +11,16 @@ product, then one fused loop. With x̃ = sigma · [bias_scale, x]:
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from daskelm.errors import InputError
 from daskelm.maths.features.activations import Polynomial, activate, horner
 from daskelm.maths.features.coefficients import ASIN
-from daskelm.maths.features.layer import SQUARABLE
+from daskelm.maths.features.layer import SQUARABLE, LayerShape
 from daskelm.maths.features.random_layer import RandomLayer
+from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.jit import kernel as compiled
 from daskelm.storage.stored_names import stored_as
 
@@ -93,6 +94,22 @@ class FiniteKernel(Kernel):
     """The ELM kernel, h(x)·h(c) / n_hidden."""
 
     layer: RandomLayer
+
+    @classmethod
+    def draw(
+        cls, n_inputs: int, n_hidden: int, *, sigma: float, bias_scale: float, seed: int
+    ) -> Self:
+        """Return the kernel of this many random erf units, on inputs that are not scaled."""
+        layer = RandomLayer.draw(
+            LayerShape(n_inputs, n_hidden),
+            Scaler.identity(n_inputs),
+            activation="erf",
+            distribution="normal",
+            sigma=sigma,
+            bias_scale=bias_scale,
+            seed=seed,
+        )
+        return cls(layer)
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         total = out[:, : len(centres)]

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daskelm.maths.features.scaling import Scaler
+from daskelm.maths.jit import kernel
 from daskelm.storage.stored_names import stored_as
 
 SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
 
 _CACHE_LINE = 64
+_ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
 
 
 @stored_as("LayerShape", "n_inputs n_hidden direct_links whitens is_made")
@@ -32,6 +34,22 @@ class LayerShape:
         """The number of columns of H."""
         return self.n_hidden + self.n_inputs * self.direct_links
 
+    @property
+    def flops_per_row(self) -> int:
+        """The operations that make one row of H. A family whose units cost more overrides this."""
+        flops = (2 * self.n_inputs + _ACTIVATION_FLOPS) * max(self.n_hidden, 1)
+        return flops + self.n_hidden**2 if self.whitens else flops
+
+    def parameter_bytes(self, itemsize: int) -> int:
+        """Return the memory that the layer's arrays add to a process that works in this precision."""
+        d, h = self.n_inputs, self.n_hidden
+        if not self.whitens:  # the weights are float32, and float64 needs a copy
+            return (4 if itemsize == 4 else 12) * d * h
+        per_number = 0 if self.is_made else 8  # the centres and the whitening are float64
+        if itemsize == 4:
+            per_number += 4
+        return per_number * h * (h + d)
+
 
 class Layer(ABC):
     """H is made in two steps, of which the first is the same for every sigma."""
@@ -43,31 +61,49 @@ class Layer(ABC):
     @abstractmethod
     def shape(self) -> LayerShape: ...
 
-    @property
-    @abstractmethod
-    def is_bounded(self) -> bool:
-        """Whether ‖h‖² is at most the width, whatever the input."""
-
     @abstractmethod
     def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Write XW into the first columns of `out`. Returns the scaled inputs."""
 
     @abstractmethod
-    def activate(
-        self,
-        inputs: np.ndarray,
-        out: np.ndarray,
-        shift: np.ndarray | None = None,
-        root_weight: np.ndarray | None = None,
+    def activate(self, inputs: np.ndarray, out: np.ndarray) -> None:
+        """Turn the XW in the first columns of `out` into H, in place."""
+
+    @abstractmethod
+    def take(self, units: np.ndarray) -> Self:
+        """Return a layer of only these units."""
+
+    def activate_centred(
+        self, inputs: np.ndarray, out: np.ndarray, shift: np.ndarray, root_weight: np.ndarray
     ) -> None:
-        """Turn the XW in `out` into (H - shift) * root_weight[:, None]."""
+        """Turn the XW in `out` into (H - shift) * root_weight[:, None]. A layer may fuse the steps."""
+        self.activate(inputs, out)
+        _shift_and_weigh(out, shift, root_weight)
 
-    @abstractmethod
-    def take(self, units: np.ndarray) -> Self: ...
+    def parts(self, max_units: int) -> list[Self]:
+        """Split the layer into layers of at most so many units, whose features together are H."""
+        units = np.arange(self.shape.n_hidden)
+        return [self.take(units[first : first + max_units]) for first in units[::max_units]]
 
-    @abstractmethod
+    def fold_into(self, coef: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return a layer and coefficients that give the same scores with less work, if any do."""
+        return self, coef
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether ‖h‖² is known to be at most the width, as uniform stability needs."""
+        return False
+
+    def has_units_of(self, other: Self) -> bool:
+        """Return whether two layers are known to be the same but for their scalers, as `merge` needs."""
+        return False
+
     def is_consistent(self) -> bool:
-        """Whether its arrays fit together. The compiled loops do not check their indices."""
+        """Return whether the arrays of a layer from a file fit together.
+
+        The compiled loops do not check their indices, so a layer that does not say is refused.
+        """
+        return False
 
     def features(self, X: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         """H for the rows of X."""
@@ -93,6 +129,14 @@ class Layer(ABC):
 def have_shapes(*pairs: tuple[np.ndarray, tuple[int, ...]]) -> bool:
     """Whether each array holds floats, and has the shape that is given with it."""
     return all(values.shape == shape and values.dtype in ("f4", "f8") for values, shape in pairs)
+
+
+@kernel
+def _shift_and_weigh(buffer: np.ndarray, shift: np.ndarray, root_weight: np.ndarray) -> None:
+    for i in range(len(buffer)):
+        row, root = buffer[i], root_weight[i]
+        for j in range(len(shift)):
+            row[j] = (row[j] - shift[j]) * root
 
 
 class Projector:

@@ -79,16 +79,14 @@ class RandomLayer(Layer):
         np.matmul(inputs, weights.T, out=out[:, :h])
         return inputs[:, :d]
 
-    def activate(
-        self,
-        inputs: np.ndarray,
-        out: np.ndarray,
-        shift: np.ndarray | None = None,
-        root_weight: np.ndarray | None = None,
+    def activate(self, inputs: np.ndarray, out: np.ndarray) -> None:
+        shift = np.zeros(self.shape.width, out.dtype)
+        self.activate_centred(inputs, out, shift, np.ones(len(out), out.dtype))
+
+    def activate_centred(
+        self, inputs: np.ndarray, out: np.ndarray, shift: np.ndarray, root_weight: np.ndarray
     ) -> None:
         h, width, dtype = len(self.bias), self.shape.width, out.dtype
-        shift = np.zeros(width, dtype) if shift is None else shift
-        root_weight = np.ones(len(out), dtype) if root_weight is None else root_weight
         gain = self.sigma**2 if self.activation == "rbf" else self.sigma
         activate(self.activation, out, gain, self.bias.astype(dtype), shift[:h], root_weight)
         if self.direct_links:

@@ -102,6 +102,11 @@ def scored_columns(targets: Targets) -> slice:
     return slice(int(isinstance(targets, ClassTargets) and targets.n_columns == 2), None)
 
 
+def count_scores(targets: Targets) -> int:
+    """Return how many scores a model gives for a row, which for two classes is one."""
+    return targets.n_columns - scored_columns(targets).start
+
+
 @stored_as("LabelCounts", "labels rows weight")
 @dataclass(frozen=True)
 class LabelCounts:

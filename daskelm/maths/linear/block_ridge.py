@@ -70,7 +70,7 @@ def gram_block(
         root = np.sqrt(weight / unit).astype(dtype)
         for (layer, mean), buffer in zip(parts, buffers, strict=True):
             block = buffer[: len(X)]
-            layer.activate(layer.project(X, block), block, mean.astype(dtype), root)
+            layer.activate_centred(layer.project(X, block), block, mean.astype(dtype), root)
             blocks.append(block[:, : len(mean)])
         np.matmul(blocks[0].T, blocks[-1], out=product)
         for row, addend in zip(total, product, strict=True):

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from daskelm.maths.features.layer import Layer
+from daskelm.maths.features.layer import Layer, have_shapes
 from daskelm.maths.linear.moments import EncodedBatch, Moments
 from daskelm.storage.stored_names import stored_as
 
@@ -60,6 +60,10 @@ class QRFactor:
         """Of each column's distances from its mean."""
         return np.einsum("ij,ij->j", self.root, self.root)
 
+    def has_size(self, size: int) -> bool:
+        """Return whether the arrays, which may come from a file, are all for this many columns."""
+        return have_shapes((self.mean, (size,)), (self.root, (*self.root.shape[:1], size)))
+
     def merge(self, other: Self) -> Self:
         return self._joined([self, other])
 
@@ -97,3 +101,16 @@ Sums = Moments | QRFactor
 
 def as_moments(sums: Sums) -> Moments:
     return sums.squared() if isinstance(sums, QRFactor) else sums
+
+
+def merge_sums(first: Sums, second: Sums) -> Sums:
+    """Return the sums of both sets of rows. They stay a factor only if both are."""
+    if isinstance(first, QRFactor) and isinstance(second, QRFactor):
+        return first.merge(second)
+    return as_moments(first).merge(as_moments(second))
+
+
+def target_stds(sums: Sums, width: int) -> np.ndarray:
+    """Return the standard deviation of each column of Y, which follow `width` columns of H."""
+    squares = np.maximum(sums.squares[width:], 0)  # rounding can take them below 0
+    return np.sqrt(squares / sums.weight)

@@ -30,6 +30,10 @@ class Solution(NamedTuple):
     intercept: np.ndarray  # (n_targets,)
     error: float  # about the most that rounding moved a prediction, over the target's spread
 
+    def select(self, targets: slice) -> "Solution":
+        """Return the solution for some of the targets."""
+        return Solution(self.coef[:, targets], self.intercept[targets], self.error)
+
 
 class Errors(NamedTuple):
     """How far rounding moved the predictions, over the target's spread."""

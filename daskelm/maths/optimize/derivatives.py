@@ -82,7 +82,7 @@ class _Sums:
         self._totals[0] += np.sum(weight @ loss.value(scores, Y, smoothing))
         if smoothing:
             self._totals[1] += np.sum(weight @ loss.gap(scores, Y, smoothing))
-        if loss.of_margins:
+        if loss.is_margin_based:
             self._totals[2] += weight @ _mistakes(scores, Y)
         if query.shares is not None:
             earlier = (scores.T + (query.shares[:, None, None] - 1) * moves.T).mT

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from daskelm.maths.optimize.losses import Loss
+from daskelm.maths.optimize.losses import LossFunction
 from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ T = TypeVar("T")
 class Objective:
     """The weighted sum of a loss on some columns of Y, from some columns of H."""
 
-    loss: Loss
+    loss: LossFunction
     units: np.ndarray
     columns: slice
     counts: np.ndarray | None = None  # how often the rows of each cell count, if not once
@@ -93,7 +93,7 @@ class Derivatives(NamedTuple):
 
     def separates(self, objective: Objective, penalty: Penalty) -> bool:
         """If so, larger coefficients are always at least as good, and there is no one optimum."""
-        return objective.loss.of_margins and not penalty and not self.wrong
+        return objective.loss.is_margin_based and not penalty and not self.wrong
 
 
 class SolverResult(NamedTuple):

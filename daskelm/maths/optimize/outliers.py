@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.maths.features.targets import RegressionTargets
-from daskelm.maths.optimize.losses import Loss
+from daskelm.maths.optimize.losses import LossFunction
 from daskelm.storage.stored_names import stored_as
 
 _FENCE = 6  # in robust standard deviations from the median
@@ -72,14 +72,14 @@ class OutlierFences:
 
 @stored_as("Fenced", "loss fences")
 @dataclass(frozen=True)
-class FencedLoss(Loss):
+class FencedLoss(LossFunction):
     """A loss, less what it would be if the score were the nearest value within the fences.
 
     The derivatives are those of the loss itself. The value is negative for an outlier that the
     score follows beyond its fence.
     """
 
-    loss: Loss
+    loss: LossFunction
     fences: OutlierFences
     has_corners = True
 

@@ -12,6 +12,7 @@ import scipy.special
 
 # Of the balls about which Rademacher's bound speaks, in units of 1 / √(h + 1).
 RADII = 2.0 ** (np.arange(32) / 2)
+UNIT_SLOPE = np.ones(1)  # of the ramp loss about which uniform stability speaks
 
 
 def kl_inverse(mean: float, budget: float) -> float:
@@ -53,15 +54,3 @@ def uniform_stability(risk: Any, beta: Any, n: float, nats: float) -> Any:
 def hypothesis_stability(left_out_risk: Any, beta: Any, n: float, nats: float) -> Any:
     """Their Theorem 11, at half of delta. The other half is for `beta`, an upper estimate."""
     return left_out_risk + np.sqrt(2 * np.exp(min(nats, 600)) * (1 / (2 * n) + 3 * beta))
-
-
-def training_slope(
-    loss: str, alpha: Any, size: Any, weight: float, epsilon: float, quantile: float
-) -> Any:
-    """The most that a training loss's slope can be at its optimum. "squared" is on ±1.
-
-    `size` is sup ‖φ‖², and `weight` the most that the rows can weigh together.
-    """
-    if loss in ("squared", "squared_hinge"):
-        return 2 + np.sqrt(size * weight / alpha) * (1 if loss == "squared" else 2)
-    return {"huber": 2 * epsilon, "quantile": max(quantile, 1 - quantile)}.get(loss, 1.0)

@@ -33,9 +33,9 @@ class Risk:
     weighs_classes = True
 
     @classmethod
-    def for_method(cls, method: str, targets: Targets, clip: np.ndarray) -> "Risk":
-        slopes = {"rademacher": RADII, "uniform_stability": np.ones(1)}.get(method)
-        return cls(targets, clip, None if isinstance(targets, RegressionTargets) else slopes)
+    def of(cls, targets: Targets, clip: np.ndarray, ramp_slopes: np.ndarray | None) -> "Risk":
+        """Return the risk of these targets. Only classes have a ramp loss."""
+        return cls(targets, clip, None if isinstance(targets, RegressionTargets) else ramp_slopes)
 
     @property
     def columns(self) -> slice:

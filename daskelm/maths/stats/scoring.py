@@ -113,8 +113,9 @@ class Scorer:
     def _losses(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """Their mean over the columns is a row's loss."""
         if self.name == "neg_log_loss" and is_multiclass(self.targets):
-            return Y.shape[-1] * losses.Softmax().value(scores, Y, 0)
-        loss = losses.named(_LOSSES.get(self.name, "squared"), quantile=self.quantile)
+            return Y.shape[-1] * losses.SoftmaxLoss().value(scores, Y, 0)
+        named = losses.LOSSES[_LOSSES.get(self.name, "squared")]
+        loss: losses.LossFunction = named.with_parameters(epsilon=0.0, quantile=self.quantile)
         if self.fences:
             loss = FencedLoss(loss, self.fences)
         return loss.value(scores, Y, 0)

@@ -1,0 +1,109 @@
+"""What `pipeline`, `report` and `cli` may ask of an estimator, beyond its public methods.
+
+They use these typed functions, and never an estimator's private attributes.
+"""
+
+from dataclasses import replace
+
+from daskelm.certificates.certificate import Certificate
+from daskelm.data.dataset import Dataset
+from daskelm.data.store_reader import known_statistics
+from daskelm.engine.rows import Rows
+from daskelm.estimators.base import LayerEstimator
+from daskelm.estimators.model import Model
+from daskelm.estimators.search import BaseSearch, best_model
+from daskelm.estimators.trained import TrainedLayer, TrainedModel
+from daskelm.maths.features.targets import RegressionTargets, Targets
+from daskelm.maths.stats.conformal import Conformal
+from daskelm.passes.statistics import plan_statistics
+from daskelm.selection.search import Search
+from daskelm.selection.search_plan import plan_search
+from daskelm.solvers.options import SolverOptions
+from daskelm.solvers.request import FitPlan
+
+Estimator = Model | BaseSearch  # a regressor or a classifier, with or without a search
+
+
+def trained_layer(estimator: LayerEstimator | BaseSearch) -> TrainedLayer:
+    """Return the fitted state of any estimator. It is a `TrainedModel` if that can predict."""
+    return best_model(estimator)._trained()
+
+
+def trained_model(estimator: Estimator) -> TrainedModel:
+    """Return the fitted state of a model, or of the one that a search chose."""
+    return best_model(estimator)._trained()
+
+
+def checked_options(estimator: Estimator) -> SolverOptions:
+    """Check all the parameters of an estimator, and return those that are for its solver."""
+    if isinstance(estimator, BaseSearch):
+        return estimator._make_model()._options
+    estimator._check_parameters()
+    return estimator._options
+
+
+def plan_estimator(estimator: Estimator, dataset: Dataset, targets: Targets) -> FitPlan:
+    """Plan every pass of a fit or a search, without reading X.
+
+    `targets` need only have as many columns as the real ones will.
+    """
+    plan: FitPlan
+    if isinstance(estimator, BaseSearch):
+        search = outline_search(estimator, dataset, targets)
+        rows, plan = search.rows.without("groups"), plan_search(search)
+    else:
+        model, rows = _with_rows(estimator, dataset)
+        plan = model._plan(rows, targets)
+    first = plan_statistics(
+        rows,
+        estimator.missing,
+        classes=not isinstance(targets, RegressionTargets),
+        columns=estimator._needs_column_statistics,
+        known=known_statistics(rows["X"]),
+    )
+    return replace(plan, passes=[first, *plan.passes])
+
+
+def outline_search(search: BaseSearch, dataset: Dataset, targets: Targets) -> Search:
+    """Return a search as far as it can be known from the shapes and from y. It cannot be run."""
+    model = search._make_model()
+    rows = model._training_rows(dataset.X, dataset.y, dataset.sample_weight, dataset.groups)
+    return search._outline(model, rows, targets)
+
+
+def max_width(estimator: Estimator, dataset: Dataset, targets: Targets) -> int:
+    """Return the most columns that the trained model's H can have."""
+    if isinstance(estimator, BaseSearch):
+        return outline_search(estimator, dataset, targets).grid.shape.width
+    model, rows = _with_rows(estimator, dataset)
+    return model._planned_shape(rows, targets).width
+
+
+def fit_estimator(
+    estimator: Estimator, dataset: Dataset, *, dependence: str | None, with_out_of_fold: bool
+) -> Model:
+    """Fit an estimator, and return the trained model: itself, or the one that it chooses.
+
+    `dependence` is "group" or "time" if the user has said that the rows are not independent. With
+    `with_out_of_fold`, a regressor's search keeps the scores of held-out rows too, for plots.
+    """
+    X, y, weight = dataset.X, dataset.y, dataset.sample_weight
+    if isinstance(estimator, BaseSearch):
+        estimator._fit(X, y, weight, dataset.groups, with_out_of_fold=with_out_of_fold)
+    else:
+        estimator.fit(X, y, weight)
+    model = best_model(estimator)
+    model._dependence = dependence or model._dependence
+    return model
+
+
+def record_holdout(model: Model, certificate: Certificate, conformal: Conformal) -> None:
+    """Give a model the certificate and the calibration that its held-out rows have given."""
+    model._certificate = certificate
+    model._conformal = conformal
+
+
+def _with_rows(estimator: Model, dataset: Dataset) -> tuple[Model, Rows]:
+    """Return a copy of the model that has learned the dataset's columns, and the dataset's rows."""
+    model = estimator._unfitted_copy()
+    return model, model._training_rows(dataset.X, dataset.y, dataset.sample_weight)

@@ -1,0 +1,77 @@
+"""Predicts the passes that a search will make, from the schedules by which it runs."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from daskelm.engine.plan import PlannedPass
+from daskelm.errors import MemoryLimitError
+from daskelm.selection.default_grid import pruning_grid
+from daskelm.selection.grid import CandidateGrid
+from daskelm.selection.search import Search
+from daskelm.solvers import iterative
+from daskelm.solvers.fit import plan_solver
+from daskelm.solvers.request import FitPlan
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan(FitPlan):
+    """The plan of a search and of its final fit. `shape` is that of its widest layer."""
+
+    sizes: dict[str, str | int]  # the method, and the numbers of splits, sigmas, widths and alphas
+    passes_in_float64: list[PlannedPass] | None  # which small alphas often need; None if too large
+
+
+def plan_search(search: Search) -> SearchPlan:
+    """Plan a search without reading X. Raises a MemoryLimitError if it does not fit."""
+    grid, fit = search.grid, search.request.fit
+    rows = search.rows.without("groups")
+    methods = grid.methods(rows, search.max_sigmas)
+    cache, final_fit = None, []
+    if grid.options.iterates:
+        cache = grid.gradient_passes(rows, methods[0].precision).cache
+        final_fit = plan_solver(rows, fit, grid.shape, has_sums=True).passes
+        methods = [replace(method, solver=grid.options.iterative_solver) for method in methods]
+    passes_in_float64 = None
+    with suppress(MemoryLimitError):
+        passes_in_float64 = _plan_stages(search, in_float64=True)
+    return SearchPlan(
+        grid.shape,
+        methods,
+        [*fit.family.plan(rows, grid.shape), *_plan_stages(search), *final_fit],
+        cache=cache,
+        sizes={
+            "method": search.method.name,
+            "splits": grid.batcher.folds.n_splits,
+            "sigmas": search.max_sigmas,
+            "widths": len(grid.widths),
+            "alphas": len(grid.alphas),
+        },
+        passes_in_float64=passes_in_float64,
+    )
+
+
+def _plan_stages(search: Search, in_float64: bool = False) -> list[PlannedPass]:
+    passes = []
+    for grid, n_sigmas in _likely_stages(search):
+        schedule = search.schedule(grid, n_sigmas, in_float64)
+        rounds = -(-n_sigmas // schedule.layers) * len(schedule.splits)
+        per_alpha = iterative.usual_passes(grid.options, grid.batcher.targets)
+        iterations = per_alpha * (len(grid.alphas) + 1) // 2  # warm starts save about half
+        for name, plan in schedule.plans.items():
+            repeats = rounds * iterations if name == "iterating" else rounds
+            passes.append(PlannedPass(name, search.rows, plan, repeats))
+    return passes + search.method.plan_trainings(search.rows, search.grid, search.max_sigmas)
+
+
+def _likely_stages(search: Search) -> list[tuple[CandidateGrid, int]]:
+    """Return the grids that the search is likely to validate, each with its number of sigmas."""
+    grid, prune = search.grid, search.request.prune
+    stages = []
+    if search.trial:
+        stages.append((search.trial, len(search.sigmas)))
+    stages.append((grid, search.max_sigmas))
+    if prune is not False:
+        stages.append((pruning_grid(grid, max(grid.widths), 1, prune), 1))
+    if search.needs_calibration_folds:
+        stages.append((search.grid_of_one(grid.shape, grid.alphas[:1]), 1))
+    return stages

@@ -1,0 +1,75 @@
+"""The hidden layer of an Extreme Learning Machine: random units that ignore the data."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from daskelm.engine.rows import Rows
+from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.random_layer import RandomLayer
+from daskelm.solvers.layer_family import (
+    Candidates,
+    LayerContext,
+    LayerFamily,
+    precompile_training,
+    resolve_bias_scale,
+    resolve_sigma,
+)
+
+
+@dataclass(frozen=True)
+class RandomFamily(LayerFamily):
+    """Random hidden layers. The fields are the parameters of `ELMRegressor`."""
+
+    n_hidden: int
+    activation: str
+    sigma: float | str
+    bias_scale: float | str
+    weights: str
+    direct_links: bool
+
+    depends_on_X = False
+    depends_on_y = False
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        """Return the family whose fields are an estimator's parameters of the same names."""
+        return cls(**{field.name: getattr(estimator, field.name) for field in fields(cls)})
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.activation != "relu" and not self.direct_links
+
+    @property
+    def sigma_matters(self) -> bool:  # type: ignore[override]
+        """relu units only scale with sigma, which alpha does as well."""
+        return self.activation != "relu" or bool(self.direct_links)
+
+    def shapes(self, n_inputs: int, n_usable: int) -> list[LayerShape]:
+        return [LayerShape(n_inputs, int(self.n_hidden), bool(self.direct_links))]
+
+    def fit(self, rows: Rows, shape: LayerShape, context: LayerContext) -> RandomLayer:
+        return self._draw(shape, context, resolve_sigma(self.sigma, shape.n_inputs))
+
+    def candidates(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Candidates:
+        def make_layers(n_hidden: int, sigmas: list[float]) -> list[Layer]:
+            resized = replace(shape, n_hidden=n_hidden)
+            first = self._draw(resized, context, sigmas[0])
+            # Every sigma draws the same weights, so one copy of them is kept.
+            others = (self._draw(resized, context, sigma) for sigma in sigmas[1:])
+            return [first, *(replace(layer, weights=first.weights) for layer in others)]
+
+        return Candidates(shape, make_layers)
+
+    def precompile(self, precision: str) -> None:
+        precompile_training(self.activation, precision)
+
+    def _draw(self, shape: LayerShape, context: LayerContext, sigma: float) -> RandomLayer:
+        return RandomLayer.draw(
+            shape,
+            context.scaler,
+            activation=self.activation,
+            distribution=self.weights,
+            sigma=sigma,
+            bias_scale=resolve_bias_scale(self.bias_scale, shape.n_inputs),
+            seed=context.seed,
+        )
