@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from daskelm.data.tables.importing import import_table
     from daskelm.data.tables.reading import read_table
     from daskelm.engine.settings import config
+    from daskelm.estimators.elm import ELMClassifier, ELMRegressor
     from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
     from daskelm.estimators.gp import GPClassifier
     from daskelm.estimators.kernel_functions import elm_kernel, nnk
     from daskelm.estimators.loading import load
     from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
     from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
-    from daskelm.estimators.regressor import ELMClassifier, ELMRegressor
     from daskelm.estimators.transformer import RandomHiddenLayer
     from daskelm.estimators.trust import certify, estimate_stability
 
@@ -55,9 +55,9 @@ __all__ = [
 
 _HOMES = {
     "Dataset": "data.dataset",
-    "ELMClassifier": "estimators.regressor",
+    "ELMClassifier": "estimators.elm",
     "ELMClassifierCV": "estimators.elm_cv",
-    "ELMRegressor": "estimators.regressor",
+    "ELMRegressor": "estimators.elm",
     "ELMRegressorCV": "estimators.elm_cv",
     "GPClassifier": "estimators.gp",
     "NNKClassifier": "estimators.nnk",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from daskelm.estimators.regressor import ELMClassifier, ELMRegressor
+from daskelm.estimators.elm import ELMClassifier, ELMRegressor
 from daskelm.estimators.search import ClassifierSearch, RegressorSearch
 from daskelm.maths.features.scaling import Scaler
 

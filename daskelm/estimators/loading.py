@@ -4,11 +4,11 @@ from typing import Any
 
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.estimators import model_file
+from daskelm.estimators.elm import ELMClassifier, ELMRegressor
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.gp import GPClassifier
 from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
 from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
-from daskelm.estimators.regressor import ELMClassifier, ELMRegressor
 from daskelm.estimators.search import BaseSearch
 from daskelm.estimators.transformer import RandomHiddenLayer
 from daskelm.storage.files import PathLike

@@ -11,13 +11,13 @@ from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import as_list
 from daskelm.data.tables.table import Request
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
+from daskelm.estimators.elm import ELMClassifier, ELMRegressor
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.gp import GPClassifier
 from daskelm.estimators.interface import Estimator, checked_options, outline_search, plan_estimator
 from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
 from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
 from daskelm.estimators.parameters import check_parameters
-from daskelm.estimators.regressor import ELMClassifier, ELMRegressor
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths.features.targets import (
     ClassTargets,
