@@ -1,7 +1,11 @@
-"""What daskelm raises and warns of. Each message says what was found and what to do."""
+"""The exceptions and warnings of daskelm, and the formatting of their messages.
+
+Each message says what was found and what to do.
+"""
 
 import contextlib
 import inspect
+import os
 import warnings
 from collections.abc import Collection
 from pathlib import Path
@@ -57,28 +61,42 @@ class SelectionWarning(DaskelmWarning):
 
 
 def warn(message: str, category: type[DaskelmWarning] = DataWarning) -> None:
-    """Warn, pointing at the nearest caller outside this package."""
-    inside = str(Path(__file__).parent / "_")[:-1], contextlib.__file__
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(inside):
-        frame, level = frame.f_back, level + 1
+    """Issue a warning that points at the nearest caller outside this package."""
+    package_prefix = f"{Path(__file__).parent}{os.sep}"
+    skipped_files = (package_prefix, contextlib.__file__)
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(skipped_files):
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 
 def format_values(values: Collection[Any], most: int = 8) -> str:
-    """Values as they are shown in a message: quoted, and cut short if there are many."""
-    plain = [value.item() if hasattr(value, "item") else value for value in list(values)[:most]]
-    shown = ", ".join(text if len(text := repr(v)) < 60 else f"{text[:56]}..." for v in plain)
+    """Return values as a message shows them: quoted, and cut short if there are many."""
+    shown = ", ".join(_quote(value) for value in list(values)[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
 
 
+def _quote(value: Any) -> str:
+    """Return a value's repr, cut short if it is long. A NumPy scalar is shown as a Python one."""
+    text = repr(value.item() if hasattr(value, "item") else value)
+    return text if len(text) < 60 else f"{text[:56]}..."
+
+
 def format_count(count: int, noun: str) -> str:
-    """A count with its noun, such as "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+    """Return a count with its noun, such as "1 row" or "1,200 rows"."""
+    if count != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}"
 
 
-def printable(value: Any, lines: bool = False) -> str:
-    """Text in which a user's labels and names cannot control a terminal, or break a figure."""
+def printable(value: Any, keep_newlines: bool = False) -> str:
+    """Return a value as text, with its unprintable characters escaped.
+
+    A user's labels and names then cannot control a terminal, or break a figure.
+    """
     return "".join(
-        c if c.isprintable() or (lines and c == "\n") else repr(c)[1:-1] for c in str(value)
+        char if char.isprintable() or (keep_newlines and char == "\n") else repr(char)[1:-1]
+        for char in str(value)
     )

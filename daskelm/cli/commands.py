@@ -12,8 +12,8 @@ import click
 import daskelm
 from daskelm.cli import options, text
 from daskelm.cli.program import Program
-from daskelm.cli.sections import Sectioned
-from daskelm.cli.session import command, loaded, session
+from daskelm.cli.sections import SectionedCommand
+from daskelm.cli.session import import_public, in_session, session
 from daskelm.errors import InputError, printable
 
 
@@ -40,7 +40,7 @@ def main() -> None:
 @options.tables
 @options.overwrite
 @options.running
-@command
+@in_session
 def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: Any) -> None:
     """Stream tables into a store, to train on them again and again.
 
@@ -51,12 +51,12 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
     Example:
       daskelm import sales-*.csv.gz sales.zarr --target price --drop note
     """
-    dataset = loaded("import_table")(sources, store, **options.given(arguments))
-    rows, inputs = dataset.X.shape
-    _show({"store": store, "rows": rows, "inputs": inputs}, as_json, text.of_import)
+    dataset = import_public("import_table")(sources, store, **options.given(arguments))
+    n_rows, n_inputs = dataset.X.shape
+    _print_result({"store": store, "rows": n_rows, "inputs": n_inputs}, as_json, text.format_import)
 
 
-@main.command(cls=Sectioned)
+@main.command(cls=SectionedCommand)
 @click.argument("data")
 @click.argument("model")
 @options.model
@@ -65,7 +65,7 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
 @click.option("--compact", is_flag=True, help="Save a smaller model that cannot be updated.")
 @options.overwrite
 @options.running
-@command
+@in_session
 def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
     """Train on DATA, and save the model as MODEL.
 
@@ -78,7 +78,8 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
       daskelm fit houses.csv model.elm --target price --report report.html
       daskelm fit train.zarr model.elm --hidden 500,2000 --alpha 1 --memory-limit 1GB
     """
-    pipeline, start = loaded("pipeline"), time.perf_counter()
+    pipeline = import_public("pipeline")
+    start = time.perf_counter()
     from daskelm.pipeline.description import describe_model
 
     estimator = pipeline.train(data, model, **options.given(arguments))
@@ -88,7 +89,7 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
         "report": arguments["report"],
         "seconds": time.perf_counter() - start,
     }
-    _show(result, as_json, text.of_fit)
+    _print_result(result, as_json, text.format_fit)
 
 
 @main.command()
@@ -106,7 +107,7 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
 @options.inputs
 @options.overwrite
 @options.running
-@command
+@in_session
 def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) -> None:
     """Write a prediction for each row of DATA to OUT.
 
@@ -118,9 +119,9 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
     """
     if out == "-" and as_json:
         raise InputError("--json needs standard output, so write the predictions to a file.")
-    rows = loaded("pipeline").predict(model, data, out, **options.given(arguments))
+    n_rows = import_public("pipeline").predict(model, data, out, **options.given(arguments))
     if out != "-":
-        _show({"rows": rows, "out": out}, as_json, text.of_prediction)
+        _print_result({"rows": n_rows, "out": out}, as_json, text.format_prediction)
 
 
 @main.command()
@@ -131,7 +132,7 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
 @options.certificate
 @options.inputs
 @options.running
-@command
+@in_session
 def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
     """Score MODEL on DATA.
 
@@ -142,16 +143,16 @@ def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
     Example:
       daskelm evaluate model.elm test.zarr --json
     """
-    scores = loaded("pipeline").evaluate(model, data, **options.given(arguments))
-    _show(scores, as_json, text.of_scores)
+    scores = import_public("pipeline").evaluate(model, data, **options.given(arguments))
+    _print_result(scores, as_json, text.format_scores)
 
 
-@main.command(cls=Sectioned)
+@main.command(cls=SectionedCommand)
 @click.argument("data")
 @options.model
 @options.holdout
 @options.running
-@command
+@in_session
 def plan(data: str, as_json: bool, **arguments: Any) -> None:
     """Show a fit's passes, peak memory and time, without running it.
 
@@ -159,7 +160,8 @@ def plan(data: str, as_json: bool, **arguments: Any) -> None:
     Example:
       daskelm plan train.zarr --hidden 8000 --memory-limit 4GB
     """
-    _show(loaded("pipeline").plan(data, **options.given(arguments)), as_json, text.of_plan)
+    result = import_public("pipeline").plan(data, **options.given(arguments))
+    _print_result(result, as_json, text.format_plan)
 
 
 @main.command()
@@ -167,10 +169,11 @@ def plan(data: str, as_json: bool, **arguments: Any) -> None:
 @options.types
 @options.tables
 @options.output
-@command
+@in_session
 def info(path: str, as_json: bool, **arguments: Any) -> None:
     """Describe a model file or a store, or show what is detected in a table."""
-    _show(loaded("pipeline").info(path, **options.given(arguments)), as_json, text.of_info)
+    result = import_public("pipeline").info(path, **options.given(arguments))
+    _print_result(result, as_json, text.format_info)
 
 
 @main.command()
@@ -182,34 +185,41 @@ def demo(folder: str | None, overwrite: bool) -> None:
     The files go into FOLDER. By default that is a new one, named daskelm-demo.
     """
     with session():
-        loaded("pipeline")
+        import_public("pipeline")
         from daskelm.pipeline.demo import write_demo_data
 
-        where = write_demo_data(folder, overwrite)
-    train, test, model, out = (
-        str(where / name) for name in ("train.zarr", "test.zarr", "model.elm", "predictions.csv")
-    )
-    replace = ["--overwrite"] if overwrite else []
-    pinned = ["--hidden", "500", "--sigma", "0.15"]
+        demo_folder = write_demo_data(folder, overwrite)
+    train = str(demo_folder / "train.zarr")
+    test = str(demo_folder / "test.zarr")
+    model = str(demo_folder / "model.elm")
+    out = str(demo_folder / "predictions.csv")
+    overwrite_flags = ["--overwrite"] if overwrite else []
+    model_flags = ["--hidden", "500", "--sigma", "0.15"]
     for words in (
         ["info", train],
-        ["plan", train, *pinned],
-        ["fit", train, model, *pinned, *replace],
+        ["plan", train, *model_flags],
+        ["fit", train, model, *model_flags, *overwrite_flags],
         ["evaluate", model, test],
-        ["predict", model, test, out, *replace],
+        ["predict", model, test, out, *overwrite_flags],
     ):
         click.secho(f"\n$ daskelm {printable(shlex.join(words))}", bold=True)
         main(words, standalone_mode=False)
 
 
-def _show(result: dict[str, Any], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> None:
-    click.echo(json.dumps(_finite(result), default=str) if as_json else describe(result))
+def _print_result(
+    result: dict[str, Any], as_json: bool, format_text: Callable[[dict[str, Any]], str]
+) -> None:
+    """Print a command's result on standard output, as JSON or as `format_text` gives it."""
+    if as_json:
+        click.echo(json.dumps(_replace_nonfinite(result), default=str))
+    else:
+        click.echo(format_text(result))
 
 
-def _finite(value: Any) -> Any:
+def _replace_nonfinite(value: Any) -> Any:
     """Return a result with None for each infinity and NaN, which JSON cannot express."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _replace_nonfinite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_replace_nonfinite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""The options that several commands share, each as a decorator that adds one or a group."""
 
 import csv
 import re
@@ -10,7 +10,9 @@ import click
 Decorator = Callable[[Any], Any]
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def _combine(*decorators: Decorator) -> Decorator:
+    """Return one decorator that adds all these options, in the order given."""
+
     def apply(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -19,25 +21,29 @@ def _together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _choice(flag: str, *choices: str, help: str) -> Decorator:
+def _choice_option(flag: str, *choices: str, help: str) -> Decorator:
     return click.option(flag, type=click.Choice(choices), help=help)
 
 
-def _flag(flag: str, help: str) -> Decorator:
+def _flag_option(flag: str, help: str) -> Decorator:
+    """Return an on/off option that is None when absent, so that the pipeline's default applies."""
     return click.option(flag, is_flag=True, default=None, help=help)
 
 
-def _number(flag: str, letter: str, help: str) -> Decorator:
-    return click.option(flag, type=float, metavar=letter, help=help)
+def _float_option(flag: str, metavar: str, help: str) -> Decorator:
+    return click.option(flag, type=float, metavar=metavar, help=help)
 
 
-def _numbers(flag: str, name: str, kind: click.ParamType, letter: str, help: str) -> Decorator:
-    """One value, which pins a parameter, or several to choose among."""
+def _grid_option(flag: str, name: str, kind: click.ParamType, metavar: str, help: str) -> Decorator:
+    """Return an option that takes one number, which fixes a parameter, or several to search."""
 
     def parse(context: click.Context, option: click.Parameter, text: str | None) -> Any:
         if text is None:
             return None
-        if re.search(r",0\d", text) or (kind is click.INT and re.fullmatch(r"\d,\d{3}", text)):
+        # The comma in "0,05" is probably a decimal mark, and the one in "2,000" marks thousands.
+        has_leading_zero = re.search(r",0\d", text)
+        has_thousands_mark = kind is click.INT and re.fullmatch(r"\d,\d{3}", text)
+        if has_leading_zero or has_thousands_mark:
             raise click.BadParameter(
                 f"a comma separates values, so {text} would be several. Write one number without "
                 f"it, or several as '{text.replace(',', ', ')}'."
@@ -46,19 +52,25 @@ def _numbers(flag: str, name: str, kind: click.ParamType, letter: str, help: str
         return values if len(values) > 1 else values[0]
 
     help += "  [default: selected]"
-    return click.option(flag, name, callback=parse, metavar=f"{letter},...", help=help)
+    return click.option(flag, name, callback=parse, metavar=f"{metavar},...", help=help)
 
 
-def _count_or_share(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    return text and (click.INT if text.isdigit() else click.FLOAT)(text, option, context)
+def _parse_count_or_fraction(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> Any:
+    """Parse text that is all digits as an integer, and any other as a float."""
+    if not text:
+        return text
+    kind = click.INT if text.isdigit() else click.FLOAT
+    return kind(text, option, context)
 
 
-output = _together(
+output = _combine(
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     click.option("--quiet", "-q", is_flag=True, help="Show no progress or notes, only warnings."),
 )
 
-running = _together(
+running = _combine(
     click.option(
         "--memory-limit",
         metavar="SIZE",
@@ -85,23 +97,35 @@ overwrite = click.option(
 )
 
 
-def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+def _parse_column_types(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> Any:
+    """Parse lists of COL=TYPE into a dict, or return None if there are none."""
     pairs = [item.rpartition("=") for value in values for item in value.split(",")]
     if not all(column for column, _, _ in pairs):
         raise click.BadParameter("write it as COL=TYPE, such as zip=category.")
     return {column: kind for column, _, kind in pairs} or None
 
 
-def _items(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
-    """Lists with commas, in which an item that holds a comma is quoted as in CSV."""
-    return [item for value in values for item in next(csv.reader([value or '""']))] or None
+def _parse_list(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    """Parse comma-separated lists into one list, or return None if there are none.
+
+    An item that holds a comma is quoted as in CSV. An empty value is one empty item.
+    """
+    items = []
+    for value in values:
+        items += next(csv.reader([value or '""']))
+    return items or None
 
 
-def _columns(flag: str, help: str) -> Decorator:
-    return click.option(flag, multiple=True, callback=_items, metavar="COL,...", help=help)
+def _columns_option(flag: str, help: str) -> Decorator:
+    return click.option(flag, multiple=True, callback=_parse_list, metavar="COL,...", help=help)
 
 
-def _once(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+def _parse_single_target(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> Any:
+    """Return the value of --target, and refuse it if it was given more than once."""
     if len(values) > 1:
         raise click.BadParameter("name one. Several targets go in a store, as the columns of y.")
     return values[0] if values else None
@@ -110,31 +134,31 @@ def _once(context: click.Context, option: click.Parameter, values: tuple[str, ..
 target = click.option(
     "--target",
     multiple=True,
-    callback=_once,
+    callback=_parse_single_target,
     metavar="COL",
     help="What to predict: a table's column, by name or by number from 0 (-1 is the last), or a "
     "store's array.",
 )
-drop = _columns("--drop", "Columns to leave out.")
-keep = _columns("--keep", "Columns to copy to the output, such as an id.")
+drop = _columns_option("--drop", "Columns to leave out.")
+keep = _columns_option("--keep", "Columns to copy to the output, such as an id.")
 groups = click.option(
     "--groups",
     metavar="COL",
     help="A column, or a store's array, whose equal values keep rows together in validation and"
     " in --holdout.",
 )
-probabilities = _flag("--probabilities", "Add each class's probability.")
+probabilities = _flag_option("--probabilities", "Add each class's probability.")
 labels = click.option("--labels", metavar="FILE", help="Take the targets from a file of their own.")
 types = click.option(
     "--types",
     multiple=True,
-    callback=_pairs,
+    callback=_parse_column_types,
     metavar="COL=TYPE,...",
     help="Set columns to number, category, date or time.",
 )
 
-tables = _together(
-    _choice("--format", "csv", "parquet", "npy", "svmlight", help="[default: detected]"),
+tables = _combine(
+    _choice_option("--format", "csv", "parquet", "npy", "svmlight", help="[default: detected]"),
     click.option("--encoding", metavar="NAME", help="Such as cp1250.  [default: detected]"),
     click.option("--separator", metavar="CHAR", help="Or tab, or whitespace.  [default: detected]"),
     click.option("--header/--no-header", default=None, help="[default: detected]"),
@@ -147,21 +171,21 @@ tables = _together(
         default=None,
         help="A last row of totals.  [default: detected]",
     ),
-    _choice("--decimal", ".", ",", help="The decimal mark.  [default: detected]"),
-    _choice("--date-order", "dmy", "mdy", "ymd", help="[default: detected]"),
+    _choice_option("--decimal", ".", ",", help="The decimal mark.  [default: detected]"),
+    _choice_option("--date-order", "dmy", "mdy", "ymd", help="[default: detected]"),
     click.option(
         "--missing-values",
         multiple=True,
-        callback=_items,
+        callback=_parse_list,
         metavar="TEXT,...",
         help="Cells that count as empty.  [default: NA, ?, null and the like]",
     ),
 )
 
-inputs = _together(
+inputs = _combine(
     tables,
     click.option("--x", metavar="NAME", help="A store's array of inputs.  [default: X]"),
-    _choice(
+    _choice_option(
         "--absent-chunks",
         "warn",
         "error",
@@ -170,8 +194,8 @@ inputs = _together(
     ),
 )
 
-selection = _together(
-    _choice(
+selection = _combine(
+    _choice_option(
         "--select",
         *("kfold", "holdout", "bootstrap", "loo", "blb"),
         *("hypothesis_stability", "hypothesis_stability_bound"),
@@ -180,11 +204,11 @@ selection = _together(
     ),
     click.option(
         "--cv",
-        callback=_count_or_share,
+        callback=_parse_count_or_fraction,
         metavar="K",
         help="Folds or bootstrap samples, or the share to hold out.  [default: 5]",
     ),
-    _choice(
+    _choice_option(
         "--folds",
         *("random", "stratified", "group", "time"),
         help="[default: by group if there are groups, else stratified for classes]",
@@ -197,9 +221,9 @@ selection = _together(
         "neg_mean_pinball_loss; accuracy, balanced_accuracy, f1, f1_macro or neg_log_loss.  "
         "[default: suits the loss]",
     ),
-    _flag("--one-standard-error", "Take the simplest model that is as good as the best."),
-    _flag("--alpha-per-target", "Choose an alpha for each column of y."),
-    _flag("--prune", "Keep only the units that validation shows to be needed."),
+    _flag_option("--one-standard-error", "Take the simplest model that is as good as the best."),
+    _flag_option("--alpha-per-target", "Choose an alpha for each column of y."),
+    _flag_option("--prune", "Keep only the units that validation shows to be needed."),
     click.option("--blocks", type=int, metavar="N", help="Little samples, for blb and stability."),
     click.option("--block-size", type=int, metavar="N", help="The rows in each."),
     click.option(
@@ -207,67 +231,77 @@ selection = _together(
     ),
 )
 
-objective = _together(
-    _choice(
+objective = _combine(
+    _choice_option(
         "--loss",
         *("squared", "logistic", "hinge", "squared_hinge"),
         *("huber", "absolute", "epsilon_insensitive", "quantile"),
         help="[default: squared]",
     ),
-    _number("--l1-ratio", "R", "The L1 penalty's share, from 0 to 1.  [default: 0]"),
-    _number(
+    _float_option("--l1-ratio", "R", "The L1 penalty's share, from 0 to 1.  [default: 0]"),
+    _float_option(
         "--epsilon", "E", "For huber and epsilon_insensitive.  [default: a tenth of y's spread]"
     ),
-    _number("--quantile", "Q", "For the quantile loss.  [default: 0.5]"),
-    _flag("--penalize-intercept", "As a certificate by uniform stability wants."),
+    _float_option("--quantile", "Q", "For the quantile loss.  [default: 0.5]"),
+    _flag_option("--penalize-intercept", "As a certificate by uniform stability wants."),
 )
 
-certificate = _together(
-    _number("--delta", "P", "The chance that the certificate fails.  [default: 0.05]"),
-    _number("--clip", "SIZE", "The residual that counts as wholly wrong.  [default: y's spread]"),
+certificate = _combine(
+    _float_option("--delta", "P", "The chance that the certificate fails.  [default: 0.05]"),
+    _float_option(
+        "--clip", "SIZE", "The residual that counts as wholly wrong.  [default: y's spread]"
+    ),
 )
 
-holdout = _together(
-    _number(
+holdout = _combine(
+    _float_option(
         "--holdout", "FRACTION", "Keep rows back for a certificate, and for intervals or sets."
     ),
     certificate,
 )
-solving = _together(
-    _choice(
+solving = _combine(
+    _choice_option(
         "--solver",
         *("auto", "gram", "dual", "svd", "cg", "blocked", "lbfgs", "sgd"),
         help="[default: auto]",
     ),
-    _choice("--precision", "auto", "float32", "float64", help="[default: auto]"),
-    _number("--tol", "T", "Of an iterative solver.  [default: suits the solver and the loss]"),
+    _choice_option("--precision", "auto", "float32", "float64", help="[default: auto]"),
+    _float_option(
+        "--tol", "T", "Of an iterative solver.  [default: suits the solver and the loss]"
+    ),
     click.option("--max-iter", type=int, metavar="N", help="Its most passes.  [default: 300]"),
-    _choice("--cache", "auto", "memory", "disk", "none", help="Where it keeps H.  [default: auto]"),
+    _choice_option(
+        "--cache", "auto", "memory", "disk", "none", help="Where it keeps H.  [default: auto]"
+    ),
 )
 
-model = _together(
+model = _combine(
     target,
     drop,
-    _choice("--task", "regression", "classification", help="[default: inferred from the target]"),
+    _choice_option(
+        "--task", "regression", "classification", help="[default: inferred from the target]"
+    ),
     click.option(
         "--model",
         "family",
         type=click.Choice(["elm", "nnk", "gp"]),
         help="Random units, infinitely many, or a Gaussian process.  [default: elm]",
     ),
-    _choice(
+    _choice_option(
         "--kernel",
         *("nnk", "gaussian", "arccos", "elm", "precomputed"),
         help="For nnk and gp.  [default: nnk]",
     ),
-    _number("--amplitude", "A", "For gp: a factor of the kernel.  [default: 1]"),
-    _numbers("--hidden", "n_hidden", click.INT, "N", "Hidden units, or for nnk the centres."),
-    _numbers("--sigma", "sigma", click.FLOAT, "S", "Standard deviation of the hidden weights."),
-    _numbers("--alpha", "alpha", click.FLOAT, "A", "The strength of the penalty."),
+    _float_option("--amplitude", "A", "For gp: a factor of the kernel.  [default: 1]"),
+    _grid_option("--hidden", "n_hidden", click.INT, "N", "Hidden units, or for nnk the centres."),
+    _grid_option("--sigma", "sigma", click.FLOAT, "S", "Standard deviation of the hidden weights."),
+    _grid_option("--alpha", "alpha", click.FLOAT, "A", "The strength of the penalty."),
     selection,
     objective,
-    _choice("--activation", "erf", "tanh", "sigmoid", "relu", "cos", "rbf", help="[default: erf]"),
-    _choice(
+    _choice_option(
+        "--activation", "erf", "tanh", "sigmoid", "relu", "cos", "rbf", help="[default: erf]"
+    ),
+    _choice_option(
         "--weights", "normal", "uniform", help="How hidden weights are drawn.  [default: normal]"
     ),
     click.option(
@@ -277,10 +311,12 @@ model = _together(
         help="Standard deviation of the biases, over sigma.  "
         "[default: sqrt(inputs); for nnk and gp, 1]",
     ),
-    _flag("--direct-links", "Feed the inputs to the output layer too."),
-    _choice("--scaling", "standard", "minmax", "none", help="Of the inputs.  [default: standard]"),
-    _choice("--class-weight", "balanced", help="Give every class the same total weight."),
-    _choice(
+    _flag_option("--direct-links", "Feed the inputs to the output layer too."),
+    _choice_option(
+        "--scaling", "standard", "minmax", "none", help="Of the inputs.  [default: standard]"
+    ),
+    _choice_option("--class-weight", "balanced", help="Give every class the same total weight."),
+    _choice_option(
         "--missing",
         "error",
         "impute",
@@ -303,8 +339,8 @@ model = _together(
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that the user gave, as the pipeline's arguments."""
-    found = {name: value for name, value in options.items() if value is not None}
-    if found.get("scaling") == "none":
-        found["scaling"] = None
-    return found
+    """Return the options that the user gave, as the pipeline's keyword arguments."""
+    arguments = {name: value for name, value in options.items() if value is not None}
+    if arguments.get("scaling") == "none":
+        arguments["scaling"] = None
+    return arguments

@@ -8,10 +8,12 @@ from typing import Any, cast
 
 import click
 
-_PLAIN_SPELLING = "daskelm.plain_spelling"
+_PLAIN_SPELLING = "daskelm.plain_spelling"  # the name of `_spell_plainly` as a codec error handler
 
 
 class Program(click.Group):
+    """The group of daskelm's commands, which makes Windows behave as other systems do."""
+
     def main(self, *arguments: Any, **options: Any) -> Any:
         """Run a command.
 

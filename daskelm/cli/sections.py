@@ -2,6 +2,7 @@
 
 import click
 
+# From each section's title to its flags, which are separated by spaces.
 _SECTIONS = {
     "Usual options": "target drop task hidden sigma alpha holdout report overwrite "
     "memory-limit help",
@@ -13,18 +14,20 @@ _SECTIONS = {
     "Output": "delta clip compact json quiet",
     "Running": "workers scheduler checkpoint",
 }
-_REST = "Reading the data"
+_OTHER_SECTION = "Reading the data"  # takes every flag that is not listed above
 
 
-class Sectioned(click.Command):
+class SectionedCommand(click.Command):
+    """A command whose help lists its options in titled sections."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {
-            max(option.opts, key=len).removeprefix("--"): record
-            for option in self.get_params(ctx)
-            if isinstance(option, click.Option) and (record := option.get_help_record(ctx))
-        }
+        records = {}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                long_flag = max(option.opts, key=len).removeprefix("--")
+                records[long_flag] = record
         for title, flags in _SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([records.pop(flag) for flag in flags.split() if flag in records])
-        with formatter.section(_REST):
+        with formatter.section(_OTHER_SECTION):
             formatter.write_dl(list(records.values()))

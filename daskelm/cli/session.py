@@ -1,4 +1,4 @@
-"""What surrounds every command: settings, the cluster, notes, and errors as one message."""
+"""Sets up what every command runs in: settings, the cluster, notes, and errors as one message."""
 
 import gc
 import logging
@@ -17,10 +17,13 @@ import click
 
 import daskelm
 from daskelm.errors import DaskelmWarning, InputError, printable
-from daskelm.storage.remote import redacted
+from daskelm.storage.remote import redact_urls
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports those signals
-_ENDING_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")  # no system has all three
+# These are the exit codes that a shell reports for SIGINT and SIGPIPE.
+_EXIT_INTERRUPTED = 130
+_EXIT_PIPE_CLOSED = 141
+_TERMINATION_SIGNALS = ("SIGTERM", "SIGHUP", "SIGBREAK")  # no system has all three
+# From an argument's name in a message to the name of the option that sets it.
 _ALIASES = {
     "y": "target",
     "widths": "n_hidden",
@@ -29,11 +32,12 @@ _ALIASES = {
     "alphas": "alpha",
     "method": "select",
 }
+# Matches a keyword argument in a message. Its groups are the name, and a quoted or a bare value.
 _ARGUMENT = re.compile(r"\b([a-z][a-z0-9_]*)=(?:True\b|'([\w.,-]+)'|([\w+-]+(?:\.\d+)?))?")
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Run a command under the options for running that it was given."""
+def in_session(function: Callable[..., None]) -> Callable[..., None]:
+    """Decorate a command to run in a `session`, which takes the options that say how to run."""
 
     @wraps(function)
     def run(**options: Any) -> None:
@@ -44,17 +48,18 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def loaded(name: str) -> Any:
-    """One of daskelm's names, with the libraries that it needs.
+def import_public(name: str) -> Any:
+    """Return one of daskelm's public names, importing the libraries that it needs.
 
-    Their objects all stay, so looking for garbage among them would only add a quarter to the start.
+    Garbage collection is paused meanwhile. The libraries' objects all stay, so looking for garbage
+    among them would only add a quarter to the start-up time.
     """
-    modules = len(sys.modules)
+    n_modules_before = len(sys.modules)
     gc.disable()
     try:
         return getattr(daskelm, name)
     finally:
-        if len(sys.modules) > modules:
+        if len(sys.modules) > n_modules_before:
             gc.freeze()
         gc.enable()
 
@@ -67,63 +72,80 @@ def session(
     checkpoint: str | None = None,
     quiet: bool = False,
 ) -> Iterator[None]:
+    """Apply a command's settings, connect to its cluster, and turn its errors into messages."""
     try:
-        with _terminable(), _notes(quiet), ExitStack() as stack:
+        with _interrupt_on_termination(), _print_notes(quiet), ExitStack() as stack:
             from daskelm.engine.settings import config
 
             if scheduler and workers:
                 raise InputError(
                     "--workers counts local threads, so it cannot go with --scheduler."
                 )
-            chosen: Any = {
+            settings: Any = {
                 "memory_limit": memory_limit,
                 "workers": workers,
                 "checkpoint": checkpoint,
             }
-            stack.enter_context(config(**chosen, progress=False if quiet else None))
+            stack.enter_context(config(**settings, progress=False if quiet else None))
             if scheduler:
-                stack.enter_context(_client(scheduler))
+                stack.enter_context(_connect(scheduler))
             yield
     except KeyboardInterrupt:
         with suppress(OSError):  # the terminal may be gone
             click.echo("\nInterrupted.", err=True)
-        sys.exit(_INTERRUPTED)
+        sys.exit(_EXIT_INTERRUPTED)
     except BrokenPipeError:  # as with `| head`; Python must not try to flush again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(_PIPE_CLOSED)
+        sys.exit(_EXIT_PIPE_CLOSED)
     except (InputError, OSError) as error:
-        raise click.ClickException(_for_shell(str(error))) from error
+        raise click.ClickException(_spell_as_flags(str(error))) from error
     except MemoryError as error:
         raise click.ClickException("Out of memory. Set a lower --memory-limit.") from error
     except Exception as error:
         if not type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp")):
             raise
-        raise click.ClickException(f"The storage failed: {printable(redacted(error))}") from error
+        raise click.ClickException(
+            f"The storage failed: {printable(redact_urls(error))}"
+        ) from error
 
 
-def _for_shell(message: str) -> str:
-    """A message in which Python's arguments, such as missing='drop', are spelled as flags."""
-    flags: dict[str | None, str] = {}
-    for known in click.get_current_context().find_root().command.commands.values():  # type: ignore[attr-defined]
-        flags |= {p.name: p.opts[0] for p in known.params if isinstance(p, click.Option)}
-    flags |= {alias: flags[name] for alias, name in _ALIASES.items()}
+def _spell_as_flags(message: str) -> str:
+    """Return a message with Python's arguments spelled as flags: missing='drop' as --missing drop.
+
+    Unprintable characters are escaped too.
+    """
+    flags = _flags_by_argument()
 
     def spell(match: re.Match[str]) -> str:
-        name, value = match[1], match[2] or match[3]
-        if value == "False" and name in flags:
+        name = match[1]
+        value = match[2] or match[3]
+        if name not in flags:
+            return match[0]
+        if value == "False":
             return flags[name].replace("--", "--no-")
-        return match[0] if name not in flags else f"{flags[name]} {value}" if value else flags[name]
+        return f"{flags[name]} {value}" if value else flags[name]
 
-    return printable(_ARGUMENT.sub(spell, message), lines=True)
+    return printable(_ARGUMENT.sub(spell, message), keep_newlines=True)
+
+
+def _flags_by_argument() -> dict[str | None, str]:
+    """Return the flag that sets each of Python's arguments, over all the commands."""
+    program: Any = click.get_current_context().find_root().command
+    flags: dict[str | None, str] = {}
+    for command in program.commands.values():
+        for parameter in command.params:
+            if isinstance(parameter, click.Option):
+                flags[parameter.name] = parameter.opts[0]
+    return flags | {alias: flags[name] for alias, name in _ALIASES.items()}
 
 
 @contextmanager
-def _terminable() -> Iterator[None]:
+def _interrupt_on_termination() -> Iterator[None]:
     """Treat `kill` and a closed terminal as Ctrl-C, so that half-written outputs are removed."""
-    known = [getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name)]
-    handlers = {number: signal.getsignal(number) for number in known}
+    available = [getattr(signal, name) for name in _TERMINATION_SIGNALS if hasattr(signal, name)]
+    handlers = {number: signal.getsignal(number) for number in available}
     # A signal that is ignored, as SIGHUP is under nohup, stays so.
-    caught = [number for number in known if handlers[number] != signal.SIG_IGN]
+    caught = [number for number in available if handlers[number] != signal.SIG_IGN]
 
     def interrupt(*_: Any) -> None:
         for number in caught:  # a closed terminal sends two, and the second would end the cleanup
@@ -139,18 +161,23 @@ def _terminable() -> Iterator[None]:
             signal.signal(number, handlers[number])
 
 
-class _Notes(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """A logging handler that prints each record on standard error, with arguments as flags."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(_for_shell(record.getMessage()), err=True)
+        click.echo(_spell_as_flags(record.getMessage()), err=True)
 
 
 @contextmanager
-def _notes(quiet: bool) -> Iterator[None]:
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        click.echo(f"Warning: {_for_shell(str(message))}", err=True)
+def _print_notes(quiet: bool) -> Iterator[None]:
+    """Print warnings and log records on standard error. If `quiet`, leave out the INFO records."""
 
-    log, handler = logging.getLogger("daskelm"), _Notes()
-    level = log.level
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        click.echo(f"Warning: {_spell_as_flags(str(message))}", err=True)
+
+    log = logging.getLogger("daskelm")
+    handler = _StderrHandler()
+    previous_level = log.level
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     log.addHandler(handler)
     try:
@@ -160,19 +187,20 @@ def _notes(quiet: bool) -> Iterator[None]:
             yield
     finally:
         log.removeHandler(handler)
-        log.setLevel(level)
+        log.setLevel(previous_level)
 
 
-def _client(scheduler: str) -> Any:
+def _connect(scheduler: str) -> Any:
+    """Return a dask client of the scheduler at an address, or of the one that a file names."""
     from distributed import Client
 
     from daskelm.storage.files import require_existing
 
-    is_file = scheduler.endswith(".json") or Path(scheduler).is_file()
-    place = (
-        {"scheduler_file": str(require_existing(scheduler))} if is_file else {"address": scheduler}
-    )
+    if scheduler.endswith(".json") or Path(scheduler).is_file():
+        arguments = {"scheduler_file": str(require_existing(scheduler))}
+    else:
+        arguments = {"address": scheduler}
     try:
-        return Client(**place)
+        return Client(**arguments)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
         raise InputError(f"Cannot reach a dask scheduler at {scheduler}: {error}") from error

@@ -1,118 +1,130 @@
-"""The commands' results, as text for people."""
+"""Formats the commands' results as text for people. With --json, none of this is used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from daskelm.errors import format_count, printable
 
-_WIDEST_MATRIX = 12
-_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "F1", "roc_auc": "ROC AUC"}
+_MAX_CONFUSION_CLASSES = 12  # a confusion matrix of more classes is too wide to print
+_MAX_LIST_ITEMS = 30  # a longer list is cut short
+_METRIC_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "F1", "roc_auc": "ROC AUC"}
 
 
-def table(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
-    """Aligned columns: the first `left` to the left, and the others to the right."""
-    cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if j < left else cell.rjust(width)
-            for j, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    )
+def format_import(result: dict[str, Any]) -> str:
+    """Return the output of `daskelm import`."""
+    shape = f"{format_count(result['rows'], 'row')} of {format_count(result['inputs'], 'input')}"
+    return f"Wrote {shape} to {printable(result['store'])}."
 
 
-def facts(entries: dict[str, Any]) -> str:
-    return table([(_name(key), value) for key, value in entries.items()], left=2)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
-
-
-def size(n_bytes: float) -> str:
-    from daskelm.engine.settings import format_size
-
-    return format_size(n_bytes)
-
-
-def of_fit(result: dict[str, Any]) -> str:
-    used = f" ({result['units_in_use']:,} in use)" if "units_in_use" in result else ""
-    passes = f", {result['passes']:,} passes" * (result["passes"] > 1 and "alpha" in result)
-    units = format_count(result["hidden"], "centre" if "kernel" in result["parameters"] else "unit")
-    lines = [
-        f"Trained {result['class']} with {units}{used} on "
-        f"{format_count(result['rows'], 'row')} in {duration(result['seconds'])} "
-        f"({result['solver']}, {result['precision']}{passes})."
-    ]
+def format_fit(result: dict[str, Any]) -> str:
+    """Return the output of `daskelm fit`: what was trained, what was chosen, and what was saved."""
+    lines = [_format_training(result)]
     if "selection" in result:
-        chosen = f"sigma {_cell(result['sigma'])} and " * bool(result["hidden"])
-        chosen += f"alpha {_cell(result['alpha'])}"
-        lines.append(f"Chose {chosen}: {_selection(result['selection'])}.")
+        chosen = f"alpha {_format_value(result['alpha'])}"
+        if result["hidden"]:
+            chosen = f"sigma {_format_value(result['sigma'])} and {chosen}"
+        lines.append(f"Chose {chosen}: {_format_selection(result['selection'])}.")
     if evidence := result.get("log_marginal_likelihood"):
         lines.append(
             f"At sigma {result['sigma']:.3g} the log marginal likelihood is {evidence:.1f}."
         )
     if "certificate" in result:
-        lines.append(_certificate(result))
-    saved = f"Saved {printable(result['model'])} ({size(result['bytes'])})"
-    return "\n".join(
-        [*lines, saved + (f" and {printable(r)}." if (r := result["report"]) else ".")]
-    )
+        lines.append(_format_certificate(result["certificate"]))
+    saved = f"{printable(result['model'])} ({_format_size(result['bytes'])})"
+    if result["report"]:
+        saved += f" and {printable(result['report'])}"
+    lines.append(f"Saved {saved}.")
+    return "\n".join(lines)
 
 
-def _certificate(result: dict[str, Any]) -> str:
-    found = result["certificate"]
-    note = " That divisor is --clip, by default the spread of y." * ("min(" in found["error"])
-    return found["text"] + note
-
-
-def _selection(found: dict[str, Any]) -> str:
-    splits = f" in {found['splits']} splits" * (found["splits"] > 1)
-    pruned = f", pruned from {found['pruned_from']:,} units" if found["pruned_from"] else ""
-    among = format_count(found["candidates"], "candidate")
-    if found["scoring"] == "neg_bound":
-        return f"the least bound by {found['method'].removesuffix('_bound')}, among {among}"
-    if "stability" in found:
-        validation = f"in {found['splits']} folds" if found["splits"] > 1 else "by leave-one-out"
-        return (
-            f"{_name(found['scoring'].removeprefix('neg_'))} {_cell(abs(found['score']))} "
-            f"{validation} and hypothesis stability {_cell(found['stability'])}, the "
-            f"{'most stable' if found['most_stable'] else 'simplest'} within a standard error of "
-            f"the least error, among {among}"
-        )
-    return (
-        f"{_name(found['scoring'])} {_cell(found['score'])} by {found['method']}{splits} "
-        f"({found['folds']}), among {among}{pruned}"
-    )
-
-
-def of_import(result: dict[str, Any]) -> str:
-    shape = f"{format_count(result['rows'], 'row')} of {format_count(result['inputs'], 'input')}"
-    return f"Wrote {shape} to {printable(result['store'])}."
-
-
-def of_prediction(result: dict[str, Any]) -> str:
+def format_prediction(result: dict[str, Any]) -> str:
+    """Return the output of `daskelm predict`."""
     return f"Wrote {format_count(result['rows'], 'prediction')} to {printable(result['out'])}."
 
 
-def of_scores(scores: dict[str, Any]) -> str:
-    text = facts(
-        {name: value for name, value in scores.items() if not isinstance(value, list | dict)}
+def format_scores(scores: dict[str, Any]) -> str:
+    """Return the output of `daskelm evaluate`: metrics, certificate and any confusion matrix."""
+    metrics = {name: value for name, value in scores.items() if not isinstance(value, list | dict)}
+    paragraphs = [_format_entries(metrics), _format_certificate(scores["certificate"])]
+    if "confusion_matrix" in scores:
+        paragraphs.append(_format_confusion_matrix(scores["classes"], scores["confusion_matrix"]))
+    return "\n\n".join(paragraphs)
+
+
+def format_plan(plan: dict[str, Any]) -> str:
+    """Return the output of `daskelm plan`: a table of the passes, and a summary of the job."""
+    return f"{_format_passes(plan['passes'])}\n\n{_format_plan_summary(plan)}"
+
+
+def format_info(info: dict[str, Any]) -> str:
+    """Return the output of `daskelm info`, for a table, a model or a store."""
+    entries = {name: value for name, value in info.items() if not isinstance(value, dict)}
+    if "columns" in info:
+        columns = [f"{name} ({kind})" for name, kind in info["columns"].items()]
+        entries["columns"] = _format_list(columns)
+    if info["kind"] == "table":
+        return _format_entries(entries)
+    if info["kind"] == "model":
+        return _format_model_info(info, entries)
+    return f"{_format_entries(entries)}\n\n{_format_arrays(info['arrays'])}"
+
+
+def _format_training(result: dict[str, Any]) -> str:
+    """Return the sentence that gives a fit's estimator, size, rows, time and solver."""
+    units = format_count(result["hidden"], "centre" if "kernel" in result["parameters"] else "unit")
+    if "units_in_use" in result:
+        units += f" ({result['units_in_use']:,} in use)"
+    method = f"{result['solver']}, {result['precision']}"
+    if result["passes"] > 1 and "alpha" in result:
+        method += f", {result['passes']:,} passes"
+    return (
+        f"Trained {result['class']} with {units} on {format_count(result['rows'], 'row')} "
+        f"in {_format_duration(result['seconds'])} ({method})."
     )
-    text += f"\n\n{_certificate(scores)}"
-    if "confusion_matrix" not in scores:
-        return text
-    classes = [str(label) for label in scores["classes"]]
-    if len(classes) > _WIDEST_MATRIX:
-        return f"{text}\n\nThe confusion matrix of {len(classes):,} classes is given by --json."
-    rows = [[label, *row] for label, row in zip(classes, scores["confusion_matrix"], strict=True)]
-    return f"{text}\n\n" + table([["true \\ predicted", *classes], *rows])
 
 
-def of_plan(plan: dict[str, Any]) -> str:
+def _format_certificate(certificate: dict[str, Any]) -> str:
+    """Return a certificate's text. If its error is a clipped residual, say what sets the clip."""
+    if "min(" in certificate["error"]:
+        return f"{certificate['text']} That divisor is --clip, by default the spread of y."
+    return certificate["text"]
+
+
+def _format_selection(selection: dict[str, Any]) -> str:
+    """Return a phrase that says by what criterion a search chose its model."""
+    candidates = format_count(selection["candidates"], "candidate")
+    method = selection["method"]
+    n_splits = selection["splits"]
+    if selection["scoring"] == "neg_bound":
+        return f"the least bound by {method.removesuffix('_bound')}, among {candidates}"
+    if "stability" in selection:
+        metric = _format_key(selection["scoring"].removeprefix("neg_"))
+        validation = f"in {n_splits} folds" if n_splits > 1 else "by leave-one-out"
+        preference = "most stable" if selection["most_stable"] else "simplest"
+        return (
+            f"{metric} {_format_value(abs(selection['score']))} {validation} and hypothesis "
+            f"stability {_format_value(selection['stability'])}, the {preference} within a "
+            f"standard error of the least error, among {candidates}"
+        )
+    text = f"{_format_key(selection['scoring'])} {_format_value(selection['score'])} by {method}"
+    if n_splits > 1:
+        text += f" in {n_splits} splits"
+    text += f" ({selection['folds']}), among {candidates}"
+    if selection["pruned_from"]:
+        text += f", pruned from {selection['pruned_from']:,} units"
+    return text
+
+
+def _format_confusion_matrix(classes: Sequence[Any], matrix: Sequence[Sequence[Any]]) -> str:
+    labels = [str(label) for label in classes]
+    if len(labels) > _MAX_CONFUSION_CLASSES:
+        return f"The confusion matrix of {len(labels):,} classes is given by --json."
+    rows = [[label, *counts] for label, counts in zip(labels, matrix, strict=True)]
+    return _format_table([["true \\ predicted", *labels], *rows])
+
+
+def _format_passes(passes: Sequence[dict[str, Any]]) -> str:
+    """Return a table with a line for each planned pass."""
     header = (
         "pass",
         "reads",
@@ -124,79 +136,149 @@ def of_plan(plan: dict[str, Any]) -> str:
         "memory",
         "time",
     )
-    passes = [
+    rows = [
         (
-            *(entry["name"], ", ".join(entry["reads"])),
-            *(entry[key] for key in ("tasks", "task_rows", "tile_rows", "threads", "repeats")),
-            *(size(entry["peak_bytes"]), duration(entry["seconds"])),
+            entry["name"],
+            ", ".join(entry["reads"]),
+            entry["tasks"],
+            entry["task_rows"],
+            entry["tile_rows"],
+            entry["threads"],
+            entry["repeats"],
+            _format_size(entry["peak_bytes"]),
+            _format_duration(entry["seconds"]),
         )
-        for entry in plan["passes"]
+        for entry in passes
     ]
-    solver = f"{plan['solver']} in {plan['precision']}"
-    if plan["fallbacks"]:
-        solver += f"; if rounding matters, again by {' or '.join(plan['fallbacks'])}"
-    where = f" on each of {plan['processes']} workers" * (plan["processes"] > 1)
+    return _format_table([header, *rows], n_left_aligned=2)
+
+
+def _format_plan_summary(plan: dict[str, Any]) -> str:
+    """Return the lines that give a planned job's size, search, solver, memory and time."""
     summary = {
         "job": f"{plan['task']}: {format_count(plan['rows'], 'row')}, "
-        f"{format_count(plan['inputs'], 'input')}, {format_count(plan['hidden'], 'hidden unit')}",
-        **({"search": _search(plan["search"])} if plan["search"] else {}),
-        "solver": solver,
-        **({"why": plan["reason"]} if plan["reason"] else {}),
-        **({"cache of H": plan["cache"]} if plan["cache"] else {}),
-        "peak memory": f"{size(plan['peak_bytes'])}{where} (limit {size(plan['memory_limit'])})",
-        "time": f"about {duration(plan['seconds'])}",
+        f"{format_count(plan['inputs'], 'input')}, {format_count(plan['hidden'], 'hidden unit')}"
     }
+    if plan["search"]:
+        summary["search"] = _format_search(plan["search"])
+
+    summary["solver"] = f"{plan['solver']} in {plan['precision']}"
+    if plan["fallbacks"]:
+        summary["solver"] += f"; if rounding matters, again by {' or '.join(plan['fallbacks'])}"
+    if plan["reason"]:
+        summary["why"] = plan["reason"]
+    if plan["cache"]:
+        summary["cache of H"] = plan["cache"]
+
+    peak = _format_size(plan["peak_bytes"])
+    if plan["processes"] > 1:
+        peak += f" on each of {plan['processes']} workers"
+    summary["peak memory"] = f"{peak} (limit {_format_size(plan['memory_limit'])})"
+
+    summary["time"] = f"about {_format_duration(plan['seconds'])}"
     if plan["precision"] == "float32" and plan["fallbacks"] and plan["seconds_in_float64"]:
-        summary["time"] += f", or {duration(plan['seconds_in_float64'])} in float64"
-    return f"{table([header, *passes], left=2)}\n\n{facts(summary)}"
+        summary["time"] += f", or {_format_duration(plan['seconds_in_float64'])} in float64"
+    return _format_entries(summary)
 
 
-def _search(search: dict[str, Any]) -> str:
-    axes = (format_count(search[f"{noun}s"], noun) for noun in ("sigma", "width", "alpha"))
-    return f"up to {' x '.join(axes)}, by {search['method']} in {format_count(search['splits'], 'split')}"
+def _format_search(search: dict[str, Any]) -> str:
+    """Return a phrase that gives the size of a planned search's grid, and its validation."""
+    axes = [format_count(search[f"{noun}s"], noun) for noun in ("sigma", "width", "alpha")]
+    splits = format_count(search["splits"], "split")
+    return f"up to {' x '.join(axes)}, by {search['method']} in {splits}"
 
 
-def of_info(info: dict[str, Any]) -> str:
-    entries = {name: value for name, value in info.items() if not isinstance(value, dict)}
-    if "columns" in info:
-        kinds = [f"{name} ({kind})" for name, kind in info["columns"].items()]
-        entries["columns"] = ", ".join(kinds[:30]) + ", ..." * (len(kinds) > 30)
-    if info["kind"] == "table":
-        return facts(entries)
-    if info["kind"] == "model":
-        if "columns" in info:  # the schema fills a table's cells, before they could be counted
-            entries.pop("imputed_cells", None)
-        entries["size"] = size(entries.pop("bytes"))
-        if "classes" in entries:
-            shown = ", ".join(map(str, entries["classes"][:30]))
-            entries["classes"] = shown + ", ..." * (len(entries["classes"]) > 30)
-        if "selection" in info:
-            entries["chosen"] = _selection(info["selection"])
-        if "certificate" in info:
-            entries["certificate"] = info["certificate"]["text"]
-        others = {k: v for k, v in info["parameters"].items() if k not in {*entries, "n_hidden"}}
-        return facts(entries | others)
-    arrays = [
-        (name, _dimensions(a["shape"]), a["dtype"], _dimensions(a["chunks"]), size(a["bytes"]))
-        for name, a in info["arrays"].items()
-    ]
+def _format_model_info(info: dict[str, Any], common_entries: dict[str, Any]) -> str:
+    """Return the lines that describe a model: those that any file has, and then its parameters."""
+    entries = dict(common_entries)
+    if "columns" in info:  # the schema fills a table's cells, before they could be counted
+        entries.pop("imputed_cells", None)
+    entries["size"] = _format_size(entries.pop("bytes"))
+    if "classes" in entries:
+        entries["classes"] = _format_list(entries["classes"])
+    if "selection" in info:
+        entries["chosen"] = _format_selection(info["selection"])
+    if "certificate" in info:
+        entries["certificate"] = info["certificate"]["text"]
+    shown = {*entries, "n_hidden"}
+    parameters = {name: value for name, value in info["parameters"].items() if name not in shown}
+    return _format_entries(entries | parameters)
+
+
+def _format_arrays(arrays: dict[str, dict[str, Any]]) -> str:
+    """Return a table with a line for each array of a store."""
     header = ("array", "shape", "type", "chunks", "unpacked")
-    return f"{facts(entries)}\n\n{table([header, *arrays], left=4)}"
+    rows = [
+        (
+            name,
+            _format_shape(array["shape"]),
+            array["dtype"],
+            _format_shape(array["chunks"]),
+            _format_size(array["bytes"]),
+        )
+        for name, array in arrays.items()
+    ]
+    return _format_table([header, *rows], n_left_aligned=4)
 
 
-def _name(key: str) -> str:
-    return _NAMES.get(key, key.replace("class_weighted", "class-weighted").replace("_", " "))
+def _format_table(rows: Sequence[Sequence[Any]], n_left_aligned: int = 1) -> str:
+    """Return rows as aligned columns: the first `n_left_aligned` to the left, the rest right."""
+    cells = [[_format_value(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        padded = [
+            cell.ljust(width) if j < n_left_aligned else cell.rjust(width)
+            for j, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines)
 
 
-def _dimensions(shape: Sequence[int]) -> str:
-    return " x ".join(f"{length:,}" for length in shape)
+def _format_entries(entries: dict[str, Any]) -> str:
+    """Return a table of names and values, with a line for each entry."""
+    rows = [(_format_key(key), value) for key, value in entries.items()]
+    return _format_table(rows, n_left_aligned=2)
 
 
-def _cell(value: Any) -> str:
+def _format_key(key: str) -> str:
+    """Return a JSON key as a person would write it, such as "ROC AUC" for "roc_auc"."""
+    if key in _METRIC_NAMES:
+        return _METRIC_NAMES[key]
+    return key.replace("class_weighted", "class-weighted").replace("_", " ")
+
+
+def _format_value(value: Any) -> str:
+    """Return a value as a cell of a table. A float gets about four significant digits."""
     if isinstance(value, list):
-        return ", ".join(map(_cell, value[:30])) + ", ..." * (len(value) > 30)
+        return _format_list(value, _format_value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else printable(value)
+
+
+def _format_list(items: Sequence[Any], format_item: Callable[[Any], str] = str) -> str:
+    """Return items joined by commas, and cut short if there are many."""
+    text = ", ".join(map(format_item, items[:_MAX_LIST_ITEMS]))
+    return f"{text}, ..." if len(items) > _MAX_LIST_ITEMS else text
+
+
+def _format_shape(shape: Sequence[int]) -> str:
+    return " x ".join(f"{length:,}" for length in shape)
+
+
+def _format_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:,.1f} h"
+
+
+def _format_size(n_bytes: float) -> str:
+    """Call `format_size`, which is imported only now so that --help loads nothing heavy."""
+    from daskelm.engine.settings import format_size
+
+    return format_size(n_bytes)

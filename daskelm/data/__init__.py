@@ -1,1 +1,1 @@
-"""Stores and output files."""
+"""Reads users' arrays, data frames, tables and zarr stores, and writes stores and predictions."""

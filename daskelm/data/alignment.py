@@ -1,4 +1,4 @@
-"""Sees to it that row i of X belongs with row i of y, the weights and the groups.
+"""Makes sure that row i of X belongs with row i of y, the weights and the groups.
 
 Rows are paired by position. Two things can break that unnoticed. dask's shuffles, which `merge`,
 `sort_values` and `set_index` use, put a partition's rows in a new order each time they run. And two
@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 import weakref
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,29 +25,55 @@ from daskelm.engine.sources import StoredSource
 from daskelm.errors import warn
 
 _SHUFFLED = "comes from a dask shuffle, which can give its rows in another order each time it runs"
+# Matches the names of the dask tasks after which the order of rows is not fixed.
 _SHUFFLE_TASK = re.compile(r"barrier$|(task|simple)shuffle|broadcastjoin")
 
 
 def aligned(**arrays: Any) -> list[Any]:
-    """Return the arrays in the order given, with each shuffled frame fixed in one order."""
-    given = {name: a for name, a in arrays.items() if a is not None and not np.isscalar(a)}
-    if shuffled := [name for name, array in given.items() if is_shuffled(array)]:
-        frames = {name: given[name] for name in shuffled if _is_dask_frame(given[name])}
-        if len(frames) < len(given) > 1:
-            warn(
-                f"{shuffled[0]} {_SHUFFLED}, so they may be paired with the wrong rows. Select "
-                "all the columns from one dask frame, or call persist() on it before you take "
-                "arrays from it."
-            )
-        given |= dict(zip(frames, _computed_once(list(frames.values())), strict=True))
-    (lead, first), *others = given.items() or [("X", None)]
+    """Return the arrays in the order given, with each shuffled frame fixed in one order of rows.
+
+    Warn if their rows may still be paired wrongly.
+    """
+    row_arrays = {
+        name: array
+        for name, array in arrays.items()
+        if array is not None and not np.isscalar(array)
+    }
+    row_arrays |= _fix_shuffled_frames(row_arrays)
+    _warn_of_reordered_labels(row_arrays)
+    return list((arrays | row_arrays).values())
+
+
+def _fix_shuffled_frames(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Compute those arrays that are shuffled dask frames, and return the results by name.
+
+    Warn if they come with any other array, since that cannot be given the same order.
+    """
+    shuffled = [name for name, array in arrays.items() if is_shuffled(array)]
+    if not shuffled:
+        return {}
+    frames = {name: arrays[name] for name in shuffled if _is_dask_frame(arrays[name])}
+    if len(arrays) > 1 and len(frames) < len(arrays):
+        warn(
+            f"{shuffled[0]} {_SHUFFLED}, so they may be paired with the wrong rows. Select "
+            "all the columns from one dask frame, or call persist() on it before you take "
+            "arrays from it."
+        )
+    return dict(zip(frames, _compute_once(list(frames.values())), strict=True))
+
+
+def _warn_of_reordered_labels(arrays: dict[str, Any]) -> None:
+    """Warn of each array that has the row labels of the first one, in another order."""
+    if not arrays:
+        return
+    (first_name, first), *others = arrays.items()
     for name, array in others:
         if _has_same_labels_in_another_order(first, array):
             warn(
-                f"{lead} and {name} have the same row labels in another order, but their rows are "
-                f"paired by position. If they belong together by label, reorder {name} to match."
+                f"{first_name} and {name} have the same row labels in another order, but their "
+                "rows are paired by position. If they belong together by label, reorder "
+                f"{name} to match."
             )
-    return list((arrays | given).values())
 
 
 def is_shuffled(array: Any) -> bool:
@@ -56,8 +83,8 @@ def is_shuffled(array: Any) -> bool:
     after a shuffle by tasks or a broadcast join follows from the partitions that were read, and
     dask puts more Parquet files in a partition the fewer columns are selected.
     """
-    may_be = "dask.dataframe" in sys.modules and dask.is_dask_collection(array)
-    if not may_be or StoredSource.find_behind(array):
+    may_come_from_frame = "dask.dataframe" in sys.modules and dask.is_dask_collection(array)
+    if not may_come_from_frame or StoredSource.find_behind(array):
         return False
     graph = (array.optimize() if _is_dask_frame(array) else array).__dask_graph__()
     task_names = {key_split(key) for key in graph}
@@ -65,6 +92,7 @@ def is_shuffled(array: Any) -> bool:
 
 
 def warn_of_lazy_order(X: Any) -> None:
+    """Warn if X is shuffled, since a lazy result for it may then have its rows in another order."""
     if is_shuffled(X):
         warn(
             f"X {_SHUFFLED}, so a lazy result may not line up with the frame. Call persist() on "
@@ -76,7 +104,7 @@ def _is_dask_frame(array: Any) -> bool:
     return is_a(array, "dask.dataframe", "DataFrame", "Series")
 
 
-class _Scratch:
+class _ScratchFolder:
     """A private folder of partitions, which is removed once no graph refers to it."""
 
     def __init__(self) -> None:
@@ -94,10 +122,11 @@ class _Scratch:
         return pd.read_pickle(self.folder / name)
 
 
-def _computed_once(frames: list[Any]) -> list[Any]:
-    """Run the frames together, and keep their partitions: on the workers, or else on disk.
+def _compute_once(frames: list[Any]) -> list[Any]:
+    """Compute dask frames together, and return frames that read the resulting partitions.
 
-    They are not optimised, since dask would then give each selection a shuffle of its own.
+    The partitions are kept on the workers or, without a cluster, on disk. The frames are not
+    optimised, since dask would then give each selection a shuffle of its own.
     """
     if not frames:
         return []
@@ -107,12 +136,12 @@ def _computed_once(frames: list[Any]) -> list[Any]:
     partitions = [frame.to_delayed(optimize_graph=False) for frame in frames]
     metas = list(map(make_meta, frames))
     if client := active_client():
-        kept = dask.persist(*partitions, scheduler=client, optimize_graph=False)
+        persisted = dask.persist(*partitions, scheduler=client, optimize_graph=False)
         return [
             dd.from_delayed(parts, meta=meta, verify_meta=False).persist(scheduler=client)
-            for parts, meta in zip(kept, metas, strict=True)
+            for parts, meta in zip(persisted, metas, strict=True)
         ]
-    scratch = _Scratch()
+    scratch = _ScratchFolder()
     writes = [
         [dask.delayed(partial(scratch.write, f"{i}-{j}"))(part) for j, part in enumerate(parts)]
         for i, parts in enumerate(partitions)
@@ -124,19 +153,29 @@ def _computed_once(frames: list[Any]) -> list[Any]:
 
 
 def _has_same_labels_in_another_order(first: Any, second: Any) -> bool:
-    mine, theirs = _row_labels(first), _row_labels(second)
-    if mine is None or theirs is None:
+    first_labels, second_labels = _row_labels(first), _row_labels(second)
+    if first_labels is None or second_labels is None:
         return False
-    lazy = [dask.is_dask_collection(labels) for labels in (mine, theirs)]
-    if all(lazy) and mine.optimize().__dask_keys__() == theirs.optimize().__dask_keys__():
+    if _is_same_index(first_labels, second_labels):
         return False
-    if not any(lazy) and mine.equals(theirs):
-        return False
-    (*my_set, my_order), (*their_set, their_order) = _fingerprint(mine), _fingerprint(theirs)
-    return my_set == their_set and my_order != their_order
+    first_hashes, second_hashes = _hash_labels(first_labels), _hash_labels(second_labels)
+    return (
+        first_hashes.n_labels == second_hashes.n_labels
+        and first_hashes.unordered == second_hashes.unordered
+        and first_hashes.ordered != second_hashes.ordered
+    )
+
+
+def _is_same_index(first: Any, second: Any) -> bool:
+    """Return whether two indexes can be seen to be equal without computing a dask collection."""
+    is_lazy = [dask.is_dask_collection(labels) for labels in (first, second)]
+    if all(is_lazy):
+        return first.optimize().__dask_keys__() == second.optimize().__dask_keys__()
+    return not any(is_lazy) and first.equals(second)
 
 
 def _row_labels(array: Any) -> Any:
+    """Return the index of a pandas, dask or xarray object's rows, or None if it has none."""
     if is_a(array, "pandas", "DataFrame", "Series") or _is_dask_frame(array):
         return array.index
     if is_a(array, "xarray", "DataArray") and array.ndim:
@@ -144,17 +183,27 @@ def _row_labels(array: Any) -> Any:
     return None
 
 
-def _fingerprint(labels: Any) -> tuple[int, int, int]:
-    """Return the count, a sum of hashes that ignores the order, and one that weighs each by it."""
+@dataclass(frozen=True)
+class _LabelHashes:
+    """Sums of the hashes of row labels, modulo 2⁶⁴."""
+
+    n_labels: int
+    unordered: int  # Σ hash(label i), which is the same in any order
+    ordered: int  # Σ i · hash(label i)
+
+
+def _hash_labels(labels: Any) -> _LabelHashes:
+    """Return the sums of the hashes of an index. A dask index is hashed partition by partition."""
     if not dask.is_dask_collection(labels):
         import pandas as pd
 
         hashes = pd.util.hash_pandas_object(labels, index=False).to_numpy()
-        return len(hashes), int(hashes.sum()), int(hashes @ np.arange(len(hashes), dtype=np.uint64))
-    count = total = ordered = 0
-    for rows, plain, weighted in dask.compute(
-        *map(dask.delayed(_fingerprint), labels.to_delayed())
-    ):
-        ordered += weighted + count * plain
-        count, total = count + rows, total + plain
-    return count, total % 2**64, ordered % 2**64
+        positions = np.arange(len(hashes), dtype=np.uint64)
+        return _LabelHashes(len(hashes), int(hashes.sum()), int(hashes @ positions))
+    tasks = map(dask.delayed(_hash_labels), labels.to_delayed())
+    n_labels = unordered = ordered = 0
+    for partition in dask.compute(*tasks):
+        ordered += partition.ordered + n_labels * partition.unordered
+        unordered += partition.unordered
+        n_labels += partition.n_labels
+    return _LabelHashes(n_labels, unordered % 2**64, ordered % 2**64)

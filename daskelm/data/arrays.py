@@ -23,22 +23,27 @@ from daskelm.errors import InputError, format_values
 
 
 def names_of(array: Any) -> Schema | None:
-    """Return the schema that an array brings with it, or one of the names of its columns."""
+    """Return an array's schema, or one made from its column names, or None if it has neither."""
     if is_frame(array):
         labels = column_labels(array)
-        named = all(isinstance(label, str) for label in labels)
-        return schema_of_labels(labels) if named else None
-    return schema_of_data_array(array) if is_a(array, "xarray", "DataArray") else schema_of(array)
+        is_named = all(isinstance(label, str) for label in labels)
+        return schema_of_labels(labels) if is_named else None
+    if is_a(array, "xarray", "DataArray"):
+        return schema_of_data_array(array)
+    return schema_of(array)
 
 
 def is_lazy(array: Any) -> bool:
-    """Whether the array may be larger than memory, so that results for it should be lazy too."""
-    stored = isinstance(array, zarr.Array | zarr.Group | Source) or is_a(array, "h5py", "Dataset")
-    return stored or dask.is_dask_collection(array)
+    """Return whether an array may be larger than memory, so that its results should be lazy too."""
+    return (
+        isinstance(array, zarr.Array | zarr.Group | Source)
+        or is_a(array, "h5py", "Dataset")
+        or dask.is_dask_collection(array)
+    )
 
 
 def is_sliceable(array: Any) -> bool:
-    """Whether the array is in this process, and is better made plain a tile at a time."""
+    """Return whether an array is in this process, but best converted to NumPy a batch at a time."""
     return (
         isinstance(array, np.memmap)
         or scipy.sparse.issparse(array)
@@ -47,7 +52,11 @@ def is_sliceable(array: Any) -> bool:
 
 
 def to_dask(array: Any, name: str) -> da.Array:
-    """A lazy array as a dask array. Nothing is computed."""
+    """Return a lazy array as a dask array. `name` is what messages call it.
+
+    Nothing is computed, except to choose the dtype for a dask series of nullable integers or
+    booleans.
+    """
     if isinstance(array, zarr.Group) or is_a(array, "xarray", "Dataset"):
         kind = "a zarr group" if isinstance(array, zarr.Group) else "an xarray Dataset"
         raise InputError(
@@ -56,11 +65,13 @@ def to_dask(array: Any, name: str) -> da.Array:
     if is_a(array, "xarray", "DataArray"):
         return array.data
     if is_a(array, "dask.dataframe", "Series", "DataFrame"):
-        return _from_partitions(array)
+        return _frame_to_dask_array(array)
     if isinstance(array, zarr.Array) and array.ndim:
-        local = isinstance(array.store, zarr.storage.LocalStore)
         inventory = check_chunks(array, name)
-        array = _local_zarr(array, inventory) if local else ZarrRows(array, None, inventory)
+        if isinstance(array.store, zarr.storage.LocalStore):
+            array = _reopen_local_zarr(array, inventory)
+        else:
+            array = ZarrRows(array, inventory=inventory)
     elif is_a(array, "h5py", "Dataset") and array.ndim:
         array = Hdf5Rows(array)
     return array.to_dask() if isinstance(array, StoredSource) else array
@@ -68,10 +79,11 @@ def to_dask(array: Any, name: str) -> da.Array:
 
 def to_array(array: Any, name: str) -> Any:
     """Return a dask array for what is lazy, and otherwise something whose rows can be sliced."""
-    return to_dask(array, name) if is_lazy(array) else _in_memory(array)
+    return to_dask(array, name) if is_lazy(array) else _to_in_memory(array)
 
 
 def to_source(array: Any, name: str) -> Source:
+    """Return any supported array as a `Source` of rows. `name` is what messages call it."""
     if not isinstance(array, Source):
         array = RawFile.under(array) or to_array(array, name)
     if array.ndim == 0:
@@ -80,6 +92,7 @@ def to_source(array: Any, name: str) -> Source:
 
 
 def check_inputs(X: Any) -> None:
+    """Raise InputError unless X is a matrix of real numbers that is not empty."""
     if X.ndim != 2:
         raise InputError(
             f"X must have a row for each sample and a column for each input, but its shape is "
@@ -91,6 +104,7 @@ def check_inputs(X: Any) -> None:
 
 
 def check_targets(y: Source) -> None:
+    """Raise InputError unless y is a vector or a matrix, of real numbers or labels."""
     if y.ndim > 2 or 0 in y.shape[1:]:
         raise InputError(f"y must be a vector or a matrix, but its shape is {y.shape}.")
     if y.dtype.kind in "cV":
@@ -98,12 +112,14 @@ def check_targets(y: Source) -> None:
 
 
 def check_weights(weight: Source) -> None:
+    """Raise InputError unless the sample weights are a vector of real numbers."""
     if weight.ndim != 1:
         raise InputError(f"sample_weight must be a vector, but its shape is {weight.shape}.")
     require_numbers(weight, "sample_weight")
 
 
 def check_groups(groups: Source) -> None:
+    """Raise InputError unless the groups are a vector."""
     if groups.ndim != 1:
         raise InputError(f"groups must be a vector, but its shape is {groups.shape}.")
 
@@ -113,37 +129,49 @@ def require_numbers(array: Any, name: str) -> None:
         raise InputError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
 
 
-def _local_zarr(array: Any, inventory: ChunkInventory) -> ZarrRows:
-    """Opened again by its absolute path, which workers in other directories can follow."""
+def _reopen_local_zarr(array: Any, inventory: ChunkInventory) -> ZarrRows:
+    """Open a zarr array again by its absolute path, which workers in other directories can use."""
     root = Path(array.store.root).resolve()
     reopened = zarr.open_array(root, path=array.path, mode="r")
     return ZarrRows(reopened, root / array.path, inventory)
 
 
-def _from_partitions(lazy: Any) -> da.Array:
-    kinds = list(lazy.dtypes) if lazy.ndim == 2 else [lazy.dtype]
-    plain = all(isinstance(kind, np.dtype) for kind in kinds)
-    numeric = all(kind.kind in "biuf" for kind in kinds)
-    dtype = np.result_type(*kinds) if plain else np.dtype(float if numeric else object)
-    options = {} if plain else {"na_value": np.nan}
-    if lazy.ndim == 1 and not plain and lazy.dtype.kind in "biu":  # labels must stay as they are
-        has_nulls, largest = dask.compute(lazy.isna().any(), lazy.astype(float).abs().max())
+def _frame_to_dask_array(frame: Any) -> da.Array:
+    """Return a dask data frame or series as a dask array, with a chunk for each partition."""
+    column_dtypes = list(frame.dtypes) if frame.ndim == 2 else [frame.dtype]
+    dtype, options = _choose_array_dtype(frame, column_dtypes)
+    chunk_shape = (np.nan, len(column_dtypes)) if frame.ndim == 2 else (np.nan,)
+    chunks = [
+        da.from_delayed(partition.to_numpy(dtype, **options), chunk_shape, dtype)
+        for partition in frame.to_delayed()
+    ]
+    return da.concatenate(chunks, allow_unknown_chunksizes=True)
+
+
+def _choose_array_dtype(frame: Any, column_dtypes: list[Any]) -> tuple[np.dtype, dict[str, Any]]:
+    """Return the NumPy dtype for a dask frame's values, and the options that `to_numpy` needs."""
+    if all(isinstance(dtype, np.dtype) for dtype in column_dtypes):
+        return np.result_type(*column_dtypes), {}
+    nulls_as_nan = {"na_value": np.nan}
+    if frame.ndim == 1 and frame.dtype.kind in "biu":  # labels must stay as they are
+        has_nulls, largest = dask.compute(frame.isna().any(), frame.astype(float).abs().max())
         if not has_nulls:
-            dtype, options = np.dtype(lazy.dtype.numpy_dtype), {}
-        elif largest >= 2**53:
-            dtype = np.dtype(object)
-    shape = (np.nan, len(kinds))[: lazy.ndim]
-    parts = [da.from_delayed(p.to_numpy(dtype, **options), shape, dtype) for p in lazy.to_delayed()]
-    return da.concatenate(parts, allow_unknown_chunksizes=True)
+            return np.dtype(frame.dtype.numpy_dtype), {}
+        if largest >= 2**53:  # a float would round it
+            return np.dtype(object), nulls_as_nan
+    is_numeric = all(dtype.kind in "biuf" for dtype in column_dtypes)
+    return np.dtype(float if is_numeric else object), nulls_as_nan
 
 
-def _in_memory(array: Any) -> Any:
+def _to_in_memory(array: Any) -> Any:
+    """Return what is not lazy as a NumPy array, or as something else whose rows can be sliced."""
     if scipy.sparse.issparse(array):
         return array.tocsr()
-    if is_sliceable(array) or hasattr(array, "coded"):
+    if is_sliceable(array) or hasattr(array, "coded"):  # the latter is an encoded data frame
         return array
     values = column_values(array)
-    values = to_dense(array) if values is None else values
+    if values is None:
+        values = to_dense(array)
     if values.dtype.kind == "U" and not isinstance(array, np.ndarray):
         # NumPy would spell a NaN among words as the label "nan".
         mixed = np.asarray(array, dtype=object)

@@ -1,4 +1,4 @@
-"""Decodes the values of a zarr array by the CF conventions, with the rules that xarray has."""
+"""Decodes a zarr array's values by the CF (Climate and Forecast) conventions, as xarray does."""
 
 import base64
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import zarr
 
-_NAT = np.iinfo(np.int64).min
+_NAT = np.iinfo(np.int64).min  # the integer that stands for NaT, NumPy's missing time
 _DURATION_UNITS = (
     "days",
     "hours",
@@ -34,6 +34,7 @@ class CFDecoder:
 
     @classmethod
     def of(cls, array: zarr.Array) -> Self:
+        """Return the decoder that an array's dtype and attributes call for."""
         stored = array.dtype
         if stored.kind == "T":
             return cls(stored, np.dtype(object), [])
@@ -42,9 +43,9 @@ class CFDecoder:
         attributes: dict[str, Any] = dict(array.attrs)
         unpacked = _with_declared_sign(stored, attributes.get("_Unsigned"))
         return cls(
-            stored,
-            unpacked,
-            _missing_values(array, unpacked),
+            stored=stored,
+            unpacked=unpacked,
+            missing_values=_missing_values(array, unpacked),
             scale=attributes.get("scale_factor"),
             offset=attributes.get("add_offset"),
         )
@@ -52,18 +53,21 @@ class CFDecoder:
     @property
     def dtype(self) -> np.dtype:
         """The dtype of the decoded values."""
-        return np.dtype(float) if self._gives_floats else self.unpacked
+        return np.dtype(float) if self._is_decoded_to_float else self.unpacked
 
     @property
     def was_misread(self) -> bool:
         """Whether release 0.1.0 gave these integers the wrong sign or byte order."""
         if self.stored.kind not in "iu" or self.stored.kind == self.unpacked.kind:
             return False
-        return not (self.unpacked.kind == "u" and self.stored.isnative and self._gives_floats)
+        return not (
+            self.unpacked.kind == "u" and self.stored.isnative and self._is_decoded_to_float
+        )
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
+        """Return stored · scale + offset, with NaN in place of each missing value."""
         unpacked = stored.astype(self.unpacked, copy=False)
-        if not self._gives_floats:
+        if not self._is_decoded_to_float:
             return unpacked
         values = unpacked.astype(float)
         for missing in self.missing_values:
@@ -75,11 +79,12 @@ class CFDecoder:
         return values
 
     @property
-    def _gives_floats(self) -> bool:
+    def _is_decoded_to_float(self) -> bool:
         return bool(self.missing_values) or self.scale is not None or self.offset is not None
 
 
 def _with_declared_sign(stored: np.dtype, unsigned: Any) -> np.dtype:
+    """Return a dtype in native byte order, with the sign that the attribute `_Unsigned` gives."""
     if stored.kind == "i" and unsigned == "true":
         return np.dtype(f"u{stored.itemsize}")
     if stored.kind == "u" and unsigned == "false":
@@ -97,7 +102,7 @@ def _missing_values(array: zarr.Array, unpacked: np.dtype) -> list[Any]:
     units = str(attributes.get("units"))
     if unpacked == np.int64 and (" since " in units or units in _DURATION_UNITS):
         values.append(_NAT)
-    return [value for value in values if value == value]
+    return [value for value in values if value == value]  # a NaN needs no replacing
 
 
 def _fill_value(array: zarr.Array) -> Any:

@@ -33,58 +33,75 @@ _DECODING_ERRORS = (ValueError, RuntimeError, EOFError, zlib.error, zipfile.BadZ
 class ChunkInventory:
     """The chunks that an array had when it was opened. Of a sharded array, it has the shards."""
 
-    total: int
-    noun: str
+    total: int  # how many chunks the array's shape calls for
+    noun: str  # "chunks" or "shards", for messages
     fill_value: Any
-    is_listed: bool
+    is_listed: bool  # False if the store cannot list its files, as a web server cannot
     present: np.ndarray | None = None  # the sorted keys, or None if every chunk is required
 
     @classmethod
     def of(cls, array: zarr.Array, path: Path | None) -> Self:
-        sides = array.shards or array.chunks
-        grid = [-(-size // max(side, 1)) for size, side in zip(array.shape, sides, strict=True)]
-        noun, is_listed = "shards" if array.shards else "chunks", _can_list(array.store)
-        inventory = cls(math.prod(grid), noun, array.fill_value, is_listed)
-        if not is_listed:
+        """List the chunks that an array has in its store now."""
+        chunk_shape = array.shards or array.chunks
+        grid = [
+            -(-size // max(length, 1))
+            for size, length in zip(array.shape, chunk_shape, strict=True)
+        ]
+        inventory = cls(
+            total=math.prod(grid),
+            noun="shards" if array.shards else "chunks",
+            fill_value=array.fill_value,
+            is_listed=_can_list(array.store),
+        )
+        if not inventory.is_listed:
             return inventory
-        format_values = with_retries(path or Path(), lambda: _list_keys(array))
-        keys = [key for key in format_values if _is_chunk_key(array, grid, key)]
-        if len(keys) == inventory.total:
+        all_keys = with_retries(path or Path(), lambda: _list_keys(array))
+        chunk_keys = [key for key in all_keys if _is_chunk_key(array, grid, key)]
+        if len(chunk_keys) == inventory.total:
             return inventory
-        return replace(inventory, present=np.array(sorted(keys), "S"))
+        return replace(inventory, present=np.array(sorted(chunk_keys), "S"))
 
-    def checked(self, name: Any, absent_chunks: str) -> Self:
-        """Warn of absent chunks, refuse them or allow them, as `absent_chunks` says."""
+    def check_absent(self, name: Any, absent_chunks: str) -> Self:
+        """Warn of absent chunks, refuse them or allow them, as `absent_chunks` says.
+
+        Return the inventory to read by. With "ignore" and no listing, it requires no chunk.
+        """
         if absent_chunks == "ignore":
             return self if self.is_listed else replace(self, present=np.array([], "S"))
         if self.present is None:
             return self
-        found = f"{name} lacks {self.total - len(self.present):,} of its {self.total:,} {self.noun}"
+        n_absent = self.total - len(self.present)
+        problem = f"{name} lacks {n_absent:,} of its {self.total:,} {self.noun}"
         if absent_chunks == "error":
-            raise DamagedFileError(f"{found}.")
+            raise DamagedFileError(f"{problem}.")
         warn(
-            f"{found}. They are read as {self.fill_value or 0}, which is right unless they have "
+            f"{problem}. They are read as {self.fill_value or 0}, which is right unless they have "
             "been lost. absent_chunks='error' refuses such a store."
         )
         return self
 
-    def requires(self, key: str) -> bool:
+    def is_required(self, key: str) -> bool:
+        """Return whether it is an error for the chunk with this key to be absent."""
         if self.present is None:
             return True
-        place = self.present.searchsorted(key.encode())
-        return key.encode() in self.present[place : place + 1].tolist()
+        position = self.present.searchsorted(key.encode())
+        return key.encode() in self.present[position : position + 1].tolist()
 
 
 class GuardedArray:
     """A zarr array whose reads fail if it has lost chunks since it was opened."""
 
     def __init__(self, array: zarr.Array, path: Path | None, inventory: ChunkInventory) -> None:
-        self._path, self._name = path, str(path or "the zarr array")
-        store = _GuardedStore(array.store, _key_prefix(array), inventory, self._name)
+        self._path = path
+        self._name = str(path or "the zarr array")
+        store = _GuardedStore(
+            array.store, prefix=_key_prefix(array), inventory=inventory, name=self._name
+        )
         metadata: Any = array.metadata
         self._array = zarr.Array(zarr.AsyncArray(metadata, StorePath(store, array.path)))
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        """Read a range of rows. A chunk that is lost or cannot be decoded is a DamagedFileError."""
         try:
             return np.asarray(with_retries(self._path or Path(), lambda: self._array[start:stop]))
         except _DECODING_ERRORS as error:
@@ -96,7 +113,10 @@ class GuardedArray:
             ) from error
 
     def require_same_layout(self) -> None:
-        """Call this after reading: an array that has shrunk pads its last chunk with fills."""
+        """Raise DamagedFileError if the array has lost rows, or its layout has changed.
+
+        Call this after reading, since an array that has shrunk pads its last chunk with fills.
+        """
         opened = self._array
         try:
             current = with_retries(self._path or Path(), self._reopen)
@@ -124,7 +144,9 @@ class _GuardedStore(WrapperStore[Store]):
 
     def __init__(self, store: Store, prefix: str, inventory: ChunkInventory, name: str) -> None:
         super().__init__(store)
-        self._prefix, self._inventory, self._name = prefix, inventory, name
+        self._prefix = prefix
+        self._inventory = inventory
+        self._name = name
 
     @property
     def read_only(self) -> bool:
@@ -135,28 +157,31 @@ class _GuardedStore(WrapperStore[Store]):
         chunk = key.removeprefix(self._prefix)
         if chunk in _METADATA_FILES:
             return content
-        found = f"The chunk {chunk} of {self._name}"
+        subject = f"The chunk {chunk} of {self._name}"
         if content is not None and len(content) == 0:  # zarr takes an empty shard for an absent one
-            raise DamagedFileError(f"{found} has been cut short. Restore it.")
-        if content is not None or not self._inventory.requires(chunk):
+            raise DamagedFileError(f"{subject} has been cut short. Restore it.")
+        if content is not None or not self._inventory.is_required(chunk):
             return content
         if self._inventory.is_listed:
-            raise DamagedFileError(f"{found} has gone since the store was opened. Restore it.")
+            raise DamagedFileError(f"{subject} has gone since the store was opened. Restore it.")
         raise DamagedFileError(
-            f"{found} is absent, and its server cannot list which chunks were written. If it held "
-            "only fill values, open the store with absent_chunks='ignore'."
+            f"{subject} is absent, and its server cannot list which chunks were written. If it "
+            "held only fill values, open the store with absent_chunks='ignore'."
         )
 
 
 def _can_list(store: Store) -> bool:
-    """zarr claims that it can list a web server, and then finds nothing on most of them."""
+    """Return whether a store can list its files.
+
+    zarr claims that it can list a web server, and then finds nothing on most of them.
+    """
     is_http = isinstance(store, FsspecStore) and store.path.startswith(("http://", "https://"))
     return store.supports_listing and not is_http
 
 
 def _list_keys(array: zarr.Array) -> set[str]:
     """Return the keys of all the files under an array, relative to it."""
-    if isinstance(array.store, LocalStore):  # whose own listing is three times as slow
+    if isinstance(array.store, LocalStore):  # zarr's own listing is three times as slow
         root = str(array.store.root / array.path)
         return {
             f"{folder.removeprefix(root).replace(os.sep, '/')}/{name}".lstrip("/")

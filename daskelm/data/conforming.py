@@ -1,4 +1,4 @@
-"""Gives an array that has named columns the columns of a model, or refuses it."""
+"""Selects and orders an array's named columns to match a model's inputs, or refuses the array."""
 
 import math
 from collections.abc import Callable
@@ -17,48 +17,65 @@ from daskelm.errors import InputError, format_values
 Conversion = Callable[[np.ndarray], np.ndarray]
 
 
-def conformed(array: Any, own: Schema, model: Schema) -> Any:
-    """Return the model's inputs, from an array whose columns the schema `own` describes."""
-    if model.names_only and not own.named:
+def conformed(array: Any, array_schema: Schema, model_schema: Schema) -> Any:
+    """Return the model's inputs, from an array whose columns `array_schema` describes."""
+    if model_schema.names_only and not array_schema.named:
         return array
-    if own.names_only:
-        places = frames.places_of(own.header, model)
-        is_ready = len(model.inputs) == len(places) and model.missing != "impute"
-        if not is_ready or model.missing_values or any(c.kind != "number" for c in model.columns):
-            return _converted(array, partial(_encoded, model, places), len(model.inputs), float)
+    if array_schema.names_only:
+        positions = frames.places_of(array_schema.header, model_schema)
+        if _needs_encoding(model_schema, len(positions)):
+            encode = partial(_encode_block, model_schema, positions)
+            return _convert_columns(array, encode, n_columns=len(model_schema.inputs), dtype=float)
     else:
-        places = _places_of_inputs(own, model)
-    if places == list(range(array.shape[1])):
+        positions = _find_input_positions(array_schema, model_schema)
+    if positions == list(range(array.shape[1])):
         return array
-    return with_columns(array, places)
+    return with_columns(array, positions)
 
 
-def with_columns(array: Any, places: list[int]) -> Any:
-    return _converted(array, partial(np.take, indices=places, axis=1), len(places), array.dtype)
+def with_columns(array: Any, positions: list[int]) -> Any:
+    """Return the columns at these positions. The result is lazy if the array is."""
+    select = partial(np.take, indices=positions, axis=1)
+    return _convert_columns(array, select, n_columns=len(positions), dtype=array.dtype)
 
 
-def _places_of_inputs(own: Schema, model: Schema) -> list[int]:
+def _needs_encoding(model_schema: Schema, n_columns: int) -> bool:
+    """Return whether columns of numbers must be encoded or imputed to be the model's inputs."""
+    return (
+        len(model_schema.inputs) != n_columns
+        or model_schema.missing == "impute"
+        or bool(model_schema.missing_values)
+        or any(column.kind != "number" for column in model_schema.columns)
+    )
+
+
+def _find_input_positions(array_schema: Schema, model_schema: Schema) -> list[int]:
     """Return where the model's inputs are among an imported table's, if it was encoded alike."""
-    found = names.match([c.name for c in model.columns], [c.name for c in own.columns])
-    starts = np.cumsum([0, *(len(column.inputs) for column in own.columns)]).tolist()
-    places: list[int] = []
+    model_names = [column.name for column in model_schema.columns]
+    array_names = [column.name for column in array_schema.columns]
+    matches = names.match(model_names, array_names)
+    starts = np.cumsum([0, *(len(column.inputs) for column in array_schema.columns)]).tolist()
+    positions: list[int] = []
     differing = []
-    for column, j in zip(model.columns, found, strict=True):
-        if j is not None and _encodes_alike(column, own.columns[j]):
-            places += range(starts[j], starts[j + 1])
+    for column, j in zip(model_schema.columns, matches, strict=True):
+        if j is not None and _has_same_encoding(column, array_schema.columns[j]):
+            positions += range(starts[j], starts[j + 1])
         else:
             differing.append(column.name)
     if differing:
         raise InputError(
             f"The data was imported with another schema than the model's: they differ in "
-            f"{format_values(differing, 4)}. Give the table itself or, if the model was trained on a "
-            "store, import it again with like= and that store."
+            f"{format_values(differing, 4)}. Give the table itself or, if the model was trained on "
+            "a store, import it again with like= and that store."
         )
-    return places
+    return positions
 
 
-def _encodes_alike(first: Column, second: Column) -> bool:
-    """A fill value matters only if some cell was filled, and then the column has an indicator."""
+def _has_same_encoding(first: Column, second: Column) -> bool:
+    """Return whether two columns turn the same cells into the same inputs.
+
+    A fill value matters only if some cell was filled, and then the column has an indicator.
+    """
     layouts = [
         (c.kind, c.levels, bool(c.pooled), c.indicator, bool(c.zone)) for c in (first, second)
     ]
@@ -66,28 +83,40 @@ def _encodes_alike(first: Column, second: Column) -> bool:
     return layouts[0] == layouts[1] and (same_fill or not first.indicator)
 
 
-def _encoded(model: Schema, places: list[int], block: np.ndarray) -> np.ndarray:
-    columns = [pa.array(block[:, place].astype(float), from_pandas=True) for place in places]
-    return model.expand(frames.coded_by(model, columns, report=True))
+def _encode_block(model_schema: Schema, positions: list[int], block: np.ndarray) -> np.ndarray:
+    """Encode the columns at these positions as the model's schema encodes a table's cells."""
+    columns = [
+        pa.array(block[:, position].astype(float), from_pandas=True) for position in positions
+    ]
+    return model_schema.expand(frames.coded_by(model_schema, columns, report=True))
 
 
-class _Converted(StoredSource):
+class _ConvertedRows(StoredSource):
     """Stored rows whose columns are converted as they are read."""
 
-    def __init__(self, source: StoredSource, convert: Conversion, width: int, dtype: Any) -> None:
-        super().__init__((source.shape[0], width), np.dtype(dtype), source.chunk_rows)
-        self.source, self.convert = source, convert
-        self.path, self.schema = source.path, None
+    def __init__(
+        self, source: StoredSource, convert: Conversion, n_columns: int, dtype: Any
+    ) -> None:
+        super().__init__((source.shape[0], n_columns), np.dtype(dtype), source.chunk_rows)
+        self.source = source
+        self.convert = convert
+        self.path = source.path
+        self.schema = None
         self.copies = 1 + math.ceil(source.copies * source.row_bytes / self.row_bytes)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.convert(self.source.read(start, stop))
 
 
-def _converted(array: Any, convert: Conversion, width: int, dtype: Any) -> Any:
+def _convert_columns(array: Any, convert: Conversion, n_columns: int, dtype: Any) -> Any:
+    """Apply `convert` to an array's rows: lazily for a dask array, and otherwise at once.
+
+    `n_columns` and `dtype` describe what `convert` returns.
+    """
     if source := StoredSource.find_behind(array):
-        return _Converted(source, convert, width, dtype).to_dask()
+        return _ConvertedRows(source, convert, n_columns, dtype).to_dask()
     if not isinstance(array, da.Array):
         return convert(to_dense(array))
-    chunks, meta = (array.chunks[0], (width,)), np.empty((0, 0), dtype)
+    chunks = (array.chunks[0], (n_columns,))
+    meta = np.empty((0, 0), dtype)
     return array.rechunk({1: -1}).map_blocks(convert, chunks=chunks, meta=meta)

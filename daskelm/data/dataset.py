@@ -19,8 +19,8 @@ from daskelm.data.arrays import (
     to_source,
 )
 from daskelm.data.axes import schema_in_store
-from daskelm.data.foreign import ABSENT_CHUNKS, Flattened, Hierarchy
-from daskelm.data.frame_columns import holds_only_numbers, is_frame
+from daskelm.data.foreign import ABSENT_CHUNKS, FlattenedRows, ZarrHierarchy
+from daskelm.data.frame_columns import has_only_numbers, is_frame
 from daskelm.data.manifest import UNFINISHED, Manifest, layout
 from daskelm.data.store_reader import CheckedRows
 from daskelm.data.store_writer import Chunk, StoreWriter
@@ -28,7 +28,7 @@ from daskelm.data.tables import frames
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Batch, Rows
-from daskelm.engine.sources import StoredSource
+from daskelm.engine.sources import Source, StoredSource
 from daskelm.errors import DamagedFileError, InputError, format_values
 from daskelm.storage.files import PathLike, atomic_write_store, exists, require_existing
 
@@ -50,13 +50,14 @@ class Dataset:
         """Select rows by a slice, a mask or an array of row numbers."""
         if isinstance(rows, str | tuple | Integral):
             raise TypeError(f"A Dataset takes a slice or an array of rows, not {rows!r}.")
-        arrays = {name: a for name, a in vars(self).items() if isinstance(a, da.Array)}
-        return replace(self, **{name: array[rows] for name, array in arrays.items()})
+        return replace(self, **{name: array[rows] for name, array in self._arrays().items()})
 
     def __repr__(self) -> str:
-        arrays = {name: a for name, a in vars(self).items() if isinstance(a, da.Array)}
-        shapes = ", ".join(f"{name}: {a.shape} {a.dtype}" for name, a in arrays.items())
-        return f"Dataset({str(self.path)!r}, {shapes})"
+        shapes = [f"{name}: {array.shape} {array.dtype}" for name, array in self._arrays().items()]
+        return f"Dataset({str(self.path)!r}, {', '.join(shapes)})"
+
+    def _arrays(self) -> dict[str, da.Array]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, da.Array)}
 
 
 def write_dataset(
@@ -92,25 +93,24 @@ def write_dataset(
     """
     X, y, sample_weight, groups = aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
     schemas = {"X": names_of(X), "y": names_of(y)}
-    if is_frame(X) and not holds_only_numbers(X):
+    if is_frame(X) and not has_only_numbers(X):
         schemas["X"], X = frames.learn(X, "impute")
-    given = {"X": X, "y": y, "weight": sample_weight, "groups": groups}
-    sources = {name: to_source(a, name) for name, a in given.items() if a is not None}
-    checks = {
-        "X": check_inputs,
-        "y": check_targets,
-        "weight": check_weights,
-        "groups": check_groups,
-    }
-    for name, source in sources.items():
-        checks[name](source)
+    sources = _to_checked_sources(X=X, y=y, weight=sample_weight, groups=groups)
     rows = Rows.of(**sources)
-    empty = {name: np.empty((0, *s.shape[1:]), s.dtype) for name, s in sources.items()}
-    inputs = [s.path for s in sources.values() if isinstance(s, StoredSource) and s.path]
-    with atomic_write_store(path, overwrite, UNFINISHED, inputs) as partial:
-        writer = StoreWriter(partial, _named(Batch(0, 0, **empty)), len(rows))
-        texts = {name: schema.to_json() for name, schema in schemas.items() if schema}
-        writer.finish(writer.fill("writing", rows, _named, Cost()), texts)
+    empty_arrays = {
+        name: np.empty((0, *source.shape[1:]), source.dtype) for name, source in sources.items()
+    }
+    input_paths = [
+        source.path
+        for source in sources.values()
+        if isinstance(source, StoredSource) and source.path
+    ]
+    with atomic_write_store(path, overwrite, UNFINISHED, inputs=input_paths) as partial:
+        examples = _batch_to_chunk(Batch(0, 0, **empty_arrays))
+        writer = StoreWriter(partial, examples, len(rows))
+        json_schemas = {name: schema.to_json() for name, schema in schemas.items() if schema}
+        written = writer.fill("writing", rows, make=_batch_to_chunk, cost=Cost())
+        writer.finish(written, json_schemas)
     return open_dataset(path)
 
 
@@ -142,70 +142,110 @@ def open_dataset(
         raise InputError(
             f"absent_chunks= takes {format_values(ABSENT_CHUNKS)}; got {absent_chunks!r}."
         )
-    store = Hierarchy(require_existing(path))
-    manifest = _manifest(store)
+    store = ZarrHierarchy(require_existing(path))
+    manifest = _read_manifest(store)
 
-    def source(name: str, flatten: bool = False) -> StoredSource:
-        found: StoredSource
-        if not manifest or name not in manifest.checksums:
-            found = store.source(name, absent_chunks)
-            schema = schema_in_store(store, name, found.shape)
-            found = Flattened(found) if flatten and found.ndim > 2 else found
-            found.schema = schema if found.ndim == 2 else None
-            return found
-        if store.is_zip:  # zipped: zarr checks each chunk's CRC, and none may be absent
-            found = store.source(name, "error")
-        else:
-            found = CheckedRows(_own_array(store, name), store.path, name, manifest)
-        if text := {"X": manifest.schema, "y": manifest.target_schema}.get(name):
-            found.schema = Schema.from_json(text)
-        return Flattened(found) if flatten and found.ndim > 2 else found
+    def open_array(name: str, flatten: bool = False) -> da.Array:
+        if manifest and name in manifest.checksums:
+            return _open_checksummed_array(store, name, manifest, flatten=flatten).to_dask()
+        return _open_foreign_array(store, name, absent_chunks, flatten=flatten).to_dask()
 
-    def optional(name: str | None, default: str) -> da.Array | None:
-        ours = manifest is not None and name in manifest.checksums
-        if name is None or (name == default and not ours and store.node(name) is None):
+    def open_optional(name: str | None, default_name: str) -> da.Array | None:
+        if name is None:
             return None
-        return source(name).to_dask()
+        is_in_manifest = manifest is not None and name in manifest.checksums
+        if name == default_name and not is_in_manifest and store.node(name) is None:
+            return None
+        return open_array(name)
 
-    X = source("" if x == "X" and not manifest and store.is_one_array else x, flatten).to_dask()
-    names = {"y": y, "sample_weight": sample_weight, "groups": groups}
-    return Dataset(store.path, X, *(optional(name, default) for default, name in names.items()))
+    if x == "X" and not manifest and store.is_one_array:
+        x = ""  # the root of the store
+    return Dataset(
+        path=store.path,
+        X=open_array(x, flatten),
+        y=open_optional(y, "y"),
+        sample_weight=open_optional(sample_weight, "sample_weight"),
+        groups=open_optional(groups, "groups"),
+    )
 
 
 def describe_store(path: Path) -> dict[str, Any]:
-    """The arrays of any store, and whether it is one of ours."""
-    store = Hierarchy(path)
-    manifest = _manifest(store)
-    arrays = (
-        {name: _own_array(store, name) for name in manifest.checksums}
-        if manifest
-        else store.arrays()
-    )
-    facts = {
+    """Describe a zarr store for `info`: its arrays, whether it has checksums, and any schema."""
+    store = ZarrHierarchy(path)
+    manifest = _read_manifest(store)
+    if manifest:
+        arrays = {name: _require_array(store, name) for name in manifest.checksums}
+    else:
+        arrays = store.arrays()
+    description = {
         "kind": "store",
         "checksums": manifest is not None,
-        "arrays": {name or "/": {**layout(a), "bytes": a.nbytes} for name, a in arrays.items()},
+        "arrays": {
+            name or "/": {**layout(array), "bytes": array.nbytes} for name, array in arrays.items()
+        },
     }
-    return (
-        facts | Schema.from_json(manifest.schema).describe()
-        if manifest and manifest.schema
-        else facts
-    )
+    if manifest and manifest.schema:
+        description |= Schema.from_json(manifest.schema).describe()
+    return description
 
 
-def _named(batch: Batch) -> Chunk:
+def _to_checked_sources(**arrays: Any) -> dict[str, Source]:
+    """Return a source for each array that is not None, after checking its shape and dtype."""
+    sources = {name: to_source(array, name) for name, array in arrays.items() if array is not None}
+    checks = {
+        "X": check_inputs,
+        "y": check_targets,
+        "weight": check_weights,
+        "groups": check_groups,
+    }
+    for name, source in sources.items():
+        checks[name](source)
+    return sources
+
+
+def _open_checksummed_array(
+    store: ZarrHierarchy, name: str, manifest: Manifest, *, flatten: bool
+) -> StoredSource:
+    """Open an array that daskelm wrote, with the schema that the manifest has for it."""
+    if store.is_zip:  # zarr checks each chunk's CRC, and none may be absent
+        source = store.open_source(name, absent_chunks="error")
+    else:
+        source = CheckedRows(_require_array(store, name), store.path, name, manifest)
+    json_schemas = {"X": manifest.schema, "y": manifest.target_schema}
+    if json_schema := json_schemas.get(name):
+        source.schema = Schema.from_json(json_schema)
+    return FlattenedRows(source) if flatten and source.ndim > 2 else source
+
+
+def _open_foreign_array(
+    store: ZarrHierarchy, name: str, absent_chunks: str, *, flatten: bool
+) -> StoredSource:
+    """Open an array that another tool wrote, with the names that the store gives its columns."""
+    source = store.open_source(name, absent_chunks)
+    schema = schema_in_store(store, name, source.shape)
+    if flatten and source.ndim > 2:
+        source = FlattenedRows(source)
+    source.schema = schema if source.ndim == 2 else None
+    return source
+
+
+def _batch_to_chunk(batch: Batch) -> Chunk:
+    """Return a batch's arrays by the names that they have in a store."""
     arrays = {"X": batch.X, "y": batch.y, "sample_weight": batch.weight, "groups": batch.groups}
     return {name: values for name, values in arrays.items() if values is not None}
 
 
-def _manifest(store: Hierarchy) -> Manifest | None:
+def _read_manifest(store: ZarrHierarchy) -> Manifest | None:
+    """Return a store's manifest, or None if another tool wrote the store."""
     root = store.node("")
     if root is None and exists(store.path / "X" / "c.0.0"):
         raise DamagedFileError(f"{store.path} has lost its zarr.json. Write the store again.")
     return Manifest.read(root, store.path) if isinstance(root, zarr.Group) else None
 
 
-def _own_array(store: Hierarchy, name: str) -> zarr.Array:
-    if not isinstance(array := store.node(name), zarr.Array):
+def _require_array(store: ZarrHierarchy, name: str) -> zarr.Array:
+    """Return an array that the manifest lists, or raise DamagedFileError if it is lost."""
+    array = store.node(name)
+    if not isinstance(array, zarr.Array):
         raise DamagedFileError(f"{store.path} has lost its array {name!r}. Write the store again.")
     return array

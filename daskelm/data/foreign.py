@@ -1,4 +1,4 @@
-"""The zarr stores of other tools, with the conventions of xarray and AnnData."""
+"""Reads the zarr stores of other tools, with the conventions of xarray and AnnData."""
 
 import re
 import zipfile
@@ -19,19 +19,20 @@ from daskelm.errors import DamagedFileError, InputError, format_values
 from daskelm.storage import remote
 from daskelm.storage.files import ZARR_MARKERS, has_zarr_metadata, is_file, is_folder
 
-ABSENT_CHUNKS = ("warn", "error", "ignore")
+ABSENT_CHUNKS = ("warn", "error", "ignore")  # the values that `absent_chunks=` takes
 
-_DEEPEST = 4
+_MAX_DEPTH = 4  # how many levels of folders below the root are searched for arrays
 _NULLABLE_ENCODINGS = ("nullable-integer", "nullable-boolean", "nullable-string-array")
 
 
 class ZarrRows(StoredSource):
-    """Any zarr array. Its values are decoded as xarray does it."""
+    """A source that reads any zarr array, and decodes its values as xarray does."""
 
     def __init__(
         self, array: zarr.Array, path: Path | None = None, inventory: ChunkInventory | None = None
     ) -> None:
-        self.array, self.path = array, path
+        self.array = array
+        self.path = path
         self._guarded = GuardedArray(array, path, inventory or ChunkInventory.of(array, path))
         self._decoder = CFDecoder.of(array)
         super().__init__(array.shape, self._decoder.dtype, array.chunks[0])
@@ -57,24 +58,26 @@ class ZarrRows(StoredSource):
         return files
 
 
-class Categories(StoredSource):
-    """Codes into a list of labels, as AnnData keeps a categorical column. -1 is missing."""
+class CategoricalRows(StoredSource):
+    """A source of labels, stored as codes into a list as AnnData does. The code -1 is missing."""
 
     def __init__(self, codes: StoredSource, labels: np.ndarray) -> None:
         super().__init__(codes.shape, np.dtype(object), codes.chunk_rows)
-        self.codes, self.path = codes, codes.path
+        self.codes = codes
+        self.path = codes.path
         self.labels = np.array([*labels.tolist(), None], dtype=object)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.labels[self.codes.read(start, stop)]
 
 
-class Flattened(StoredSource):
-    """Images, or any other arrays, as one flat row each."""
+class FlattenedRows(StoredSource):
+    """A source that reads images, or any other arrays, as one flat row each."""
 
     def __init__(self, source: StoredSource) -> None:
         super().__init__((source.shape[0], source.n_columns), source.dtype, source.chunk_rows)
-        self.source, self.path = source, source.path
+        self.source = source
+        self.path = source.path
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.source.read(start, stop).reshape(stop - start, self.shape[1])
@@ -83,11 +86,12 @@ class Flattened(StoredSource):
         return self.source.signature()
 
 
-class Hierarchy:
+class ZarrHierarchy:
     """A store opened read-only: a folder or a zip, with or without metadata at its root."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.root = path, ""
+        self.path = path
+        self.root = ""  # the folder within a zip that holds the store, if a folder was zipped
         self._is_folder = not remote.is_remote(path) and path.is_dir()
         self.store: Any = remote.zarr_store(path, read_only=True)
         self.is_zip = is_file(path)
@@ -95,17 +99,18 @@ class Hierarchy:
             if remote.is_remote(path):
                 raise InputError(f"{path} is a file. On object storage, a store must be unzipped.")
             self.store = zarr.storage.ZipStore(path, mode="r")
-            self.root = min(self.node_names(), key=len, default="")  # a zipped folder
+            self.root = min(self.node_names(), key=len, default="")
         if not is_store(path):
             raise InputError(
                 f"{path} is not a zarr store: it has no zarr.json, .zgroup or .zarray."
             )
 
     def node_names(self) -> list[str]:
+        """Return the sorted paths of the store's groups and arrays. The root's is empty."""
         if remote.is_http(self.path):
             names = self._consolidated_names()
         else:
-            names = remote.with_retries(self.path, lambda: _node_names(self.path))
+            names = remote.with_retries(self.path, lambda: _list_nodes(self.path))
         return sorted({name.removeprefix(self.root).lstrip("/") for name in names})
 
     def _consolidated_names(self) -> list[str]:
@@ -116,6 +121,7 @@ class Hierarchy:
         return list(root.metadata.consolidated_metadata.flattened_metadata)
 
     def node(self, name: str) -> zarr.Array | zarr.Group | None:
+        """Open the array or group at a path within the store, or return None if there is none."""
         inner = f"{self.root}/{name}".strip("/")
         if self._is_folder and not (self.path / inner).exists():  # zarr would try every format
             return None
@@ -132,70 +138,85 @@ class Hierarchy:
 
     @property
     def is_one_array(self) -> bool:
+        """Whether the root of the store is an array, and not a group."""
         return isinstance(self.node(""), zarr.Array)
 
     def arrays(self) -> dict[str, zarr.Array]:
+        """Open all the arrays of the store, and return them by path."""
         nodes = {name: self.node(name) for name in self.node_names()}
         return {name: node for name, node in nodes.items() if isinstance(node, zarr.Array)}
 
-    def source(self, name: str, absent_chunks: str) -> StoredSource:
-        node, path = self.node(name), self.path if self.is_zip else self.path / name
+    def open_source(self, name: str, absent_chunks: str) -> StoredSource:
+        """Return a source for an array, or for a group that AnnData uses to encode one.
+
+        Such a group holds a categorical column, a nullable column or a sparse matrix.
+        """
+        node = self.node(name)
+        path = self.path if self.is_zip else self.path / name
         attributes: dict[str, Any] = dict(node.attrs) if node is not None else {}
         encoding = attributes.get("encoding-type")
         if isinstance(node, zarr.Array) and node.ndim:
-            rows = ZarrRows(node, path, check_chunks(node, self.path / name, absent_chunks, path))
+            inventory = check_chunks(node, self.path / name, absent_chunks, path=path)
+            rows = ZarrRows(node, path, inventory)
             if not isinstance(attributes.get("categories"), str):
                 return rows
-            levels = self.source(
-                str(PurePosixPath(name).parent / attributes["categories"]), "ignore"
-            )
-            return Categories(rows, levels.read(0, levels.shape[0]))
+            categories_name = str(PurePosixPath(name).parent / attributes["categories"])
+            categories = self.open_source(categories_name, "ignore")
+            return CategoricalRows(rows, categories.read(0, categories.shape[0]))
         if encoding == "categorical":
-            levels = self.source(f"{name}/categories", "ignore")
-            return Categories(
-                self.source(f"{name}/codes", absent_chunks), levels.read(0, levels.shape[0])
-            )
+            categories = self.open_source(f"{name}/categories", "ignore")
+            codes = self.open_source(f"{name}/codes", absent_chunks)
+            return CategoricalRows(codes, categories.read(0, categories.shape[0]))
         if encoding in _NULLABLE_ENCODINGS:
             # zarr writes no chunk of the mask for rows without nulls, so that is worth no warning.
-            mask = self.source(f"{name}/mask", "error" if absent_chunks == "error" else "ignore")
-            return with_nulls(self.source(f"{name}/values", absent_chunks), mask)
+            absent_mask_chunks = "error" if absent_chunks == "error" else "ignore"
+            mask = self.open_source(f"{name}/mask", absent_mask_chunks)
+            return with_nulls(self.open_source(f"{name}/values", absent_chunks), mask)
         if encoding == "csr_matrix":
-            data, indices, indptr = (
-                self.source(f"{name}/{p}", absent_chunks) for p in ("data", "indices", "indptr")
+            return SparseRows(
+                data=self.open_source(f"{name}/data", absent_chunks),
+                indices=self.open_source(f"{name}/indices", absent_chunks),
+                indptr=self.open_source(f"{name}/indptr", absent_chunks),
+                shape=tuple(attributes["shape"]),
             )
-            return SparseRows(data, indices, indptr, tuple(attributes["shape"]))
         if encoding == "csc_matrix":
             raise InputError(
                 f"{path} is stored by columns (CSC), so it cannot be streamed. Save it as CSR."
             )
-        inside = [n for n in self.arrays() if node is None or n.startswith(f"{name}/")]
-        fault = (
-            f"has no array {name!r}"
-            if node is None
-            else f"has no rows at {name!r}, which is a group or one value"
-        )
-        raise InputError(
-            f"{self.path} {fault}. It holds {format_values(inside, 20) or 'no arrays'}: name the "
-            "ones to use with x= and y=."
+        raise self._no_array_error(name, node)
+
+    def _no_array_error(self, name: str, node: zarr.Array | zarr.Group | None) -> InputError:
+        """Return the error for a name that has no rows. It lists the arrays that could be meant."""
+        if node is None:
+            problem = f"has no array {name!r}"
+            choices = list(self.arrays())
+        else:
+            problem = f"has no rows at {name!r}, which is a group or one value"
+            choices = [other for other in self.arrays() if other.startswith(f"{name}/")]
+        return InputError(
+            f"{self.path} {problem}. It holds {format_values(choices, 20) or 'no arrays'}: name "
+            "the ones to use with x= and y=."
         )
 
 
 def is_store(path: Path) -> bool:
-    if remote.is_remote(path):  # where a look into every folder would take too long
+    """Return whether a path is a zarr store. A local one needs no metadata at its root."""
+    if remote.is_remote(path):  # a look into every remote folder would take too long
         return is_folder(path) and has_zarr_metadata(path)
     if has_zarr_metadata(path):
         return True
-    return (path.is_dir() or path.is_file()) and bool(_node_names(path))
+    return (path.is_dir() or path.is_file()) and bool(_list_nodes(path))
 
 
 def check_chunks(
     array: zarr.Array, name: Any, absent_chunks: str = "warn", path: Path | None = None
 ) -> ChunkInventory:
     """List an array's chunks, and treat those that it lacks as `absent_chunks` says."""
-    return ChunkInventory.of(array, path).checked(name, absent_chunks)
+    return ChunkInventory.of(array, path).check_absent(name, absent_chunks)
 
 
-def _node_names(path: Path) -> list[str]:
+def _list_nodes(path: Path) -> list[str]:
+    """Return the relative paths of all the folders with zarr metadata, in a folder or a zip."""
     if is_file(path):
         try:
             with zipfile.ZipFile(path) as archive:
@@ -203,12 +224,14 @@ def _node_names(path: Path) -> list[str]:
         except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
             return []
         return ["/".join(file.parts[:-1]) for file in files if file.name in ZARR_MARKERS]
-    found, folders = [], [path]
-    for _ in range(_DEEPEST + 1):
+    names = []
+    folders = [path]
+    for _ in range(_MAX_DEPTH + 1):
         nodes = [folder for folder in folders if has_zarr_metadata(folder)]
-        found += ["/".join(folder.relative_to(path).parts) for folder in nodes]
-        folders = [c for f in folders if not _is_array(f) for c in f.iterdir() if is_folder(c)]
-    return found
+        names += ["/".join(folder.relative_to(path).parts) for folder in nodes]
+        groups = (folder for folder in folders if not _is_array(folder))
+        folders = [child for group in groups for child in group.iterdir() if is_folder(child)]
+    return names
 
 
 def _is_array(folder: Path) -> bool:

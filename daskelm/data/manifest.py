@@ -8,6 +8,7 @@ its bytes match. The manifest is written last, and is the completion mark.
 import base64
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -19,45 +20,53 @@ from daskelm.errors import DamagedFileError, InputError
 from daskelm.maths.features.scaling import ColumnStats
 
 FORMAT_VERSION = 2
-ATTRIBUTE = "daskelm"
+ATTRIBUTE = "daskelm"  # the attribute of the root group that holds the manifest
 CRC_BYTES = 4
+# A store has these attributes while it is being written.
 UNFINISHED = {ATTRIBUTE: {"version": FORMAT_VERSION, "complete": False}}
 
+# The fields of `ColumnStats` that are stored, in order, as the rows of one float64 matrix.
 _STATISTICS = ("weight", "mean", "squares", "low", "high")
 
 
 @dataclass(frozen=True)
 class Manifest:
-    layouts: dict[str, Any]  # of each array, from `layout`
-    checksums: dict[str, bytes]  # of each array: its chunks' CRCs, in order
-    columns: ColumnStats | None = None  # of X
+    """The layouts and checksums of a store's arrays, and what is known of their columns."""
+
+    layouts: dict[str, Any]  # each array's `layout`, by name
+    checksums: dict[str, bytes]  # each array's chunk CRCs, joined in order
+    columns: ColumnStats | None = None  # the statistics of the columns of X
     schema: str | None = None  # as JSON, if X was made from a table or has named columns
     target_schema: str | None = None  # likewise, if y has named columns
 
     def attributes(self) -> dict[str, Any]:
+        """Return the manifest as the attributes of a zarr group, with a SHA-256 of its content."""
         record: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "complete": True,
             "arrays": {
-                name: {**self.layouts[name], "checksums": _text(crcs)}
+                name: {**self.layouts[name], "checksums": _to_base64(crcs)}
                 for name, crcs in self.checksums.items()
             },
             "schema": self.schema,
             "target_schema": self.target_schema,
         }
         if self.columns:
-            table = np.array([getattr(self.columns, name) for name in _STATISTICS], "<f8")
-            record["columns"] = {"table": _text(table.tobytes()), "missing": self.columns.n_missing}
+            record["columns"] = _encode_statistics(self.columns)
         return {ATTRIBUTE: {**record, "sha256": _digest(record)}}
 
     @classmethod
     def read(cls, group: zarr.Group, path: Path) -> Self | None:
-        """None if another tool wrote the store."""
+        """Read the manifest from a store's root group, or return None if another tool wrote it.
+
+        Raise if the store is incomplete or of a later format, or if the manifest has been altered.
+        """
         if ATTRIBUTE not in group.attrs:
             return None
-        found = group.attrs[ATTRIBUTE]
-        record: dict[str, Any] = dict(found) if isinstance(found, dict) else {}
-        if isinstance(version := record.get("version"), int) and version > FORMAT_VERSION:
+        attribute = group.attrs[ATTRIBUTE]
+        record: dict[str, Any] = dict(attribute) if isinstance(attribute, dict) else {}
+        version = record.get("version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
                 f"{path} has store format {version}, and this daskelm reads up to "
                 f"{FORMAT_VERSION}. Upgrade daskelm."
@@ -67,36 +76,58 @@ class Manifest:
                 f"{path} is incomplete: writing it was interrupted, or is still going on. "
                 "Write it again."
             )
-        if record.pop("sha256", None) != _digest(record):
+        stored_digest = record.pop("sha256", None)
+        if stored_digest != _digest(record):
             raise DamagedFileError(f"{path} is damaged: its zarr.json has been altered.")
 
-        layouts, columns = record.pop("arrays"), record.pop("columns", None)
-        layouts = {name: dict(entry) for name, entry in layouts.items()}
-        checksums = {name: base64.b64decode(e.pop("checksums")) for name, e in layouts.items()}
-        if columns:
-            table = np.frombuffer(base64.b64decode(columns["table"]), "<f8").astype(float)
-            fields = dict(zip(_STATISTICS, table.reshape(len(_STATISTICS), -1), strict=True))
-            columns = ColumnStats(**fields, n_missing=columns["missing"])
-        return cls(layouts, checksums, columns, record.get("schema"), record.get("target_schema"))
+        layouts = {}
+        checksums = {}
+        for name, entry in record["arrays"].items():
+            layouts[name] = {key: value for key, value in entry.items() if key != "checksums"}
+            checksums[name] = base64.b64decode(entry["checksums"])
+        statistics = record.get("columns")
+        return cls(
+            layouts=layouts,
+            checksums=checksums,
+            columns=_decode_statistics(statistics) if statistics else None,
+            schema=record.get("schema"),
+            target_schema=record.get("target_schema"),
+        )
 
 
 def layout(array: zarr.Array) -> dict[str, Any]:
-    """What must stay as it is for the chunks to mean the same."""
+    """Return an array's shape, chunk shape and dtype, which its chunks' meaning depends on."""
     dtype = "text" if array.dtype.kind == "T" else array.dtype.name
     return {"shape": list(array.shape), "chunks": list(array.chunks), "dtype": dtype}
 
 
 def chunk_file(array_path: Path, index: int, ndim: int) -> Path:
-    return array_path / ".".join(["c", str(index), *"0" * (ndim - 1)])
+    """Return the file of an array's chunk number `index`, such as "c.7.0" for a matrix."""
+    position = [index] + [0] * (ndim - 1)
+    return array_path / ".".join(["c", *map(str, position)])
 
 
-def stored_crc(file: Path) -> bytes:
+def read_stored_crc(file: Path) -> bytes:
+    """Read the CRC-32C with which a chunk's file ends."""
     with file.open("rb") as stream:
-        stream.seek(max(stream.seek(0, 2) - CRC_BYTES, 0))
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(max(size - CRC_BYTES, 0))
         return stream.read()
 
 
-def _text(data: bytes) -> str:
+def _encode_statistics(columns: ColumnStats) -> dict[str, Any]:
+    """Return column statistics as values for JSON, exact to the last bit."""
+    table = np.array([getattr(columns, name) for name in _STATISTICS], "<f8")
+    return {"table": _to_base64(table.tobytes()), "missing": columns.n_missing}
+
+
+def _decode_statistics(record: dict[str, Any]) -> ColumnStats:
+    table = np.frombuffer(base64.b64decode(record["table"]), "<f8").astype(float)
+    fields = dict(zip(_STATISTICS, table.reshape(len(_STATISTICS), -1), strict=True))
+    return ColumnStats(**fields, n_missing=record["missing"])
+
+
+def _to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 

@@ -1,4 +1,4 @@
-"""AnnData's nullable columns, which are an array of values and a mask of the nulls."""
+"""Reads AnnData's nullable columns, which are an array of values and a mask of the nulls."""
 
 from collections.abc import Iterator
 
@@ -7,8 +7,8 @@ import numpy as np
 from daskelm.engine.sources import StoredSource
 from daskelm.errors import DamagedFileError
 
-_BLOCK_ROWS = 2**20
-_LARGEST_EXACT = 2**53  # of the integers that float64 holds without gaps
+_BLOCK_ROWS = 2**20  # how many rows are read at a time while a column's dtype is chosen
+_MAX_EXACT_INTEGER = 2**53  # float64 holds every integer up to this one
 
 
 def with_nulls(values: StoredSource, mask: StoredSource) -> StoredSource:
@@ -21,15 +21,20 @@ def with_nulls(values: StoredSource, mask: StoredSource) -> StoredSource:
         raise DamagedFileError(
             f"{values.path} has the shape {values.shape}, but its mask has {mask.shape}."
         )
-    if not any(block.any() for block in _blocks(mask)):
+    if not any(block.any() for block in _read_blocks(mask)):
         return values
-    return _Masked(values, mask, np.dtype(float if _fits_floats(values) else object))
+    dtype = np.dtype(float if _has_float_safe_integers(values) else object)
+    return _MaskedRows(values, mask, dtype)
 
 
-class _Masked(StoredSource):
+class _MaskedRows(StoredSource):
+    """A source that reads values as `dtype`, with NaN or None wherever the mask is set."""
+
     def __init__(self, values: StoredSource, mask: StoredSource, dtype: np.dtype) -> None:
         super().__init__(values.shape, dtype, values.chunk_rows)
-        self.values, self.mask, self.path = values, mask, values.path
+        self.values = values
+        self.mask = mask
+        self.path = values.path
 
     def read(self, start: int, stop: int) -> np.ndarray:
         values = self.values.read(start, stop).astype(self.dtype)
@@ -37,14 +42,15 @@ class _Masked(StoredSource):
         return values
 
 
-def _fits_floats(values: StoredSource) -> bool:
+def _has_float_safe_integers(values: StoredSource) -> bool:
+    """Return whether the values are integers that float64 holds exactly. This reads them."""
     if values.dtype.kind not in "iu":
         return False
     return all(
-        block.min() >= -_LARGEST_EXACT and block.max() <= _LARGEST_EXACT
-        for block in _blocks(values)
+        block.min() >= -_MAX_EXACT_INTEGER and block.max() <= _MAX_EXACT_INTEGER
+        for block in _read_blocks(values)
     )
 
 
-def _blocks(source: StoredSource) -> Iterator[np.ndarray]:
+def _read_blocks(source: StoredSource) -> Iterator[np.ndarray]:
     return source.blocks(0, source.shape[0], _BLOCK_ROWS)

@@ -1,9 +1,11 @@
-"""Writes a result for each row, in order, as zarr, Parquet or CSV."""
+"""Writes a result for each row, in order, as zarr, Parquet or CSV.
+
+The results may follow carried columns: those of the input, such as an id, that `keep=` names.
+"""
 
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count
@@ -29,8 +31,8 @@ from daskelm.storage.stored_names import stored_as
 
 STANDARD_OUTPUT = "-"
 _SUFFIXES = (".zarr", ".parquet", ".csv")
-_ROW_GROUP_BYTES = 8 * 2**20
-_CARRIED_BYTES = 2 * 2**20  # how much of the kept columns is read at a time
+_ROW_GROUP_BYTES = 8 * 2**20  # a Parquet row group is written once it is larger than this
+_CARRIED_BYTES = 2 * 2**20  # how much of the carried columns is read at a time
 _CARRIED_COPIES = 5  # how many copies the plan allows for, while they are converted and stored
 
 # Text that a spreadsheet would take for a formula, unless it is only a signed number.
@@ -39,6 +41,7 @@ _NUMBER = r"^ *[+-](\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
 def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]) -> None:
+    """Raise unless `out` is standard output, or is safe to write and names a known format."""
     if out != STANDARD_OUTPUT:
         check_output(out, overwrite, inputs)
         if locate(out).suffix.lower() not in _SUFFIXES:
@@ -51,93 +54,101 @@ def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]
 @stored_as("Results", "make example cost titles")
 @dataclass(frozen=True)
 class Results:
-    """Named arrays with a row for each row of a tile."""
+    """A function that computes the outputs for a batch, with what is needed to write them."""
 
-    make: Callable[[Batch], Chunk]
-    example: Chunk  # of no rows
+    make: Callable[[Batch], Chunk]  # returns named arrays, with a row for each row of the batch
+    example: Chunk  # what `make` returns for no rows
     cost: Cost
-    titles: Sequence[Any] = ()  # of a matrix's columns, which are otherwise numbered
+    titles: Sequence[Any] = ()  # the names of a matrix's columns, which are otherwise numbered
 
     def columns(self, chunk: Chunk) -> dict[str, np.ndarray]:
+        """Return a chunk's arrays as table columns. A matrix gives one "<name>_<title>" each."""
         columns = {}
         for name, values in chunk.items():
             if values.ndim == 1:
                 columns[name] = values
             else:
                 titles = self.titles if len(self.titles) else range(values.shape[1])
-                columns |= {f"{name}_{t}": v for t, v in zip(titles, values.T, strict=True)}
+                for title, column in zip(titles, values.T, strict=True):
+                    columns[f"{name}_{title}"] = column
         return columns
 
 
 def write_rows(
     out: PathLike, results: Results, rows: Rows, overwrite: bool, carried: Carried | None = None
 ) -> None:
-    """Write the results for all the rows, after any carried columns."""
-    ours = {*results.example, *results.columns(results.example)}
-    if carried and (taken := ours.intersection(carried.names)):
+    """Compute the results for all the rows, and write them after any carried columns."""
+    output_names = {*results.example, *results.columns(results.example)}
+    if carried and (clashes := output_names.intersection(carried.names)):
         raise InputError(
-            f"A column to keep may not be called {format_values(taken)}, as the output's is."
+            f"A column to keep may not be called {format_values(clashes)}, as the output's is."
         )
-    suffix, cost = locate(out).suffix.lower(), results.cost
+    suffix = locate(out).suffix.lower()
     if carried and suffix != ".parquet":
         _require_text(carried)
     if suffix == ".zarr":
-        _write_store(out, results, rows, overwrite, carried)
-        return
-    with nullcontext() if out == STANDARD_OUTPUT else atomic_write(out, overwrite) as path:
-        columns = results.columns(results.example).values()
-        size = sum(column.itemsize + 8 * column.dtype.hasobject for column in columns)
-        chunks = stream("predicting", results.make, rows, cost, size)
-        tables = _tables(map(results.columns, chunks), carried)
-        if path is None:
-            sys.stdout.flush()
-            _write_csv(
-                sys.stdout.buffer, map(_printable, tables) if sys.stdout.isatty() else tables
-            )
-        else:
-            with path.open("wb") as file:
-                (_write_parquet if suffix == ".parquet" else _write_csv)(file, tables)
+        _write_store(out, results, rows, overwrite=overwrite, carried=carried)
+    elif out == STANDARD_OUTPUT:
+        _print_csv(_stream_tables(results, rows, carried))
+    else:
+        write_tables = _write_parquet if suffix == ".parquet" else _write_csv
+        with atomic_write(out, overwrite) as path, path.open("wb") as file:
+            write_tables(file, _stream_tables(results, rows, carried))
 
 
 def _write_store(
-    out: PathLike, results: Results, rows: Rows, overwrite: bool, carried: Carried | None
+    out: PathLike, results: Results, rows: Rows, *, overwrite: bool, carried: Carried | None
 ) -> None:
-    """Each worker writes its own chunks."""
-    resumes = checkpoint.current() is not None and carried is None
-    name = digest((results.make, rows)) if resumes else None
-    with atomic_write_store(out, overwrite, UNFINISHED, kept_as=name) as path:
+    """Write the results as a zarr store, in which each worker writes its own chunks.
+
+    With a checkpoint and no carried columns, an interrupted run can be resumed.
+    """
+    is_resumable = checkpoint.current() is not None and carried is None
+    resume_token = digest((results.make, rows)) if is_resumable else None
+    with atomic_write_store(out, overwrite, UNFINISHED, resume_token=resume_token) as path:
         cost = results.cost
         if carried:
-            carried = replace(carried, names=_array_names(carried.names, results.example))
+            carried = replace(carried, names=_choose_array_names(carried.names, results.example))
             cost = replace(cost, row_bytes=cost.row_bytes + _CARRIED_COPIES * carried.row_bytes)
-        example = _as_arrays(carried, 0, 1) | results.example
-        chunk_rows = min(4 * cost.batch_rows, _most_rows_at_once(carried))
-        writer = StoreWriter(path, example, len(rows), chunk_rows)
-        make = partial(_chunk, results, carried)
-        stored_name = "predicting" if resumes else None
-        writer.finish(writer.fill("predicting", rows, make, cost, stored_name))
+        example = _read_carried_as_text(carried, 0, 1) | results.example
+        max_chunk_rows = min(4 * cost.batch_rows, _max_carried_rows(carried))
+        writer = StoreWriter(path, example, len(rows), max_chunk_rows=max_chunk_rows)
+        written = writer.fill(
+            "predicting",
+            rows,
+            make=partial(_make_chunk, results, carried),
+            cost=cost,
+            stored_name="predicting" if is_resumable else None,
+        )
+        writer.finish(written)
 
 
 @stored_as("_chunk")
-def _chunk(results: Results, carried: Carried | None, batch: Batch) -> Chunk:
-    return _as_arrays(carried, batch.start, batch.stop) | results.make(batch)
+def _make_chunk(results: Results, carried: Carried | None, batch: Batch) -> Chunk:
+    """Return the arrays to store for a batch: its carried columns, and its results."""
+    return _read_carried_as_text(carried, batch.start, batch.stop) | results.make(batch)
 
 
-def _as_arrays(carried: Carried | None, start: int, stop: int) -> Chunk:
-    """Carried columns as text."""
+def _read_carried_as_text(carried: Carried | None, start: int, stop: int) -> Chunk:
+    """Read a range of rows of the carried columns, as arrays of text. A null is empty text."""
     if carried is None:
         return {}
     columns = zip(carried.names, carried.read(start, stop).columns, strict=True)
-    return {name: _as_text(column).fill_null("").to_numpy() for name, column in columns}
+    return {name: _to_text(column).fill_null("").to_numpy() for name, column in columns}
 
 
-def _array_names(columns: list[str], taken: Iterable[str]) -> list[str]:
-    """Return names that can only be those of arrays, and differ on any file system."""
-    used, names = {name.casefold() for name in taken}, []
+def _choose_array_names(columns: list[str], taken: Iterable[str]) -> list[str]:
+    """Return a name in the store for each carried column, other than those in `taken`.
+
+    The names can only be those of arrays, and differ on any file system, whatever their case.
+    """
+    used = {name.casefold() for name in taken}
+    names = []
     for column in columns:
         safe = re.sub(r"[^\w -]|^X$|^_", "-", column)
         candidates = chain([safe], (f"{safe}{number}" for number in count(2)))
-        names.append(name := next(name for name in candidates if name.casefold() not in used))
+        name = next(candidate for candidate in candidates if candidate.casefold() not in used)
+        names.append(name)
         used.add(name.casefold())
         if name != safe:
             warn(f"The column {column!r} is kept as the array {name!r}, since {safe!r} is taken.")
@@ -145,9 +156,10 @@ def _array_names(columns: list[str], taken: Iterable[str]) -> list[str]:
 
 
 def _require_text(carried: Carried) -> None:
+    """Raise InputError if a carried column has a type that cannot be converted to text."""
     for field in carried.schema:
         try:
-            _as_text(pa.chunked_array([pa.nulls(1, field.type)]))
+            _to_text(pa.chunked_array([pa.nulls(1, field.type)]))
         except pa.ArrowException:
             raise InputError(
                 f"The column {field.name!r} holds {field.type}, which only an output that ends in "
@@ -156,12 +168,13 @@ def _require_text(carried: Carried) -> None:
 
 
 def _is_text(kind: Any) -> bool:
+    """Return whether an Arrow type is one of strings or of bytes."""
     types = pa.types
     is_string = types.is_string(kind) or types.is_large_string(kind)
     return is_string or types.is_binary(kind) or types.is_large_binary(kind)
 
 
-def _as_text(column: Any) -> Any:
+def _to_text(column: Any) -> Any:
     try:
         return column.cast(pa.string())
     except pa.ArrowInvalid as error:
@@ -171,48 +184,66 @@ def _as_text(column: Any) -> Any:
         ) from error
 
 
-def _printable(table: Any) -> Any:
+def _escape_for_terminal(table: Any) -> Any:
     """Return a table whose text cannot control a terminal."""
     columns = []
     for column in table.columns:
         if _is_text(column.type):
-            cells = _as_text(column).to_pylist()
-            column = pa.array([cell and printable(cell) for cell in cells], pa.string())
+            cells = _to_text(column).to_pylist()
+            escaped = [None if cell is None else printable(cell) for cell in cells]
+            column = pa.array(escaped, pa.string())
         columns.append(column)
     return pa.table(columns, names=list(map(printable, table.column_names)))
 
 
-def _tables(chunks: Iterable[Chunk], carried: Carried | None) -> Iterator[Any]:
-    start, step = 0, _most_rows_at_once(carried)
-    for columns in chunks:
+def _stream_tables(results: Results, rows: Rows, carried: Carried | None) -> Iterator[Any]:
+    """Yield the results in order as Arrow tables, with any carried columns on their left."""
+    result_bytes = 0  # for each row
+    for column in results.columns(results.example).values():
+        result_bytes += column.itemsize
+        if column.dtype.hasobject:
+            result_bytes += 8
+    chunks = stream("predicting", results.make, rows, results.cost, result_bytes)
+    max_rows = _max_carried_rows(carried)
+    start = 0
+    for columns in map(results.columns, chunks):
         table = pa.table(columns)
-        for offset in range(0, len(table), step):
-            part = table.slice(offset, step)
-            kept = carried.read(start, start + len(part)) if carried else pa.table({})
-            yield pa.table(kept.columns + part.columns, kept.column_names + part.column_names)
+        for offset in range(0, len(table), max_rows):
+            part = table.slice(offset, max_rows)
+            left = carried.read(start, start + len(part)) if carried else pa.table({})
+            yield pa.table(left.columns + part.columns, left.column_names + part.column_names)
             start += len(part)
 
 
-def _most_rows_at_once(carried: Carried | None) -> int:
-    """Carried columns may hold long texts, so fewer of their rows are taken at a time."""
+def _max_carried_rows(carried: Carried | None) -> int:
+    """Return how many rows of the carried columns to read at a time. They may hold long texts."""
     if carried is None:
         return sys.maxsize
     return max(_CARRIED_BYTES // carried.row_bytes, 1)
 
 
+def _print_csv(tables: Iterable[Any]) -> None:
+    """Write Arrow tables to standard output as one CSV, escaped if that is a terminal."""
+    sys.stdout.flush()
+    if sys.stdout.isatty():
+        tables = map(_escape_for_terminal, tables)
+    _write_csv(sys.stdout.buffer, tables)
+
+
 def _write_csv(file: IO[bytes], tables: Iterable[Any]) -> None:
+    """Write Arrow tables as one CSV file, in which no text can run as a spreadsheet's formula."""
     for index, table in enumerate(tables):
-        names = _inert(pa.array(table.column_names)).to_pylist()
-        safe = pa.table([_inert(column) for column in table.columns], names=names)
+        names = _escape_formulas(pa.array(table.column_names)).to_pylist()
+        safe = pa.table([_escape_formulas(column) for column in table.columns], names=names)
         pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=index == 0))
     file.flush()
 
 
-def _inert(column: Any) -> Any:
-    """A column in which a leading ' keeps any text from running as a formula."""
+def _escape_formulas(column: Any) -> Any:
+    """Return a column with a ' before any text that a spreadsheet would run as a formula."""
     if not _is_text(column.type):
         return column
-    column = _as_text(column)
+    column = _to_text(column)
     risky = pc.and_not(
         pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER)
     )
@@ -220,6 +251,7 @@ def _inert(column: Any) -> Any:
 
 
 def _write_parquet(file: IO[bytes], tables: Iterable[Any]) -> None:
+    """Write Arrow tables as one Parquet file, joining them into row groups of a useful size."""
     tables = iter(tables)
     group = [next(tables)]
     with pq.ParquetWriter(file, group[0].schema) as writer:

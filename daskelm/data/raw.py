@@ -1,4 +1,4 @@
-"""Sources of rows beside zarr: raw files, sparse rows and HDF5."""
+"""Sources that read rows from raw binary files, stored CSR matrices and HDF5 datasets."""
 
 import mmap
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from daskelm.engine.sources import StoredSource, cut_points
 from daskelm.errors import DamagedFileError
 from daskelm.storage.files import require_present
 
-_SMALL_BLOCK = 2**20
+_SMALL_BLOCK_BYTES = 2**20  # the size of what `RawFile.small_blocks` reads at a time
 
 
 def require_shape(name: str, opened: tuple[int, ...], current: tuple[int, ...]) -> None:
@@ -26,7 +26,10 @@ def require_shape(name: str, opened: tuple[int, ...], current: tuple[int, ...]) 
 
 
 class RawFile(StoredSource):
-    """An array in C order in a file. Unlike the pages of a memory map, what is read is let go."""
+    """A source that reads an array in C order from a file.
+
+    Unlike the pages of a memory map, what has been read does not stay in the process's memory.
+    """
 
     path: Path
     copies = 1
@@ -35,11 +38,12 @@ class RawFile(StoredSource):
         self, path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int = 0
     ) -> None:
         super().__init__(shape, dtype, 1)
-        self.path, self.offset = path, offset
+        self.path = path
+        self.offset = offset
 
     @classmethod
     def under(cls, array: Any) -> Self | None:
-        """Return the file behind a memory map, or behind a range of its rows.
+        """Return a source for the file behind a memory map or a range of its rows, or else None.
 
         Reading through the map would give zeros, or kill the process, if the file were cut short.
         """
@@ -50,8 +54,9 @@ class RawFile(StoredSource):
             whole = whole.base
         if not (isinstance(whole.base, mmap.mmap) and whole.filename):
             return None
-        path, offset = Path(whole.filename), whole.offset + array.ctypes.data - whole.ctypes.data
-        return cls(path, array.shape, array.dtype, offset) if path.is_file() else None
+        path = Path(whole.filename)
+        offset = whole.offset + array.ctypes.data - whole.ctypes.data
+        return cls(path, array.shape, array.dtype, offset=offset) if path.is_file() else None
 
     def read(self, start: int, stop: int) -> np.ndarray:
         require_present(self.path)
@@ -64,14 +69,14 @@ class RawFile(StoredSource):
         return values.reshape(stop - start, *self.shape[1:])
 
     def small_blocks(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for first, last in pairwise(
-            cut_points(start, stop, max(_SMALL_BLOCK // self.row_bytes, 1))
-        ):
+        """Yield a range of rows in blocks of about a megabyte."""
+        block_rows = max(_SMALL_BLOCK_BYTES // self.row_bytes, 1)
+        for first, last in pairwise(cut_points(start, stop, block_rows)):
             yield self.read(first, last)
 
 
 class SparseRows(StoredSource):
-    """A CSR matrix whose three arrays are in storage. It is made dense a tile at a time."""
+    """A source that reads a CSR matrix from its three stored arrays, dense a batch at a time."""
 
     copies = 2
 
@@ -83,35 +88,38 @@ class SparseRows(StoredSource):
         shape: tuple[int, int],
     ) -> None:
         super().__init__(shape, data.dtype, 1)
-        self.data, self.indices, self.indptr, self.path = data, indices, indptr, data.path
+        self.data = data
+        self.indices = indices
+        self.indptr = indptr
+        self.path = data.path
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        ends = self.indptr.read(start, stop + 1).astype(np.int64)
-        indices, data = (
-            part.read(int(ends[0]), int(ends[-1])) for part in (self.indices, self.data)
-        )
-        if (
-            (np.diff(ends) < 0).any()
-            or len(data) != ends[-1] - ends[0]
-            or indices.min(initial=0) < 0
-        ):
+        indptr = self.indptr.read(start, stop + 1).astype(np.int64)
+        first, last = int(indptr[0]), int(indptr[-1])
+        indices = self.indices.read(first, last)
+        data = self.data.read(first, last)
+        if (np.diff(indptr) < 0).any() or len(data) != last - first or indices.min(initial=0) < 0:
             raise DamagedFileError(
                 f"The sparse matrix at {self.path} is damaged near row {start:,}."
             )
         width = max(self.shape[1], int(indices.max(initial=0)) + 1)
-        rows = scipy.sparse.csr_array((data, indices, ends - ends[0]), shape=(stop - start, width))
-        return (rows[:, : self.shape[1]] if width > self.shape[1] else rows).toarray()
+        rows = scipy.sparse.csr_array((data, indices, indptr - first), shape=(stop - start, width))
+        if width > self.shape[1]:  # entries beyond the last column are dropped
+            rows = rows[:, : self.shape[1]]
+        return rows.toarray()
 
 
 class Hdf5Rows(StoredSource):
-    """An h5py dataset. A worker opens the file for itself."""
+    """A source that reads an h5py dataset. A worker opens the file for itself."""
 
     path: Path
 
     def __init__(self, dataset: Any) -> None:
-        text = dataset.dtype.kind == "O"
-        super().__init__(dataset.shape, dataset.dtype, (dataset.chunks or (1,))[0])
-        self.path, self.name, self.text = Path(dataset.file.filename).resolve(), dataset.name, text
+        chunk_rows = dataset.chunks[0] if dataset.chunks else 1
+        super().__init__(dataset.shape, dataset.dtype, chunk_rows)
+        self.path = Path(dataset.file.filename).resolve()
+        self.name = dataset.name
+        self.is_text = dataset.dtype.kind == "O"
         self._dataset = dataset
         # There is no size if the file is in memory, or is a Python object.
         self._file_bytes = self.path.stat().st_size if self.path.is_file() else None
@@ -123,6 +131,7 @@ class Hdf5Rows(StoredSource):
             self._require_whole_file()
 
     def _read(self, start: int, stop: int) -> np.ndarray:
+        """Read from the open dataset or, in a process that lacks it, from the file by its path."""
         if self._dataset is not None:
             return self._read_from(self._dataset, start, stop)
         import h5py
@@ -132,7 +141,7 @@ class Hdf5Rows(StoredSource):
             return self._read_from(file[self.name], start, stop)
 
     def _read_from(self, dataset: Any, start: int, stop: int) -> np.ndarray:
-        values = (dataset.asstr() if self.text else dataset)[start:stop]
+        values = (dataset.asstr() if self.is_text else dataset)[start:stop]
         require_shape(f"{self.name} in {self.path}", self.shape, dataset.shape)
         return values
 
@@ -143,4 +152,5 @@ class Hdf5Rows(StoredSource):
             raise DamagedFileError(f"{self.path} has been cut short since it was opened.")
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave out the open dataset, which cannot be pickled."""
         return vars(self) | {"_dataset": None}

@@ -1,4 +1,4 @@
-"""The arrays of our own stores, as sources of rows."""
+"""Reads the arrays of daskelm's own stores, and verifies each chunk as it is read."""
 
 import os
 from contextlib import suppress
@@ -21,7 +21,7 @@ from daskelm.storage.remote import is_remote, with_retries
 
 
 class CheckedRows(StoredSource):
-    """An array of one of our stores.
+    """A source that reads an array of a store that daskelm wrote.
 
     Each chunk is checked against the manifest before it is decoded. The codecs are known, so they
     are called directly, which is also several times quicker than zarr's asynchronous pipeline.
@@ -31,7 +31,7 @@ class CheckedRows(StoredSource):
     copies = 2
 
     def __init__(self, array: zarr.Array, store: Path, name: str, manifest: Manifest) -> None:
-        super().__init__(array.shape, _dtype(array), array.chunks[0])
+        super().__init__(array.shape, _decoded_dtype(array), array.chunks[0])
         self.path = store / name
         if layout(array) != manifest.layouts[name]:
             raise DamagedFileError(
@@ -44,22 +44,24 @@ class CheckedRows(StoredSource):
             self.schema = Schema.from_json(manifest.schema)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        first, last = start // self.chunk_rows, -(-stop // self.chunk_rows)
-        chunks = np.empty((last - first, self.chunk_rows, *self.shape[1:]), self.dtype)
-        for index, chunk in enumerate(chunks, first):
-            packed = self._verified(index)
+        start_chunk = start // self.chunk_rows
+        stop_chunk = -(-stop // self.chunk_rows)
+        n_chunks = stop_chunk - start_chunk
+        chunks = np.empty((n_chunks, self.chunk_rows, *self.shape[1:]), self.dtype)
+        for index, chunk in enumerate(chunks, start_chunk):
+            compressed = self._verified(index)
             if self.dtype.hasobject:
-                chunk.flat = numcodecs.VLenUTF8().decode(numcodecs.Blosc().decode(packed))
+                chunk.flat = numcodecs.VLenUTF8().decode(numcodecs.Blosc().decode(compressed))
             else:
-                numcodecs.Blosc().decode(packed, out=chunk.view(np.uint8))
-        self._announce(range(last, 2 * last - first))
-        offset = first * self.chunk_rows
+                numcodecs.Blosc().decode(compressed, out=chunk.view(np.uint8))
+        self._prefetch(range(stop_chunk, stop_chunk + n_chunks))
+        offset = start_chunk * self.chunk_rows
         return chunks.reshape(-1, *self.shape[1:])[start - offset : stop - offset]
 
     def signature(self) -> Any:
         return self.shape, self.dtype.name, self.checksums
 
-    def _announce(self, indices: range) -> None:
+    def _prefetch(self, indices: range) -> None:
         """Have the system fetch the next chunks from the disk while these are worked on."""
         if hasattr(os, "posix_fadvise") and not is_remote(self.path):
             for index in indices:
@@ -67,17 +69,18 @@ class CheckedRows(StoredSource):
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     def _verified(self, index: int) -> bytes:
-        """A chunk's compressed bytes."""
+        """Read a chunk's compressed bytes, and check them against its CRC and the manifest's."""
         file = chunk_file(self.path, index, self.ndim)
         try:
-            packed, stated = with_retries(file, partial(_content, file))
+            compressed, stored_crc = with_retries(file, partial(_read_chunk_file, file))
         except FileNotFoundError:
             require_present(self.path)
             fault = "is missing"
         else:
-            found = google_crc32c.value(packed).to_bytes(CRC_BYTES, "little")
-            if found == stated == self.checksums[CRC_BYTES * index : CRC_BYTES * (index + 1)]:
-                return packed
+            computed_crc = google_crc32c.value(compressed).to_bytes(CRC_BYTES, "little")
+            manifest_crc = self.checksums[CRC_BYTES * index : CRC_BYTES * (index + 1)]
+            if computed_crc == stored_crc == manifest_crc:
+                return compressed
             fault = "has been altered or cut short"
         start = index * self.chunk_rows
         last = min(start + self.chunk_rows, self.shape[0]) - 1
@@ -88,18 +91,23 @@ class CheckedRows(StoredSource):
 
 
 def known_statistics(source: Any) -> ColumnStats | None:
-    """The statistics of a source's columns, if its store keeps them."""
+    """Return the statistics of a source's columns if its store keeps them, and otherwise None."""
     return source.columns if isinstance(source, CheckedRows) else None
 
 
-def _content(file: Path) -> tuple[bytes, bytes]:
-    """The compressed bytes and their CRC. A local file is read in those parts, to spare a copy."""
+def _read_chunk_file(file: Path) -> tuple[bytes, bytes]:
+    """Return a chunk's compressed bytes, and the CRC that follows them.
+
+    A local file is read in those two parts, to spare a copy.
+    """
     if is_remote(file):
         whole = file.read_bytes()
         return whole[:-CRC_BYTES], whole[-CRC_BYTES:]
     with file.open("rb") as stream:
-        return stream.read(max(file.stat().st_size - CRC_BYTES, 0)), stream.read()
+        compressed = stream.read(max(file.stat().st_size - CRC_BYTES, 0))
+        return compressed, stream.read()
 
 
-def _dtype(array: zarr.Array) -> np.dtype:
+def _decoded_dtype(array: zarr.Array) -> np.dtype:
+    """Return the dtype in which an array is read. Text is read as Python strings."""
     return np.dtype(object) if array.dtype.kind == "T" else array.dtype

@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from daskelm.data.manifest import UNFINISHED, Manifest, chunk_file, layout, stored_crc
+from daskelm.data.manifest import UNFINISHED, Manifest, chunk_file, layout, read_stored_crc
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Memo, Pass, merge_all
 from daskelm.engine.rows import Batch, Rows
@@ -23,54 +23,58 @@ from daskelm.storage import remote
 from daskelm.storage.files import require_present
 from daskelm.storage.stored_names import stored_as
 
-_CHUNK_BYTES, _MOST_CHUNK_ROWS = 4 * 2**20, 2**17
-_TEXT_BYTES = 32
+_CHUNK_BYTES = 4 * 2**20  # the limit on a chunk before compression, unless one row is larger
+_MOST_CHUNK_ROWS = 2**17  # the limit on a chunk's rows, however small they are
+_TEXT_BYTES = 32  # the size that is assumed for a cell of text
+_WRITE_COPIES = 5  # how many copies of a chunk the plan allows for while it is written
+_WRITE_FLOPS_PER_BYTE = 200  # the time that the plan allows for writing, as float32 operations
 
-Chunk = dict[str, np.ndarray]
+Chunk = dict[str, np.ndarray]  # the same range of rows of each array, by the array's name
 
 
 @stored_as("Written", "checksums columns")
 @dataclass(frozen=True)
 class Written:
-    """What the manifest needs to know of a run of chunks."""
+    """The checksums and column statistics of consecutive chunks, which go into the manifest."""
 
     checksums: dict[str, bytes]
     columns: ColumnStats | None
 
     def merge(self, other: Self) -> Self:
+        """Return the summary of these chunks followed by those of `other`."""
         checksums = {name: crcs + other.checksums[name] for name, crcs in self.checksums.items()}
-        columns = self.columns and other.columns and self.columns.merge(other.columns)
+        columns = None
+        if self.columns and other.columns:
+            columns = self.columns.merge(other.columns)
         return type(self)(checksums, columns)
 
 
 class StoreWriter:
-    """A store in the making. Each chunk is written whole, by one task."""
+    """Writes a new store. Each chunk is written whole, by one task."""
 
     def __init__(
-        self, path: Path, examples: Chunk, n_rows: int, max_rows: int = _MOST_CHUNK_ROWS
+        self, path: Path, examples: Chunk, n_rows: int, max_chunk_rows: int = _MOST_CHUNK_ROWS
     ) -> None:
-        """`examples` gives each array's dtype and the shape of its rows.
+        """Create the store's arrays, or open those that an interrupted writer left at the path.
 
-        What an interrupted writer left at the path is carried on with.
+        `examples` gives each array's dtype and the shape of its rows.
         """
         self.path = path
-        self.row_bytes = max(
-            math.prod(example.shape[1:]) * (_TEXT_BYTES if _is_text(example) else example.itemsize)
-            for example in examples.values()
-        )
-        # A power of two, as tiles are, so that training never has to join two chunks' rows.
-        fitting = 2 ** (max(_CHUNK_BYTES // self.row_bytes, 1).bit_length() - 1)
-        self.chunk_rows = min(fitting, max_rows, _MOST_CHUNK_ROWS, 2 ** (n_rows - 1).bit_length())
+        self.row_bytes = max(map(_estimate_row_bytes, examples.values()))
+        # Chunks have a power of two of rows, as batches do, so that training never has to join
+        # two chunks' rows.
+        rows_that_fit = 2 ** (max(_CHUNK_BYTES // self.row_bytes, 1).bit_length() - 1)
+        n_rows_rounded_up = 2 ** (n_rows - 1).bit_length()
+        self.chunk_rows = min(rows_that_fit, max_chunk_rows, _MOST_CHUNK_ROWS, n_rows_rounded_up)
         group = zarr.open_group(remote.zarr_store(path, read_only=False), mode="a")
+        # The token ties a checkpoint to this folder, which holds the chunks that it counts as done.
         self._token = group.attrs.get("writing") or uuid.uuid4().hex
         group.attrs.put(UNFINISHED | {"writing": self._token})
         self.arrays = {
             name: group.require_array(
                 name,
                 shape=(n_rows, *example.shape[1:]),
-                dtype=np.dtypes.StringDType()
-                if _is_text(example)
-                else example.dtype.newbyteorder("="),
+                dtype=_stored_dtype(example),
                 chunks=(self.chunk_rows, *example.shape[1:]),
                 compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
                 chunk_key_encoding={"name": "default", "separator": "."},
@@ -86,39 +90,56 @@ class StoreWriter:
         cost: Cost,
         stored_name: str | None = None,
     ) -> Written:
-        """Write `make(batch)` for all the rows, in one pass. With a stored name it resumes."""
-        row_bytes = cost.row_bytes + 5 * self.row_bytes
-        cost = replace(cost, row_bytes=row_bytes, batch_rows=self.chunk_rows, whole_batches=True)
-        cost = replace(cost, flops=cost.flops + 200 * self.row_bytes)
+        """Write `make(batch)` for all the rows, in one pass that is labelled `name`.
+
+        `cost` is that of `make` alone. With `stored_name`, a checkpoint can resume the pass.
+        """
+        cost = replace(
+            cost,
+            flops=cost.flops + _WRITE_FLOPS_PER_BYTE * self.row_bytes,
+            row_bytes=cost.row_bytes + _WRITE_COPIES * self.row_bytes,
+            batch_rows=self.chunk_rows,
+            whole_batches=True,
+        )
         identity = self._token, self.chunk_rows, make, rows
         memo = Memo(stored_name, (Written,), identity) if stored_name else None
         return run_pass(Pass(name, partial(self._write_batches, make), cost, memo), rows)
 
     def write_chunk(self, start: int, chunk: Chunk) -> Written:
+        """Write the chunk of each array that begins at the row `start`."""
         checksums = {}
         for name, values in chunk.items():
-            write = partial(self._write_array, name, start, _storable(name, values, start))
+            write = partial(self._write_array, name, start, _to_storable(name, values, start))
             checksums[name] = remote.with_retries(self.path, write)
         return Written(checksums, ColumnStats.of(chunk["X"]) if "X" in chunk else None)
 
     def finish(self, written: Written, schemas: dict[str, str] | None = None) -> None:
-        """`schemas` describe the columns of X and y, as JSON."""
+        """Write the manifest, which marks the store as complete.
+
+        `schemas` describe the columns of X and y, as JSON.
+        """
         schemas = schemas or {}
-        layouts = {name: layout(array) for name, array in self.arrays.items()}
         manifest = Manifest(
-            layouts, written.checksums, written.columns, schemas.get("X"), schemas.get("y")
+            layouts={name: layout(array) for name, array in self.arrays.items()},
+            checksums=written.checksums,
+            columns=written.columns,
+            schema=schemas.get("X"),
+            target_schema=schemas.get("y"),
         )
-        store, attributes = remote.zarr_store(self.path, read_only=False), manifest.attributes()
+        store = remote.zarr_store(self.path, read_only=False)
+        attributes = manifest.attributes()
         remote.with_retries(
             self.path, lambda: zarr.open_group(store, mode="r+").attrs.put(attributes)
         )
 
     def _write_array(self, name: str, start: int, values: np.ndarray) -> bytes:
+        """Write one chunk of one array, and return the CRC that its file ends with."""
         array = self.arrays[name]
         array[start : start + len(values)] = values
-        return stored_crc(chunk_file(self.path / name, start // self.chunk_rows, array.ndim))
+        return read_stored_crc(chunk_file(self.path / name, start // self.chunk_rows, array.ndim))
 
     def _write_batches(self, make: Callable[[Batch], Chunk], batches: Batches) -> Written:
+        """Write a chunk for each batch. This is what each task of `fill` runs."""
         require_present(self.path / "zarr.json")  # or a worker would write to a disk of its own
         return merge_all(self.write_chunk(batch.start, make(batch)) for batch in batches)
 
@@ -127,13 +148,23 @@ def _is_text(values: np.ndarray) -> bool:
     return values.dtype.kind in "OSTU"
 
 
-def _storable(name: str, values: np.ndarray, start: int) -> np.ndarray:
+def _estimate_row_bytes(example: np.ndarray) -> int:
+    cell_bytes = _TEXT_BYTES if _is_text(example) else example.itemsize
+    return math.prod(example.shape[1:]) * cell_bytes
+
+
+def _stored_dtype(example: np.ndarray) -> np.dtype:
+    return np.dtypes.StringDType() if _is_text(example) else example.dtype.newbyteorder("=")
+
+
+def _to_storable(name: str, values: np.ndarray, start: int) -> np.ndarray:
+    """Return values with any text as NumPy's strings. Objects that are not strings are refused."""
     if values.dtype == object:
         for index, value in enumerate(values.flat):
             if not isinstance(value, str):
                 row = start + index * len(values) // values.size
                 raise InputError(
-                    f"{name} is stored as text, but row {row:,} holds {format_values([value])}. Give it "
-                    "one type, and leave out rows with no label."
+                    f"{name} is stored as text, but row {row:,} holds {format_values([value])}. "
+                    "Give it one type, and leave out rows with no label."
                 )
     return values.astype(np.dtypes.StringDType()) if _is_text(values) else values

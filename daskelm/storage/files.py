@@ -1,4 +1,4 @@
-"""Finding inputs, and writing outputs so that none is ever seen half written, and none is lost."""
+"""Finds inputs, and writes outputs so that none is ever seen half written, and none is lost."""
 
 import json
 import os
@@ -22,11 +22,12 @@ ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
 
 def is_path(value: Any) -> bool:
+    """Return whether a value is a string, a local path or a `UPath`."""
     return isinstance(value, str | os.PathLike) or hasattr(value, "storage_options")
 
 
 def locate(path: Any) -> Path:
-    """A local path, or what stands in for one on object storage."""
+    """Return a name as a `Path` or, if it is on object storage, as a `UPath` that stands in."""
     if remote.is_url(path):
         return remote.open_url(path)
     if isinstance(path, str | os.PathLike):
@@ -43,20 +44,23 @@ def exists(path: Path) -> bool:
     """Return whether there is a file or a folder at a path.
 
     This, `is_file` and `is_folder` try a failing server again. fsspec's own tests would take its
-    failure for a no.
+    failure to mean that nothing is there.
     """
     return _remote_type(path) is not None if is_remote(path) else path.exists()
 
 
 def is_file(path: Path) -> bool:
+    """Return whether there is a file at a local or remote path."""
     return _remote_type(path) == "file" if is_remote(path) else path.is_file()
 
 
 def is_folder(path: Path) -> bool:
+    """Return whether there is a folder at a local or remote path."""
     return _remote_type(path) == "directory" if is_remote(path) else path.is_dir()
 
 
 def has_zarr_metadata(folder: Path) -> bool:
+    """Return whether a folder has the metadata file of a zarr group or array."""
     markers = [folder / name for name in ZARR_MARKERS]
     if is_remote(folder):
         return any(map(_remote_info, markers))
@@ -64,6 +68,7 @@ def has_zarr_metadata(folder: Path) -> bool:
 
 
 def _remote_info(path: Any) -> dict[str, Any] | None:
+    """Return fsspec's details of a remote path, or None if it does not exist."""
     try:
         return with_retries(path, lambda: path.fs.info(path.path))
     except FileNotFoundError:
@@ -79,7 +84,11 @@ def _remote_type(path: Path) -> str | None:
 
 
 def _http_type(path: Path) -> str | None:
-    """A server may answer for a folder with a page, a refusal or a 404, so look for a store too."""
+    """Return "file", "directory" or None for a path on a web server.
+
+    A server may answer for a folder with a page, a refusal or a 404, so a path also counts as a
+    folder if there is zarr metadata under it.
+    """
     try:
         info = _remote_info(path)
     except PermissionError:
@@ -95,41 +104,53 @@ def _http_type(path: Path) -> str | None:
 
 
 def require_existing(path: PathLike) -> Path:
-    """The path of something that exists, made absolute for workers in other directories."""
-    found = locate(path)
-    if not exists(found):
-        from difflib import get_close_matches
+    """Return the path of an input, made absolute for workers in other directories.
 
-        format_values = not is_remote(found) and found.parent.is_dir()
-        beside = [entry.name for entry in found.parent.iterdir()] if format_values else []
-        close = get_close_matches(found.name, beside, n=1)
-        hint = f" Did you mean {found.with_name(close[0])}?" if close else ""
-        raise FileNotFoundError(f"{path} does not exist.{hint}")
-    return resolved(found)
+    If nothing is there, raise FileNotFoundError, with a similar name if there is one.
+    """
+    location = locate(path)
+    if not exists(location):
+        raise FileNotFoundError(f"{path} does not exist.{_suggest_similar_name(location)}")
+    return resolved(location)
+
+
+def _suggest_similar_name(path: Path) -> str:
+    """Return a sentence that names the closest match in the same local folder, or ""."""
+    from difflib import get_close_matches
+
+    if is_remote(path) or not path.parent.is_dir():
+        return ""
+    sibling_names = [entry.name for entry in path.parent.iterdir()]
+    matches = get_close_matches(path.name, sibling_names, n=1)
+    return f" Did you mean {path.with_name(matches[0])}?" if matches else ""
 
 
 def require_present(path: Path) -> None:
-    """For a path that was there when the job began."""
+    """Raise DamagedFileError if this process cannot find a path that the job began with."""
     if exists(path):
         return
     from distributed import get_worker
 
-    place = socket.gethostname()
-    with suppress(ValueError):
-        place = f"the worker {get_worker().address} ({place})"
+    host = socket.gethostname()
+    with suppress(ValueError):  # raised outside a worker
+        host = f"the worker {get_worker().address} ({host})"
     raise DamagedFileError(
-        f"{path} cannot be found on {place}. It has been removed, or this is a worker that does "
+        f"{path} cannot be found on {host}. It has been removed, or this is a worker that does "
         "not share the file system."
     )
 
 
 class Kind(NamedTuple):
-    """An output that replaces only its own kind, in case an input has slipped into its place."""
+    """A kind of output, such as a model file, with a test that recognises one on disk.
+
+    An output replaces only its own kind, in case the name of an input was given in its place.
+    """
 
     noun: str
     recognises: Callable[[Path], bool]
 
     def may_replace(self, target: Path) -> bool:
+        """Return whether an existing file or folder is empty, or is of this kind."""
         has_content = target.stat().st_size > 0 if is_file(target) else any(target.iterdir())
         return not has_content or self.recognises(target)
 
@@ -137,13 +158,17 @@ class Kind(NamedTuple):
 def check_output(
     path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (), kind: Kind | None = None
 ) -> Path:
-    """Where to write, once it is seen that doing so destroys nothing by accident."""
+    """Return the absolute path of an output, after checking that writing it destroys nothing.
+
+    It must be writable, and must not overlap any of `inputs`. Replacing something takes
+    `overwrite`, and it must be a plain file, a zarr store or an empty folder, of `kind` if given.
+    """
     target = resolved(locate(path))
     for name in inputs:
-        if relation := _relation(target, resolved(locate(name))):
+        if relation := _describe_overlap(target, resolved(locate(name))):
             raise InputError(f"The output {path} {relation} the input {name}. Choose another name.")
     if is_remote(target):
-        with_retries(target, lambda: _try_writing(target))
+        with_retries(target, lambda: _check_remote_writable(target))
     elif not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     elif not os.access(target.parent, os.W_OK):
@@ -169,7 +194,7 @@ def check_output(
 
 @contextmanager
 def atomic_write(path: PathLike, overwrite: bool, kind: Kind | None = None) -> Iterator[Path]:
-    """A local file to write, which takes the place of `path` if the block ends without an error."""
+    """Yield a local file to write, which replaces `path` if the block ends without an error."""
     target = check_output(path, overwrite, kind=kind)
     with atomic_replace(target) as partial:
         yield partial
@@ -178,19 +203,23 @@ def atomic_write(path: PathLike, overwrite: bool, kind: Kind | None = None) -> I
 
 @contextmanager
 def atomic_replace(target: Path) -> Iterator[Path]:
-    """As `atomic_write`, for a file of our own that needs no checks."""
-    with _beside(target, "partial") as partial, _naming_a_full_disk(target):
+    """Yield a local file that then replaces `target`, without the checks of `atomic_write`.
+
+    This is for daskelm's own files, such as those of a checkpoint.
+    """
+    with _temporary_sibling(target, "partial") as partial, _explain_full_disk(target):
         if is_remote(target):
             with tempfile.TemporaryDirectory(
                 prefix="daskelm-", ignore_cleanup_errors=True
             ) as folder:
-                yield (local := Path(folder, "file"))
+                local = Path(folder, "file")
+                yield local
                 remote.publish_file(local, partial, target)
             return
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        _swap(partial, target)
+        _move_into_place(partial, target)
 
 
 @contextmanager
@@ -199,34 +228,39 @@ def atomic_write_store(
     overwrite: bool,
     unfinished: dict[str, Any],
     inputs: Iterable[PathLike] = (),
-    kept_as: str | None = None,
+    resume_token: str | None = None,
 ) -> Iterator[Path]:
-    """As `atomic_write`, for a zarr store, which has the attributes `unfinished` till it is whole.
+    """Yield a folder for a zarr store, which replaces `path` if the block ends without an error.
 
-    With `kept_as`, the folder's name is always the same, and a failure leaves it for another try.
+    On object storage the store is copied into place, and has the attributes `unfinished` until it
+    is whole. With `resume_token`, the folder's name is always the same, and a failure leaves it
+    for another try.
     """
-    target = check_output(path, overwrite, inputs, STORE)
-    partial, keep = _name_beside(target, "partial", kept_as), kept_as is not None
+    target = check_output(path, overwrite, inputs=inputs, kind=STORE)
+    partial = _sibling_path(target, "partial", resume_token)
+    keep_partial = resume_token is not None
     try:
-        with _naming_a_full_disk(target):
+        with _explain_full_disk(target):
             yield partial
         check_output(path, overwrite, kind=STORE)
         if is_remote(target):
-            keep, group = True, {"zarr_format": 3, "node_type": "group", "attributes": unfinished}
+            keep_partial = True
+            group = {"zarr_format": 3, "node_type": "group", "attributes": unfinished}
             try:
                 remote.publish_store(partial, target, json.dumps(group).encode())
             except OSError as error:
                 raise OSError(f"{error} The new store is whole at {partial}.") from error
         else:
-            _swap(partial, target)
-        keep = False
+            _move_into_place(partial, target)
+        keep_partial = False
     finally:
-        if not keep:
+        if not keep_partial:
             _remove(partial)
 
 
-def _swap(partial: Path, target: Path) -> None:
-    with _beside(target, "previous") as previous:
+def _move_into_place(partial: Path, target: Path) -> None:
+    """Rename `partial` to `target`. If that fails, what was at `target` is put back."""
+    with _temporary_sibling(target, "previous") as previous:
         if target.exists() and (target.is_dir() or partial.is_dir()):
             target.rename(previous)  # a rename cannot replace a folder
         try:
@@ -237,53 +271,64 @@ def _swap(partial: Path, target: Path) -> None:
 
 
 @contextmanager
-def _beside(target: Path, suffix: str) -> Iterator[Path]:
+def _temporary_sibling(target: Path, suffix: str) -> Iterator[Path]:
+    """Yield an unused path beside `target`, and afterwards remove whatever is left there."""
+    path = _sibling_path(target, suffix)
     try:
-        yield (path := _name_beside(target, suffix))
+        yield path
     finally:
         _remove(path)
 
 
-def _name_beside(target: Path, suffix: str, token: str | None = None) -> Path:
-    return target.with_name(f"{target.name[:100]}.{(token or uuid.uuid4().hex)[:8]}.{suffix}")
+def _sibling_path(target: Path, suffix: str, token: str | None = None) -> Path:
+    """Return the path "<name>.<token>.<suffix>" beside `target`. The default token is random."""
+    token = token or uuid.uuid4().hex
+    return target.with_name(f"{target.name[:100]}.{token[:8]}.{suffix}")
 
 
 @contextmanager
-def _naming_a_full_disk(target: Path) -> Iterator[None]:
+def _explain_full_disk(target: Path) -> Iterator[None]:
+    """Reword the error of a full disk, so that it names the output that was being written."""
     try:
         yield
     except OSError as error:
-        if error.errno not in remote.NO_ROOM:
+        if error.errno not in remote.NO_SPACE_ERRNOS:
             raise
         cause = os.strerror(error.errno or 0)
         raise OSError(f"No room to write {target}: {cause}. Nothing was replaced.") from error
 
 
-def _relation(target: Path, source: Path) -> str | None:
-    local = not (is_remote(target) or is_remote(source))
-    if _place(target) == _place(source) or (
-        local and target.exists() and source.exists() and target.samefile(source)
-    ):
+def _describe_overlap(target: Path, source: Path) -> str | None:
+    """Return whether `target` "is", "lies inside" or "holds" `source`, or None if none applies."""
+    if _location(target) == _location(source):
         return "is"
-    if _place(source) in map(_place, target.parents):
+    are_local = not (is_remote(target) or is_remote(source))
+    if are_local and target.exists() and source.exists() and target.samefile(source):
+        return "is"
+    if _location(source) in map(_location, target.parents):
         return "lies inside"
-    return "holds" if _place(target) in map(_place, source.parents) else None
+    if _location(target) in map(_location, source.parents):
+        return "holds"
+    return None
 
 
-def _place(path: Any) -> Any:
-    """The same for s3:// and s3a://."""
+def _location(path: Any) -> Any:
+    """Return a value by which to compare paths, which is the same for s3:// and s3a://."""
     return (type(path.fs), path.path) if is_remote(path) else path
 
 
-def _try_writing(target: Path) -> None:
-    """Object storage tells of a missing bucket, or of rights, only when it is written to."""
+def _check_remote_writable(target: Path) -> None:
+    """Check that a remote output can be written, by writing an empty file beside it.
+
+    Object storage reports a missing bucket, or missing rights, only when it is written to.
+    """
     if re.search(r"[*?\[\]]", str(target).partition(target.drive)[2]):  # fsspec would expand them
         raise InputError(
             f"Cannot write {target}: a name on object storage may not hold * ? [ or ]."
         )
     if not target.name:
         raise InputError(f"{target} is a whole bucket. Add a name to it.")
-    with _beside(target, "partial") as probe:
+    with _temporary_sibling(target, "partial") as probe:
         try:
             probe.fs.pipe_file(probe.path, b"")  # type: ignore[attr-defined]
         except FileNotFoundError as error:
@@ -297,6 +342,7 @@ def _is_store_or_empty(path: Path) -> bool:
 
 
 def _remove(path: Any) -> None:
+    """Remove a temporary file or folder, if it exists and can be removed."""
     if is_remote(path):
         with suppress(Exception):  # what is left has a name that says so
             path.fs.rm(path.path, recursive=True)

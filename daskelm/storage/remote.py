@@ -1,4 +1,7 @@
-"""Object storage, through fsspec. Its credentials stay in the environment, out of every name."""
+"""Reads and writes object storage through fsspec.
+
+Credentials stay in the environment, and out of every path and message.
+"""
 
 import errno
 import re
@@ -11,13 +14,14 @@ from daskelm.errors import InputError
 
 T = TypeVar("T")
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_SPACE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _URL = re.compile(r"([a-zA-Z][\w+.:-]+?)://([^/]*)")
 _URL_IN_TEXT = re.compile(r"""(https?://)(?:[^\s/@]*@)?([^\s/?'"]*)[^\s'"]*""")
+_PASSWORD_OR_QUERY = re.compile(r"^[^/]*//[^/]*:[^@]*@|\?.*=")
 _PAUSES = (0.5, 2, 8, 20)  # seconds between tries
-_ANSWERS = (FileNotFoundError, FileExistsError, ValueError, MemoryError)  # final ones
-_METADATA = "zarr.json"
+_FINAL_ERRORS = (FileNotFoundError, FileExistsError, ValueError, MemoryError)  # never retried
+_METADATA_FILE = "zarr.json"
 _HTTP_REFUSALS = (401, 403)
 _SSH_PROTOCOLS = ("sftp", "ssh")  # which cache no listings, and reject the option for them
 
@@ -27,6 +31,7 @@ def is_url(path: Any) -> bool:
 
 
 def is_remote(path: Path) -> bool:
+    """Return whether a path from `files.locate` is a `UPath`, and so not on the local disk."""
     return not isinstance(path, Path)
 
 
@@ -36,14 +41,17 @@ def is_http(path: Any) -> bool:
 
 
 def open_url(url: str) -> Path:
-    """A `UPath`, which stands in for a `Path`."""
+    """Return a URL as a `UPath`, which stands in for a `Path`. A file:// URL gives a `Path`.
+
+    A URL that holds credentials is refused.
+    """
     from upath import UPath
 
     scheme, host = cast(re.Match[str], _URL.match(url)).groups()
     if "::" in scheme:
         raise InputError(f"Chained URLs, such as {scheme}://, are not supported.")
     has_user = "@" in host and scheme.startswith(("s3", "http"))
-    if has_user or re.search(r"^[^/]*//[^/]*:[^@]*@|\?.*=", url):
+    if has_user or _PASSWORD_OR_QUERY.search(url):
         raise InputError(
             f"This {scheme}:// URL holds a password or a token, which would end up in messages and "
             "logs. Give credentials through the environment, such as AWS_ACCESS_KEY_ID."
@@ -52,10 +60,10 @@ def open_url(url: str) -> Path:
         return Path(UPath(url).path)
     try:
         path: Any = without_listings_cache(UPath(url))
-        _ = path.fs
+        _ = path.fs  # makes the file system now, so that a missing package is reported here
     except ImportError as error:
-        how = "Install it with: pip install 'daskelm[s3]'" if scheme.startswith("s3") else error
-        raise InputError(f"{scheme}:// needs a package that is not installed. {how}") from error
+        hint = "Install it with: pip install 'daskelm[s3]'" if scheme.startswith("s3") else error
+        raise InputError(f"{scheme}:// needs a package that is not installed. {hint}") from error
     except ValueError as error:
         raise InputError(f"Cannot open {url}: {error}") from error
     return path
@@ -71,7 +79,7 @@ def without_listings_cache(path: Any) -> Path:
 
 
 def with_retries(path: Path, action: Callable[[], T]) -> T:
-    """Do something with a path. If its server fails, try again for half a minute.
+    """Return `action()`. If `path` is remote and its server fails, try again for half a minute.
 
     The library's exception is left out of the chain, since it may quote a signed URL.
     """
@@ -82,20 +90,20 @@ def with_retries(path: Path, action: Callable[[], T]) -> T:
         try:
             return action()
         except Exception as caught:  # each storage library has exceptions of its own
-            error = _underlying(path, caught)
-        if final := _final_error(path, error):
-            raise final
+            error = _underlying_error(path, caught)
+        if final_error := _final_error(path, error):
+            raise final_error
         if not pauses:
-            raise ConnectionError(f"The storage of {path} keeps failing: {redacted(error)}")
+            raise ConnectionError(f"The storage of {path} keeps failing: {redact_urls(error)}")
         time.sleep(pauses.pop(0))
 
 
-def redacted(error: BaseException) -> str:
+def redact_urls(error: BaseException) -> str:
     """Return an error's text with each URL cut down to its host, as a redirect's may be signed."""
     return _URL_IN_TEXT.sub(r"\1\2", str(error)) or type(error).__name__
 
 
-def _underlying(path: Path, error: BaseException) -> BaseException:
+def _underlying_error(path: Path, error: BaseException) -> BaseException:
     """Return the real failure, which fsspec's HTTP file system wraps in a FileNotFoundError."""
     if is_http(path) and isinstance(error, FileNotFoundError):
         return error.__cause__ or error
@@ -108,17 +116,18 @@ def _final_error(path: Path, error: BaseException) -> BaseException | None:
     if status == 404:
         return FileNotFoundError(f"{path} does not exist.")
     if isinstance(error, PermissionError) or status in _HTTP_REFUSALS:
-        return PermissionError(f"Access to {path} was refused: {redacted(error)}")
+        return PermissionError(f"Access to {path} was refused: {redact_urls(error)}")
     if "credentials" in type(error).__name__.lower():
         return PermissionError(f"No credentials were found for {path}.")
-    if isinstance(error, _ANSWERS) or getattr(error, "errno", None) in NO_ROOM:
+    if isinstance(error, _FINAL_ERRORS) or getattr(error, "errno", None) in NO_SPACE_ERRNOS:
         return error
-    if type(error) is RuntimeError:  # a codec's verdict on what was read
+    if type(error) is RuntimeError:  # a codec could not decode what was read
         return error
     return None
 
 
 def zarr_store(path: Any, read_only: bool) -> Any:
+    """Return zarr's store object for a local or remote folder."""
     from zarr.storage import FsspecStore, LocalStore
 
     if not is_remote(path):
@@ -127,35 +136,54 @@ def zarr_store(path: Any, read_only: bool) -> Any:
 
 
 def listing(path: Any) -> list[tuple[str, ...]]:
-    """The files at or under a path, each with its size and what marks its last change."""
+    """Return the files at or under a path, each with its size and what marks its last change."""
     import fsspec
 
-    fs, root = (path.fs, path.path) if is_remote(path) else (fsspec.filesystem("file"), str(path))
-    found = with_retries(path, lambda: fs.find(root, detail=True))
-    marks = ("size", "ETag", "etag", "mtime", "LastModified", "updated")
-    return sorted((name, *(str(info.get(k)) for k in marks)) for name, info in found.items())
+    if is_remote(path):
+        fs, root = path.fs, path.path
+    else:
+        fs, root = fsspec.filesystem("file"), str(path)
+    files = with_retries(path, lambda: fs.find(root, detail=True))
+    keys = ("size", "ETag", "etag", "mtime", "LastModified", "updated")
+    return sorted((name, *(str(info.get(key)) for key in keys)) for name, info in files.items())
 
 
 def download(path: Any, local: Path) -> Path:
+    """Copy a remote file to the path `local`, and return that path."""
     with_retries(path, lambda: path.fs.get_file(path.path, str(local)))
     return local
 
 
 def publish_file(local: Path, partial: Any, target: Any) -> None:
+    """Upload a file to `partial`, and once it is whole there, copy it to `target`."""
     with_retries(target, lambda: target.fs.put_file(str(local), partial.path))
     with_retries(target, lambda: target.fs.cp_file(partial.path, target.path))
 
 
 def publish_store(partial: Any, target: Any, unfinished: bytes) -> None:
-    """There is no renaming of folders, so the store is copied, with its metadata last."""
-    fs, root = target.fs, f"{target.path.rstrip('/')}/{_METADATA}"
+    """Replace the remote store at `target` with a copy of the one at `partial`.
+
+    Object storage cannot rename a folder. So the root's metadata is first overwritten with
+    `unfinished`, which marks the store as incomplete, and the real metadata is copied last.
+    """
+    fs = target.fs
+    root_name = f"/{_METADATA_FILE}"
+    target_root_file = target.path.rstrip("/") + root_name
     names = [name[len(partial.path) :] for name, *_ in listing(partial)]
-    old = [name for name, *_ in listing(target) if name != root]
-    with_retries(target, lambda: fs.pipe_file(root, unfinished))
-    if old:
-        with_retries(target, lambda: fs.rm(old))
-    chunks = [name for name in names if not name.endswith(_METADATA)]
-    arrays = [name for name in names if name.endswith(_METADATA) and name != f"/{_METADATA}"]
-    for batch in filter(None, (chunks, arrays, [f"/{_METADATA}"])):
-        ends = [[path.path.rstrip("/") + name for name in batch] for path in (partial, target)]
-        with_retries(target, lambda: fs.copy(*ends, on_error="raise"))  # noqa: B023
+    old_files = [name for name, *_ in listing(target) if name != target_root_file]
+    with_retries(target, lambda: fs.pipe_file(target_root_file, unfinished))
+    if old_files:
+        with_retries(target, lambda: fs.rm(old_files))
+
+    chunks = [name for name in names if not name.endswith(_METADATA_FILE)]
+    array_metadata = [name for name in names if name.endswith(_METADATA_FILE) and name != root_name]
+    for group in (chunks, array_metadata, [root_name]):
+        if group:
+            _copy_files(partial, target, group)
+
+
+def _copy_files(source: Any, target: Any, names: list[str]) -> None:
+    """Copy files between two remote folders. Their names are relative, and begin with "/"."""
+    source_files = [source.path.rstrip("/") + name for name in names]
+    target_files = [target.path.rstrip("/") + name for name in names]
+    with_retries(target, lambda: target.fs.copy(source_files, target_files, on_error="raise"))
