@@ -11,8 +11,8 @@ from daskelm import migration
 if TYPE_CHECKING:
     from daskelm import errors, pipeline, report
     from daskelm.data.dataset import Dataset, open_dataset, write_dataset
-    from daskelm.data.tables.importing import import_table
-    from daskelm.data.tables.reading import read_table
+    from daskelm.data.tables.cell_reader import read_table
+    from daskelm.data.tables.importer import import_table
     from daskelm.engine.settings import config
     from daskelm.estimators.elm import ELMClassifier, ELMRegressor
     from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
@@ -69,11 +69,11 @@ _HOMES = {
     "config": "engine.settings",
     "elm_kernel": "estimators.kernel_functions",
     "estimate_stability": "estimators.trust",
-    "import_table": "data.tables.importing",
+    "import_table": "data.tables.importer",
     "load": "estimators.loading",
     "nnk": "estimators.kernel_functions",
     "open_dataset": "data.dataset",
-    "read_table": "data.tables.reading",
+    "read_table": "data.tables.cell_reader",
     "write_dataset": "data.dataset",
 }
 

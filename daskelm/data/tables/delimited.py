@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from daskelm.data.tables import dialect, streams
-from daskelm.data.tables.budget import Batching
+from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.cells import Marks
 from daskelm.data.tables.options import MAX_ROW_BYTES, WHITESPACE, ReadOptions
 from daskelm.data.tables.schema import Schema

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskelm.data.tables import names, streams
-from daskelm.data.tables.budget import Batching
+from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.options import MAX_COLUMNS, ReadOptions
 from daskelm.data.tables.parquet import ParquetFile

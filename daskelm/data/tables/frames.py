@@ -14,12 +14,12 @@ import numpy as np
 
 from daskelm.data.frame_columns import arrow_columns, column_labels, plain_numbers
 from daskelm.data.tables import names
-from daskelm.data.tables.budget import BATCH_BYTES, require_room
-from daskelm.data.tables.coding import Coder, KindChanged
+from daskelm.data.tables.batches import BATCH_BYTES, require_room
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
+from daskelm.data.tables.table_coder import Coder, KindChanged
 from daskelm.engine.reduce import merge_all
 from daskelm.engine.sources import RowArray
 from daskelm.errors import InputError, format_values

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskelm.data.tables import names
-from daskelm.data.tables.budget import Batching
+from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.column_coder import as_text, decoded, kind_of_type
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.formats import open_file

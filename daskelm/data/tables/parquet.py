@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from daskelm.data.tables import names
-from daskelm.data.tables.budget import Batching, require_room
+from daskelm.data.tables.batches import Batching, require_room
 from daskelm.data.tables.dialect import NoRows
 from daskelm.errors import InputError
 

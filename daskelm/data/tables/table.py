@@ -15,20 +15,20 @@ import pyarrow as pa
 from daskelm.data.dataset import Dataset
 from daskelm.data.raw import RawFile
 from daskelm.data.tables import names, svmlight
-from daskelm.data.tables.budget import Batching
+from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.carried import Carried
-from daskelm.data.tables.coding import Coder, KindChanged
 from daskelm.data.tables.column_coder import ColumnCoder
-from daskelm.data.tables.expanding import TableGroups, TableInputs
 from daskelm.data.tables.formats import format_of
 from daskelm.data.tables.labels import LabelFile
-from daskelm.data.tables.matching import Matched, OpenPart, local_copy, open_parts, with_target
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.part_reader import Matched, OpenPart, local_copy, open_parts, with_target
 from daskelm.data.tables.parts import Part, unchanged
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
-from daskelm.data.tables.spool import Selected, spool
+from daskelm.data.tables.scratch import Selected, spool
+from daskelm.data.tables.sources import TableGroups, TableInputs
+from daskelm.data.tables.table_coder import Coder, KindChanged
 from daskelm.data.tables.targets import target_coders, target_source
 from daskelm.engine.reduce import merge_all
 from daskelm.engine.sources import StoredSource

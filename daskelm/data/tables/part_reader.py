@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskelm.data.tables import names
-from daskelm.data.tables.budget import Batching
+from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.dialect import NoRows
 from daskelm.data.tables.formats import TableFile, open_file
 from daskelm.data.tables.names import ColumnName

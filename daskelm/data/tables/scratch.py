@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskelm.data.tables.budget import Batching, require_room
+from daskelm.data.tables.batches import Batching, require_room
 from daskelm.data.tables.carried import Carried
-from daskelm.data.tables.coding import Coder
 from daskelm.data.tables.column_coder import decoded
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.labels import LabelFile
-from daskelm.data.tables.matching import OpenPart
+from daskelm.data.tables.part_reader import OpenPart
 from daskelm.data.tables.profile import Profile
+from daskelm.data.tables.table_coder import Coder
 from daskelm.engine.progress import Progress
 from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.scaling import ColumnStats

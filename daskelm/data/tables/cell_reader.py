@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskelm.data.tables.budget import Batching
-from daskelm.data.tables.matching import Matched, open_parts
+from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.part_reader import Matched, open_parts
 from daskelm.data.tables.parts import Part, Paths, table_parts, unchanged
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
