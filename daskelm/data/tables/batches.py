@@ -11,12 +11,16 @@ from daskelm.engine.machine import Machine, release_memory
 from daskelm.engine.settings import format_size
 from daskelm.errors import MemoryLimitError
 
-BATCH_BYTES, _SMALL_BATCH_BYTES = 8 * 2**20, 2**20
+BATCH_BYTES = 8 * 2**20  # the size of a batch when memory is plentiful
+_MIN_BATCH_BYTES = 2**20
 
-# A batch is there as cells, as text and twice as coded rows, beside the pieces of the next one.
+# A batch is in memory as cells, as text and twice as coded rows, beside the pieces of the next one.
 # Arrow's allocator holds about as much again.
-_COPIES, _FIXED_BYTES = 10, 16 * 2**20
-_MOST_ARRAYS = 10_000  # that wait to be joined, since each takes about a kilobyte beside its cells
+_COPIES = 10
+_FIXED_BYTES = 16 * 2**20  # the memory that coding takes whatever the size of a batch
+
+# At most this many arrays wait to be joined, since each takes about a kilobyte beside its cells.
+_MAX_PENDING_ARRAYS = 10_000
 
 
 @dataclass(frozen=True)
@@ -28,37 +32,43 @@ class Batching:
     therefore resumed with the same cuts: from all the columns, with nothing spared for memory.
     """
 
-    size: int = BATCH_BYTES
+    size: int = BATCH_BYTES  # in bytes
     as_in_first_release: bool = False
 
     @classmethod
     def current(cls) -> Self:
-        if (saved := checkpoint.current()) and saved.is_of_first_release:
+        """Return the batching that suits the free memory, or the checkpoint being resumed."""
+        saved = checkpoint.current()
+        if saved and saved.is_of_first_release:
             return cls(as_in_first_release=True)
         machine = Machine.local()
         affordable = (machine.limit - machine.held) // (8 * _COPIES)
-        return cls(min(max(affordable, _SMALL_BATCH_BYTES), BATCH_BYTES))
+        return cls(min(max(affordable, _MIN_BATCH_BYTES), BATCH_BYTES))
 
     @property
     def working_bytes(self) -> int:
         """The memory that it takes to code such batches."""
         return _FIXED_BYTES + _COPIES * self.size
 
-    def regrouped(self, batches: Iterable[Any]) -> Iterator[Any]:
+    def regroup(self, batches: Iterable[Any]) -> Iterator[Any]:
         """Join small batches, since each column of each batch costs a few calls in Python."""
         group: list[Any] = []
-        size = 0
+        group_bytes = 0
         for batch in batches:
-            own, is_full = batch.get_total_buffer_size(), size > self.size
-            if not self.as_in_first_release:
-                own = max(own, 8 * batch.num_rows * batch.num_columns)  # as it is once coded
-                is_full = size + own > self.size
+            batch_bytes = batch.get_total_buffer_size()
+            if self.as_in_first_release:
+                is_full = group_bytes > self.size
+            else:
+                coded_bytes = 8 * batch.num_rows * batch.num_columns
+                batch_bytes = max(batch_bytes, coded_bytes)
+                is_full = group_bytes + batch_bytes > self.size
             if group and (is_full or batch.schema != group[0].schema):
                 yield pa.concat_batches(group)
-                group, size = [], 0
+                group = []
+                group_bytes = 0
             group.append(batch)
-            size += own
-            if len(group) > 1 and len(group) * batch.num_columns > _MOST_ARRAYS:
+            group_bytes += batch_bytes
+            if len(group) > 1 and len(group) * batch.num_columns > _MAX_PENDING_ARRAYS:
                 group = [pa.concat_batches(group)]
         if group:
             yield pa.concat_batches(group)

@@ -1,4 +1,4 @@
-"""Columns that are no input, such as ids to keep and groups, in a scratch file."""
+"""Columns that are not inputs, such as ids to copy to the output and groups, in a scratch file."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -9,23 +9,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskelm.data.tables.column_coder import decoded
+from daskelm.data.tables.column_coder import decode
 from daskelm.errors import InputError
 
 
 @dataclass
 class Carried:
-    """Columns as they came, kept on disk batch by batch."""
+    """Columns that pass through a job unchanged, stored on disk as a series of Arrow batches."""
 
     path: Path
     names: list[str]
-    starts: list[int] = field(default_factory=lambda: [0])
-    offsets: list[int] = field(default_factory=lambda: [0])
-    schemas: list[Any] = field(default_factory=list)  # of each batch
-    schema: Any = None  # that holds them all
+    starts: list[int] = field(default_factory=lambda: [0])  # each batch's first row, then the end
+    offsets: list[int] = field(default_factory=lambda: [0])  # the same boundaries, in bytes
+    schemas: list[Any] = field(default_factory=list)  # the Arrow schema of each batch
+    schema: Any = None  # the Arrow schema to which every batch can be cast
 
     def append(self, arrays: Sequence[Any]) -> None:
-        batch = pa.record_batch(list(map(decoded, arrays)), names=self.names)
+        """Write a batch of rows, given as one Arrow array for each column, at the file's end."""
+        batch = pa.record_batch(list(map(decode, arrays)), names=self.names)
         try:
             both = [self.schema or batch.schema, batch.schema]
             self.schema = pa.unify_schemas(both, promote_options="permissive")
@@ -45,7 +46,9 @@ class Carried:
         return int(sizes.max(initial=0)) + 1
 
     def read(self, start: int, stop: int) -> Any:
-        first, last = bisect_right(self.starts, start) - 1, bisect_right(self.starts, stop - 1)
+        """Return the rows from `start` to `stop` as an Arrow table."""
+        first = bisect_right(self.starts, start) - 1
+        last = bisect_right(self.starts, stop - 1)
         sizes = np.diff(self.offsets[first : last + 1]).tolist()
         with pa.memory_map(str(self.path)) as file:
             file.seek(self.offsets[first])

@@ -1,4 +1,4 @@
-"""A table's cells, for what no schema can turn into numbers."""
+"""Streams a table's cells as they are, for what no schema can turn into numbers."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,8 +10,8 @@ import pyarrow as pa
 from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
-from daskelm.data.tables.part_reader import Matched, open_parts
-from daskelm.data.tables.parts import Part, Paths, table_parts, unchanged
+from daskelm.data.tables.part_reader import MatchedPart, open_parts
+from daskelm.data.tables.parts import Part, Paths, require_unchanged, table_parts
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
 
@@ -35,16 +35,25 @@ def read_table(
     """
     if unused := options.keys() & {"decimal", "date_order", "missing_values", "types", "labels"}:
         raise InputError(f"read_table converts no cells, so it does not take {min(unused)}=.")
-    return _batches(table_parts(source), as_list(columns), ReadOptions.only(options))
+    return _read_batches(table_parts(source), as_list(columns), ReadOptions.only(options))
 
 
-def _batches(parts: list[Part], columns: list[ColumnName], options: ReadOptions) -> Iterator[Any]:
-    like: Schema | None = None
-    with unchanged([part.path for part in parts]), TemporaryDirectory(prefix="daskelm-") as folder:
-        for file in open_parts(parts, options, [str(c) for c in columns], None, Path(folder)):
-            found = Matched.of(file, like)
-            if like is None:
-                like = Schema((), tuple(found.header), file.named)
-                wanted = list(map(found.name_of, columns)) or found.header
-            for arrays in file.columns(found.places(wanted), Batching()):
-                yield pa.record_batch(arrays, names=wanted)
+def _read_batches(
+    parts: list[Part], columns: list[ColumnName], options: ReadOptions
+) -> Iterator[Any]:
+    """Yield the chosen columns of each file, matched with those of the first."""
+    first_layout: Schema | None = None
+    known_names = [str(column) for column in columns]
+    with (
+        require_unchanged([part.path for part in parts]),
+        TemporaryDirectory(prefix="daskelm-") as folder,
+    ):
+        for reader in open_parts(
+            parts, options, known_names=known_names, trained=None, folder=Path(folder)
+        ):
+            matched = MatchedPart.match(reader, first_layout)
+            if first_layout is None:
+                first_layout = Schema((), tuple(matched.header), reader.named)
+                names = list(map(matched.name_of, columns)) or matched.header
+            for arrays in reader.read_columns(matched.positions_of(names), Batching()):
+                yield pa.record_batch(arrays, names=names)

@@ -12,32 +12,39 @@ import pyarrow.compute as pc
 
 from daskelm.data.tables import dates, numbers
 
-_ALWAYS = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-_AMONG_VALUES = ("-", "--", "–", "—", ".", "na", "n.a.", "None", "none", "Null", "NAN", "NaT")
-_MIN_PADDED_SHARE = 0.01
+# These usually stand for a missing value: the first in any column, the second only among numbers,
+# dates and times.
+_MARKS_ANYWHERE = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+_MARKS_AMONG_VALUES = ("-", "--", "–", "—", ".", "na", "n.a.", "None", "none", "Null", "NAN", "NaT")
 
-FEW_LABELS = 20
+_MIN_PADDED_SHARE = 0.01  # the share of zero-padded numerals from which a column holds codes
+
+FEW_LABELS = 20  # Up to this many distinct values can be labels, however seldom they repeat.
 
 
 @dataclass(frozen=True)
-class Marks:
+class MissingMarks:
     """The cells that stand for a missing value. Among words, "None" and "-" are words too."""
 
-    in_text: frozenset[str]
-    in_values: frozenset[str]
-    stated: tuple[str, ...] = ()  # by the user; these count by value, and in any source
+    in_text: frozenset[str]  # the marks in a category
+    in_values: frozenset[str]  # the marks among numbers, dates and times
+    stated: tuple[str, ...] = ()  # the user's marks, which count by value and in any source
 
     @classmethod
     def of(cls, given: Collection[str] | None, trained: Collection[str] | None = None) -> Self:
-        """`given` replaces the usual marks. `trained` is what was given for the training table."""
-        if given is None and trained is None:
-            return cls(frozenset(_ALWAYS), frozenset(_ALWAYS + _AMONG_VALUES))
-        stated = tuple(sorted({str(mark).strip() for mark in (*(given or ()), *(trained or ()))}))
-        marks = frozenset({"", *stated})
-        usual = _ALWAYS + _AMONG_VALUES if given is None else ()
-        return cls(marks, marks.union(usual), stated)
+        """Return the marks that follow from the user's `missing_values`.
 
-    def blanked(self, values: np.ndarray, precision: Any, decimal: str) -> np.ndarray:
+        `given` replaces the usual marks. `trained` is what was given for the training table.
+        """
+        usual = _MARKS_ANYWHERE + _MARKS_AMONG_VALUES
+        if given is None and trained is None:
+            return cls(frozenset(_MARKS_ANYWHERE), frozenset(usual))
+        stated = tuple(sorted({str(mark).strip() for mark in (*(given or ()), *(trained or ()))}))
+        in_text = frozenset({"", *stated})
+        in_values = in_text.union(usual) if given is None else in_text
+        return cls(in_text, in_values, stated)
+
+    def blank_numbers(self, values: np.ndarray, precision: Any, decimal: str) -> np.ndarray:
         """Return numbers with NaN for those that equal a stated mark, at their own precision.
 
         A mark that can be read in two ways, such as 9,999, is read with that decimal mark.
@@ -46,19 +53,19 @@ class Marks:
         if not marks:
             return values
         with np.errstate(over="ignore"):
-            return np.where(
-                np.isin(values, np.array(marks, float).astype(precision)), np.nan, values
-            )
+            rounded = np.array(marks, float).astype(precision)
+            return np.where(np.isin(values, rounded), np.nan, values)
 
 
 @lru_cache
 def _numeric_marks(marks: tuple[str, ...], decimal: str) -> tuple[float, ...]:
     """Return the values of the marks that are numbers. Each column of each batch asks for them."""
-    found = []
+    mark_values = []
     for mark in filter(numbers.is_number, marks):
-        values, _ = numbers.parse(pa.array([mark]), numbers.decimal_mark([mark]) or decimal)
-        found.append(values[0])
-    return tuple(found)
+        mark_decimal = numbers.detect_decimal_mark([mark]) or decimal
+        values, _ = numbers.parse(pa.array([mark]), mark_decimal)
+        mark_values.append(values[0])
+    return tuple(mark_values)
 
 
 def are_padded_codes(cells: Any) -> bool:
@@ -81,8 +88,8 @@ def are_mostly_distinct(n_distinct: int, n_cells: int) -> bool:
     return n_distinct > max(FEW_LABELS, n_cells / 2)
 
 
-def without(cells: Any, marks: frozenset[str]) -> tuple[Any, list[str]]:
-    """The cells with nulls in place of those marks, and the marks that were met."""
+def blank_marks(cells: Any, marks: frozenset[str]) -> tuple[Any, list[str]]:
+    """Return the cells with nulls in place of those marks, and the marks that were met."""
     marked = pc.is_in(cells, pa.array(marks, pa.string()))
     if not marked.true_count:
         return cells, []
@@ -90,6 +97,7 @@ def without(cells: Any, marks: frozenset[str]) -> tuple[Any, list[str]]:
 
 
 def kind_of_cell(cell: str) -> str:
+    """Return what one cell reads as: "number", "date", "time" or, failing those, "category"."""
     if numbers.is_number(cell):
         return "number"
     if dates.is_date(cell):
@@ -97,10 +105,10 @@ def kind_of_cell(cell: str) -> str:
     return "category" if dates.read_time(cell) is None else "time"
 
 
-def kind_of(cells: Sequence[str]) -> str | None:
-    """The kind of cells that are not missing.
+def kind_of_cells(cells: Sequence[str]) -> str | None:
+    """Return the kind of a column from its cells that are not missing, or None if it has none.
 
-    A column that is plainly of numbers or dates stays so despite a few strays, which are then
+    A column that is plainly of numbers or dates stays so despite a few stray cells, which are then
     reported. One such as 1, 2, 3, "4+" is of categories.
     """
     if not cells:
@@ -110,15 +118,15 @@ def kind_of(cells: Sequence[str]) -> str | None:
     rows: Counter[str] = Counter()
     distinct: Counter[str] = Counter()
     for cell, count in Counter(cells).items():
-        rows[kind := kind_of_cell(cell)] += count
+        kind = kind_of_cell(cell)
+        rows[kind] += count
         distinct[kind] += 1
     kind, count = rows.most_common(1)[0]
-    plain = count >= 0.9 * len(cells) or (len(cells) - count == 1 and count >= 2)
-    if plain or (count > len(cells) / 2 and distinct[kind] > max(10, distinct.total() / 2)):
+    has_few_strays = count >= 0.9 * len(cells) or (len(cells) - count == 1 and count >= 2)
+    is_varied_majority = count > len(cells) / 2 and distinct[kind] > max(10, distinct.total() / 2)
+    if has_few_strays or is_varied_majority:
         return kind
-    # Many different numbers beside one or two words, however frequent: those words mean "missing".
-    return (
-        "number"
-        if distinct["number"] > 10 and distinct.total() - distinct["number"] <= 2
-        else "category"
-    )
+    # One or two words beside many different numbers mean "missing", however frequent they are.
+    if distinct["number"] > 10 and distinct.total() - distinct["number"] <= 2:
+        return "number"
+    return "category"

@@ -19,18 +19,19 @@ from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
-from daskelm.data.tables.table_coder import Coder, KindChanged
+from daskelm.data.tables.table_coder import KindChanged, TableCoder
 from daskelm.engine.reduce import merge_all
 from daskelm.engine.sources import RowArray
 from daskelm.errors import InputError, format_values
 
-_FAN_IN, _PART_CELLS = 8, 2**21
-_PART_COPIES = 4  # while it is coded
+_FAN_IN = 8  # the number of partitions' profiles that one task merges
+_BATCH_CELLS = 2**21  # the number of cells that are coded at a time
+_BATCH_COPIES = 4  # the copies of a batch that are in memory while it is coded
 
 
 @dataclass(frozen=True)
 class CodedRows:
-    """Rows that expand into the model's inputs only once a tile has been cut from them."""
+    """Rows that expand into the model's inputs only once a batch has been cut from them."""
 
     coded: np.ndarray
     schema: Schema
@@ -49,39 +50,53 @@ class CodedRows:
 
 
 def learn(frame: Any, missing: str) -> tuple[Schema, Any]:
-    """Return a frame's schema, and the frame as the model's inputs. A dask frame takes a pass."""
+    """Learn a frame's schema. Return it, and the frame as the model's inputs.
+
+    This takes a pass over a dask frame. `missing` is the policy for empty cells.
+    """
     labels = column_labels(frame)
-    if not (header := names.tidy(labels, "X")):
+    header = names.tidy(labels, "X")
+    if not header:
         raise InputError("X is empty: it has no columns.")
-    coder = Coder([ColumnCoder(name) for name in header], ReadOptions())
+    coder = TableCoder([ColumnCoder(name) for name in header], ReadOptions())
     lengths = None
     if dask.is_dask_collection(frame):
         coder, profile, lengths = _profile_partitions(frame, coder)
     else:
         _require_room_for(frame, len(header))
         coder, profile = _profile_whole(frame, coder)
-    if not profile.rows:
+    if not profile.n_rows:
         raise InputError("X is empty: it has no rows.")
 
-    used = learn_columns(profile, coder.columns, missing, ())
-    named = all(isinstance(label, str) for label in labels)
-    layout = tuple(used.values()), tuple(header), named, None, missing
-    schema = Schema(*layout, **coder.conventions, learned_here=True)
+    used = learn_columns(profile, coder.columns, missing, declared=())
+    schema = Schema(
+        columns=tuple(used.values()),
+        header=tuple(header),
+        named=all(isinstance(label, str) for label in labels),
+        missing=missing,
+        learned_here=True,
+        **coder.conventions,
+    )
     report_cells(profile, coder.columns, used, schema)
     return schema, encode(frame, schema, report=False, lengths=lengths)
 
 
 def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = None) -> Any:
-    """Return the model's inputs, lazily for a dask frame. Columns are matched by name."""
-    places = places_of(column_labels(frame), schema)
-    if not dask.is_dask_collection(frame):
-        _require_room_for(frame, len(places))
-        return _encode(frame, places, schema, report)
+    """Return a frame as the model's inputs, lazily for a dask frame. Columns are matched by name.
 
-    shared, width = dask.delayed(schema, traverse=False), len(schema.inputs)
+    With `report`, empty cells and new levels are warned of or refused. `lengths` are the numbers
+    of rows in a dask frame's partitions, if they are known.
+    """
+    positions = places_of(column_labels(frame), schema)
+    if not dask.is_dask_collection(frame):
+        _require_room_for(frame, len(positions))
+        return _encode(frame, positions, schema, report)
+
+    shared_schema = dask.delayed(schema, traverse=False)
+    width = len(schema.inputs)
     blocks = [
         da.from_delayed(
-            dask.delayed(_encode_partition)(part, places, shared, report),
+            dask.delayed(_encode_partition)(part, positions, shared_schema, report),
             (lengths[i] if lengths else np.nan, width),
             meta=np.empty((0, 0)),
         )
@@ -93,74 +108,87 @@ def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = No
 
 def places_of(labels: Sequence[Any], schema: Schema) -> list[int]:
     """Return where each of the schema's columns is among those that have these labels."""
-    wanted, present = [column.name for column in schema.columns], names.tidy(labels, "X")
+    model_names = [column.name for column in schema.columns]
+    present = names.tidy(labels, "X")
     named = schema.named and all(isinstance(label, str) for label in labels)
-    if not named and None in names.match(wanted, present):
+    if not named and None in names.match(model_names, present):
         orders = (list(schema.header), schema.table_columns)
         present = next((order for order in orders if len(order) == len(present)), present)
-    places = names.match(wanted, present)
-    if absent := [name for name, place in zip(wanted, places, strict=True) if place is None]:
+    positions = names.match(model_names, present)
+    pairs = zip(model_names, positions, strict=True)
+    if absent := [name for name, position in pairs if position is None]:
         raise InputError(f"X lacks columns that the model needs: {format_values(absent)}.")
-    return [place for place in places if place is not None]
+    return [position for position in positions if position is not None]
 
 
 def coded_by(schema: Schema, columns: list[Any], report: bool) -> np.ndarray:
     """Return the coded rows of Arrow columns that are in the schema's order."""
-    coder = Coder([ColumnCoder.of(column) for column in schema.columns], ReadOptions(), schema)
-    coded, start = np.empty((len(columns[0]), len(columns))), 0
-    for part in _coded_parts(columns, coder):
-        coded[start : start + len(part)], start = part, start + len(part)
-    has_news = any(column.new_levels or column.zone_notice for column in coder.columns)
-    if report and (has_news or not np.isfinite(coded).all()):
+    coder = TableCoder(
+        [ColumnCoder.from_column(column) for column in schema.columns], ReadOptions(), schema
+    )
+    coded = np.empty((len(columns[0]), len(columns)))
+    start = 0
+    for batch in _code_in_batches(columns, coder):
+        coded[start : start + len(batch)] = batch
+        start += len(batch)
+    has_notices = any(column.new_levels or column.zone_notice for column in coder.columns)
+    if report and (has_notices or not np.isfinite(coded).all()):
         profile = Profile.of(coded, coder.columns)
         report_cells(profile, coder.columns, dict(enumerate(schema.columns)), schema)
     return coded
 
 
 def _require_room_for(frame: Any, n_columns: int) -> None:
-    """A frame in memory is coded whole, at 8 bytes a cell."""
-    if (size := 8 * len(frame) * n_columns) > BATCH_BYTES:
-        needed = size + _PART_COPIES * min(size, 8 * _PART_CELLS)
+    """Refuse a frame in memory that there is no room to code whole, at 8 bytes a cell."""
+    size = 8 * len(frame) * n_columns
+    if size > BATCH_BYTES:
+        needed = size + _BATCH_COPIES * min(size, 8 * _BATCH_CELLS)
         require_room(needed, "the data frame", "give it as a dask frame or a file")
 
 
-def _encode(frame: Any, places: list[int], schema: Schema, report: bool) -> CodedRows:
+def _encode(frame: Any, positions: list[int], schema: Schema, report: bool) -> CodedRows:
+    """Code the columns at these positions of a frame in memory. Finite numbers need no coder."""
     if not schema.missing_values and all(column.kind == "number" for column in schema.columns):
-        numbers = plain_numbers(frame, places)
+        numbers = plain_numbers(frame, positions)
         if numbers is not None and np.isfinite(numbers).all():
             return CodedRows(numbers, schema)
-    return CodedRows(coded_by(schema, arrow_columns(frame, places), report), schema)
+    return CodedRows(coded_by(schema, arrow_columns(frame, positions), report), schema)
 
 
-def _encode_partition(frame: Any, places: list[int], schema: Schema, report: bool) -> np.ndarray:
-    return np.asarray(_encode(frame, places, schema, report))
+def _encode_partition(frame: Any, positions: list[int], schema: Schema, report: bool) -> np.ndarray:
+    return np.asarray(_encode(frame, positions, schema, report))
 
 
-def _profile_whole(frame: Any, coder: Coder) -> tuple[Coder, Profile]:
-    """Return the frame's profile, and a copy of the coder that has seen its cells."""
+def _profile_whole(frame: Any, coder: TableCoder) -> tuple[TableCoder, Profile]:
+    """Return a copy of the coder that has seen the frame's cells, and the frame's profile.
+
+    If later rows change a column's kind, the frame is coded again from its start.
+    """
     columns = arrow_columns(frame, range(len(coder.columns)))
     kinds: dict[str, str] = {}
     while True:
         attempt = deepcopy(coder)
         for column in attempt.columns:
             if column.name in kinds:
-                column.kind, column.is_settled = kinds[column.name], True
+                column.kind = kinds[column.name]
+                column.is_settled = True
         try:
-            parts = _coded_parts(columns, attempt)
-            return attempt, merge_all(Profile.of(part, attempt.columns) for part in parts)
+            batches = _code_in_batches(columns, attempt)
+            return attempt, merge_all(Profile.of(batch, attempt.columns) for batch in batches)
         except KindChanged as change:
             kinds |= change.kinds
 
 
 @dataclass(frozen=True)
-class _Profiled:
+class _PartitionProfile:
     """The profile of some partitions, and the columns whose kind they changed or first showed."""
 
     profile: Profile
     revised: dict[int, ColumnCoder]
 
     @classmethod
-    def of(cls, frame: Any, start: Coder, index: int) -> Self:
+    def of(cls, frame: Any, start: TableCoder, index: int) -> Self:
+        """Profile partition number `index` of a dask frame, with a copy of the coder `start`."""
         start = deepcopy(start)
         start.source = f"partition {index}"
         coder, profile = _profile_whole(frame, start)
@@ -177,29 +205,32 @@ class _Profiled:
         )
 
 
-def _profile_partitions(frame: Any, coder: Coder) -> tuple[Coder, Profile, list[int]]:
+def _profile_partitions(frame: Any, coder: TableCoder) -> tuple[TableCoder, Profile, list[int]]:
     """Return the coder and the profile of a dask frame, and its partitions' lengths.
 
     The first partition usually shows every column's kind. If another shows more, the pass is run
     again, so that all are read alike.
     """
-    partitions, profile_of = frame.to_delayed(), dask.delayed(_Profiled.of)
+    partitions = frame.to_delayed()
+    profile_of = dask.delayed(_PartitionProfile.of)
     revised = profile_of(partitions[0], dask.delayed(coder, traverse=False), 0).revised.compute()
     while True:
         for j, column in revised.items():
             coder.columns[j] = column
         settled = dask.delayed(coder, traverse=False)
         parts = [profile_of(part, settled, i) for i, part in enumerate(partitions)]
-        lengths = [part.profile.rows for part in parts]
+        lengths = [part.profile.n_rows for part in parts]
         while len(parts) > 1:
             groups = [parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN)]
             parts = [dask.delayed(merge_all)(group) for group in groups]
-        found, lengths = dask.compute(parts[0], lengths)
-        if not (revised := found.revised):
-            return coder, found.profile, lengths
+        merged, lengths = dask.compute(parts[0], lengths)
+        revised = merged.revised
+        if not revised:
+            return coder, merged.profile, lengths
 
 
-def _coded_parts(columns: list[Any], coder: Coder) -> Iterator[np.ndarray]:
-    step = max(_PART_CELLS // len(columns), 1024)
+def _code_in_batches(columns: list[Any], coder: TableCoder) -> Iterator[np.ndarray]:
+    """Yield the coded rows of Arrow columns in batches. No rows give one empty batch."""
+    step = max(_BATCH_CELLS // len(columns), 1024)
     for start in range(0, max(len(columns[0]), 1), step):
         yield coder.code([column[start : start + step] for column in columns])

@@ -1,4 +1,4 @@
-"""From table files to a store."""
+"""Imports table files into a store."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +9,7 @@ from daskelm.data.dataset import Dataset, open_dataset, write_dataset
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Paths, table_parts
+from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.table import Request, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
@@ -70,21 +71,38 @@ def import_table(
     Dataset
         The new store, opened.
     """
-    reading, parts, schema, classes = ReadOptions.only(options), table_parts(source), None, None
-    inputs = [*(part.path for part in parts), *(path for path in (reading.labels, like) if path)]
-    near = check_output(store, overwrite, inputs, STORE).parent
+    read_options = ReadOptions.only(options)
+    parts = table_parts(source)
+    inputs: list[PathLike] = [part.path for part in parts]
+    inputs += [path for path in (read_options.labels, like) if path]
+    scratch_parent = check_output(store, overwrite, inputs, STORE).parent
+    schema = classes = None
     if like:
-        model = open_dataset(like)
-        if (schema := schema_of(model.X)) is None:
-            raise InputError(f"{like} was not imported from a table, so it has no schema.")
-        if model.y is not None and model.y.dtype.kind == "O":
-            classes = np.array(schema.labels or (), object)
-        elif model.y is not None and model.y.dtype.kind == "b":
-            classes = np.array([False, True])
-    labelled = target is not None or bool(reading.labels or (schema and schema.target))
+        schema, classes = _read_schema_and_classes(like)
     request = Request(
-        reading, schema, labelled, target, classes=classes, drop=as_list(drop), groups=groups
+        options=read_options,
+        schema=schema,
+        labelled=target is not None or bool(read_options.labels or (schema and schema.target)),
+        target=target,
+        classes=classes,
+        drop=as_list(drop),
+        groups=groups,
     )
-    with open_table(parts, request, near) as table:
-        found = table.dataset
-        return write_dataset(store, found.X, found.y, groups=found.groups, overwrite=overwrite)
+    with open_table(parts, request, scratch_parent) as table:
+        dataset = table.dataset
+        return write_dataset(
+            store, dataset.X, dataset.y, groups=dataset.groups, overwrite=overwrite
+        )
+
+
+def _read_schema_and_classes(store: PathLike) -> tuple[Schema, np.ndarray | None]:
+    """Return an imported store's schema and, if its target is text or booleans, its classes."""
+    dataset = open_dataset(store)
+    schema = schema_of(dataset.X)
+    if schema is None:
+        raise InputError(f"{store} was not imported from a table, so it has no schema.")
+    if dataset.y is not None and dataset.y.dtype.kind == "O":
+        return schema, np.array(schema.labels or (), object)
+    if dataset.y is not None and dataset.y.dtype.kind == "b":
+        return schema, np.array([False, True])
+    return schema, None

@@ -12,35 +12,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daskelm.data.tables import booleans
 from daskelm.data.tables.schema import OTHER
 
-MAX_LEVELS, MAX_LEVEL_BYTES = 100_000, 2**23
+MAX_LEVELS = 100_000  # the number of distinct values that are remembered for one column
+MAX_LEVEL_BYTES = 2**23  # the total size of their names
 
 _WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.0")
-_TRUTH_VALUES = frozenset({"True", "TRUE", "False", "FALSE"})
-_MAY_BE_RESPELLED = r'[^[:ascii:]]|^"|\.0$|^(True|TRUE|False|FALSE)$'
+
+# This matches every cell that `normalize_text` or `canonicalize` could change.
+_MAY_BE_RESPELLED = rf'[^[:ascii:]]|^"|\.0$|^({"|".join(booleans.CAPITALISED)})$'
 
 
-def as_written(cell: str) -> str:
+def normalize_text(cell: str) -> str:
     """Return a cell in Unicode's composed form, without quotes that followed a padded separator."""
     cell = unicodedata.normalize("NFC", cell)
     return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
-def canonical(cell: str) -> str:
+def canonicalize(cell: str) -> str:
     """Return the one spelling of a value that programs write in several.
 
     pandas writes 3 as "3.0" once its column has an empty cell, and each program has its own case
     for true and false.
     """
-    cell = as_written(cell)
-    if cell in _TRUTH_VALUES:
+    cell = normalize_text(cell)
+    if cell in booleans.CAPITALISED:
         return cell.lower()
     return cell[:-2] if _WHOLE_WITH_POINT.fullmatch(cell) else cell
 
 
-def respelled(names: Any, spell: Callable[[str], str]) -> Any:
-    """Apply one of those two functions to an Arrow array. Few names need it, so this is quick."""
+def respell(names: Any, spell: Callable[[str], str]) -> Any:
+    """Apply `normalize_text` or `canonicalize` to an Arrow array of names.
+
+    Few names can change, and only those go through Python, so this is quick.
+    """
     unusual = pc.match_substring_regex(names, _MAY_BE_RESPELLED)
     if not unusual.true_count:
         return names
@@ -61,11 +67,13 @@ class Levels:
     """Numbers the levels of a category as they are met, until there are too many to keep."""
 
     def __init__(self, limit: int = MAX_LEVELS) -> None:
-        self.names, self.overflowed, self.limit = pa.array([], pa.string()), False, limit
+        self.names = pa.array([], pa.string())  # A level's code is its position here.
+        self.overflowed = False
+        self.limit = limit
 
-    def codes(self, names: Any) -> np.ndarray:
-        """Return the number of each name in an Arrow array. Past the limit, all are OTHER."""
-        self.overflowed |= _text_bytes(names) > MAX_LEVEL_BYTES  # before any copy is made
+    def encode(self, names: Any) -> np.ndarray:
+        """Return the code of each name, adding the new names. Past the limit, all are OTHER."""
+        self.overflowed |= _text_bytes(names) > MAX_LEVEL_BYTES  # Check before making any copy.
         if not self.overflowed:
             both = pa.concat_arrays([self.names, names]).dictionary_encode()
             too_long = _text_bytes(both.dictionary) > MAX_LEVEL_BYTES
@@ -74,19 +82,20 @@ class Levels:
             return np.full(len(names), OTHER)
         codes = both.indices[len(self.names) :].to_numpy()
         if len(both.dictionary) > len(self.names):
-            self.names = pa.concat_arrays([both.dictionary])  # a copy, without the room to grow
+            self.names = pa.concat_arrays([both.dictionary])  # The copy has no spare capacity.
         return codes
 
 
 @dataclass(frozen=True)
 class LevelCounts:
-    """How many of some rows have each level."""
+    """The number of rows that have each level of a category."""
 
     levels: Levels
     by_code: np.ndarray
 
     @classmethod
     def of(cls, codes: np.ndarray, levels: Levels) -> Self:
+        """Count a column's codes, which `levels` has given out. OTHER is not counted."""
         return cls(levels, np.bincount(codes[codes != OTHER].astype(np.intp)).astype(np.int64))
 
     @property
@@ -95,28 +104,31 @@ class LevelCounts:
         return self.levels.names.take(np.flatnonzero(self.by_code))
 
     @property
-    def rows(self) -> np.ndarray:
+    def counts(self) -> np.ndarray:
+        """The number of rows of each level in `names`."""
         return self.by_code[self.by_code > 0]
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.by_code))
 
     def merge(self, other: Self) -> Self:
-        levels, codes = self.levels, np.flatnonzero(other.by_code)
-        if other.levels is not levels:  # the partitions of a frame each number their own
+        """Return the counts of both sets of rows together."""
+        levels = self.levels
+        codes = np.flatnonzero(other.by_code)
+        if other.levels is not levels:  # Each partition of a frame numbers its levels separately.
             levels = copy(levels)
             levels.overflowed |= other.levels.overflowed
-            codes = levels.codes(other.names)
+            codes = levels.encode(other.names)
             if levels.overflowed:
                 return type(self)(levels, self.by_code)
         counts = np.zeros(max(len(self.by_code), codes.max(initial=-1) + 1), np.int64)
         counts[: len(self.by_code)] = self.by_code
-        counts[codes] += other.rows
+        counts[codes] += other.counts
         return type(self)(levels, counts)
 
-    def commonest(self, limit: int) -> dict[str, int]:
-        """Return that many levels with their rows. A tie goes to the first in the alphabet."""
-        table = pa.table({"name": self.names, "rows": self.rows})
+    def most_common(self, limit: int) -> dict[str, int]:
+        """Return the `limit` commonest levels and their counts. Ties go in alphabetical order."""
+        table = pa.table({"name": self.names, "rows": self.counts})
         first = table.sort_by([("rows", "descending"), ("name", "ascending")])[:limit]
         return dict(zip(first["name"].to_pylist(), first["rows"].to_pylist(), strict=True))
 

@@ -1,4 +1,4 @@
-"""Finding columns by the names and numbers that users give."""
+"""Finds columns by the names and numbers that users give."""
 
 import re
 import unicodedata
@@ -11,18 +11,21 @@ from daskelm.errors import InputError, format_values
 ColumnName = str | int
 
 
-def folded(name: str) -> str:
-    """A name without what differs between two typings of it: case and spacing."""
+def fold(name: str) -> str:
+    """Return a name without what differs between two typings of it: case, spaces, underscores."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def positional(count: int) -> list[str]:
-    """The names of columns that have none."""
+    """Return the names "0", "1", ... for columns that have none."""
     return [str(i) for i in range(count)]
 
 
 def tidy(names: Iterable[object], source: str) -> list[str]:
-    """A header's names. An empty one is made up as pandas does, and a repeated one is refused."""
+    """Return a header's names, trimmed.
+
+    An empty one is made up as pandas does, and a repeated one is refused.
+    """
     tidied = [str(name).strip() or f"Unnamed: {i}" for i, name in enumerate(names)]
     if repeated := [name for name, count in Counter(tidied).items() if count > 1]:
         raise InputError(
@@ -31,21 +34,28 @@ def tidy(names: Iterable[object], source: str) -> list[str]:
     return tidied
 
 
-def match(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
-    """Where each wanted name is: spelled the same or, failing that, in one other typing."""
-    wanted = list(wanted)
-    exact, taken, loose = {name: i for i, name in enumerate(names)}, set(wanted), {}
-    if taken - exact.keys():
+def match(requested: Iterable[str], names: Sequence[str]) -> list[int | None]:
+    """Return the position of each requested name among `names`, or None where it is absent.
+
+    A name matches its exact spelling or, failing that, the only one that `fold` makes equal to it.
+    """
+    requested = list(requested)
+    requested_set = set(requested)
+    exact = {name: i for i, name in enumerate(names)}
+    loose: dict[str, int | None] = {}
+    if requested_set - exact.keys():
         for i, name in enumerate(names):
-            if name not in taken:
-                loose[folded(name)] = None if folded(name) in loose else i
-    return [exact[name] if name in exact else loose.get(folded(name)) for name in wanted]
+            if name not in requested_set:
+                loose[fold(name)] = None if fold(name) in loose else i
+    return [exact[name] if name in exact else loose.get(fold(name)) for name in requested]
 
 
 def find(column: ColumnName, names: Sequence[str], source: str) -> int:
-    """A column by its name, or by its number from 0, negative from the end."""
-    if isinstance(column, str) and (found := match([column.strip()], names)[0]) is not None:
-        return found
+    """Return a column's position, given its name or its number from 0, negative from the end."""
+    if isinstance(column, str):
+        position = match([column.strip()], names)[0]
+        if position is not None:
+            return position
     if re.fullmatch(r"-?[0-9]{1,9}", str(column)):
         if -len(names) <= int(column) < len(names):
             return int(column) % len(names)
@@ -61,6 +71,7 @@ def find(column: ColumnName, names: Sequence[str], source: str) -> int:
 
 
 def as_list(columns: ColumnName | Iterable[ColumnName] | None) -> list[ColumnName]:
+    """Return as a list an argument that is one column, several, or None."""
     return [columns] if isinstance(columns, str | int) else list(columns or ())
 
 

@@ -15,9 +15,10 @@ _SPACES = "[ \u00a0\u202f\u2009]"
 
 @cache
 def _pattern(decimal: str) -> str:
-    """Valid in both Python's and Arrow's regular expressions."""
+    """Return the regular expression of a number with this decimal mark, for Python and Arrow."""
     point, other = (r"\.", ",") if decimal == "." else (",", r"\.")
     group = f"(?:{other}|['’]|{_SPACES})"
+    # Indian grouping is as in 12,34,567.
     lakhs = f"[1-9][0-9]?(?:{other}[0-9]{{2}})+{other}[0-9]{{3}}"
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|{lakhs})"
     digits = f"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -33,21 +34,27 @@ def is_number(cell: str) -> bool:
     return bool(_WITH_POINT(cell) or _WITH_COMMA(cell))
 
 
-def decimal_mark(cells: Collection[str]) -> str | None:
-    """The mark that more cells can only be read with, if any can."""
+def detect_decimal_mark(cells: Collection[str]) -> str | None:
+    """Return the decimal mark with which more of the cells can be read, or None on a tie."""
     marked = [cell for cell in cells if "." in cell or "," in cell]
-    lead = sum(map(bool, map(_WITH_POINT, marked))) - sum(map(bool, map(_WITH_COMMA, marked)))
-    return "." if lead > 0 else "," if lead < 0 else None
+    n_with_point = sum(map(bool, map(_WITH_POINT, marked)))
+    n_with_comma = sum(map(bool, map(_WITH_COMMA, marked)))
+    if n_with_point == n_with_comma:
+        return None
+    return "." if n_with_point > n_with_comma else ","
 
 
-def ambiguous(cells: Iterable[str]) -> str | None:
-    """A cell such as 1,234, whose value depends on the decimal mark."""
+def find_ambiguous(cells: Iterable[str]) -> str | None:
+    """Return the first cell such as 1,234, whose value depends on the decimal mark, or None."""
     marked = (cell for cell in cells if "," in cell or "." in cell)
     return next((cell for cell in marked if _WITH_POINT(cell) and _WITH_COMMA(cell)), None)
 
 
 def parse(cells: Any, decimal: str) -> tuple[np.ndarray, int | None]:
-    """The values of trimmed cells, NaN for nulls, and the first row that is not a number."""
+    """Return the values of trimmed cells, NaN for nulls, and the first row that is not a number.
+
+    If there is such a row, there are no values.
+    """
     if decimal == ".":
         try:
             return cells.cast(pa.float64()).to_numpy(zero_copy_only=False), None

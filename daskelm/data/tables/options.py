@@ -15,7 +15,8 @@ MAX_SKIPPED_ROWS = 10_000_000
 WHITESPACE = "whitespace"
 KINDS = ("number", "category", "date", "time")
 
-SUBKINDS = {"datetime": "date", "boolean": "category"}  # which the cells then tell apart
+# These kinds are read as more general ones, and the cells then tell them apart.
+SUBKINDS = {"datetime": "date", "boolean": "category"}
 _CHOICES = {
     "format": ("csv", "parquet", "npy", "svmlight"),
     "decimal": (".", ","),
@@ -29,7 +30,7 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space"
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`import_table` describes these. None leaves a matter to be detected."""
+    """How to read a table, as `import_table` describes. None leaves a matter to be detected."""
 
     format: str | None = None
     encoding: str | None = None
@@ -46,7 +47,7 @@ class ReadOptions:
 
     @classmethod
     def take(cls, arguments: dict[str, Any]) -> Self:
-        """Remove these options from `arguments`."""
+        """Remove these options from keyword arguments, and return them in their standard form."""
         given = {f.name: arguments.pop(f.name) for f in fields(cls) if f.name in arguments}
         given = {name: value for name, value in given.items() if value is not None}
         if "separator" in given:
@@ -61,6 +62,7 @@ class ReadOptions:
 
     @classmethod
     def only(cls, arguments: dict[str, Any]) -> Self:
+        """Return the options from keyword arguments, as `take` does, and refuse any others."""
         options = cls.take(arguments)
         if arguments:
             raise TypeError(f"Unexpected argument {format_values(arguments)}.")
@@ -74,12 +76,12 @@ class ReadOptions:
                 )
         if wrong := [kind for kind in self.types.values() if kind not in KINDS]:
             raise InputError(f"A column's type is one of {format_values(KINDS)}; got {wrong[0]!r}.")
-        mark = self.separator
-        if mark not in (None, WHITESPACE) and (
-            len(str(mark).encode()) != 1 or mark in ('"', "\n", "\r")
+        separator = self.separator
+        if separator not in (None, WHITESPACE) and (
+            len(str(separator).encode()) != 1 or separator in ('"', "\n", "\r")
         ):
             raise InputError(
-                f"separator= takes one character, 'tab' or 'whitespace'; got {mark!r}."
+                f"separator= takes one character, 'tab' or 'whitespace'; got {separator!r}."
             )
         if self.skip_rows is not None and not 0 <= self.skip_rows <= MAX_SKIPPED_ROWS:
             raise InputError(
@@ -88,7 +90,7 @@ class ReadOptions:
             )
         try:
             b"ab".decode(codecs.lookup(self.encoding or "ascii").name, "replace")
-        except (LookupError, ValueError):  # idna and the like are codecs, but not for files
+        except (LookupError, ValueError):  # idna and the like are codecs, but not for files.
             raise InputError(
                 f"There is no encoding for text files called {self.encoding!r}."
             ) from None

@@ -25,135 +25,158 @@ from daskelm.storage import remote
 log = logging.getLogger("daskelm")
 
 
-class OpenPart:
-    """A file's own columns, followed by those of its partition."""
+class PartReader:
+    """Reads one part of a table: the file's columns, followed by those of its hive partition."""
 
-    def __init__(self, file: TableFile, part: Part, asked_for: Collection[str]) -> None:
-        self.reader, self.path, self.named = file, file.path, file.named
+    def __init__(self, file: TableFile, part: Part, requested: Collection[str]) -> None:
+        """Wrap an open file. One of the part's `outer` keys is a column only if `requested`."""
+        self.file = file
+        self.path = file.path
+        self.named = file.named
         self._partition = {
             key: value
             for key, value in part.partition.items()
-            if key not in file.names and (key not in part.outer or key in asked_for)
+            if key not in file.names and (key not in part.outer or key in requested)
         }
         self.partition_names = list(self._partition)
         self.names = [*file.names, *self.partition_names]
 
-    def place_of(self, column: ColumnName) -> int:
+    def position_of(self, column: ColumnName) -> int:
         """Return a picked column's position. A negative number counts from the file's own end."""
         from_the_end = str(column).startswith("-") and column not in self.partition_names
-        return names.find(column, self.reader.names if from_the_end else self.names, self.path.name)
+        candidates = self.file.names if from_the_end else self.names
+        return names.find(column, candidates, self.path.name)
 
-    def held_bytes(self, places: Sequence[int]) -> int:
-        return self.reader.held_bytes(self._in_file(places))
+    def reader_bytes(self, positions: Sequence[int]) -> int:
+        """Return about how much memory the reader takes for those columns, beside a batch."""
+        return self.file.reader_bytes(self._positions_in_file(positions))
 
-    def columns(self, places: Sequence[int], batching: Batching) -> Iterator[list[Any]]:
+    def read_columns(self, positions: Sequence[int], batching: Batching) -> Iterator[list[Any]]:
         """Yield the columns at these positions, a batch of rows at a time. No other is read.
 
         The first batch comes on its own, so that the rest can be read in the light of it.
         """
-        in_file = self._in_file(range(len(self.names)) if batching.as_in_first_release else places)
-        batches = self.reader.batches(in_file, batching)
+        to_read = range(len(self.names)) if batching.as_in_first_release else positions
+        in_file = self._positions_in_file(to_read)
+        batches = self.file.batches(in_file, batching)
         for group in (islice(batches, 1), batches):
-            for batch in batching.regrouped(group):
-                found = dict(zip(in_file, batch.columns, strict=True))
-                first = pa.array(np.zeros(len(batch), np.int8))
-                for place, value in enumerate(self._partition.values(), len(self.reader.names)):
-                    found[place] = value.take(first)
-                yield [found[place] for place in places]
+            for batch in batching.regroup(group):
+                columns = dict(zip(in_file, batch.columns, strict=True))
+                zeros = pa.array(np.zeros(len(batch), np.int8))
+                for position, value in enumerate(self._partition.values(), len(self.file.names)):
+                    columns[position] = value.take(zeros)  # This repeats the one value.
+                yield [columns[position] for position in positions]
 
-    def _in_file(self, places: Sequence[int]) -> list[int]:
-        """Some column must be read, to count the rows."""
-        return sorted({place for place in places if place < len(self.reader.names)}) or [0]
+    def _positions_in_file(self, positions: Sequence[int]) -> list[int]:
+        """Return those positions that the file itself has, distinct and in order.
+
+        If it has none, the first column stands in, since one must be read to count the rows.
+        """
+        return sorted({i for i in positions if i < len(self.file.names)}) or [0]
 
 
 def open_parts(
-    parts: list[Part], options: ReadOptions, known: list[str], trained: Schema | None, folder: Path
-) -> Iterator[OpenPart]:
+    parts: list[Part],
+    options: ReadOptions,
+    *,
+    known_names: list[str],
+    trained: Schema | None,
+    folder: Path,
+) -> Iterator[PartReader]:
     """Open each file in turn. Empty ones are passed over, unless there is no other.
 
-    `known` are names that a header may have. A remote file is copied into `folder` for its turn.
+    A header may have `known_names`. A remote file is copied into `folder` for its turn.
     """
-    header, empty = None, None
+    header = empty_error = None
     for part in parts:
-        path = local_copy(part.path, folder)
+        path = ensure_local(part.path, folder)
         try:
-            file = open_file(path, options, header or known, trained)
+            file = open_file(path, options, header or known_names, trained)
         except NoRows as error:
-            empty = empty or error
+            empty_error = empty_error or error
             continue
         header = header or file.names
-        yield OpenPart(file, part, known)
+        yield PartReader(file, part, known_names)
         if path != part.path:
             path.unlink()
-    if header is None and empty:
-        raise empty
+    if header is None and empty_error:
+        raise empty_error
 
 
-def local_copy(path: Path, folder: Path) -> Path:
+def ensure_local(path: Path, folder: Path) -> Path:
+    """Return a local path for a file, downloading it into `folder` if it is remote."""
     if not remote.is_remote(path):
         return path
     return remote.download(path, Path(tempfile.mkdtemp(dir=folder), path.name))
 
 
 @dataclass(frozen=True)
-class Matched:
-    """A file, with the name by which each of its columns is known."""
+class MatchedPart:
+    """An open part, with the name by which the table knows each of its columns."""
 
-    file: OpenPart
+    reader: PartReader
     header: list[str]
 
     @classmethod
-    def of(cls, file: OpenPart, schema: Schema | None) -> Self:
-        """By the file's own names or, if it or the schema has none, by position.
+    def match(cls, reader: PartReader, schema: Schema | None) -> Self:
+        """Name a part's columns: by its header or, if it or the schema has none, by position.
 
         A partition's column always has a name, and takes no position.
         """
-        if schema is None or (file.named and schema.named):
-            return cls(file, file.names)
+        if schema is None or (reader.named and schema.named):
+            return cls(reader, reader.names)
         for header in (list(schema.header), schema.table_columns, [c.name for c in schema.columns]):
-            own = [name for name in header if name not in file.partition_names]
-            if len(own) == len(file.reader.names):
-                if schema.named or file.named:
-                    log.info("The columns of %s are matched by position.", file.path.name)
-                return cls(file, own + file.partition_names)
-        expected = len(set(schema.table_columns).difference(file.partition_names))
-        with_target = ", or one more with the target," * bool(schema.target)
+            file_names = [name for name in header if name not in reader.partition_names]
+            if len(file_names) == len(reader.file.names):
+                if schema.named or reader.named:
+                    log.info("The columns of %s are matched by position.", reader.path.name)
+                return cls(reader, file_names + reader.partition_names)
+        expected = len(set(schema.table_columns).difference(reader.partition_names))
+        target_note = ", or one more with the target," if schema.target else ""
         raise InputError(
-            f"{file.path.name} has {format_count(len(file.reader.names), 'column')} where "
-            f"{expected:,}{with_target} are expected. Without names on both "
+            f"{reader.path.name} has {format_count(len(reader.file.names), 'column')} where "
+            f"{expected:,}{target_note} are expected. Without names on both "
             "sides, columns are matched by position."
         )
 
     def name_of(self, column: ColumnName) -> str:
-        """The known name of a column that the user has picked from this file."""
+        """Return the table's name for a column that the user has picked from this file."""
         by_number = str(column).lstrip("-").isdigit()
-        if self.file.named or by_number:
-            return self.header[self.file.place_of(column)]
-        return self.header[names.find(column, self.header, self.file.path.name)]
+        if self.reader.named or by_number:
+            return self.header[self.reader.position_of(column)]
+        return self.header[names.find(column, self.header, self.reader.path.name)]
 
-    def target(self, column: ColumnName | None, schema: Schema | None) -> str:
+    def target_name(self, column: ColumnName | None, schema: Schema | None) -> str:
+        """Return the table's name for the target that the user has picked, or else the schema's."""
         if column is not None:
             return self.name_of(column)
         if schema and schema.target:
-            return self.header[self.places([schema.target])[0]]
+            return self.header[self.positions_of([schema.target])[0]]
         numbers = f"a number from 0 to {len(self.header) - 1}"
-        choices = format_values(self.file.names, 20) if self.file.named else numbers
+        choices = format_values(self.reader.names, 20) if self.reader.named else numbers
         raise InputError(f"Name the column to predict with target=: {choices}.")
 
-    def places(self, wanted: list[str]) -> list[int]:
-        found = names.match(wanted, self.header)
-        if absent := [name for name, place in zip(wanted, found, strict=True) if place is None]:
+    def positions_of(self, columns: list[str]) -> list[int]:
+        """Return where the columns with these names are, refusing a file that lacks any."""
+        positions = names.match(columns, self.header)
+        pairs = zip(columns, positions, strict=True)
+        if absent := [name for name, position in pairs if position is None]:
+            noun = "columns" if len(absent) > 1 else "column"
             raise InputError(
-                f"{self.file.path.name} lacks the column{'s' * (len(absent) > 1)} "
-                f"{format_values(absent)}. It has {format_values(self.header, 20)}."
+                f"{self.reader.path.name} lacks the {noun} {format_values(absent)}. It has "
+                f"{format_values(self.header, 20)}."
             )
-        return [place for place in found if place is not None]
+        return [position for position in positions if position is not None]
 
 
-def with_target(schema: Schema, file: OpenPart, target: ColumnName) -> Schema:
-    """A schema that has no target column, with one where this file has it."""
-    if schema.target or (schema.named and file.named):
+def with_target(schema: Schema, reader: PartReader, target: ColumnName) -> Schema:
+    """Return the schema with a target column where this file has it.
+
+    One that has a target, or whose columns are matched by name, is returned as it is.
+    """
+    if schema.target or (schema.named and reader.named):
         return schema
+    name = f"target {target}"
     header = list(schema.header)
-    header.insert(file.place_of(target), name := f"target {target}")
+    header.insert(reader.position_of(target), name)
     return replace(schema, header=tuple(header), target=name)

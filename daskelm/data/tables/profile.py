@@ -10,8 +10,9 @@ from typing import Self
 import numpy as np
 import pyarrow.compute as pc
 
+from daskelm.data.tables import booleans
 from daskelm.data.tables.cells import FEW_LABELS, are_padded_codes
-from daskelm.data.tables.column_coder import BOOLEANS, ColumnCoder
+from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, near_twins
 from daskelm.data.tables.names import is_hidden_index
 from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
@@ -20,12 +21,15 @@ from daskelm.maths.features.scaling import ColumnStats
 
 log = logging.getLogger("daskelm")
 
-MAX_INPUTS = 1_000_000
-KEPT_LEVELS = 200
+MAX_INPUTS = 1_000_000  # the number of inputs that a table's columns may expand into
+MAX_ONE_HOT_LEVELS = 200  # A category's other levels are pooled, which means they share one input.
 
-_RARE_ROWS, _SMALL_TABLE = 5, 500
-_INDEX_NAME = re.compile(r"(?i:index|level_0|unnamed: 0(\.[0-9]+)?)")  # as pandas saves its index
-_POOLED_SHARE_TO_WARN = 0.1  # of the rows, whose levels are too rare to keep
+_MIN_LEVEL_ROWS = 5  # A level with fewer rows is pooled too,
+_MIN_ROWS_TO_POOL = 500  # if the table has at least this many.
+_POOLED_SHARE_TO_WARN = 0.1  # Zero-padded codes get a warning if more of their rows are pooled.
+
+# These match the names under which pandas saves its index, and the names of identifiers.
+_INDEX_NAME = re.compile(r"(?i:index|level_0|unnamed: 0(\.[0-9]+)?)")
 ID_NAME = re.compile(
     rf"(?i:(.*[ _.-])?(id|uuid)|row ?(number|no\.?)?)|.*[a-z](Id|ID)|{_INDEX_NAME.pattern}"
 )
@@ -33,62 +37,82 @@ ID_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Profile:
-    """A summary of coded rows."""
+    """A summary of coded rows, which can be merged. Each array has one entry for each column."""
 
-    rows: int
+    n_rows: int
     stats: ColumnStats
-    fractional: np.ndarray  # for each column: whether a number is not whole, or a date has a time
-    repeats: np.ndarray  # whether a column that is named as an identifier has a value twice
-    unknown: np.ndarray  # how many cells have the code OTHER
-    levels: dict[int, LevelCounts]
+    has_fractions: np.ndarray  # whether a target or an id is not whole, or a date has a time
+    has_repeats: np.ndarray  # whether a column that is named as an identifier has a value twice
+    n_other: np.ndarray  # how many cells have the code OTHER
+    levels: dict[int, LevelCounts]  # by position, for the categories whose levels are being learned
 
     @classmethod
     def of(cls, coded: np.ndarray, coders: Sequence[ColumnCoder]) -> Self:
-        fractional, repeats = np.zeros((2, len(coders)), bool)
-        unknown, levels = np.zeros(len(coders), int), {}
+        """Summarise a batch of coded rows, given the coders that made them."""
+        has_fractions = np.zeros(len(coders), bool)
+        has_repeats = np.zeros(len(coders), bool)
+        n_other = np.zeros(len(coders), int)
+        levels = {}
         for j, coder in enumerate(coders):
-            numbered = coder.kind == "number" and (coder.is_target or ID_NAME.fullmatch(coder.name))
-            if not (numbered or coder.kind in ("category", "date")):
+            may_be_labels = coder.kind == "number" and (
+                coder.is_target or ID_NAME.fullmatch(coder.name)
+            )
+            if not (may_be_labels or coder.kind in ("category", "date")):
                 continue
             values = coded[np.isfinite(coded[:, j]), j]
             if coder.kind == "category":
-                unknown[j] = np.sum(values == OTHER)
-                if not coder.fixed:
+                n_other[j] = np.sum(values == OTHER)
+                if not coder.trained:
                     levels[j] = LevelCounts.of(values, coder.levels)
             else:
-                fractional[j] = np.any(values % (DAY if coder.kind == "date" else 1))
-                repeats[j] = len(np.unique(values)) < len(values)
-        return cls(len(coded), ColumnStats.of(coded), fractional, repeats, unknown, levels)
+                unit = DAY if coder.kind == "date" else 1
+                has_fractions[j] = np.any(values % unit)
+                has_repeats[j] = len(np.unique(values)) < len(values)
+        return cls(
+            n_rows=len(coded),
+            stats=ColumnStats.of(coded),
+            has_fractions=has_fractions,
+            has_repeats=has_repeats,
+            n_other=n_other,
+            levels=levels,
+        )
 
     def merge(self, other: Self) -> Self:
+        """Return the profile of both sets of rows together."""
         levels = dict(self.levels)
         for j, counts in other.levels.items():
             levels[j] = levels[j].merge(counts) if j in levels else counts
         return type(self)(
-            self.rows + other.rows,
-            self.stats.merge(other.stats),
-            self.fractional | other.fractional,
-            self.repeats | other.repeats,
-            self.unknown + other.unknown,
-            levels,
+            n_rows=self.n_rows + other.n_rows,
+            stats=self.stats.merge(other.stats),
+            has_fractions=self.has_fractions | other.has_fractions,
+            has_repeats=self.has_repeats | other.has_repeats,
+            n_other=self.n_other + other.n_other,
+            levels=levels,
         )
 
-    def empty_cells(self, j: int) -> int:
-        return self.rows - round(self.stats.weight[j])
+    def count_empty(self, j: int) -> int:
+        """Return how many cells of column j are missing or not finite."""
+        return self.n_rows - round(self.stats.weight[j])
 
 
 def learn_columns(
-    profile: Profile, coders: Sequence[ColumnCoder], missing: str, insisted: Collection[str]
+    profile: Profile, coders: Sequence[ColumnCoder], missing: str, declared: Collection[str]
 ) -> dict[int, Column]:
-    """The columns to use, by position. `insisted` names those whose type the user has set."""
-    used, left_out = {}, defaultdict(list)
+    """Return the schema's columns by their position in the coded rows, and report those left out.
+
+    `declared` names the columns whose type the user has set.
+    """
+    used = {}
+    left_out = defaultdict(list)
     for j, coder in enumerate(coders):
-        if reason := _unusable(profile, j, coder, coder.name in insisted):
+        is_declared = coder.name in declared
+        if reason := _reason_to_leave_out(profile, j, coder, is_declared):
             left_out[reason].append(coder.name)
         else:
-            used[j] = _column(profile, j, coder, missing)
+            used[j] = _learn_column(profile, j, coder, missing)
         has_too_many_levels = j not in used or used[j].pooled > _POOLED_SHARE_TO_WARN
-        is_detected_category = j in profile.levels and coder.name not in insisted
+        is_detected_category = j in profile.levels and not is_declared
         if is_detected_category and has_too_many_levels and _are_mostly_codes(profile.levels[j]):
             warn(
                 f"Column {coder.name!r} holds zero-padded numerals, so it is a category, and it "
@@ -97,23 +121,20 @@ def learn_columns(
             )
     reasons = "; ".join(f"{format_values(names)} ({reason})" for reason, names in left_out.items())
     if not used:
-        raise InputError(
-            f"No column is left to learn from. {reasons and f'Left out: {reasons}.'}".strip()
-        )
-    if (width := sum(len(column.inputs) for column in used.values())) > MAX_INPUTS:
+        note = f" Left out: {reasons}." if reasons else ""
+        raise InputError(f"No column is left to learn from.{note}")
+    width = sum(len(column.inputs) for column in used.values())
+    if width > MAX_INPUTS:
         raise InputError(f"The columns make {width:,} inputs; the limit is {MAX_INPUTS:,}.")
 
-    for kind in dict.fromkeys(column.kind for column in used.values()):
-        alike = [column for column in used.values() if column.kind == kind]
-        shown = [c.name + _levels_note(c) for c in alike[:12]] + ["..."] * (len(alike) > 12)
-        log.info("  %s (%s): %s", kind, f"{len(alike):,}", ", ".join(shown))
+    _log_kinds(used.values())
     if reasons:
         warn(f"Columns left out: {reasons}.")
     for column in used.values():
-        if twins := near_twins(column.levels):
+        if similar := near_twins(column.levels):
             warn(
-                f"Column {column.name!r} has the levels {format_values(twins)}, which differ only in case "
-                "or spacing. They count as different ones."
+                f"Column {column.name!r} has the levels {format_values(similar)}, which differ "
+                "only in case or spacing. They count as different ones."
             )
     return used
 
@@ -121,63 +142,72 @@ def learn_columns(
 def report_cells(
     profile: Profile, coders: Sequence[ColumnCoder], used: dict[int, Column], schema: Schema
 ) -> None:
-    """Count what was empty or new, and refuse it where the schema does."""
-    empty = {c.name: n for j, c in used.items() if (n := profile.empty_cells(j))}
-    kinds = {column.name: column.kind for column in used.values()}
-    holes = {name: n for name, n in empty.items() if kinds[name] not in ("category", "boolean")}
-    if holes and schema.missing == "error":
-        raise InputError(
-            f"The table has {format_count(sum(holes.values()), 'cell')} with NaN, inf or nothing, in "
-            f"{format_values(holes)}. Correct the data, or train with missing='impute' or missing='drop'."
-        )
-    if empty and schema.missing == "impute":
-        warn(
-            f"Filled in {format_count(sum(empty.values()), 'empty cell')}, in {format_values(empty)}."
-        )
-    empty_categories = empty.keys() - holes.keys()
-    unforeseen = [c.name for c in used.values() if c.name in empty_categories and not c.indicator]
-    if unforeseen and schema.missing != "impute":
-        warn(
-            f"There are empty cells in {format_values(unforeseen)}, where training saw none. They count "
-            "as none of the known levels."
-        )
+    """Warn of empty cells, new levels and mixed time zones, and refuse what the schema does."""
+    _report_empty_cells(profile, used, schema.missing)
     for j, column in used.items():
         if notice := coders[j].zone_notice:
             warn(notice)
-        if coders[j].fixed and profile.unknown[j] > round(column.pooled * profile.rows):
+        if coders[j].trained and profile.n_other[j] > round(column.pooled * profile.n_rows):
             what = "rare or new" if column.pooled else "new"
             fate = "one level, as the rare ones did" if column.pooled else "none of the known ones"
             warn(
                 f"Column {column.name!r} has {what} levels in "
-                f"{format_count(profile.unknown[j], 'row')}, such as {format_values(coders[j].new_levels)}. "
-                f"They count as {fate}."
+                f"{format_count(profile.n_other[j], 'row')}, such as "
+                f"{format_values(coders[j].new_levels)}. They count as {fate}."
             )
 
 
-def _unusable(profile: Profile, j: int, coder: ColumnCoder, insisted: bool) -> str | None:
-    filled = profile.rows - profile.empty_cells(j)
+def _report_empty_cells(profile: Profile, used: dict[int, Column], missing: str) -> None:
+    """Warn of empty cells, or refuse those outside categories if the policy is "error"."""
+    counts = {column.name: profile.count_empty(j) for j, column in used.items()}
+    empty = {name: n for name, n in counts.items() if n}
+    categories = {c.name for c in used.values() if c.kind in ("category", "boolean")}
+    empty_values = {name: n for name, n in empty.items() if name not in categories}
+    if empty_values and missing == "error":
+        raise InputError(
+            f"The table has {format_count(sum(empty_values.values()), 'cell')} with NaN, inf or "
+            f"nothing, in {format_values(empty_values)}. Correct the data, or train with "
+            "missing='impute' or missing='drop'."
+        )
+    if empty and missing == "impute":
+        n_filled = sum(empty.values())
+        warn(f"Filled in {format_count(n_filled, 'empty cell')}, in {format_values(empty)}.")
+    empty_categories = empty.keys() & categories
+    unforeseen = [c.name for c in used.values() if c.name in empty_categories and not c.indicator]
+    if unforeseen and missing != "impute":
+        warn(
+            f"There are empty cells in {format_values(unforeseen)}, where training saw none. They "
+            "count as none of the known levels."
+        )
+
+
+def _reason_to_leave_out(
+    profile: Profile, j: int, coder: ColumnCoder, is_declared: bool
+) -> str | None:
+    """Return why column j cannot be an input, in a warning's words, or None if it can."""
+    n_filled = profile.n_rows - profile.count_empty(j)
     if is_hidden_index(coder.name):
         return "a saved index"
     if coder.kind == "other":
         return "of a type that cannot be used"
     overflowed = j in profile.levels and profile.levels[j].levels.overflowed
-    if not filled and not overflowed:
+    if not n_filled and not overflowed:
         return "empty"
-    if coder.kind == "number" and not insisted:
-        return _as_row_label(profile, j, coder.name) if filled > 2 else None
+    if coder.kind == "number" and not is_declared:
+        return _row_label_kind(profile, j, coder.name) if n_filled > 2 else None
     if coder.kind != "category":
         return None
     levels = profile.levels[j]
-    if insisted and overflowed:
+    if is_declared and overflowed:
         raise InputError(
             f"Column {coder.name!r} has more than the limit of {MAX_LEVELS:,} categories, or of "
             "8 MB of text in their names."
         )
-    varied = len(levels) >= max(0.9 * filled, 10) or len(levels) > max(filled / 2, 50)
-    if insisted or not (overflowed or varied):
+    seldom_repeats = len(levels) >= max(0.9 * n_filled, 10) or len(levels) > max(n_filled / 2, 50)
+    if is_declared or not (overflowed or seldom_repeats):
         return None
-    spaces = pc.sum(pc.count_substring(levels.names, " "), min_count=0).as_py()
-    is_prose = spaces > 2 * len(levels) or (overflowed and not len(levels))
+    n_spaces = pc.sum(pc.count_substring(levels.names, " "), min_count=0).as_py()
+    is_prose = n_spaces > 2 * len(levels) or (overflowed and not len(levels))
     return "free text" if is_prose else "identifier"
 
 
@@ -187,13 +217,13 @@ def _are_mostly_codes(levels: LevelCounts) -> bool:
     return pc.ascii_is_decimal(names).true_count > 0.9 * len(names) and are_padded_codes(names)
 
 
-def _as_row_label(profile: Profile, j: int, name: str) -> str | None:
-    """Return what a column of numbers is, if it only labels the rows."""
-    if profile.fractional[j] or not ID_NAME.fullmatch(name):
+def _row_label_kind(profile: Profile, j: int, name: str) -> str | None:
+    """Return "identifier" or "a saved index" if a column of numbers only labels the rows."""
+    if profile.has_fractions[j] or not ID_NAME.fullmatch(name):
         return None
     low, high = profile.stats.low[j], profile.stats.high[j]
     must_repeat = high < 2**53 and high - low + 1 < profile.stats.weight[j]
-    if not (profile.repeats[j] or must_repeat):
+    if not (profile.has_repeats[j] or must_repeat):
         return "identifier"
     # A column of small numbers that is called "index" may be a measurement.
     counts_rows = low == 0 and high > FEW_LABELS
@@ -201,26 +231,48 @@ def _as_row_label(profile: Profile, j: int, name: str) -> str | None:
     return "a saved index" if is_index else None
 
 
-def _column(profile: Profile, j: int, coder: ColumnCoder, missing: str) -> Column:
-    indicator = profile.empty_cells(j) > 0
+def _learn_column(profile: Profile, j: int, coder: ColumnCoder, missing: str) -> Column:
+    """Return the schema's entry for column j: its kind, and its levels or its fill value."""
+    has_empty_cells = profile.count_empty(j) > 0
     if coder.kind != "category":
-        kind = "datetime" if coder.kind == "date" and profile.fractional[j] else str(coder.kind)
-        fill = float(profile.stats.mean[j])
-        indicator &= missing == "impute"
-        return Column(coder.name, kind, indicator=indicator, fill=fill, zone=coder.zone)
-    counts = profile.levels[j].commonest(KEPT_LEVELS)
-    total = int(profile.levels[j].rows.sum())
-    words = {level.lower() for level in counts}
-    if words <= BOOLEANS.keys() and len({BOOLEANS[word] for word in words}) == len(words):
-        share = sum(n for level, n in counts.items() if BOOLEANS[level.lower()]) / total
-        return Column(coder.name, "boolean", indicator=indicator, fill=share)
-    least = _RARE_ROWS if profile.rows >= _SMALL_TABLE else 1
-    levels = tuple(sorted(level for level in counts if counts[level] >= least))
-    rare = total - sum(counts[level] for level in levels)
-    return Column(coder.name, "category", levels, rare / profile.rows, indicator)
+        has_times = coder.kind == "date" and profile.has_fractions[j]
+        return Column(
+            name=coder.name,
+            kind="datetime" if has_times else str(coder.kind),
+            indicator=has_empty_cells and missing == "impute",
+            fill=float(profile.stats.mean[j]),
+            zone=coder.zone,
+        )
+    counts = profile.levels[j].most_common(MAX_ONE_HOT_LEVELS)
+    total = int(profile.levels[j].counts.sum())
+    if booleans.are_yes_no_words(counts):
+        n_true = sum(n for level, n in counts.items() if booleans.WORD_VALUES[level.lower()])
+        return Column(coder.name, "boolean", indicator=has_empty_cells, fill=n_true / total)
+    min_rows = _MIN_LEVEL_ROWS if profile.n_rows >= _MIN_ROWS_TO_POOL else 1
+    levels = tuple(sorted(level for level in counts if counts[level] >= min_rows))
+    n_pooled = total - sum(counts[level] for level in levels)
+    return Column(
+        name=coder.name,
+        kind="category",
+        levels=levels,
+        pooled=n_pooled / profile.n_rows,
+        indicator=has_empty_cells,
+    )
 
 
-def _levels_note(column: Column) -> str:
+def _log_kinds(columns: Collection[Column]) -> None:
+    """Log one line for each kind of column, with the first few columns of that kind."""
+    for kind in dict.fromkeys(column.kind for column in columns):
+        alike = [column for column in columns if column.kind == kind]
+        shown = [_describe_column(column) for column in alike[:12]]
+        if len(alike) > 12:
+            shown.append("...")
+        log.info("  %s (%s): %s", kind, f"{len(alike):,}", ", ".join(shown))
+
+
+def _describe_column(column: Column) -> str:
+    """Return a column's name for the log, with a category's number of levels."""
     if column.kind != "category":
-        return ""
-    return f" [{format_count(len(column.levels), 'level')}{', rare ones pooled' * bool(column.pooled)}]"
+        return column.name
+    pooled = ", rare ones pooled" if column.pooled else ""
+    return f"{column.name} [{format_count(len(column.levels), 'level')}{pooled}]"

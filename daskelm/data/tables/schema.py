@@ -19,9 +19,12 @@ from daskelm.storage.typecheck import require_types
 DAY = 86_400.0  # seconds
 OTHER = -1  # the code of a level that is rare or new
 
+# A date or a time has a sine and a cosine for each of its cycles. These are their lengths.
 _CYCLES = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _CYCLES_OF = {"date": ("year", "week"), "datetime": ("year", "week", "day"), "time": ("day",)}
 _KINDS = ("number", "boolean", "category", *_CYCLES_OF)
+
+# These fields came with format 2, and are written only where they differ from their defaults.
 _LATER_FIELDS = {
     *("zone", "missing_values", "encoding", "separator"),
     *("typed", "labels", "names_only", "learned_here"),
@@ -30,41 +33,49 @@ _LATER_FIELDS = {
 
 @dataclass(frozen=True)
 class Column:
+    """One column that a model takes, with what was learned to turn its cells into inputs."""
+
     name: str
     kind: str  # one of _KINDS
-    levels: tuple[str, ...] = ()
-    pooled: float = 0.0  # the share of rows with rare levels; any has an input for rare and new
+    levels: tuple[str, ...] = ()  # the levels of a category that have an input each
+    pooled: float = 0.0  # the share of rows with rare levels; if not 0, rare and new share an input
     indicator: bool = False  # whether an input marks the empty cells
-    fill: float = 0.0
-    # For dates. With a time zone they are in UTC, and one that has no zone is taken to be in this.
-    # With "" they had none. With None, as in format 1, any zone is ignored.
+    fill: float = 0.0  # the coded value that is imputed for an empty cell
+    # The time zone of dates. With one, they are coded in UTC, and a date that has no zone is taken
+    # to be in this. With "" they had none. With None, as in format 1, any zone is ignored.
     zone: str | None = None
 
     @property
     def inputs(self) -> list[str]:
+        """The names of the model's inputs that this column expands into, in order."""
         if self.kind == "category":
-            found = [f"{self.name}={level}" for level in self.levels]
-            found += [f"{self.name} (other)"] * bool(self.pooled)
+            names = [f"{self.name}={level}" for level in self.levels]
+            if self.pooled:
+                names.append(f"{self.name} (other)")
         else:
-            cycles = _CYCLES_OF.get(self.kind, ())
-            found = [self.name] + [
-                f"{self.name} ({f} of {c})" for c in cycles for f in ("sin", "cos")
-            ]
-        return found + [f"{self.name} (empty)"] * self.indicator
+            names = [self.name]
+            for cycle in _CYCLES_OF.get(self.kind, ()):
+                names += [f"{self.name} (sin of {cycle})", f"{self.name} (cos of {cycle})"]
+        if self.indicator:
+            names.append(f"{self.name} (empty)")
+        return names
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The columns that a model takes, and how its training table was read."""
+
     columns: tuple[Column, ...]
     header: tuple[str, ...]  # all the columns of the training table, for files with no names
-    named: bool = True
+    named: bool = True  # whether the training table had names; if not, `header` holds numbers
     target: str | None = None
-    missing: str = "impute"  # under any other policy, empty numbers and dates stay NaN
-    decimal: str | None = None  # as the training table had them, for files too short to tell
+    missing: str = "impute"  # Under any other policy, empty numbers and dates stay NaN.
+    # These two are as the training table had them, for files that are too short to tell.
+    decimal: str | None = None
     date_order: str | None = None
 
     # The fields from here on came with format 2, and their defaults describe format 1.
-    missing_values: tuple[str, ...] | None = None  # these three as the user gave them
+    missing_values: tuple[str, ...] | None = None  # These three are as the user gave them.
     encoding: str | None = None
     separator: str | None = None
     typed: bool = False  # whether the table had real nulls, so that "NA" in it was text
@@ -79,16 +90,19 @@ class Schema:
         return cls(columns, tuple(names), named, missing="drop", names_only=True)
 
     def to_json(self) -> str:
+        """Return the schema as the JSON text that is stored in files."""
         record = _without_later_defaults(self)
         return json.dumps(record | {"columns": list(map(_without_later_defaults, self.columns))})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
+        """Read what `to_json` wrote, and check the fields' types and values."""
         record: dict[str, Any] = json.loads(text)
         columns = [Column(**c | {"levels": tuple(c["levels"])}) for c in record["columns"]]
         record = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
         record["columns"] = tuple(columns)
-        for part in (*columns, schema := cls(**record)):
+        schema = cls(**record)
+        for part in (*columns, schema):
             require_types(part, vars(part))
         if any(column.kind not in _KINDS for column in columns):
             raise ValueError("a column is of no known kind")
@@ -100,6 +114,7 @@ class Schema:
 
     @cached_property
     def inputs(self) -> list[str]:
+        """The names of all the model's inputs, in order."""
         return [name for column in self.columns for name in column.inputs]
 
     @property
@@ -114,25 +129,32 @@ class Schema:
 
     @property
     def has_levels_or_fills(self) -> bool:
+        """Whether any column has levels, or an input that marks its empty cells."""
         return any(column.levels or column.indicator for column in self.columns)
 
     def describe(self) -> dict[str, Any]:
+        """Return the target's name and each column's kind, as copied values."""
         return {"target": self.target, "columns": {c.name: c.kind for c in self.columns}}
 
     def expand(self, coded: np.ndarray) -> np.ndarray:
-        """The model's inputs, from coded rows that have this schema's columns in its order."""
-        starts, fills, plain, booleans, marked = self._layout
+        """Return the model's inputs, from coded rows that have this schema's columns in its order.
+
+        A category becomes one-hot inputs. A date or a time becomes its value in days, and a sine
+        and a cosine for each cycle.
+        """
+        starts, fills, copied, booleans, indicated = self._layout
         absent = ~np.isfinite(coded)
-        absent[:, booleans] |= coded[:, booleans] == OTHER  # a word that is neither yes nor no
+        absent[:, booleans] |= coded[:, booleans] == OTHER  # That word is neither yes nor no.
         values = np.where(absent, fills, coded) if absent.any() else coded
-        if len(plain) == len(self.inputs):
+        if len(copied) == len(self.inputs):
             return values
         out = np.zeros((len(coded), len(self.inputs)))
-        out[:, starts[plain]] = values[:, plain]
-        out[:, starts[marked + 1] - 1] = absent[:, marked]
-        for j in np.setdiff1d(np.arange(len(self.columns)), plain):
+        out[:, starts[copied]] = values[:, copied]
+        out[:, starts[indicated + 1] - 1] = absent[:, indicated]  # It is a column's last input.
+        for j in np.setdiff1d(np.arange(len(self.columns)), copied):
             column, start = self.columns[j], starts[j]
             if column.kind == "category":
+                # An empty cell gets -2, which is neither a level nor OTHER, so it sets no input.
                 codes = np.where(absent[:, j], -2, coded[:, j]).astype(np.intp)
                 if column.pooled:
                     codes[codes == OTHER] = len(column.levels)
@@ -147,15 +169,21 @@ class Schema:
 
     @cached_property
     def _layout(self) -> tuple[np.ndarray, ...]:
+        """The arrays that `expand` works from.
+
+        They are each column's first input, followed by the number of inputs; each column's fill
+        value; and the positions of the columns that are copied as they are, that are boolean, and
+        that have an indicator.
+        """
         columns = self.columns
         starts = np.cumsum([0, *(len(column.inputs) for column in columns)])
         fills = [
             c.fill if self.missing == "impute" or c.kind == "boolean" else np.nan for c in columns
         ]
-        plain = np.flatnonzero([c.kind in ("number", "boolean") for c in columns])
+        copied = np.flatnonzero([c.kind in ("number", "boolean") for c in columns])
         booleans = np.flatnonzero([c.kind == "boolean" for c in columns])
-        marked = np.flatnonzero([c.indicator for c in columns])
-        return starts, np.array(fills), plain, booleans, marked
+        indicated = np.flatnonzero([c.indicator for c in columns])
+        return starts, np.array(fills), copied, booleans, indicated
 
 
 def _without_later_defaults(part: Column | Schema) -> dict[str, Any]:

@@ -3,18 +3,18 @@
 import logging
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskelm.data.tables.batches import Batching, require_room
 from daskelm.data.tables.carried import Carried
-from daskelm.data.tables.column_coder import decoded
+from daskelm.data.tables.column_coder import ColumnCoder, decode
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.labels import LabelFile
-from daskelm.data.tables.part_reader import OpenPart
+from daskelm.data.tables.part_reader import PartReader
 from daskelm.data.tables.profile import Profile
-from daskelm.data.tables.table_coder import Coder
+from daskelm.data.tables.table_coder import TableCoder
 from daskelm.engine.progress import Progress
 from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.scaling import ColumnStats
@@ -22,104 +22,131 @@ from daskelm.maths.features.targets import MAX_CLASSES
 
 log = logging.getLogger("daskelm")
 
-_ADVICE = "leave out long or many-valued columns with drop="
-_CODED_COLUMN_BYTES = 2000  # of a coder, and of a column's arrays beside their cells
+_ADVICE = "leave out long or many-valued columns with drop="  # ends a MemoryLimitError's message
+_CODED_COLUMN_BYTES = 2000  # the memory of a coder, and of a column's arrays beside their cells
 
 
-class Selected(NamedTuple):
-    """A file, and the positions of the columns that are needed from it."""
+class SelectedColumns(NamedTuple):
+    """An open part, and the positions of the columns that are needed from it."""
 
-    file: OpenPart
+    reader: PartReader
     coded: list[int]  # one for each coder, but for the target if that is in a file of labels
-    kept: list[int]
-    checked: list[int]  # against the file of labels
+    carried: list[int]
+    checked: list[int]  # the id to compare with that in the file of labels, if there is one
 
 
-def spool(
-    files: Iterable[Selected],
-    coder: Coder,
+def write_coded_rows(
+    files: Iterable[SelectedColumns],
+    coder: TableCoder,
     out: Path,
     *,
     sizes: list[int],
     labels: LabelFile | None,
     carried: Carried | None,
 ) -> Profile:
-    """Write the coded rows to `out`, less those with no target.
+    """Write the coded rows to `out`, less those with no target, and return their profile.
 
-    `sizes` are the files' sizes in bytes. A target is the last two columns.
+    `sizes` are the files' sizes in bytes. A target is the last two columns (see `targets.py`).
     """
-    profile, dropped, finished, target = None, 0, 0, coder.columns[-1]
-    ColumnStats.of(np.zeros((1, 1)))  # loads the compiler, whose memory must be counted
+    profile = None
+    target = coder.columns[-1]
+    n_dropped = finished_bytes = 0
+    ColumnStats.of(np.zeros((1, 1)))  # This loads the compiler, whose memory must be counted.
     batching = Batching.current()
     # It takes this many rows to see that a target has too many values for its spelling to matter.
     deciding_rows = 0 if batching.as_in_first_release else 2 * MAX_CLASSES
     with out.open("wb") as scratch, Progress("reading", sum(sizes), None, unit="B") as progress:
-        for file, wanted, kept, checked in files:
-            text = file.reader if isinstance(file.reader, DelimitedFile) else None
-            coder.begin(file.path.name, text.dialect.separator if text else None)
-            places = [*wanted, *kept, *checked]
-            needed = file.held_bytes(places) + _CODED_COLUMN_BYTES * len(places)
-            require_room(batching.working_bytes + needed, file.path.name, _ADVICE)
-            for columns in file.columns(places, batching):
-                arrays, others = columns[: len(wanted)], columns[len(wanted) :]
-                if labels:
-                    arrays += [labels.take(len(arrays[0]), others[len(kept) :])] * 2
-                first_row = coder.row
-                coded, to_carry = coder.code(arrays), others[: len(kept)]
+        for selected in files:
+            reader = selected.reader
+            text = reader.file if isinstance(reader.file, DelimitedFile) else None
+            coder.begin(reader.path.name, text.dialect.separator if text else None)
+            positions = [*selected.coded, *selected.carried, *selected.checked]
+            needed = reader.reader_bytes(positions) + _CODED_COLUMN_BYTES * len(positions)
+            require_room(batching.working_bytes + needed, reader.path.name, _ADVICE)
+            for columns in reader.read_columns(positions, batching):
+                to_code, to_carry = _split_columns(columns, selected, labels)
+                first_row = coder.n_coded
+                coded = coder.code(to_code)
                 if text and first_row <= deciding_rows:
-                    text.plain = _plain_columns(coder, wanted, kept + checked, batching)
-                if target.is_target and not (usable := np.isfinite(coded[:, -1])).all():
-                    coded, dropped = coded[usable], dropped + int(np.sum(~usable))
-                    to_carry = [decoded(array).filter(usable) for array in to_carry]
+                    text.to_convert = _choose_conversions(coder, selected, batching)
+                if target.is_target:
+                    has_target = np.isfinite(coded[:, -1])
+                    if not has_target.all():
+                        coded = coded[has_target]
+                        n_dropped += int(np.sum(~has_target))
+                        to_carry = [decode(array).filter(has_target) for array in to_carry]
                 if carried:
                     carried.append(to_carry)
                 scratch.write(coded.data)
-                part = Profile.of(coded, coder.columns)
-                profile = profile.merge(part) if profile else part
-                progress.report(0, finished + file.reader.bytes_read, sum(sizes))
-                del columns, arrays, others, coded
+                batch_profile = Profile.of(coded, coder.columns)
+                profile = profile.merge(batch_profile) if profile else batch_profile
+                progress.report(0, finished_bytes + reader.file.bytes_read, sum(sizes))
+                del columns, to_code, coded
                 # The allocator still holds some of that batch's memory, which the next one reuses.
-                require_room(batching.working_bytes * 2 // 3, file.path.name, _ADVICE)
-            if not finished:
-                described = [str(file.reader), *_conventions(coder)]
-                log.info("%s: %s.", file.path.name, ", ".join(described))
-            finished += file.path.stat().st_size
+                require_room(batching.working_bytes * 2 // 3, reader.path.name, _ADVICE)
+            if not finished_bytes:
+                description = [str(reader.file), *_describe_conventions(coder)]
+                log.info("%s: %s.", reader.path.name, ", ".join(description))
+            finished_bytes += reader.path.stat().st_size
     if target.is_target and target.levels.overflowed:
         raise InputError(f"The target {target.name!r} has too many values to be classes.")
-    if profile is None or not profile.rows:
-        raise InputError(f"{coder.source} has no rows{' with a target' * bool(dropped)}.")
-    if dropped:
-        message = f"Dropped {format_count(dropped, 'row')} with no target."
-        if target.kind == "category" and (words := sorted(target.marks_met - {""})):
-            message += (
-                f" If {format_values(words)} is a label, say what is missing with missing_values=."
-            )
-        warn(message)
+    if profile is None or not profile.n_rows:
+        rows = "rows with a target" if n_dropped else "rows"
+        raise InputError(f"{coder.source} has no {rows}.")
+    if n_dropped:
+        _warn_of_dropped_rows(n_dropped, target)
     return profile
 
 
-def _plain_columns(
-    coder: Coder, wanted: list[int], as_text: list[int], batching: Batching
+def _split_columns(
+    columns: list[Any], selected: SelectedColumns, labels: LabelFile | None
+) -> tuple[list[Any], list[Any]]:
+    """Return a batch's arrays to code, with the next labels if those have a file, and to carry."""
+    first_carried = len(selected.coded)
+    first_checked = first_carried + len(selected.carried)
+    to_code = columns[:first_carried]
+    if labels:
+        target = labels.take(len(to_code[0]), ids=columns[first_checked:])
+        to_code += [target, target]  # It is coded as a spelling and as a value.
+    return to_code, columns[first_carried:first_checked]
+
+
+def _warn_of_dropped_rows(n_dropped: int, target: ColumnCoder) -> None:
+    message = f"Dropped {format_count(n_dropped, 'row')} with no target."
+    words = sorted(target.marks_met - {""})
+    if target.kind == "category" and words:
+        message += (
+            f" If {format_values(words)} is a label, say what is missing with missing_values=."
+        )
+    warn(message)
+
+
+def _choose_conversions(
+    coder: TableCoder, selected: SelectedColumns, batching: Batching
 ) -> dict[int, str]:
-    """Return the numbers that pyarrow can convert as it parses, with their decimal marks.
+    """Return the decimal mark of each column of numbers that pyarrow can convert as it parses.
 
     Whole numbers that have shown no mark are left as text if a later 1.234 would be ambiguous. So
     are those whose spelling may yet matter: a target, and numerals of one width, such as codes.
     """
-    usual = next(iter(coder.styles("number")), "." if coder.expects_decimal_point else None)
-    marks, spelled = {}, set(as_text)
-    for place, column in zip(wanted, coder.columns, strict=False):
+    default_mark = "." if coder.expects_decimal_point else None
+    usual_mark = next(iter(coder.count_styles("number")), default_mark)
+    marks = {}
+    left_as_text = {*selected.carried, *selected.checked}
+    for position, column in zip(selected.coded, coder.columns, strict=False):
         if column.kind == "number":
-            marks[place] = column.style or usual
+            marks[position] = column.style or usual_mark
         keeps_spellings = column.kind == "category" and not column.levels.overflowed
         if (keeps_spellings or column.has_fixed_width) and not batching.as_in_first_release:
-            spelled.add(place)
-    return {place: mark for place, mark in marks.items() if mark and place not in spelled}
+            left_as_text.add(position)
+    return {i: mark for i, mark in marks.items() if mark and i not in left_as_text}
 
 
-def _conventions(coder: Coder) -> list[str]:
-    found = [{".": "decimal point", ",": "decimal comma"}[mark] for mark in coder.styles("number")]
-    found += [f"dates as {'/'.join(order)}" for order in coder.styles("date")]
+def _describe_conventions(coder: TableCoder) -> list[str]:
+    """Return phrases for the log on how a file writes numbers, dates and missing values."""
+    mark_names = {".": "decimal point", ",": "decimal comma"}
+    phrases = [mark_names[mark] for mark in coder.count_styles("number")]
+    phrases += [f"dates as {'/'.join(order)}" for order in coder.count_styles("date")]
     if marks := sorted({mark for column in coder.columns for mark in column.marks_met} - {""}):
-        found.append(f"missing values as {' and '.join(map(repr, marks))}")
-    return found
+        phrases.append(f"missing values as {' and '.join(map(repr, marks))}")
+    return phrases

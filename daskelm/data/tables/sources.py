@@ -1,4 +1,4 @@
-"""A scratch file of coded rows, as the sources X and groups."""
+"""The sources X and groups of a table, which read from its scratch files."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +12,20 @@ from daskelm.engine.sources import StoredSource
 
 
 class TableInputs(StoredSource):
-    """Coded rows, expanded a tile at a time."""
+    """A source of the model's inputs, which expands coded rows a batch at a time."""
 
     def __init__(
         self, coded: RawFile, schema: Schema, used: dict[int, Column], coders: list[ColumnCoder]
     ) -> None:
         super().__init__((coded.shape[0], len(schema.inputs)), np.dtype(float), 1)
-        self.coded, self.schema, self.columns = coded, schema, list(used)
+        self.coded = coded
+        self.schema = schema
+        self.columns = list(used)  # the positions of the schema's columns in the coded rows
         # Levels were numbered as they were met, before it was known which would be kept.
         self.renumbering = {
-            place: _final_codes(column, coders[j])
-            for place, (j, column) in enumerate(used.items())
-            if coders[j].kind == "category" and not coders[j].fixed
+            position: _final_codes(column, coders[j])
+            for position, (j, column) in enumerate(used.items())
+            if coders[j].kind == "category" and not coders[j].trained
         }
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -35,7 +37,7 @@ class TableInputs(StoredSource):
 
 
 class TableGroups(StoredSource):
-    """A carried column, as text."""
+    """A source of each row's group: the first carried column as text, with None where empty."""
 
     def __init__(self, carried: Carried) -> None:
         super().__init__((carried.starts[-1],), np.dtype(object), 1)
@@ -49,9 +51,9 @@ class TableGroups(StoredSource):
 
 def _final_codes(column: Column, coder: ColumnCoder) -> np.ndarray:
     """Return the schema's code for each level that was met, and last a NaN for the empty cells."""
-    met = coder.levels.names
+    names = coder.levels.names
     if column.kind == "boolean":
-        codes = ColumnCoder.of(column).known_codes(met.to_pylist())
+        codes = ColumnCoder.from_column(column).look_up_codes(names.to_pylist())
     else:
-        codes = pc.index_in(met, pa.array(column.levels, pa.string())).fill_null(OTHER).to_numpy()
+        codes = pc.index_in(names, pa.array(column.levels, pa.string())).fill_null(OTHER).to_numpy()
     return np.r_[codes, np.nan].astype(np.float32)

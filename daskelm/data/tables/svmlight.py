@@ -24,71 +24,89 @@ log = logging.getLogger("daskelm")
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _LINE = rf"^({_NUMBER}([ \t]+[0-9]{{1,15}}:{_NUMBER})*)?$"
-_PARTS = ("y", "indptr", "indices", "data")
+_ARRAYS = ("y", "indptr", "indices", "data")  # the scratch files: targets, and a CSR matrix
 
 
 def read(paths: list[Path], folder: Path, width: int | None) -> Dataset:
-    """With a `width`, later features are ignored and counted: a model has never seen them."""
-    rows = entries = widest = beyond = finished = 0
-    whole, total = True, sum(path.stat().st_size for path in paths)
+    """Copy the files into sparse arrays in `folder`, and return those as a dataset.
+
+    `width` is a model's number of inputs. Later features are ignored and counted, since the model
+    has never seen them.
+    """
+    n_rows = n_entries = n_features = n_ignored = 0
+    has_whole_targets = True
+    total_bytes = sum(path.stat().st_size for path in paths)
+    finished_bytes = 0
     with ExitStack() as stack:
-        out = {name: stack.enter_context((folder / name).open("wb")) for name in _PARTS}
-        progress = stack.enter_context(Progress("reading", total, None, unit="B"))
+        out = {name: stack.enter_context((folder / name).open("wb")) for name in _ARRAYS}
+        progress = stack.enter_context(Progress("reading", total_bytes, None, unit="B"))
         out["indptr"].write(np.zeros(1, np.int64).data)
         for path in paths:
-            line = 0
-            with streams.unpacked(path) as (content, file):
-                text = streams.Utf8(path, "utf-8")(streams.blocks(content, path))
-                for block in streams.whole_lines(text, path):
+            n_lines = 0
+            with streams.open_unpacked(path) as (content, file):
+                text = streams.Utf8Transcoder(path, "utf-8")(streams.read_blocks(content, path))
+                for block in streams.cut_at_lines(text, path):
                     lines = pa.array(block.splitlines(), pa.string())
-                    y, lengths, indices, data = _parse(lines, line, path)
-                    for name, values in zip(
-                        _PARTS, (y, entries + np.cumsum(lengths), indices, data), strict=True
-                    ):
+                    y, lengths, indices, data = _parse(lines, n_lines, path)
+                    indptr = n_entries + np.cumsum(lengths)
+                    for name, values in zip(_ARRAYS, (y, indptr, indices, data), strict=True):
                         out[name].write(np.ascontiguousarray(values).data)
-                    line, rows, entries = line + len(lines), rows + len(y), entries + len(data)
-                    widest = max(widest, int(indices.max(initial=0)) + 1)
-                    if width is None and widest > MAX_INPUTS:
+                    n_lines += len(lines)
+                    n_rows += len(y)
+                    n_entries += len(data)
+                    n_features = max(n_features, int(indices.max(initial=0)) + 1)
+                    if width is None and n_features > MAX_INPUTS:
                         raise InputError(
-                            f"{path.name} has feature {widest - 1:,}; the limit is {MAX_INPUTS:,}."
+                            f"{path.name} has feature {n_features - 1:,}; the limit is "
+                            f"{MAX_INPUTS:,}."
                         )
-                    beyond += int(np.sum(indices >= width)) if width else 0
-                    whole &= bool(np.all((y % 1 == 0) & (np.abs(y) < 2**53)))
-                    progress.report(0, finished + file.tell(), total)
-            finished += path.stat().st_size
-    if not rows:
+                    if width:
+                        n_ignored += int(np.sum(indices >= width))
+                    has_whole_targets &= bool(np.all((y % 1 == 0) & (np.abs(y) < 2**53)))
+                    progress.report(0, finished_bytes + file.tell(), total_bytes)
+            finished_bytes += path.stat().st_size
+    if not n_rows:
         raise InputError(f"{paths[0].name} has no rows.")
-    if beyond:
+    if n_ignored:
         warn(
-            f"Ignored {format_count(beyond, 'value')} of features that the model was not trained on."
+            f"Ignored {format_count(n_ignored, 'value')} of features that the model was not "
+            "trained on."
         )
     log.info(
         "%s: svmlight, %s, %s.",
         paths[0].name,
-        format_count(rows, "row"),
-        format_count(widest, "input"),
+        format_count(n_rows, "row"),
+        format_count(n_features, "input"),
     )
+    X, targets = _open_arrays(folder, (n_rows, width or n_features), n_entries)
+    return Dataset(paths[0], X, targets.astype(np.int64) if has_whole_targets else targets, None)
 
-    def part(name: str, length: int, dtype: Any) -> RawFile:
+
+def _open_arrays(folder: Path, shape: tuple[int, int], n_entries: int) -> tuple[Any, Any]:
+    """Return X and y as dask arrays over the scratch files."""
+
+    def open_array(name: str, length: int, dtype: Any) -> RawFile:
         return RawFile(folder / name, (length,), np.dtype(dtype))
 
-    arrays = (
-        part("data", entries, float),
-        part("indices", entries, np.int64),
-        part("indptr", rows + 1, np.int64),
-    )
-    y_lazy = part("y", rows, float).to_dask()
-    X = SparseRows(*arrays, (rows, width or widest)).to_dask()
-    return Dataset(paths[0], X, y_lazy.astype(np.int64) if whole else y_lazy, None)
+    data = open_array("data", n_entries, float)
+    indices = open_array("indices", n_entries, np.int64)
+    indptr = open_array("indptr", shape[0] + 1, np.int64)
+    y = open_array("y", shape[0], float).to_dask()
+    return SparseRows(data, indices, indptr, shape).to_dask(), y
 
 
 def _parse(
-    lines: Any, before: int, path: Path
+    lines: Any, n_before: int, path: Path
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the lines' targets, each row's number of entries, and their indices and values.
+
+    `n_before` is the number of earlier lines in the file, for an error's message.
+    """
     bare = pc.ascii_trim_whitespace(pc.replace_substring_regex(lines, r"#.*|[ \t]qid:[0-9]+", ""))
-    if (bad := pc.index(pc.match_substring_regex(bare, _LINE), False).as_py()) >= 0:
+    bad = pc.index(pc.match_substring_regex(bare, _LINE), False).as_py()
+    if bad >= 0:
         raise InputError(
-            f"Line {before + bad + 1:,} of {path.name} is not one number followed by index:value "
+            f"Line {n_before + bad + 1:,} of {path.name} is not one number followed by index:value "
             f"pairs: {lines[bad].as_py()[:80]!r}."
         )
     words = pc.ascii_split_whitespace(

@@ -1,4 +1,4 @@
-"""Table files as a dataset."""
+"""Opens table files as a dataset: matches their columns, codes their rows, learns their schema."""
 
 import logging
 import tempfile
@@ -18,18 +18,24 @@ from daskelm.data.tables import names, svmlight
 from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.column_coder import ColumnCoder
-from daskelm.data.tables.formats import format_of
+from daskelm.data.tables.formats import detect_format
 from daskelm.data.tables.labels import LabelFile
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.options import ReadOptions
-from daskelm.data.tables.part_reader import Matched, OpenPart, local_copy, open_parts, with_target
-from daskelm.data.tables.parts import Part, unchanged
+from daskelm.data.tables.part_reader import (
+    MatchedPart,
+    PartReader,
+    ensure_local,
+    open_parts,
+    with_target,
+)
+from daskelm.data.tables.parts import Part, require_unchanged
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
-from daskelm.data.tables.scratch import Selected, spool
+from daskelm.data.tables.scratch import SelectedColumns, write_coded_rows
 from daskelm.data.tables.sources import TableGroups, TableInputs
-from daskelm.data.tables.table_coder import Coder, KindChanged
-from daskelm.data.tables.targets import target_coders, target_source
+from daskelm.data.tables.table_coder import KindChanged, TableCoder
+from daskelm.data.tables.targets import make_target_coders, make_target_source
 from daskelm.engine.reduce import merge_all
 from daskelm.engine.sources import StoredSource
 from daskelm.errors import InputError, format_count, format_values, warn
@@ -39,7 +45,7 @@ from daskelm.storage.files import require_existing
 
 log = logging.getLogger("daskelm")
 
-_PROFILED_CELLS = 2**19  # at a time
+_PROFILED_CELLS = 2**19  # the number of coded cells that are read back at a time for a profile
 
 
 @dataclass(frozen=True)
@@ -48,21 +54,23 @@ class Request:
 
     options: ReadOptions = field(default_factory=ReadOptions)
     schema: Schema | None = None
-    labelled: bool = True
+    labelled: bool = True  # whether a target is to be read
     target: ColumnName | None = None
     task: str | None = None
-    classes: np.ndarray | None = None  # of a model, whose labels the target is to have
+    classes: np.ndarray | None = None  # a model's classes, whose labels the target is to have
     drop: Sequence[ColumnName] = ()
-    keep: Sequence[ColumnName] = ()
+    keep: Sequence[ColumnName] = ()  # the columns to carry to the output
     missing: str = "impute"
-    groups: ColumnName | None = None  # carried in place of `keep`, and no input
-    # From the number of rows and their groups to a source that is 0 for each row that is held out.
-    # The schema learns nothing from those.
+    groups: ColumnName | None = None  # This is carried in place of `keep`, and is not an input.
+    # Given the number of rows and their groups, this returns a source that is 0 for each row that
+    # is held out. The schema learns nothing from those.
     training_rows: Callable[[int, Any], StoredSource] | None = None
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table that has been read: its dataset, and the columns that were asked for with `keep`."""
+
     dataset: Dataset
     carried: Carried | None = None
 
@@ -70,17 +78,21 @@ class Table:
 @contextmanager
 def open_table(parts: list[Part], request: Request, near: Path | None = None) -> Iterator[Table]:
     """Read the files into scratch space, in the folder `near` if given, for a `with` block."""
-    near = None if near is None or remote.is_remote(near) else near
-    with tempfile.TemporaryDirectory(".partial", "daskelm-", near, True) as name:
+    if near is not None and remote.is_remote(near):
+        near = None
+    with tempfile.TemporaryDirectory(
+        suffix=".partial", prefix="daskelm-", dir=near, ignore_cleanup_errors=True
+    ) as name:
         folder = Path(name)
-        parts = [replace(part, path=local_copy(part.path, folder)) for part in parts]
+        parts = [replace(part, path=ensure_local(part.path, folder)) for part in parts]
         paths = [part.path for part in parts]
-        if labels := request.options.labels:
-            paths.append(labels := local_copy(require_existing(labels), folder))
+        if request.options.labels:
+            labels = ensure_local(require_existing(request.options.labels), folder)
+            paths.append(labels)
             request = replace(request, options=replace(request.options, labels=labels))
-        with unchanged(paths):
+        with require_unchanged(paths):
             first = next((path for path in paths if path.stat().st_size), paths[0])
-            if format_of(first, request.options) == "svmlight":
+            if detect_format(first, request.options) == "svmlight":
                 table = _read_svmlight([part.path for part in parts], request, folder)
             else:
                 table = _read_until_settled(parts, request, folder)
@@ -89,17 +101,20 @@ def open_table(parts: list[Part], request: Request, near: Path | None = None) ->
 
 
 def _read_svmlight(paths: list[Path], request: Request, folder: Path) -> Table:
+    """Read svmlight files, refusing a request that needs named columns."""
     if request.drop or request.keep or request.options.labels or request.groups is not None:
         raise InputError("An svmlight file has no columns to drop or keep, and its own labels.")
     if request.schema and request.schema.named and not request.schema.names_only:
         raise InputError("The model was trained on named columns, which an svmlight file lacks.")
-    return Table(
-        svmlight.read(paths, folder, len(request.schema.inputs) if request.schema else None)
-    )
+    width = len(request.schema.inputs) if request.schema else None
+    return Table(svmlight.read(paths, folder, width))
 
 
 def _read_until_settled(parts: list[Part], request: Request, folder: Path) -> Table:
-    """Start again if a column turns out to be of another kind, so that no order of rows matters."""
+    """Read the files, and start again whenever a column turns out to be of another kind.
+
+    The order of the rows therefore does not decide any column's kind.
+    """
     revised: dict[str, str] = {}
     while True:
         try:
@@ -109,123 +124,191 @@ def _read_until_settled(parts: list[Part], request: Request, folder: Path) -> Ta
             (folder / "carried").unlink(missing_ok=True)
 
 
+@dataclass(frozen=True)
+class _Roles:
+    """What each column is for, in the names by which the table knows them."""
+
+    target: str | None  # None if there is no target, or if it is in a file of labels
+    declared: dict[str, str]  # the kinds that the user has set
+    inputs: list[ColumnCoder]
+    targets: list[ColumnCoder]  # the target's two coders, or none
+    carried: list[str]
+
+
 def _read(parts: list[Part], request: Request, revised: dict[str, str], folder: Path) -> Table:
-    options, schema = request.options, request.schema
+    """Read the files once. `revised` are the kinds of column that earlier attempts have found."""
+    options = request.options
     labels = None
     if request.labelled and options.labels:
         labels = LabelFile(Path(options.labels), request.target, options.encoding)
-    in_table = request.labelled and not labels
-
-    keep, drop = request.keep, request.drop
     if request.groups is not None:
-        keep, drop = [request.groups], [*drop, request.groups]
-    picked = [str(c) for c in (request.target, *drop, *keep) if c is not None]
-    files = open_parts(
-        parts, options, [*picked, *(schema.header if schema else ())], schema, folder
-    )
-    file = next(files)
-    if schema and in_table and request.target is not None:
-        schema = with_target(schema, file, request.target)
-    first = Matched.of(file, schema)
-    target = first.target(request.target, schema) if in_table else None
-    types = {first.name_of(column): kind for column, kind in options.types.items()}
-    kinds = revised | types
-    inputs = _input_coders(first, schema, {target, *map(first.name_of, drop)}, kinds)
-    outcomes = []
-    if request.labelled:
-        name = target or "labels"
-        outcomes = target_coders(name, kinds.get(name), request.task, request.classes)
-    if labels:
-        labels.share_column_with(first.header if file.named else [])
-        outcomes = [replace(column, has_nulls=labels.is_typed) for column in outcomes]
-    coder = Coder([*inputs, *outcomes], options, schema)
+        request = replace(request, keep=[request.groups], drop=[*request.drop, request.groups])
 
-    wanted = [column.name for column in (coder.columns if in_table else inputs)]
-    kept = list(dict.fromkeys(map(first.name_of, keep)))
-    titles = [
-        file.names[place] if file.named else first.header[place] for place in first.places(kept)
-    ]
-    carried = Carried(folder / "carried", titles) if kept else None
-    checked = labels.shared if labels else []
-    selected = (
-        Selected(found.file, found.places(wanted), found.places(kept), found.places(checked))
-        for found in chain([first], _matched(files, first, schema))
+    schema = request.schema
+    known_names = [str(c) for c in (request.target, *request.drop, *request.keep) if c is not None]
+    if schema:
+        known_names += schema.header
+    readers = open_parts(parts, options, known_names=known_names, trained=schema, folder=folder)
+    first_reader = next(readers)
+    if schema and request.labelled and not labels and request.target is not None:
+        schema = with_target(schema, first_reader, request.target)
+    first = MatchedPart.match(first_reader, schema)
+    roles = _assign_roles(first, request, schema=schema, labels=labels, revised=revised)
+    coder = TableCoder([*roles.inputs, *roles.targets], options, schema)
+
+    carried = _make_carried(first, roles.carried, folder)
+    profile = write_coded_rows(
+        _select_columns(chain([first], _match_later_parts(readers, first, schema)), roles, labels),
+        coder,
+        folder / "rows",
+        sizes=[part.path.stat().st_size for part in parts],
+        labels=labels,
+        carried=carried,
     )
-    sizes = [part.path.stat().st_size for part in parts]
-    profile = spool(selected, coder, folder / "rows", sizes=sizes, labels=labels, carried=carried)
     if labels:
         labels.finish()
 
-    coded = RawFile(folder / "rows", (profile.rows, len(coder.columns)), np.dtype(float))
+    coded = RawFile(folder / "rows", (profile.n_rows, len(coder.columns)), np.dtype(float))
     y = spellings = groups = None
     if request.labelled:
-        source, spellings = target_source(
-            coded, coder.columns, profile, request.task, request.classes
+        source, spellings = make_target_source(
+            coded, coder.columns, profile, task=request.task, classes=request.classes
         )
         y = source.to_dask()
     if carried and request.groups is not None:
-        groups, carried = TableGroups(carried).to_dask(), None
+        groups = TableGroups(carried).to_dask()
+        carried = None
 
     if schema:
-        used, schema = dict(enumerate(schema.columns)), replace(schema, learned_here=False)
+        used = dict(enumerate(schema.columns))
+        schema = replace(schema, learned_here=False)
     else:
-        learned = profile
         if request.training_rows:
-            learned = _profile_of(coded, coder, request.training_rows(profile.rows, groups))
-        elif (
-            any(map(profile.empty_cells, range(len(inputs))))
-            and not Batching.current().as_in_first_release
-        ):
-            # The batches vary with the free memory, and the fill values' last bits must not.
-            blocks = coded.small_blocks(0, profile.rows)
-            learned = replace(profile, stats=merge_all(map(ColumnStats.of, blocks)))
-        used = learn_columns(learned, inputs, request.missing, types)
-        layout = tuple(used.values()), tuple(first.header), file.named, target, request.missing
+            training = request.training_rows(profile.n_rows, groups)
+            training_profile = _profile_rows(coded, coder, training)
+        else:
+            training_profile = _with_reproducible_means(profile, coded, len(roles.inputs))
+        used = learn_columns(training_profile, roles.inputs, request.missing, roles.declared)
         schema = Schema(
-            *layout, **coder.conventions, labels=spellings, learned_here=not request.training_rows
+            columns=tuple(used.values()),
+            header=tuple(first.header),
+            named=first_reader.named,
+            target=roles.target,
+            missing=request.missing,
+            labels=spellings,
+            learned_here=not request.training_rows,
+            **coder.conventions,
         )
-        log.info(
-            "  %s, %s", format_count(profile.rows, "row"), format_count(len(schema.inputs), "input")
-        )
-    report_cells(profile, inputs, used, schema)
-    X = TableInputs(coded, schema, used, inputs).to_dask()
-    return Table(Dataset(parts[0].path, X, y, None, groups), carried)
+        n_inputs = len(schema.inputs)
+        log.info("  %s, %s", format_count(profile.n_rows, "row"), format_count(n_inputs, "input"))
+    report_cells(profile, roles.inputs, used, schema)
+    X = TableInputs(coded, schema, used, roles.inputs).to_dask()
+    return Table(Dataset(parts[0].path, X, y, None, groups=groups), carried)
 
 
-def _matched(files: Iterable[OpenPart], first: Matched, schema: Schema | None) -> Iterator[Matched]:
+def _assign_roles(
+    first: MatchedPart,
+    request: Request,
+    *,
+    schema: Schema | None,
+    labels: LabelFile | None,
+    revised: dict[str, str],
+) -> _Roles:
+    """Find the request's columns in the first file, and make the inputs' and target's coders."""
+    target = None
+    if request.labelled and not labels:
+        target = first.target_name(request.target, schema)
+    declared = {first.name_of(column): kind for column, kind in request.options.types.items()}
+    kinds = revised | declared
+    left_out = {target, *map(first.name_of, request.drop)}
+    inputs = _make_input_coders(first, schema, left_out, kinds)
+    targets = []
+    if request.labelled:
+        name = target or "labels"
+        targets = make_target_coders(name, kinds.get(name), request.task, request.classes)
+    if labels:
+        labels.share_column_with(first.header if first.reader.named else [])
+        targets = [replace(column, has_typed_source=labels.is_typed) for column in targets]
+    carried = list(dict.fromkeys(map(first.name_of, request.keep)))
+    return _Roles(target=target, declared=declared, inputs=inputs, targets=targets, carried=carried)
+
+
+def _make_carried(first: MatchedPart, columns: list[str], folder: Path) -> Carried | None:
+    """Return the scratch file for any carried columns, under the file's names if it has them."""
+    if not columns:
+        return None
+    header = first.reader.names if first.reader.named else first.header
+    return Carried(folder / "carried", [header[i] for i in first.positions_of(columns)])
+
+
+def _select_columns(
+    parts: Iterable[MatchedPart], roles: _Roles, labels: LabelFile | None
+) -> Iterator[SelectedColumns]:
+    """Yield each part with the positions of the columns to code, to carry and to check."""
+    coders = roles.inputs if labels else [*roles.inputs, *roles.targets]
+    coded = [column.name for column in coders]
+    checked = labels.shared if labels else []
+    for part in parts:
+        yield SelectedColumns(
+            reader=part.reader,
+            coded=part.positions_of(coded),
+            carried=part.positions_of(roles.carried),
+            checked=part.positions_of(checked),
+        )
+
+
+def _match_later_parts(
+    readers: Iterable[PartReader], first: MatchedPart, schema: Schema | None
+) -> Iterator[MatchedPart]:
     """Match the later files. In training, a column that only they have gets a warning."""
-    like = schema or Schema((), tuple(first.header), first.file.named)
+    layout = schema or Schema((), tuple(first.header), first.reader.named)
     reported: set[str] = set()
-    for file in files:
-        found = Matched.of(file, like)
-        taken = set(names.match(first.header, found.header))
-        extra = {name for place, name in enumerate(found.header) if place not in taken} - reported
+    for reader in readers:
+        matched = MatchedPart.match(reader, layout)
+        shared = set(names.match(first.header, matched.header))
+        extra = {name for i, name in enumerate(matched.header) if i not in shared} - reported
         if extra and not schema:
             reported |= extra
             warn(
-                f"Columns left out: {format_values(sorted(extra))}, which {file.path.name} has but "
-                f"{first.file.path.name} lacks."
+                f"Columns left out: {format_values(sorted(extra))}, which {reader.path.name} has "
+                f"but {first.reader.path.name} lacks."
             )
-        yield found
+        yield matched
 
 
-def _profile_of(coded: RawFile, coder: Coder, chosen: StoredSource) -> Profile:
+def _profile_rows(coded: RawFile, coder: TableCoder, chosen: StoredSource) -> Profile:
     """Return the profile of the rows for which `chosen` is not 0."""
-    n_rows, step = coded.shape[0], max(_PROFILED_CELLS // coded.shape[1], 1)
+    n_rows = coded.shape[0]
+    step = max(_PROFILED_CELLS // coded.shape[1], 1)
     spans = ((start, min(start + step, n_rows)) for start in range(0, n_rows, step))
     return merge_all(
         Profile.of(coded.read(*span)[chosen.read(*span) > 0], coder.columns) for span in spans
     )
 
 
-def _input_coders(
-    first: Matched, schema: Schema | None, left_out: set[str | None], kinds: dict[str, str]
+def _with_reproducible_means(profile: Profile, coded: RawFile, n_columns: int) -> Profile:
+    """Return the profile with its statistics summed again in fixed blocks, if cells need filling.
+
+    The batches vary with the free memory, and the fill values' last bits must not. Only the first
+    `n_columns`, which are the inputs, are looked at for empty cells.
+    """
+    has_empty_cells = any(map(profile.count_empty, range(n_columns)))
+    if not has_empty_cells or Batching.current().as_in_first_release:
+        return profile
+    blocks = coded.small_blocks(0, profile.n_rows)
+    return replace(profile, stats=merge_all(map(ColumnStats.of, blocks)))
+
+
+def _make_input_coders(
+    first: MatchedPart, schema: Schema | None, left_out: set[str | None], kinds: dict[str, str]
 ) -> list[ColumnCoder]:
+    """Return a coder for each of the schema's columns or, with none, each that is not left out."""
     if schema:
-        return [ColumnCoder.of(column) for column in schema.columns]
-    if not (offered := [name for name in first.header if name not in left_out]):
+        return [ColumnCoder.from_column(column) for column in schema.columns]
+    offered = [name for name in first.header if name not in left_out]
+    if not offered:
         raise InputError(
-            f"{first.file.path.name} has no column but the target and those dropped. If it should "
-            "have, set separator=."
+            f"{first.reader.path.name} has no column but the target and those dropped. If it "
+            "should have, set separator=."
         )
     return [ColumnCoder(name, kinds.get(name)) for name in offered]

@@ -64,7 +64,7 @@ def test_long_texts_are_copied_to_the_output_within_the_limit(out, limit):
 @pytest.mark.parametrize("write", [pq.write_table, pyarrow.csv.write_csv], ids=["Parquet", "CSV"])
 def test_a_table_too_wide_for_the_limit_is_refused_before_any_row_is_coded(write, monkeypatch):
     write(pa.table({f"c{j}": [1.5, 2.5, 3.5] for j in range(20_000)}), "t")
-    monkeypatch.delattr("daskelm.data.tables.table_coder.Coder.code")
+    monkeypatch.delattr("daskelm.data.tables.table_coder.TableCoder.code")
     with (
         de.config(memory_limit=room_for(200e6)),
         pytest.raises(MemoryLimitError, match="Reading t "),

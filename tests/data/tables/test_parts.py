@@ -161,14 +161,14 @@ def test_a_dask_frame_is_not_judged_by_its_first_partition(first):
 def test_a_file_that_is_cut_short_during_the_run_is_an_error(victim, keeps, monkeypatch):
     for name in ("0.csv", "1.csv"):
         Path(name).write_text("x,y\n" + "1.5,2.5\n" * 50_000)
-    code = table_coder.Coder.code
+    code = table_coder.TableCoder.code
 
     def cutting(self, arrays):
         os.truncate(victim, keeps and 4 + 8 * keeps)
         return code(self, arrays)
 
     monkeypatch.setattr(streams, "BLOCK_BYTES", 2048)
-    monkeypatch.setattr(table_coder.Coder, "code", cutting)
+    monkeypatch.setattr(table_coder.TableCoder, "code", cutting)
     with pytest.raises(DamagedFileError, match=f"{victim} was changed or removed while"):
         imported("*.csv")
     assert not Path("t.zarr").exists()
