@@ -7,8 +7,8 @@ from scipy.special import ndtr
 
 import daskelm as de
 from daskelm.errors import InputError
+from tests.estimators.kernel_oracles import equation_4
 from tests.helpers import assert_close, classification
-from tests.kernels.helpers import equation_4
 
 X, y = classification(120, 3)
 

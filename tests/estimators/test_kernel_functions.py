@@ -11,8 +11,8 @@ from sklearn.svm import SVC
 import daskelm as de
 from daskelm.errors import InputError
 from daskelm.maths.features.kernels import NamedKernel, squares
+from tests.estimators.kernel_oracles import ORACLES, equation_4, standard, uci
 from tests.helpers import assert_close, chunkings, counting_computes, needs_shared
-from tests.kernels.helpers import ORACLES, equation_4, standard, uci
 
 X, Y = np.split(np.random.default_rng(0).standard_normal((50, 4)), [30])
 

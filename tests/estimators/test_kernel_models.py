@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_
 
 import daskelm as de
 from daskelm.errors import InputError, MemoryLimitError
+from tests.estimators.kernel_oracles import ORACLES, equation_4, standard, uci
 from tests.helpers import (
     assert_close,
     chunkings,
@@ -21,7 +22,6 @@ from tests.helpers import (
     room_for,
     tiny_tasks,
 )
-from tests.kernels.helpers import ORACLES, equation_4, standard, uci
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
 

@@ -28,8 +28,8 @@ from tests.helpers import (
     regression,
     room_for,
 )
-from tests.losses.helpers import objective
 from tests.selection.helpers import ignore_edges
+from tests.solvers.loss_oracles import objective
 
 X, y = regression()
 labels = classification()[1]

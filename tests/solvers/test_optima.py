@@ -14,7 +14,7 @@ from daskelm.maths.optimize import lbfgs, losses
 from daskelm.maths.optimize.derivatives import FeatureStrip, compute_derivatives
 from daskelm.maths.optimize.objective import DerivativeRequest, HessianSampling, Objective
 from tests.helpers import assert_close, classification, regression
-from tests.losses.helpers import by_linear_program, by_scipy, objective
+from tests.solvers.loss_oracles import by_linear_program, by_scipy, objective
 
 X, y = regression(500)
 three, two = classification(500)[1], y > 3
