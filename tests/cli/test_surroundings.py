@@ -84,9 +84,9 @@ def test_json_has_null_for_what_is_not_finite(monkeypatch):
 WRITING = """
 import sys
 from daskelm.cli.session import session
-from daskelm.storage.files import written_aside
+from daskelm.storage.files import atomic_write
 
-with session(), written_aside("out.csv", overwrite=False) as file:
+with session(), atomic_write("out.csv", overwrite=False) as file:
     file.write_text("half")
     print("writing", flush=True)
     sys.stdin.read()

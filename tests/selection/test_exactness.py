@@ -10,6 +10,7 @@ from sklearn import model_selection as ms
 from sklearn.base import clone
 
 import daskelm as de
+from daskelm.selection.grid import Schedule
 from tests.helpers import (
     assert_close,
     chunkings,
@@ -189,8 +190,8 @@ def test_short_of_memory_it_takes_more_passes_for_the_same_result(monkeypatch):
     rows, truth = regression(3000)
     grid = {"widths": (100, 500), "sigmas": (0.5, 1), "alphas": 0.1, "random_state": 0}
     expected = de.ELMRegressorCV(**grid, cv=30).fit(rows, truth).cv_results_
-    schedules, make = [], grid.Schedule.of
-    monkeypatch.setattr(grid.Schedule, "of", lambda *a: schedules.append(make(*a)) or schedules[-1])
+    schedules, make = [], Schedule.of
+    monkeypatch.setattr(Schedule, "of", lambda *a: schedules.append(make(*a)) or schedules[-1])
     with de.config(memory_limit=room_for(110e6)):
         found = de.ELMRegressorCV(**grid, cv=30).fit(rows, truth).cv_results_
     assert schedules[-1].layers == 1
