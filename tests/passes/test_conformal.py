@@ -109,14 +109,3 @@ def test_from_the_shell(truth, added, here):
     expected = (model.predict_interval if truth is y else model.predict_set)(X[3000:], 0.9)
     assert_close(written[added].to_numpy(float), expected.astype(float))
     assert covered(model, X[3000:], truth[3000:], 0.9) == pytest.approx(0.9, abs=0.035)
-
-
-@pytest.mark.filterwarnings("ignore:The best .* edge")
-@pytest.mark.parametrize("method", ["blb", "hypothesis_stability", "rademacher"])
-def test_the_shell_selects_and_plans_by_each_method(method, here):
-    de.write_dataset("d.zarr", X[:900], y[:900])
-    options = f"--hidden 10,20 --sigma 0.5 --select {method} --blocks 5 --json"
-    found = daskelm(f"fit d.zarr m.elm {options} --clip 2 --holdout 0.2 --report r.html")
-    assert json.loads(found.stdout)["selection"]["method"] == method
-    passes = json.loads(daskelm(f"plan d.zarr {options}").stdout)["passes"]
-    assert ("training blocks" in [entry["name"] for entry in passes]) == (method != "rademacher")

@@ -113,3 +113,14 @@ def test_the_default_method_suits_the_rows_and_the_memory():
 def test_bad_options_give_one_message(options, code, message):
     de.write_dataset("d.zarr", X, labels)
     assert message in daskelm(f"fit d.zarr m.elm {options}", code).stderr
+
+
+@pytest.mark.parametrize("method", ["blb", "hypothesis_stability", "rademacher"])
+def test_the_shell_selects_and_plans_by_each_method(method):
+    rows, targets = regression(12_000)
+    de.write_dataset("d.zarr", rows[:900], targets[:900])
+    options = f"--hidden 10,20 --sigma 0.5 --select {method} --blocks 5 --json"
+    found = daskelm(f"fit d.zarr m.elm {options} --clip 2 --holdout 0.2 --report r.html")
+    assert json.loads(found.stdout)["selection"]["method"] == method
+    passes = json.loads(daskelm(f"plan d.zarr {options}").stdout)["passes"]
+    assert ("training blocks" in [entry["name"] for entry in passes]) == (method != "rademacher")

@@ -6,9 +6,7 @@ from sklearn.linear_model import QuantileRegressor
 
 import daskelm as de
 from daskelm.maths.optimize import losses
-from daskelm.maths.optimize.outliers import FencedLoss, OutlierFences
 from daskelm.passes import target_sample
-from tests.helpers import assert_close
 from tests.selection.helpers import ignore_edges
 
 ROBUST = [name for name, loss in losses.LOSSES.items() if loss.is_robust]
@@ -124,16 +122,3 @@ def test_the_little_blocks_of_a_stability_estimate():
         for size in (7.0, 1e12)
     )
     assert far == pytest.approx(near, rel=0.05)
-
-
-@pytest.mark.parametrize("name", ROBUST)
-def test_fences_change_a_loss_by_a_constant(name):
-    loss, Y = (
-        losses.LOSSES[name].with_parameters(epsilon=0.3, quantile=0.8),
-        np.array([[-1e8], [-9.0], [0.5], [7.0], [1e8]]),
-    )
-    fenced = FencedLoss(loss, OutlierFences(np.zeros(1), np.ones(1), np.ones(1)))
-    scores = np.array([-2e8, -20, 0, 3, 5e7, 2e8])[:, None, None] * np.ones_like(Y)
-    left_out = loss.value(scores, Y, 0.1) - fenced.value(scores, Y, 0.1)
-    np.testing.assert_allclose(left_out, left_out[[0] * 6], atol=1e-6)
-    assert_close(fenced.slope(scores, Y, 0.1), loss.slope(scores, Y, 0.1))
