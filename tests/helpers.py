@@ -54,7 +54,7 @@ def chunkings(n):
 
 @contextmanager
 def tiny_tasks(batch_bytes=30_000):
-    """Make small data take many tiles and leaves, as large data does."""
+    """Make small data take many batches and leaves, as large data does."""
     sizes = {"_SHORTEST_LEAF": 1e-9, "_USUAL_LEAF": 1e-9, "_BATCH_BYTES": batch_bytes}
     sizes |= {"_LEAVES_PER_WORKER_THREAD": 4, "_MERGES_PER_LEAF": 0}
     with mock.patch.multiple(plan, **sizes, _MERGE_BYTES=30_000), dask.config.set(num_workers=2):

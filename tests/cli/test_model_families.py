@@ -1,3 +1,5 @@
+"""The kernel and Gaussian process models, chosen with --model."""
+
 import json
 
 import pandas as pd

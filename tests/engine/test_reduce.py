@@ -50,17 +50,19 @@ def stored(array, rows):
     st.sampled_from([1, 2, 3, 16]),
     st.integers(0, 60),
 )
-def test_every_row_comes_once_aligned_and_in_order(chunks, across, y_rows, batch, fan_in, start):
+def test_every_row_comes_once_aligned_and_in_order(chunks, across, y_rows, size, fan_in, start):
     rows = Rows.of(X=da.from_array(X, (chunks, across)), y=stored(X[:, 1], y_rows), weight=X[:, 2])
-    rows, job = rows.between(start, 95), batch_pass(lambda t: t, batch_rows=batch)
+    rows, job = rows.between(start, 95), batch_pass(lambda batch: batch, batch_rows=size)
     with tiny_tasks():
         plan = replace(make_plan("testing", rows, job.cost), fan_in=fan_in)
         batches = execute(job, rows, plan, Progress("testing", 100, None)).parts
-    assert [i for t in batches for i in range(t.start, t.stop)] == list(range(start, 95))
-    for t in batches:
-        assert 0 < len(t) <= batch
-        np.testing.assert_array_equal(t.X, X[t.start : t.stop])
-        np.testing.assert_array_equal(np.c_[t.y, t.weight], t.X[:, 1:3])
+    assert [i for batch in batches for i in range(batch.start, batch.stop)] == list(
+        range(start, 95)
+    )
+    for batch in batches:
+        assert 0 < len(batch) <= size
+        np.testing.assert_array_equal(batch.X, X[batch.start : batch.stop])
+        np.testing.assert_array_equal(np.c_[batch.y, batch.weight], batch.X[:, 1:3])
 
 
 def test_unknown_chunk_sizes_are_found_without_changing_the_array():
@@ -120,7 +122,7 @@ def test_tasks_get_one_blas_thread_and_the_setting_is_restored(many_tasks):
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
-def test_a_failure_stops_the_other_leaves_at_their_next_tile(many_tasks, error):
+def test_a_failure_stops_the_other_leaves_at_their_next_batch(many_tasks, error):
     calls = []
 
     def slow(batch):
@@ -156,7 +158,9 @@ def test_an_interrupt_that_does_not_wake_the_main_thread_stops_the_job(many_task
 
 
 def test_a_stream_keeps_the_order_across_rounds(anywhere):
-    results = mapping.stream("streaming", lambda t: t.X, Rows.of(X=stored(X, 9)), Cost(1e3), 2**20)
+    results = mapping.stream(
+        "streaming", lambda batch: batch.X, Rows.of(X=stored(X, 9)), Cost(1e3), 2**20
+    )
     np.testing.assert_array_equal(np.concatenate(list(results)), X)
 
 

@@ -1,3 +1,5 @@
+"""The kernels, written out from their formulas, and the UCI tables of the reference results."""
+
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist

@@ -1,3 +1,5 @@
+"""The Gaussian process classifier, which is fitted by expectation propagation."""
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ def integrated(K, signs):
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.3, 1, 5]), st.sampled_from([1, 3]))
-def test_propagation_agrees_with_numerical_integration(seed, sigma, amplitude):
+def test_expectation_propagation_agrees_with_numerical_integration(seed, sigma, amplitude):
     rows, signs = np.random.default_rng(seed).standard_normal((4, 2)), np.array([1, -1, 1, 1])
     model = de.GPClassifier(sigma=sigma, amplitude=amplitude, scaling=None).fit(rows[:3], signs[:3])
     K = amplitude * equation_4(rows, rows, sigma)

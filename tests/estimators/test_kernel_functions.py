@@ -1,3 +1,5 @@
+"""The public kernel functions, and the compiled loops behind them, against their formulas."""
+
 from functools import partial
 
 import dask.array as da

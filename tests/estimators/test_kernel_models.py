@@ -1,3 +1,5 @@
+"""The NNK estimators, exact and with the Nyström approximation."""
+
 from functools import partial
 
 import dask.array as da

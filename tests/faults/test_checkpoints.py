@@ -66,7 +66,7 @@ def test_a_fit_resumes_with_no_work_done_twice(model, here):
     assert_close(found[0], found[2], 1e-6)
 
 
-def test_tiles_are_saved_by_the_workers(client, here):
+def test_blocks_are_saved_by_the_workers(client, here):
     data, model = de.write_dataset("d.zarr", X, y), de.ELMRegressor(30, solver="blocked")
     with de.config(checkpoint="saved"):
         expected = model.fit(data.X, data.y).predict(X)
@@ -217,7 +217,7 @@ def test_a_killed_command_resumes_to_the_same_model(here):
     assert_close(de.load("m.elm").coef_, expected.coef_, 1e-6)
     results = set(here.glob("saved/*.result"))
     assert before < results
-    assert len(results) == de.load("m.elm").n_iter_ + 2  # the survey and the start
+    assert len(results) == de.load("m.elm").n_iter_ + 2  # the statistics and the start
 
 
 FULL_DISK = """

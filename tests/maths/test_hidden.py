@@ -64,7 +64,7 @@ def test_a_narrow_layer_is_a_prefix_of_a_wide_one(name, distribution):
 
 
 @pytest.mark.parametrize("distribution", ["normal", "uniform"])
-def test_weights_and_biases_have_the_stated_spread(distribution):
+def test_weights_and_biases_have_the_stated_standard_deviation(distribution):
     layer = draw(h=50_000, distribution=distribution)
     assert layer.weights.mean() == pytest.approx(0, abs=0.01)
     assert layer.weights.std() == pytest.approx(1, rel=0.01)

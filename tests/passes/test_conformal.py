@@ -1,3 +1,5 @@
+"""Conformal prediction intervals and sets cover as often as they say."""
+
 import json
 
 import dask.array as da

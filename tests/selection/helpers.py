@@ -10,13 +10,15 @@ ignore_edges = pytest.mark.filterwarnings("ignore:The best .* edge")
 
 
 def splits_of(search, X, y, weight=None, groups=None):
-    """The training and test rows of each split, as the search deals them."""
+    """Return the training and test rows of each split, as the search assigns them."""
     model = search._make_model()
     rows = model._training_rows(X, y, weight)
-    found = model._compute_statistics(rows, classes=model._classifies, columns=False)
+    statistics = model._compute_statistics(rows, classes=model._classifies, columns=False)
     scheme = FoldScheme(search.cv, search.folds, model.random_state or 0)
     rows = with_groups(rows, groups)
-    folds = METHODS[search.method].split(rows, scheme, found.row_counts.rows, found.labels)
+    folds = METHODS[search.method].split(
+        rows, scheme, statistics.row_counts.rows, statistics.labels
+    )
     arrays = {name: source.array for name, source in rows.sources.items()}
     (batch,) = folds.assign([Batch(0, len(X), **arrays)])
     return [

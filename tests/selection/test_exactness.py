@@ -180,7 +180,7 @@ def test_a_cluster_gives_the_same(target, request, here):
 
 
 @pytest.mark.parametrize(("scoring", "passes"), [("r2", 1), ("neg_mean_absolute_error", 2)])
-def test_the_whole_grid_takes_one_pass_after_the_survey(scoring, passes):
+def test_the_whole_grid_takes_one_pass_after_the_statistics(scoring, passes):
     with counting_computes() as calls:
         search_for("one", scoring=scoring).fit(da.from_array(X, 60), y)
     assert len(calls) == 1 + passes

@@ -1,4 +1,4 @@
-"""Little blocks: how they are drawn, their stability, and the searches that use them."""
+"""Subsamples: how they are drawn, their stability, and the searches that use them."""
 
 from itertools import permutations
 

@@ -15,7 +15,7 @@ X, y = regression(500)
 three, two = classification(500)[1], y > 3
 weight = np.random.default_rng(0).uniform(0.2, 3, 500)
 LAYER = {"n_hidden": 25, "random_state": 0}
-SMOOTH, KINKED = 1e-5, 1e-3
+SMOOTH, NONSMOOTH = 1e-5, 1e-3
 
 
 def fitted(target, **parameters):
@@ -65,10 +65,10 @@ def test_the_piecewise_quadratic_losses(target, loss, alpha, hessians):
 def test_the_support_vector_losses(alpha, hessians):
     shared = {"kernel": "linear", "C": 1 / (2 * alpha), "tol": 1e-6}
     model, H = fitted(two, loss="hinge", alpha=alpha)
-    assert_as_low(model, H, two, SVC(**shared).fit(H, two, weight), KINKED)
+    assert_as_low(model, H, two, SVC(**shared).fit(H, two, weight), NONSMOOTH)
     for loss, epsilon in (("epsilon_insensitive", 0.3), ("absolute", 0)):
         model, H = fitted(y, loss=loss, alpha=alpha, epsilon=0.3)
-        assert_as_low(model, H, y, SVR(**shared, epsilon=epsilon).fit(H, y, weight), KINKED)
+        assert_as_low(model, H, y, SVR(**shared, epsilon=epsilon).fit(H, y, weight), NONSMOOTH)
 
 
 @pytest.mark.parametrize("alpha", [0, 1])
@@ -76,14 +76,16 @@ def test_the_support_vector_losses(alpha, hessians):
 def test_quantile(quantile, alpha, hessians):
     model, H = fitted(y, loss="quantile", quantile=quantile, alpha=alpha, l1_ratio=1)
     theirs = QuantileRegressor(quantile=quantile, alpha=alpha / weight.sum())
-    assert_as_low(model, H, y, theirs.fit(H, y, weight), KINKED)
+    assert_as_low(model, H, y, theirs.fit(H, y, weight), NONSMOOTH)
 
 
-def test_kinked_losses_with_l1():
+def test_nonsmooth_losses_with_l1():
     model, H = fitted(two, loss="hinge", l1_ratio=1)
-    assert_as_low(model, H, two, by_linear_program(H, 2.0 * two - 1, weight, 1, two, ~two), KINKED)
+    assert_as_low(
+        model, H, two, by_linear_program(H, 2.0 * two - 1, weight, 1, two, ~two), NONSMOOTH
+    )
     model, H = fitted(y, loss="epsilon_insensitive", epsilon=0.2, l1_ratio=1)
-    assert_as_low(model, H, y, by_linear_program(H, y, weight, 1, 1, 1, 0.2), KINKED)
+    assert_as_low(model, H, y, by_linear_program(H, y, weight, 1, 1, 1, 0.2), NONSMOOTH)
 
 
 @pytest.mark.parametrize("solver", ["auto", "lbfgs"])

@@ -115,7 +115,7 @@ def test_a_search_chooses_as_it_would_without_them(parameters):
     assert -0.2 < search.best_score_ < -0.08
 
 
-def test_the_little_blocks_of_a_stability_estimate():
+def test_the_subsamples_of_a_stability_estimate():
     model = de.ELMRegressor(5, loss="huber", epsilon=0.1, random_state=0).fit(X, y)
     near, far = (
         de.estimate_stability(model, X, spoiled(200, size), clip=1, blocks=12).estimate

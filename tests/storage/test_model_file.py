@@ -1,3 +1,5 @@
+"""A model file gives the same model back, and a damaged or forged one is refused."""
+
 import datetime
 import io
 import json
