@@ -1,10 +1,28 @@
-import gc
+"""Settings and fixtures for all the tests."""
 
+import gc
+import sys
+
+import dask.config
 import pytest
 from distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
 from hypothesis import HealthCheck, settings
 
 from tests.helpers import tiny_tasks
+
+# What a worker would spend seconds importing. It still imports daskelm itself, as a user's does.
+WORKER_LIBRARIES = [
+    "dask.array",
+    "dask.dataframe",
+    "distributed",
+    "hypothesis",
+    "numba",
+    "pytest",
+    "scipy.stats",
+    "sklearn.linear_model",
+    "zarr",
+]
 
 settings.register_profile(
     "quick",
@@ -17,8 +35,20 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_configure():
+    """Make the tests' clusters cheap to start, and cheap to keep while they are idle."""
+    dask.config.set(
+        {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
+    )
+    if sys.platform == "linux":
+        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+        get_mp_context().set_forkserver_preload(WORKER_LIBRARIES)
+
+
 def pytest_collection_finish():
+    """Spend less time in the garbage collector."""
     gc.freeze()  # or each of a plan's collections would walk through every library
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
@@ -47,11 +77,13 @@ def many_tasks():
 
 @pytest.fixture(params=["threads", "cluster"])
 def anywhere(request, many_tasks):
+    """Run the test in many small tasks, once on threads and once on the cluster."""
     if request.param == "cluster":
         request.getfixturevalue("client")
 
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
+    """An empty folder that is the working directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path

@@ -1,5 +1,6 @@
 """The other losses take what ridge takes, wherever H is kept."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -56,7 +57,8 @@ def test_every_cache_gives_the_same_model(cache, anywhere, tmp_path):
     data = de.write_dataset(tmp_path / "d.zarr", rows, labels, weight)
     model.fit(data.X, data.y, data.sample_weight)
     repeated = np.repeat(np.arange(600), weight * np.isfinite(rows[:, 1]))
-    expected = clone(model).set_params(cache="none").fit(X[repeated], labels[repeated])
+    with dask.config.set(scheduler="synchronous"):  # the reference needs no cluster
+        expected = clone(model).set_params(cache="none").fit(X[repeated], labels[repeated])
     assert_close(model.predict_proba(X), expected.predict_proba(X), 1e-5)
     assert (model.cache_, model.n_dropped_) == (cache, 87)
 

@@ -125,9 +125,8 @@ class Fatal(StoredSource):
 
 
 def test_workers_that_die_mid_fit_change_nothing(tmp_path_factory, many_tasks):
-    quick_starts = {"distributed.worker.multiprocessing-method": "forkserver"}
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 1} | quick_starts),
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
         LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **LOOPBACK) as running,
         Client(running),
     ):

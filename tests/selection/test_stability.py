@@ -1,7 +1,9 @@
 """Subsamples: how they are drawn, their stability, and the searches that use them."""
 
+from functools import cache
 from itertools import permutations
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -60,6 +62,7 @@ def test_all_pairs_equal_refits(targets, seed):
         for every in (True, False)
     )
 
+    @cache
     def loss(j, gone, size, alpha):
         rest = np.setdiff1d(np.arange(m), gone)
         A = np.c_[H[:, :size], np.ones(m)]
@@ -70,7 +73,7 @@ def test_all_pairs_equal_refits(targets, seed):
 
     for (a, s), value in np.ndenumerate(found):
         changes = {
-            (i, j): abs(loss(j, [j], sizes[s], alphas[a]) - loss(j, [i, j], sizes[s], alphas[a]))
+            (i, j): abs(loss(j, (j,), sizes[s], alphas[a]) - loss(j, (i, j), sizes[s], alphas[a]))
             for i, j in permutations(range(m), 2)
         }
         assert_close([value, single[a, s]], [np.mean(list(changes.values())), changes[0, m - 1]])
@@ -200,13 +203,14 @@ def test_little_bootstraps_equal_weighted_refits(parameters, anywhere):
     subset = tickets.argsort()[size : 2 * size]
     counts = np.random.default_rng([0, 1]).multinomial(600, np.full(size, 1 / size), 2)[1]
     best, others = search.best_estimator_, np.setdiff1d(np.arange(600), subset)
-    expected = [
-        clone(best)
-        .set_params(**entry, scaling=best.scaler_)
-        .fit(X[subset], y[subset], counts)
-        .score(X[others], y[others])
-        for entry in results["params"]
-    ]
+    with dask.config.set(scheduler="synchronous"):  # the reference needs no cluster
+        expected = [
+            clone(best)
+            .set_params(**entry, scaling=best.scaler_)
+            .fit(X[subset], y[subset], counts)
+            .score(X[others], y[others])
+            for entry in results["params"]
+        ]
     assert_close(results["split3_test_score"], expected, 1e-5)
     assert_close(best.predict(X), clone(best).fit(X, y).predict(X), 1e-5)
 
