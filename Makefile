@@ -1,12 +1,16 @@
 PYTHON ?= python3
+PYTEST = OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-quick lint bench clean
 
 demo: .venv/installed
 	.venv/bin/daskelm demo
 
 test: .venv/installed-test
-	OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+test-quick: .venv/installed-test
+	$(PYTEST) -m "not slow"
 
 lint: .venv/installed-lint
 	.venv/bin/ruff check .

@@ -9,7 +9,7 @@ from distributed import Client, LocalCluster
 from distributed.utils import get_mp_context
 from hypothesis import HealthCheck, settings
 
-from tests.helpers import tiny_tasks
+from tests.helpers import ROOT, tiny_tasks
 
 # What a worker would spend seconds importing. It still imports daskelm itself, as a user's does.
 WORKER_LIBRARIES = [
@@ -45,6 +45,14 @@ def pytest_configure():
         get_mp_context().set_forkserver_preload(WORKER_LIBRARIES)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects by the marks
+def pytest_collection_modifyitems(items):
+    """Mark as slow every test that asks for the cluster, and all those in faults/."""
+    for item in items:
+        if "cluster" in item.fixturenames or item.path.is_relative_to(ROOT / "tests" / "faults"):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_finish():
     """Spend less time in the garbage collector."""
     gc.freeze()  # or each of a plan's collections would walk through every library
@@ -75,7 +83,7 @@ def many_tasks():
         yield
 
 
-@pytest.fixture(params=["threads", "cluster"])
+@pytest.fixture(params=["threads", pytest.param("cluster", marks=pytest.mark.slow)])
 def anywhere(request, many_tasks):
     """Run the test in many small tasks, once on threads and once on the cluster."""
     if request.param == "cluster":

@@ -19,7 +19,11 @@ from daskelm.engine.machine import release_memory
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason=f"no real data at {SHARED}")
+
+def needs_shared(test):
+    """Mark a test that reads the real data: it is slow, and is skipped where they are absent."""
+    skip = pytest.mark.skipif(not SHARED.is_dir(), reason=f"no real data at {SHARED}")
+    return pytest.mark.slow(skip(test))
 
 
 def regression(n=600, d=5, seed=0):

@@ -9,6 +9,8 @@ from click.testing import CliRunner
 from daskelm.cli import main
 from tests.helpers import ROOT, run_python
 
+pytestmark = pytest.mark.slow
+
 BLOCK = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LINK = re.compile(r"\]\(([\w./-]*)(?:#([\w-]+))?\)")

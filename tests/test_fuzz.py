@@ -4,6 +4,8 @@ import pytest
 
 from tools.fuzz import fuzz
 
+pytestmark = pytest.mark.slow
+
 SEEDS = {
     "tables": [*range(100), 308, 335, 2335, 9404],
     "models": [*range(400), 104807, 105314, 5008460],

@@ -19,6 +19,8 @@ from benchmarks import accuracy, cluster, harness, stability
 from daskelm.cli import main
 from tests.helpers import ROOT, regression, run_python
 
+pytestmark = pytest.mark.slow
+
 LAPTOP = ROOT / "pipelines" / "laptop_out_of_core.py"
 
 

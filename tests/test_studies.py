@@ -15,6 +15,8 @@ import daskelm as de
 from daskelm.errors import InputError
 from tests.helpers import assert_close
 
+pytestmark = pytest.mark.slow
+
 GOOD = ["lovely", "wonderful", "joyful", "superb", "delightful", "happy"]
 BAD = ["awful", "horrible", "miserable", "dreadful", "nasty", "sad"]
 THINGS = """film day meal song trip book game house party dog shop class town road boat

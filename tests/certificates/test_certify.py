@@ -51,6 +51,7 @@ def model_for(kind, **parameters):
 SUS = {"penalize_intercept": True, "alpha": 2500}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "kind", "n", "draws", "parameters"),
     [

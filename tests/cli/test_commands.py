@@ -154,6 +154,7 @@ def test_help_loads_no_heavy_library():
     assert not imported & {"numpy", "dask", "zarr", "sklearn", "numba"}
 
 
+@pytest.mark.slow
 def test_the_demo_shows_its_commands_and_learns(here):
     out = daskelm("demo").stdout
     assert "$ daskelm fit daskelm-demo/train.zarr daskelm-demo/model.elm" in out
@@ -162,6 +163,7 @@ def test_the_demo_shows_its_commands_and_learns(here):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_ends_a_job_of_hours_and_leaves_nothing(here, stop):
     de.ELMClassifier(3000).fit(X, labels).save("m.elm")

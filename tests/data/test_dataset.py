@@ -37,6 +37,7 @@ def edit_json(file, change):
     file.write_text(json.dumps(content))
 
 
+@pytest.mark.slow
 @given(
     chunkings(600),
     st.sampled_from(["float32", "uint8", ">f8", "bool", "float16"]),

@@ -156,6 +156,7 @@ def test_every_kind_of_array_gives_the_same_model(kind, tmp_path, anywhere):
         assert_close(np.asarray(found), model().fit(X, y).predict(X))
 
 
+@pytest.mark.slow
 def test_a_sparse_matrix_is_never_dense_as_a_whole():
     import tracemalloc
 

@@ -45,6 +45,7 @@ def regressor():
     return de.ELMRegressor(**PINNED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", SHUFFLES)
 def test_columns_of_one_shuffled_frame_stay_together(shuffle, tmp_path):
     frame = SHUFFLES[shuffle](dd.from_pandas(TABLE, 4))
@@ -60,6 +61,7 @@ def test_columns_of_one_shuffled_frame_stay_together(shuffle, tmp_path):
 SHOPS = dd.from_pandas(pd.DataFrame({"shop": range(20)}), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reorder",
     [
@@ -285,6 +287,7 @@ def test_a_kept_column_that_is_not_text_is_kept_or_explained(cell):
         assert not Path(out).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="there are no pseudo-terminals")
 def test_labels_that_are_predicted_to_a_terminal_cannot_control_it():
     de.ELMClassifier(9).fit(X, np.where(y > 0, "\x1b]0;x\x07", "b")).save("m.elm")

@@ -9,7 +9,7 @@ import daskelm as de
 from tests.helpers import run_python
 from tests.memory import needs_proc, peak_memory
 
-pytestmark = needs_proc
+pytestmark = [needs_proc, pytest.mark.slow]
 
 LIMIT = 550 * 10**6
 

@@ -123,6 +123,7 @@ def test_a_joblib_job_plans_for_its_share(monkeypatch, options, threads):
         assert joblib.Parallel()([joblib.delayed(share)()]) == [(threads, threads * 3 * 10**9)]
 
 
+@pytest.mark.slow
 def test_an_empty_cluster_is_planned_for_the_workers_that_come(many_tasks, caplog):
     planned, tree = [], reduce.tree
 

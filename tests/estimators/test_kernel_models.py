@@ -65,6 +65,7 @@ def nystroem_features(model, rows):
     return features.fit(model.centers_).transform(rows)
 
 
+@pytest.mark.slow
 @given(chunkings(150), st.integers(0, 9))
 def test_nystroem_is_scikit_learns_whatever_the_chunks_and_order(chunks, seed):
     order = np.random.default_rng(seed).permutation(150)
@@ -161,6 +162,7 @@ def test_a_matrix_in_float32_of_low_rank_is_taken():
     assert_close(model.predict(K), X @ np.linalg.lstsq(X, y)[0], 0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["kfold", "loo"])
 def test_a_search_scores_as_refitting_does(method):
     rows, targets, cv = X[:40], y[:40], KFold(4) if method == "kfold" else LeaveOneOut()

@@ -37,6 +37,7 @@ labels = classification()[1]
 TIGHT = {"n_hidden": 20, "tol": 1e-12, "random_state": 0}
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         de.ELMClassifier(20, loss="logistic", tol=1e-13),
@@ -150,6 +151,7 @@ def test_float32_gives_way_where_it_matters(monkeypatch):
     assert PrecisionWarning in {warning.category for warning in caught}
 
 
+@pytest.mark.slow
 @ignore_edges
 @pytest.mark.parametrize(
     ("target", "parameters", "scoring"),

@@ -13,14 +13,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import daskelm as de
 from tests.helpers import assert_close, classification, regression
 
-ESTIMATORS = (
-    "ELMRegressor",
-    "ELMClassifier",
+PLAIN = ("ELMRegressor", "ELMClassifier", "RandomHiddenLayer", "NNKRegressor", "NNKClassifier")
+SEARCHING = (
     "ELMRegressorCV",
     "ELMClassifierCV",
-    "RandomHiddenLayer",
-    "NNKRegressor",
-    "NNKClassifier",
     "NNKRegressorCV",
     "NNKClassifierCV",
     "GPClassifier",
@@ -28,9 +24,15 @@ ESTIMATORS = (
 FIT_MANY_TIMES = "train|sparse|not_an_array|dtype|idempotent|_int|classes|multilabel"
 
 
-@pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
-@parametrize_with_checks([getattr(de, name)() for name in ESTIMATORS])
+@parametrize_with_checks([getattr(de, name)() for name in PLAIN])
 def test_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
+@parametrize_with_checks([getattr(de, name)() for name in SEARCHING])
+def test_conventions_of_the_estimators_that_search(estimator, check):
     if hasattr(estimator, "sigmas") and re.search(FIT_MANY_TIMES, check.func.__name__):
         estimator = clone(estimator).set_params(sigmas=(0.3, 1), alphas=(0.01, 1), cv=3)
     check(estimator)

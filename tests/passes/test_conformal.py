@@ -31,6 +31,7 @@ def covered(model, rows, truth, coverage):
     return np.mean((model.predict_set(rows, coverage) | ~wanted).all(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "loss"), [*((n, "squared") for n in TARGETS), ("three", "logistic")]
 )

@@ -38,6 +38,7 @@ def shops(rng, n):
     return pd.DataFrame({"shop": [f"s{i}" for i in shop], "y": shop % 2})
 
 
+@pytest.mark.slow
 def test_the_bound_holds_with_a_category_of_many_levels():
     failures, rng = [], np.random.default_rng(0)
     fresh = shops(rng, 20_000)
@@ -59,6 +60,7 @@ def patients(rng, count, rows=30):
     return table.assign(patient=np.repeat(np.arange(count), rows), y=table["a"] + label)
 
 
+@pytest.mark.slow
 def test_the_bound_and_the_intervals_hold_with_groups():
     failures, covered, rng = [], [], np.random.default_rng(0)
     fresh, options = patients(rng, 4000, rows=1), PINNED | {"n_hidden": 200, "alpha": 0.01}
@@ -208,6 +210,7 @@ def test_a_trained_model_is_not_lost_to_a_later_step():
         assert_close(de.pipeline.train("d.zarr", holdout=0.3, **PINNED).predict(X), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "method"), [(1010, "loo"), (1100, "kfold")])
 def test_a_wide_pinned_layer_gets_a_method_that_suits_its_rows(rows, method):
     X, y = regression(rows, 2)

@@ -78,6 +78,7 @@ def test_groups_come_from_a_column_and_stay_in_a_store():
         assert model._selection.score == pytest.approx(expected.best_score_)
 
 
+@pytest.mark.slow
 def test_the_default_method_suits_the_rows_and_the_memory():
     def planned(n, room=4e9, **options):
         de.write_dataset("d.zarr", *regression(n), overwrite=True)
@@ -115,6 +116,7 @@ def test_bad_options_give_one_message(options, code, message):
     assert message in daskelm(f"fit d.zarr m.elm {options}", code).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["blb", "hypothesis_stability", "rademacher"])
 def test_the_shell_selects_and_plans_by_each_method(method):
     rows, targets = regression(12_000)

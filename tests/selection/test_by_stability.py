@@ -30,6 +30,7 @@ def most_stable(results):
     return min(close, key=lambda i: (results["stability"][i], errors[i]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["classes", "numbers", "logistic"])
 def test_it_chooses_as_well_as_k_fold(kind):
     (X, y), (X_new, y_new) = drawn(2500), drawn(20_000, seed=1)

@@ -61,6 +61,7 @@ def assert_calibrated_for_50_classes(model):
     assert errors.max() < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "parameters",
     [
@@ -92,10 +93,12 @@ def test_sample_weights_set_the_rates():
     assert_calibrated_for_the_rare_class(search)
 
 
+@pytest.mark.slow
 def test_50_skewed_classes():
     assert_calibrated_for_50_classes(de.ELMClassifierCV(64, **GRID).fit(*skewed(20_000)[:2]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "n", "holdout", "check"),
     [
@@ -116,6 +119,7 @@ def test_the_pipeline(draw, n, holdout, check, here):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_labels_of_very_different_rates(class_weight):
     def drawn(n, seed):
@@ -166,6 +170,7 @@ def test_a_pinned_logistic_model_says_that_class_weights_tilt_it(here):
     assert de.report.plot_calibration(model, X, y).get_xlabel().startswith("class-weighted")
 
 
+@pytest.mark.slow
 def test_a_score_that_counts_class_weights_is_named_so(here):
     X, y, _ = rare(3000)
     de.write_dataset("d.zarr", X, y)

@@ -104,6 +104,7 @@ def test_a_pinned_precision_that_cannot_resolve_an_alpha_says_so():
     assert np.isfinite(found.best_score_)
 
 
+@pytest.mark.slow
 @ignore_edges
 @pytest.mark.parametrize("scaling", ["standard", "minmax", None])
 def test_the_default_grid_finds_a_rough_function_at_any_scale(scaling):
@@ -134,6 +135,7 @@ def test_folds_that_hide_a_class_from_training_are_pointed_out():
         de.ELMClassifierCV(20, sigmas=1, alphas=1).fit(rows, labels, groups=groups)
 
 
+@pytest.mark.slow
 @ignore_edges
 def test_the_default_widths_suit_the_memory_limit():
     rows, target = regression(5000)
@@ -144,6 +146,7 @@ def test_the_default_widths_suit_the_memory_limit():
             search(widths=4000).fit(rows, target)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1000), st.sampled_from([0.0, 3.0]))
 def test_units_are_ranked_as_by_refitting_with_each(seed, alpha):
     rng = np.random.default_rng(seed)

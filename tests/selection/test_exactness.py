@@ -75,6 +75,7 @@ def assert_equals_refits(search, X, y, weight, splits, tolerance=1e-9):
         assert_close(results[f"split{i}_test_score"], expected, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "scoring"), SCORES)
 def test_every_score_equals_refits(target, scoring):
     search, truth = search_for(target, scoring=scoring, cv=3), TARGETS[target]
@@ -117,6 +118,7 @@ def test_class_weights_count_only_in_the_default_score():
     assert_close(default.cv_results_["mean_test_score"], named.cv_results_["mean_test_score"], 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widths", [(8, 30), (8, 200)], ids=["gram", "svd"])
 @pytest.mark.parametrize(
     ("target", "scoring", "metric"),
@@ -157,6 +159,7 @@ def test_it_agrees_with_grid_search(target):
     assert search.best_score_ == pytest.approx(theirs.best_score_)
 
 
+@pytest.mark.slow
 @given(chunkings(240), chunkings(240), st.sampled_from(["kfold", "holdout", "bootstrap", "loo"]))
 def test_no_chunking_changes_a_score(x_chunks, y_chunks, method):
     search = search_for("classes", method=method, cv=3, sigmas=0.5)
@@ -167,6 +170,7 @@ def test_no_chunking_changes_a_score(x_chunks, y_chunks, method):
     assert_close(search.predict_proba(X), expected.predict_proba(X), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["two", "classes"])
 def test_a_cluster_gives_the_same(target, request, here):
     groups = np.array([f"g{i % 31}" for i in range(240)])
@@ -186,6 +190,7 @@ def test_the_whole_grid_takes_one_pass_after_the_statistics(scoring, passes):
     assert len(calls) == 1 + passes
 
 
+@pytest.mark.slow
 def test_short_of_memory_it_takes_more_passes_for_the_same_result(monkeypatch):
     rows, truth = regression(3000)
     grid = {"widths": (100, 500), "sigmas": (0.5, 1), "alphas": 0.1, "random_state": 0}
@@ -199,6 +204,7 @@ def test_short_of_memory_it_takes_more_passes_for_the_same_result(monkeypatch):
     assert_close(found["split29_test_score"], expected["split29_test_score"])
 
 
+@pytest.mark.slow
 def test_float32_is_used_only_where_it_gives_the_same_scores():
     for n, d, precision in ((70_000, 60, "float32"), (40_000, 3, "float64")):
         rows, truth = regression(n, d)

@@ -27,6 +27,7 @@ def search(**parameters):
     return de.ELMClassifierCV(60, sigmas=0.4, alphas=(0.1, 10), random_state=0, **parameters)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "offsets", "method"),
     [

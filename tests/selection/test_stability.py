@@ -37,6 +37,7 @@ def row_loss(targets, scores, Y, clip):
     return float(scores.argmax() != Y.argmax())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "targets",
     [
@@ -97,6 +98,7 @@ def test_blocks_are_disjoint_mixed_and_the_same_for_any_chunking(anywhere, spill
     assert np.ptp(found, axis=1).min() > 1800
 
 
+@pytest.mark.slow
 def test_the_estimate_agrees_with_removing_rows_by_hand():
     rows, target = regression(12_000)
     model = de.ELMRegressor(20, alpha=0.5, random_state=0).fit(rows, target)
@@ -142,6 +144,7 @@ def test_float32_blocks_agree_and_give_way_at_a_small_alpha():
         assert found[0].estimate == pytest.approx(found[1].estimate, rel=0.01)
 
 
+@pytest.mark.slow
 @ignore_edges
 @pytest.mark.parametrize("target", [y, y > 3, labels], ids=["numbers", "two", "three"])
 @pytest.mark.parametrize(
@@ -191,6 +194,7 @@ def test_a_search_ranks_by_the_formulas(method, target):
         assert -score == pytest.approx(bound, rel=1e-5)
 
 
+@pytest.mark.slow
 @ignore_edges
 @pytest.mark.parametrize("parameters", [{}, {"block_size": 5}, {"solver": "lbfgs", "tol": 1e-12}])
 def test_little_bootstraps_equal_weighted_refits(parameters, anywhere):
@@ -215,6 +219,7 @@ def test_little_bootstraps_equal_weighted_refits(parameters, anywhere):
     assert_close(best.predict(X), clone(best).fit(X, y).predict(X), 1e-5)
 
 
+@pytest.mark.slow
 @ignore_edges
 @pytest.mark.parametrize(
     "method", ["blb", "rademacher", "uniform_stability", "hypothesis_stability"]

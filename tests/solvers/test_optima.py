@@ -46,6 +46,7 @@ def test_logistic(target, alpha, hessians):
     assert model.n_iter_ < 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.5, 1])
 @pytest.mark.parametrize("target", [two, three], ids=["two", "three"])
 def test_logistic_with_l1(target, share):
@@ -61,6 +62,7 @@ def test_the_piecewise_quadratic_losses(target, loss, alpha, hessians):
     assert_as_low(model, H, target, by_scipy(model, H, target, weight), SMOOTH)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0.1, 3])
 def test_the_support_vector_losses(alpha, hessians):
     shared = {"kernel": "linear", "C": 1 / (2 * alpha), "tol": 1e-6}
@@ -98,6 +100,7 @@ def test_the_squared_loss_with_l1(alpha, share, solver):
     assert np.array_equal(model.coef_ != 0, theirs.coef_ != 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "absolute", "squared"])
 def test_gradient_descent_approaches_the_optimum(loss):
     target = y if loss in losses.loss_names("regression") else two

@@ -96,6 +96,7 @@ def test_far_values_that_the_inputs_explain_are_fitted():
     np.testing.assert_allclose(model.predict(inputs), target, atol=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "parameters",
     [

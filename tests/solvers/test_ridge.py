@@ -105,6 +105,7 @@ def test_targets_that_overflow_float32_go_to_float64(large):
     assert_close(model.predict(X) / 1e30, ridge_oracle(model, X, y))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     activation=st.sampled_from(ACTIVATIONS),

@@ -123,6 +123,7 @@ def test_auto_takes_the_fastest_that_fits(n_rows, width, room, solver):
     assert found.solver == solver
 
 
+@pytest.mark.slow
 def test_a_model_too_wide_for_memory_trains_in_blocks(tmp_path, caplog):
     data = de.write_dataset(tmp_path / "d.zarr", X, y)
     model = de.ELMRegressor(2400, random_state=0)

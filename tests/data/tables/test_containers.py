@@ -87,6 +87,7 @@ def predictions(model, source, folder):
     return dict(zip(ids.tolist(), found.tolist(), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", LABELS)
 @settings(max_examples=2)
 @given(

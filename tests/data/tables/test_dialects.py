@@ -110,6 +110,7 @@ def dialects(draw):
 CLEAN = {}
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(dialects(), st.integers(0, 3))
 def test_any_dialect_reads_as_the_clean_file(tmp_path, dialect, seed):

@@ -41,6 +41,7 @@ def limit(tmp_path_factory):
     return peak_memory(["fit", folder / "t", folder / "m.elm", *PINNED]) + 170 * 10**6
 
 
+@pytest.mark.slow
 @needs_proc
 @pytest.mark.parametrize(
     ("write", "options"),
@@ -52,6 +53,7 @@ def test_a_real_process_parses_within_its_limit(write, options, limit):
     assert peak_memory(["fit", "t", "m.elm", *PINNED, *options, "--memory-limit", limit]) <= limit
 
 
+@pytest.mark.slow
 @needs_proc
 @pytest.mark.parametrize("out", ["out.csv", "out.zarr"])
 def test_long_texts_are_copied_to_the_output_within_the_limit(out, limit):
@@ -61,6 +63,7 @@ def test_long_texts_are_copied_to_the_output_within_the_limit(out, limit):
     assert peak_memory(command) <= limit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [pq.write_table, pyarrow.csv.write_csv], ids=["Parquet", "CSV"])
 def test_a_table_too_wide_for_the_limit_is_refused_before_any_row_is_coded(write, monkeypatch):
     write(pa.table({f"c{j}": [1.5, 2.5, 3.5] for j in range(20_000)}), "t")
