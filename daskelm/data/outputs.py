@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from daskelm.data.manifest import UNFINISHED
 from daskelm.data.store_writer import Chunk, StoreWriter
-from daskelm.data.tables.carried import Carried
+from daskelm.data.tables.passthrough import Carried
 from daskelm.engine import checkpoint
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.mapping import stream

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 
 from daskelm.data import arrays
 from daskelm.data.alignment import aligned
-from daskelm.data.conforming import conformed, with_columns
+from daskelm.data.column_matching import conformed, with_columns
 from daskelm.data.frame_columns import is_frame
 from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Schema

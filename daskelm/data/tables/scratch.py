@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskelm.data.tables.batches import Batching, require_room
-from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.column_coder import ColumnCoder, decode
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.labels import LabelFile
 from daskelm.data.tables.part_reader import PartReader
+from daskelm.data.tables.passthrough import Carried
 from daskelm.data.tables.profile import Profile
 from daskelm.data.tables.table_coder import TableCoder
 from daskelm.engine.progress import Progress

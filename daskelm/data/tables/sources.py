@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskelm.data.raw import RawFile
-from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.column_coder import ColumnCoder, as_text
+from daskelm.data.tables.passthrough import Carried
 from daskelm.data.tables.schema import OTHER, Column, Schema
 from daskelm.engine.sources import StoredSource
 

@@ -16,7 +16,6 @@ from daskelm.data.dataset import Dataset
 from daskelm.data.raw import RawFile
 from daskelm.data.tables import names, svmlight
 from daskelm.data.tables.batches import Batching
-from daskelm.data.tables.carried import Carried
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.formats import detect_format
 from daskelm.data.tables.labels import LabelFile
@@ -30,6 +29,7 @@ from daskelm.data.tables.part_reader import (
     with_target,
 )
 from daskelm.data.tables.parts import Part, require_unchanged
+from daskelm.data.tables.passthrough import Carried
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.scratch import SelectedColumns, write_coded_rows
