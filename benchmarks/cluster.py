@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster, get_task_stream
 import daskelm as de
 from benchmarks import harness
 from daskelm.data.manifest import CRC_BYTES
-from daskelm.data.store_writer import StoreWriter, Written
+from daskelm.data.store_writer import StoreWriter, WrittenChunks
 from daskelm.engine.machine import Machine
 from daskelm.engine.plan import make_plan
 from daskelm.engine.progress import Progress
@@ -57,7 +57,7 @@ def graph_of(path: Path, n_rows: int, hidden: int, cores: int) -> tuple[float, A
     examples = {"X": np.empty((0, harness.INPUTS), np.float32), "y": np.empty(0, np.float32)}
     writer = StoreWriter(path, examples, n_rows)
     checksums = bytes(CRC_BYTES * math.ceil(n_rows / writer.chunk_rows))
-    writer.finish(Written(dict.fromkeys(examples, checksums), None))
+    writer.finish(WrittenChunks(dict.fromkeys(examples, checksums), None))
 
     start = time.perf_counter()
     data = de.open_dataset(path)

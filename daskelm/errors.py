@@ -72,10 +72,10 @@ def warn(message: str, category: type[DaskelmWarning] = DataWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def format_values(values: Collection[Any], most: int = 8) -> str:
+def format_values(values: Collection[Any], max_values: int = 8) -> str:
     """Return values as a message shows them: quoted, and cut short if there are many."""
-    shown = ", ".join(_quote(value) for value in list(values)[:most])
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+    shown = ", ".join(_quote(value) for value in list(values)[:max_values])
+    return shown if len(values) <= max_values else f"{shown} and {len(values) - max_values:,} more"
 
 
 def _quote(value: Any) -> str:
@@ -91,7 +91,7 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}"
 
 
-def printable(value: Any, keep_newlines: bool = False) -> str:
+def escape_unprintable(value: Any, keep_newlines: bool = False) -> str:
     """Return a value as text, with its unprintable characters escaped.
 
     A user's labels and names then cannot control a terminal, or break a figure.

@@ -17,7 +17,7 @@ from daskelm.maths.linear.qr import as_moments
 from daskelm.maths.optimize.duality_gap import distance_to_optimum
 from daskelm.maths.stats import bounds
 from daskelm.maths.stats.risk import Risk, norms
-from daskelm.passes.evaluate import Evaluation, evaluate_predictor, known_rows
+from daskelm.passes.evaluate import Evaluation, evaluate_predictor, rows_with_known_labels
 from daskelm.selection import stability
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.folds import FoldScheme
@@ -90,7 +90,7 @@ class Certifier:
     def observe(self, batch: Batch, scores: np.ndarray) -> ErrorSums:
         """A label that the model does not know is an error."""
         predictor, risk = self.subject.predictor, self._risk
-        known = known_rows(predictor, replace(batch, X=scores))
+        known = rows_with_known_labels(predictor, replace(batch, X=scores))
         Y, unknown = predictor.targets.encode(known.y, known.weight)[0], len(batch) - len(known)
         risks = risk.losses(known.X / (self._norm if risk.normalises else 1), Y).sum(axis=0)
         plain = risks if risk.slopes is None else replace(risk, slopes=None).losses(known.X, Y)
@@ -104,9 +104,9 @@ class Certifier:
     def row_errors(self, batch: Batch) -> np.ndarray:
         """Return the error of each usable row. The tile must be numbered."""
         predictor, errors = self.subject.predictor, np.ones(len(batch))
-        known = known_rows(predictor, batch)
+        known = rows_with_known_labels(predictor, batch)
         Y = predictor.targets.encode(known.y, known.weight)[0]
-        losses = self._risk.losses(predictor.raw_scores(known.X), Y)
+        losses = self._risk.losses(predictor.unchecked_scores(known.X), Y)
         errors[np.isin(batch.row_numbers, known.row_numbers)] = losses[:, 0]
         return errors
 
@@ -115,7 +115,7 @@ class Certifier:
         predictor = self.subject.predictor
         if isinstance(predictor.targets, ClassTargets):
             return np.sum(Y < 0, axis=0)
-        average = predictor.raw_scores(predictor.features.layer.scaler.fill[None])
+        average = predictor.unchecked_scores(predictor.features.layer.scaler.fill[None])
         answer = (
             average if isinstance(predictor.targets, RegressionTargets) else -np.ones_like(average)
         )
@@ -138,9 +138,9 @@ class Certifier:
         seen, subject = evaluation.observed, self.subject
         n, error = seen.rows, seen.errors / seen.rows
         if self.method == "rademacher":
-            risks = self._risk.by_radius(seen.risks / n, self._norm)
+            risks = self._risk.risks_by_radius(seen.risks / n, self._norm)
             trace = seen.trace / (len(subject.predictor.coef) + 1)
-            bound = bounds.rademacher(risks, np.array(trace), n, self._risk.rivals, self._nats)
+            bound = bounds.rademacher(risks, np.array(trace), n, self._risk.n_competing, self._nats)
             return self._certificate(bound, seen, (_FIXED, _BLIND), subject.unmet("scaling"))
         if self.method == "occam":
             bound = bounds.kl_inverse(error, (self._bits * math.log(2) + self._nats) / n)
@@ -229,7 +229,7 @@ class Certifier:
         subject, n, risk = self.subject, seen.rows, self._risk
         size = len(subject.predictor.coef) + 1
         beta = uniform_beta(subject.options, risk, subject.alpha.min(), size, n)
-        steepness = math.sqrt(2) if risk.rivals > 1 else 1 / risk.clip.min()
+        steepness = math.sqrt(2) if risk.n_competing > 1 else 1 / risk.clip.min()
         shift = steepness * math.sqrt(size) * self._distance(rows)
         bound = bounds.uniform_stability(seen.risks[0] / n, beta, n, self._nats) + 2 * shift
         conditions: tuple[str, ...] = (_FIXED, _BLIND)
@@ -252,7 +252,7 @@ class Certifier:
         )
         scale = options.is_nonsmooth * self.clip.min()
         ask = partial(
-            distance_to_optimum, scale=scale, n_rows=len(rows), blocks=gradient_passes.load.blocks
+            distance_to_optimum, scale=scale, n_rows=len(rows), blocks=gradient_passes.group.blocks
         )
         coefs = np.hsplit(np.vstack([predictor.coef, predictor.intercept]), len(objectives))
         solvers = map(ask, objectives, coefs, np.resize(subject.alpha, len(objectives)).tolist())

@@ -14,7 +14,7 @@ from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
 from daskelm.maths.hashing import hash_integers, uniform_from_hash
 from daskelm.maths.stats.bounds import kl_inverse
-from daskelm.passes.evaluate import evaluate_predictor, usable_rows
+from daskelm.passes.evaluate import evaluate_predictor, rows_with_targets
 from daskelm.selection.fold_assignment import group_keys
 
 _MOST_GROUPS = 2**17  # a random sample of the groups is as valid as them all
@@ -49,7 +49,7 @@ class GroupErrors:
             keyed = replace(
                 batch.with_row_numbers(), groups=hash_integers(group_keys(batch), _ORDER_SEED)
             )
-            usable = usable_rows(certifier.subject.predictor, keyed)[0]
+            usable = rows_with_targets(certifier.subject.predictor, keyed)[0]
             errors = certifier.row_errors(usable)
             return cls._summed(usable.groups, np.ones(len(usable)), errors, usable.row_numbers)
 

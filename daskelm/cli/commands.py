@@ -14,7 +14,7 @@ from daskelm.cli import options, text
 from daskelm.cli.program import Program
 from daskelm.cli.sections import SectionedCommand
 from daskelm.cli.session import import_public, in_session, session
-from daskelm.errors import InputError, printable
+from daskelm.errors import InputError, escape_unprintable
 
 
 @click.group(
@@ -51,7 +51,9 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
     Example:
       daskelm import sales-*.csv.gz sales.zarr --target price --drop note
     """
-    dataset = import_public("import_table")(sources, store, **options.given(arguments))
+    dataset = import_public("import_table")(
+        sources, store, **options.to_pipeline_arguments(arguments)
+    )
     n_rows, n_inputs = dataset.X.shape
     _print_result({"store": store, "rows": n_rows, "inputs": n_inputs}, as_json, text.format_import)
 
@@ -82,7 +84,7 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
     start = time.perf_counter()
     from daskelm.pipeline.description import describe_model
 
-    estimator = pipeline.train(data, model, **options.given(arguments))
+    estimator = pipeline.train(data, model, **options.to_pipeline_arguments(arguments))
     result = describe_model(estimator, model)
     result |= {
         "model": model,
@@ -119,7 +121,9 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
     """
     if out == "-" and as_json:
         raise InputError("--json needs standard output, so write the predictions to a file.")
-    n_rows = import_public("pipeline").predict(model, data, out, **options.given(arguments))
+    n_rows = import_public("pipeline").predict(
+        model, data, out, **options.to_pipeline_arguments(arguments)
+    )
     if out != "-":
         _print_result({"rows": n_rows, "out": out}, as_json, text.format_prediction)
 
@@ -143,7 +147,9 @@ def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
     Example:
       daskelm evaluate model.elm test.zarr --json
     """
-    scores = import_public("pipeline").evaluate(model, data, **options.given(arguments))
+    scores = import_public("pipeline").evaluate(
+        model, data, **options.to_pipeline_arguments(arguments)
+    )
     _print_result(scores, as_json, text.format_scores)
 
 
@@ -160,7 +166,7 @@ def plan(data: str, as_json: bool, **arguments: Any) -> None:
     Example:
       daskelm plan train.zarr --hidden 8000 --memory-limit 4GB
     """
-    result = import_public("pipeline").plan(data, **options.given(arguments))
+    result = import_public("pipeline").plan(data, **options.to_pipeline_arguments(arguments))
     _print_result(result, as_json, text.format_plan)
 
 
@@ -172,7 +178,7 @@ def plan(data: str, as_json: bool, **arguments: Any) -> None:
 @in_session
 def info(path: str, as_json: bool, **arguments: Any) -> None:
     """Describe a model file or a store, or show what is detected in a table."""
-    result = import_public("pipeline").info(path, **options.given(arguments))
+    result = import_public("pipeline").info(path, **options.to_pipeline_arguments(arguments))
     _print_result(result, as_json, text.format_info)
 
 
@@ -202,7 +208,7 @@ def demo(folder: str | None, overwrite: bool) -> None:
         ["evaluate", model, test],
         ["predict", model, test, out, *overwrite_flags],
     ):
-        click.secho(f"\n$ daskelm {printable(shlex.join(words))}", bold=True)
+        click.secho(f"\n$ daskelm {escape_unprintable(shlex.join(words))}", bold=True)
         main(words, standalone_mode=False)
 
 

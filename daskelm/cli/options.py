@@ -338,7 +338,7 @@ model = _combine(
 )
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
+def to_pipeline_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """Return the options that the user gave, as the pipeline's keyword arguments."""
     arguments = {name: value for name, value in options.items() if value is not None}
     if arguments.get("scaling") == "none":

@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 import daskelm
-from daskelm.errors import DaskelmWarning, InputError, printable
+from daskelm.errors import DaskelmWarning, InputError, escape_unprintable
 from daskelm.storage.remote import redact_urls
 
 # These are the exit codes that a shell reports for SIGINT and SIGPIPE.
@@ -105,7 +105,7 @@ def session(
         if not type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp")):
             raise
         raise click.ClickException(
-            f"The storage failed: {printable(redact_urls(error))}"
+            f"The storage failed: {escape_unprintable(redact_urls(error))}"
         ) from error
 
 
@@ -125,7 +125,7 @@ def _spell_as_flags(message: str) -> str:
             return flags[name].replace("--", "--no-")
         return f"{flags[name]} {value}" if value else flags[name]
 
-    return printable(_ARGUMENT.sub(spell, message), keep_newlines=True)
+    return escape_unprintable(_ARGUMENT.sub(spell, message), keep_newlines=True)
 
 
 def _flags_by_argument() -> dict[str | None, str]:

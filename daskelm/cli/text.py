@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from daskelm.errors import format_count, printable
+from daskelm.errors import escape_unprintable, format_count
 
 _MAX_CONFUSION_CLASSES = 12  # a confusion matrix of more classes is too wide to print
 _MAX_LIST_ITEMS = 30  # a longer list is cut short
@@ -13,7 +13,7 @@ _METRIC_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "F1", "roc_auc
 def format_import(result: dict[str, Any]) -> str:
     """Return the output of `daskelm import`."""
     shape = f"{format_count(result['rows'], 'row')} of {format_count(result['inputs'], 'input')}"
-    return f"Wrote {shape} to {printable(result['store'])}."
+    return f"Wrote {shape} to {escape_unprintable(result['store'])}."
 
 
 def format_fit(result: dict[str, Any]) -> str:
@@ -30,16 +30,16 @@ def format_fit(result: dict[str, Any]) -> str:
         )
     if "certificate" in result:
         lines.append(_format_certificate(result["certificate"]))
-    saved = f"{printable(result['model'])} ({_format_size(result['bytes'])})"
+    saved = f"{escape_unprintable(result['model'])} ({_format_size(result['bytes'])})"
     if result["report"]:
-        saved += f" and {printable(result['report'])}"
+        saved += f" and {escape_unprintable(result['report'])}"
     lines.append(f"Saved {saved}.")
     return "\n".join(lines)
 
 
 def format_prediction(result: dict[str, Any]) -> str:
     """Return the output of `daskelm predict`."""
-    return f"Wrote {format_count(result['rows'], 'prediction')} to {printable(result['out'])}."
+    return f"Wrote {format_count(result['rows'], 'prediction')} to {escape_unprintable(result['out'])}."
 
 
 def format_scores(scores: dict[str, Any]) -> str:
@@ -256,7 +256,7 @@ def _format_value(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
-    return f"{value:,}" if isinstance(value, int) else printable(value)
+    return f"{value:,}" if isinstance(value, int) else escape_unprintable(value)
 
 
 def _format_list(items: Sequence[Any], format_item: Callable[[Any], str] = str) -> str:

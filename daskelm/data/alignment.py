@@ -29,7 +29,7 @@ _SHUFFLED = "comes from a dask shuffle, which can give its rows in another order
 _SHUFFLE_TASK = re.compile(r"barrier$|(task|simple)shuffle|broadcastjoin")
 
 
-def aligned(**arrays: Any) -> list[Any]:
+def align_rows(**arrays: Any) -> list[Any]:
     """Return the arrays in the order given, with each shuffled frame fixed in one order of rows.
 
     Warn if their rows may still be paired wrongly.
@@ -91,7 +91,7 @@ def is_shuffled(array: Any) -> bool:
     return any(_SHUFFLE_TASK.search(name) for name in task_names)
 
 
-def warn_of_lazy_order(X: Any) -> None:
+def warn_if_shuffled(X: Any) -> None:
     """Warn if X is shuffled, since a lazy result for it may then have its rows in another order."""
     if is_shuffled(X):
         warn(

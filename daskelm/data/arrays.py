@@ -22,7 +22,7 @@ from daskelm.engine.sources import Source, StoredSource, as_source, schema_of, t
 from daskelm.errors import InputError, format_values
 
 
-def names_of(array: Any) -> Schema | None:
+def find_schema(array: Any) -> Schema | None:
     """Return an array's schema, or one made from its column names, or None if it has neither."""
     if is_frame(array):
         labels = column_labels(array)
@@ -85,7 +85,7 @@ def to_array(array: Any, name: str) -> Any:
 def to_source(array: Any, name: str) -> Source:
     """Return any supported array as a `Source` of rows. `name` is what messages call it."""
     if not isinstance(array, Source):
-        array = RawFile.under(array) or to_array(array, name)
+        array = RawFile.from_memmap(array) or to_array(array, name)
     if array.ndim == 0:
         raise InputError(f"{name} must have one row for each sample, but it is a single value.")
     return as_source(array)

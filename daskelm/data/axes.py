@@ -23,7 +23,7 @@ def schema_of_labels(labels: Sequence[Any]) -> Schema | None:
     """
     texts = [_format_label(label) for label in labels]
     is_usable = all(texts) and len(set(texts)) == len(texts) and len(texts) <= MAX_COLUMNS
-    if not is_usable or texts == names.positional(len(texts)):
+    if not is_usable or texts == names.positional_names(len(texts)):
         return None
     return Schema.of_names(texts)
 

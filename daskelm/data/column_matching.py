@@ -17,12 +17,12 @@ from daskelm.errors import InputError, format_values
 Conversion = Callable[[np.ndarray], np.ndarray]
 
 
-def conformed(array: Any, array_schema: Schema, model_schema: Schema) -> Any:
+def match_model_columns(array: Any, array_schema: Schema, model_schema: Schema) -> Any:
     """Return the model's inputs, from an array whose columns `array_schema` describes."""
     if model_schema.names_only and not array_schema.named:
         return array
     if array_schema.names_only:
-        positions = frames.places_of(array_schema.header, model_schema)
+        positions = frames.find_positions(array_schema.header, model_schema)
         if _needs_encoding(model_schema, len(positions)):
             encode = partial(_encode_block, model_schema, positions)
             return _convert_columns(array, encode, n_columns=len(model_schema.inputs), dtype=float)
@@ -30,10 +30,10 @@ def conformed(array: Any, array_schema: Schema, model_schema: Schema) -> Any:
         positions = _find_input_positions(array_schema, model_schema)
     if positions == list(range(array.shape[1])):
         return array
-    return with_columns(array, positions)
+    return select_columns(array, positions)
 
 
-def with_columns(array: Any, positions: list[int]) -> Any:
+def select_columns(array: Any, positions: list[int]) -> Any:
     """Return the columns at these positions. The result is lazy if the array is."""
     select = partial(np.take, indices=positions, axis=1)
     return _convert_columns(array, select, n_columns=len(positions), dtype=array.dtype)
@@ -88,7 +88,7 @@ def _encode_block(model_schema: Schema, positions: list[int], block: np.ndarray)
     columns = [
         pa.array(block[:, position].astype(float), from_pandas=True) for position in positions
     ]
-    return model_schema.expand(frames.coded_by(model_schema, columns, report=True))
+    return model_schema.expand(frames.code_columns(model_schema, columns, report=True))
 
 
 class _ConvertedRows(StoredSource):

@@ -9,13 +9,13 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from daskelm.data.alignment import aligned
+from daskelm.data.alignment import align_rows
 from daskelm.data.arrays import (
     check_groups,
     check_inputs,
     check_targets,
     check_weights,
-    names_of,
+    find_schema,
     to_source,
 )
 from daskelm.data.axes import schema_in_store
@@ -91,10 +91,10 @@ def write_dataset(
     Dataset
         The new store, opened.
     """
-    X, y, sample_weight, groups = aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
-    schemas = {"X": names_of(X), "y": names_of(y)}
+    X, y, sample_weight, groups = align_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
+    schemas = {"X": find_schema(X), "y": find_schema(y)}
     if is_frame(X) and not has_only_numbers(X):
-        schemas["X"], X = frames.learn(X, "impute")
+        schemas["X"], X = frames.learn_schema(X, "impute")
     sources = _to_checked_sources(X=X, y=y, weight=sample_weight, groups=groups)
     rows = Rows.of(**sources)
     empty_arrays = {

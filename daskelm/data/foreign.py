@@ -52,7 +52,7 @@ class ZarrRows(StoredSource):
     def signature(self) -> Any:
         if self.path is None or remote.is_http(self.path):
             return None
-        files = self.array.path, remote.listing(self.path)
+        files = self.array.path, remote.list_files(self.path)
         if self._decoder.was_misread:  # so that a checkpoint of those values is not resumed
             return files, self._decoder.unpacked.str
         return files

@@ -51,7 +51,7 @@ def arrow_columns(frame: Any, positions: Iterable[int]) -> list[Any]:
     return [_combine_chunks(table.column(position)) for position in positions]
 
 
-def plain_numbers(frame: Any, positions: list[int]) -> np.ndarray | None:
+def to_float_matrix(frame: Any, positions: list[int]) -> np.ndarray | None:
     """Return columns of a pandas frame as a float matrix, which is quicker than through Arrow.
 
     Return None for another library's frame, or unless all have NumPy's integer or float dtypes.

@@ -19,13 +19,13 @@ import pyarrow.parquet as pq
 
 from daskelm.data.manifest import UNFINISHED
 from daskelm.data.store_writer import Chunk, StoreWriter
-from daskelm.data.tables.passthrough import Carried
+from daskelm.data.tables.passthrough import PassthroughColumns
 from daskelm.engine import checkpoint
 from daskelm.engine.fingerprint import digest
-from daskelm.engine.mapping import stream
+from daskelm.engine.mapping import stream_results
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Batch, Rows
-from daskelm.errors import InputError, format_values, printable, warn
+from daskelm.errors import InputError, escape_unprintable, format_values, warn
 from daskelm.storage.files import PathLike, atomic_write, atomic_write_store, check_output, locate
 from daskelm.storage.stored_names import stored_as
 
@@ -53,7 +53,7 @@ def check_destination(out: PathLike, overwrite: bool, inputs: Iterable[PathLike]
 
 @stored_as("Results", "make example cost titles")
 @dataclass(frozen=True)
-class Results:
+class RowOutputs:
     """A function that computes the outputs for a batch, with what is needed to write them."""
 
     make: Callable[[Batch], Chunk]  # returns named arrays, with a row for each row of the batch
@@ -75,48 +75,59 @@ class Results:
 
 
 def write_rows(
-    out: PathLike, results: Results, rows: Rows, overwrite: bool, carried: Carried | None = None
+    out: PathLike,
+    results: RowOutputs,
+    rows: Rows,
+    overwrite: bool,
+    passthrough: PassthroughColumns | None = None,
 ) -> None:
     """Compute the results for all the rows, and write them after any carried columns."""
     output_names = {*results.example, *results.columns(results.example)}
-    if carried and (clashes := output_names.intersection(carried.names)):
+    if passthrough and (clashes := output_names.intersection(passthrough.names)):
         raise InputError(
             f"A column to keep may not be called {format_values(clashes)}, as the output's is."
         )
     suffix = locate(out).suffix.lower()
-    if carried and suffix != ".parquet":
-        _require_text(carried)
+    if passthrough and suffix != ".parquet":
+        _require_text(passthrough)
     if suffix == ".zarr":
-        _write_store(out, results, rows, overwrite=overwrite, carried=carried)
+        _write_store(out, results, rows, overwrite=overwrite, passthrough=passthrough)
     elif out == STANDARD_OUTPUT:
-        _print_csv(_stream_tables(results, rows, carried))
+        _print_csv(_stream_tables(results, rows, passthrough))
     else:
         write_tables = _write_parquet if suffix == ".parquet" else _write_csv
         with atomic_write(out, overwrite) as path, path.open("wb") as file:
-            write_tables(file, _stream_tables(results, rows, carried))
+            write_tables(file, _stream_tables(results, rows, passthrough))
 
 
 def _write_store(
-    out: PathLike, results: Results, rows: Rows, *, overwrite: bool, carried: Carried | None
+    out: PathLike,
+    results: RowOutputs,
+    rows: Rows,
+    *,
+    overwrite: bool,
+    passthrough: PassthroughColumns | None,
 ) -> None:
     """Write the results as a zarr store, in which each worker writes its own chunks.
 
     With a checkpoint and no carried columns, an interrupted run can be resumed.
     """
-    is_resumable = checkpoint.current() is not None and carried is None
+    is_resumable = checkpoint.current() is not None and passthrough is None
     resume_token = digest((results.make, rows)) if is_resumable else None
     with atomic_write_store(out, overwrite, UNFINISHED, resume_token=resume_token) as path:
         cost = results.cost
-        if carried:
-            carried = replace(carried, names=_choose_array_names(carried.names, results.example))
-            cost = replace(cost, row_bytes=cost.row_bytes + _CARRIED_COPIES * carried.row_bytes)
-        example = _read_carried_as_text(carried, 0, 1) | results.example
-        max_chunk_rows = min(4 * cost.batch_rows, _max_carried_rows(carried))
+        if passthrough:
+            passthrough = replace(
+                passthrough, names=_choose_array_names(passthrough.names, results.example)
+            )
+            cost = replace(cost, row_bytes=cost.row_bytes + _CARRIED_COPIES * passthrough.row_bytes)
+        example = _read_carried_as_text(passthrough, 0, 1) | results.example
+        max_chunk_rows = min(4 * cost.batch_rows, _max_carried_rows(passthrough))
         writer = StoreWriter(path, example, len(rows), max_chunk_rows=max_chunk_rows)
         written = writer.fill(
             "predicting",
             rows,
-            make=partial(_make_chunk, results, carried),
+            make=partial(_make_chunk, results, passthrough),
             cost=cost,
             stored_name="predicting" if is_resumable else None,
         )
@@ -124,16 +135,16 @@ def _write_store(
 
 
 @stored_as("_chunk")
-def _make_chunk(results: Results, carried: Carried | None, batch: Batch) -> Chunk:
+def _make_chunk(results: RowOutputs, passthrough: PassthroughColumns | None, batch: Batch) -> Chunk:
     """Return the arrays to store for a batch: its carried columns, and its results."""
-    return _read_carried_as_text(carried, batch.start, batch.stop) | results.make(batch)
+    return _read_carried_as_text(passthrough, batch.start, batch.stop) | results.make(batch)
 
 
-def _read_carried_as_text(carried: Carried | None, start: int, stop: int) -> Chunk:
+def _read_carried_as_text(passthrough: PassthroughColumns | None, start: int, stop: int) -> Chunk:
     """Read a range of rows of the carried columns, as arrays of text. A null is empty text."""
-    if carried is None:
+    if passthrough is None:
         return {}
-    columns = zip(carried.names, carried.read(start, stop).columns, strict=True)
+    columns = zip(passthrough.names, passthrough.read(start, stop).columns, strict=True)
     return {name: _to_text(column).fill_null("").to_numpy() for name, column in columns}
 
 
@@ -155,9 +166,9 @@ def _choose_array_names(columns: list[str], taken: Iterable[str]) -> list[str]:
     return names
 
 
-def _require_text(carried: Carried) -> None:
+def _require_text(passthrough: PassthroughColumns) -> None:
     """Raise InputError if a carried column has a type that cannot be converted to text."""
-    for field in carried.schema:
+    for field in passthrough.schema:
         try:
             _to_text(pa.chunked_array([pa.nulls(1, field.type)]))
         except pa.ArrowException:
@@ -190,36 +201,38 @@ def _escape_for_terminal(table: Any) -> Any:
     for column in table.columns:
         if _is_text(column.type):
             cells = _to_text(column).to_pylist()
-            escaped = [None if cell is None else printable(cell) for cell in cells]
+            escaped = [None if cell is None else escape_unprintable(cell) for cell in cells]
             column = pa.array(escaped, pa.string())
         columns.append(column)
-    return pa.table(columns, names=list(map(printable, table.column_names)))
+    return pa.table(columns, names=list(map(escape_unprintable, table.column_names)))
 
 
-def _stream_tables(results: Results, rows: Rows, carried: Carried | None) -> Iterator[Any]:
+def _stream_tables(
+    results: RowOutputs, rows: Rows, passthrough: PassthroughColumns | None
+) -> Iterator[Any]:
     """Yield the results in order as Arrow tables, with any carried columns on their left."""
     result_bytes = 0  # for each row
     for column in results.columns(results.example).values():
         result_bytes += column.itemsize
         if column.dtype.hasobject:
             result_bytes += 8
-    chunks = stream("predicting", results.make, rows, results.cost, result_bytes)
-    max_rows = _max_carried_rows(carried)
+    chunks = stream_results("predicting", results.make, rows, results.cost, result_bytes)
+    max_rows = _max_carried_rows(passthrough)
     start = 0
     for columns in map(results.columns, chunks):
         table = pa.table(columns)
         for offset in range(0, len(table), max_rows):
             part = table.slice(offset, max_rows)
-            left = carried.read(start, start + len(part)) if carried else pa.table({})
+            left = passthrough.read(start, start + len(part)) if passthrough else pa.table({})
             yield pa.table(left.columns + part.columns, left.column_names + part.column_names)
             start += len(part)
 
 
-def _max_carried_rows(carried: Carried | None) -> int:
+def _max_carried_rows(passthrough: PassthroughColumns | None) -> int:
     """Return how many rows of the carried columns to read at a time. They may hold long texts."""
-    if carried is None:
+    if passthrough is None:
         return sys.maxsize
-    return max(_CARRIED_BYTES // carried.row_bytes, 1)
+    return max(_CARRIED_BYTES // passthrough.row_bytes, 1)
 
 
 def _print_csv(tables: Iterable[Any]) -> None:

@@ -42,7 +42,7 @@ class RawFile(StoredSource):
         self.offset = offset
 
     @classmethod
-    def under(cls, array: Any) -> Self | None:
+    def from_memmap(cls, array: Any) -> Self | None:
         """Return a source for the file behind a memory map or a range of its rows, or else None.
 
         Reading through the map would give zeros, or kill the process, if the file were cut short.

@@ -49,7 +49,7 @@ class CheckedRows(StoredSource):
         n_chunks = stop_chunk - start_chunk
         chunks = np.empty((n_chunks, self.chunk_rows, *self.shape[1:]), self.dtype)
         for index, chunk in enumerate(chunks, start_chunk):
-            compressed = self._verified(index)
+            compressed = self._read_verified(index)
             if self.dtype.hasobject:
                 chunk.flat = numcodecs.VLenUTF8().decode(numcodecs.Blosc().decode(compressed))
             else:
@@ -68,7 +68,7 @@ class CheckedRows(StoredSource):
                 with suppress(OSError), chunk_file(self.path, index, self.ndim).open("rb") as file:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
-    def _verified(self, index: int) -> bytes:
+    def _read_verified(self, index: int) -> bytes:
         """Read a chunk's compressed bytes, and check them against its CRC and the manifest's."""
         file = chunk_file(self.path, index, self.ndim)
         try:
@@ -90,7 +90,7 @@ class CheckedRows(StoredSource):
         )
 
 
-def known_statistics(source: Any) -> ColumnStats | None:
+def stored_statistics(source: Any) -> ColumnStats | None:
     """Return the statistics of a source's columns if its store keeps them, and otherwise None."""
     return source.columns if isinstance(source, CheckedRows) else None
 

@@ -34,7 +34,7 @@ Chunk = dict[str, np.ndarray]  # the same range of rows of each array, by the ar
 
 @stored_as("Written", "checksums columns")
 @dataclass(frozen=True)
-class Written:
+class WrittenChunks:
     """The checksums and column statistics of consecutive chunks, which go into the manifest."""
 
     checksums: dict[str, bytes]
@@ -89,7 +89,7 @@ class StoreWriter:
         make: Callable[[Batch], Chunk],
         cost: Cost,
         stored_name: str | None = None,
-    ) -> Written:
+    ) -> WrittenChunks:
         """Write `make(batch)` for all the rows, in one pass that is labelled `name`.
 
         `cost` is that of `make` alone. With `stored_name`, a checkpoint can resume the pass.
@@ -102,18 +102,18 @@ class StoreWriter:
             whole_batches=True,
         )
         identity = self._token, self.chunk_rows, make, rows
-        memo = Memo(stored_name, (Written,), identity) if stored_name else None
+        memo = Memo(stored_name, (WrittenChunks,), identity) if stored_name else None
         return run_pass(Pass(name, partial(self._write_batches, make), cost, memo), rows)
 
-    def write_chunk(self, start: int, chunk: Chunk) -> Written:
+    def write_chunk(self, start: int, chunk: Chunk) -> WrittenChunks:
         """Write the chunk of each array that begins at the row `start`."""
         checksums = {}
         for name, values in chunk.items():
             write = partial(self._write_array, name, start, _to_storable(name, values, start))
             checksums[name] = remote.with_retries(self.path, write)
-        return Written(checksums, ColumnStats.of(chunk["X"]) if "X" in chunk else None)
+        return WrittenChunks(checksums, ColumnStats.of(chunk["X"]) if "X" in chunk else None)
 
-    def finish(self, written: Written, schemas: dict[str, str] | None = None) -> None:
+    def finish(self, written: WrittenChunks, schemas: dict[str, str] | None = None) -> None:
         """Write the manifest, which marks the store as complete.
 
         `schemas` describe the columns of X and y, as JSON.
@@ -138,7 +138,7 @@ class StoreWriter:
         array[start : start + len(values)] = values
         return read_stored_crc(chunk_file(self.path / name, start // self.chunk_rows, array.ndim))
 
-    def _write_batches(self, make: Callable[[Batch], Chunk], batches: Batches) -> Written:
+    def _write_batches(self, make: Callable[[Batch], Chunk], batches: Batches) -> WrittenChunks:
         """Write a chunk for each batch. This is what each task of `fill` runs."""
         require_present(self.path / "zarr.json")  # or a worker would write to a disk of its own
         return merge_all(self.write_chunk(batch.start, make(batch)) for batch in batches)

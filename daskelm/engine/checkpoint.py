@@ -19,7 +19,14 @@ from daskelm.engine.fingerprint import digest
 from daskelm.engine.rows import Rows
 from daskelm.errors import DamagedFileError, InputError, format_values, warn
 from daskelm.storage.archive import Format
-from daskelm.storage.files import atomic_replace, check_output, exists, is_file, locate, resolved
+from daskelm.storage.files import (
+    atomic_replace,
+    check_output,
+    exists,
+    is_file,
+    locate,
+    resolve_path,
+)
 from daskelm.storage.remote import is_remote, with_retries
 from daskelm.storage.stored_names import stored_name
 
@@ -132,7 +139,7 @@ def current() -> Checkpoint | None:
     """The checkpoint that the user has asked for."""
     if not (folder := settings.checkpoint()):
         return None
-    found = Checkpoint(resolved(locate(folder)))
+    found = Checkpoint(resolve_path(locate(folder)))
     try:
         found._mark()
     except OSError:

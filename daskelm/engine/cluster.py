@@ -82,14 +82,14 @@ def explain_cluster_errors(client: "Client") -> Iterator[None]:
             "memory_limit= or give them more."
         ) from error
     except (CancelledError, CommClosedError) as error:
-        raise lost(error) from error
+        raise lost_cluster_error(error) from error
     except Exception:
         with suppress(OSError):  # a worker that has joined meanwhile may be the cause
             check_builds(client, list(client.nthreads()))
         raise
 
 
-def lost(error: Exception) -> ClusterError:
+def lost_cluster_error(error: Exception) -> ClusterError:
     return ClusterError(
         f"The job was cancelled, or the scheduler was lost ({str(error).strip() or 'no reason'}). "
         "With checkpoint=, a job can resume from where it was."

@@ -85,7 +85,7 @@ class Machine:
     @classmethod
     def _cluster(cls, client: "Client") -> Self:
         if client.status != "running":
-            raise cluster.lost(ConnectionError(f"the client is {client.status}"))
+            raise cluster.lost_cluster_error(ConnectionError(f"the client is {client.status}"))
         members = client.scheduler_info(n_workers=-1)["workers"]
         cluster.check_builds(client, list(members))
         workers = list(members.values())

@@ -62,7 +62,7 @@ class RowMap:
         return math.prod(self.row_shape) * self.dtype.itemsize
 
 
-def compute(function: RowMap, X: Any) -> np.ndarray:
+def map_in_memory(function: RowMap, X: Any) -> np.ndarray:
     """The results for rows that are in this process's memory."""
     if X.shape[0] * function.cost.flops < _INSTANT * FLOPS_PER_SECOND:
         return _apply_in_batches(function, Batch(0, X.shape[0], X))
@@ -79,7 +79,7 @@ def compute(function: RowMap, X: Any) -> np.ndarray:
     return out
 
 
-def lazy(function: RowMap, X: da.Array) -> da.Array:
+def map_lazily(function: RowMap, X: da.Array) -> da.Array:
     """The results as a dask array. Nothing is computed, not even unknown chunk sizes."""
     X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
     most = max(_LAZY_BYTES // function.row_bytes, 1)
@@ -101,7 +101,7 @@ def lazy(function: RowMap, X: da.Array) -> da.Array:
     )
 
 
-def stream(
+def stream_results(
     name: str, function: Callable[[Batch], T], rows: Rows, cost: Cost, result_bytes: int
 ) -> Iterator[T]:
     """Each tile's result, in order. Rounds of rows keep the results that wait to a fixed size."""

@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from daskelm.data.store_reader import known_statistics
-from daskelm.data.tables.levels import near_twins
+from daskelm.data.store_reader import stored_statistics
+from daskelm.data.tables.levels import find_near_duplicates
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values, warn
 from daskelm.estimators import model_file, pickling
-from daskelm.estimators.inputs import first_inputs
+from daskelm.estimators.inputs import prepare_training_inputs
 from daskelm.estimators.outliers import warn_of_outliers
 from daskelm.estimators.parameters import check_parameters, seed_from
 from daskelm.estimators.trained import TrainedLayer
@@ -107,7 +107,7 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
 
     def _learn_columns(self, X: Any) -> Any:
         """Return the X of a fit as an array, and remember its columns."""
-        array, self._schema = first_inputs(X, self.missing)
+        array, self._schema = prepare_training_inputs(X, self.missing)
         self.n_features_in_ = array.shape[1]
         if self._schema:
             self.n_features_in_ = len(self._schema.table_columns)
@@ -124,7 +124,7 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
 
     def _compute_statistics(self, rows: Rows, *, classes: bool, columns: bool) -> Statistics:
         """Count the rows and any classes and, with `columns`, find the statistics of X's."""
-        known = known_statistics(rows["X"])
+        known = stored_statistics(rows["X"])
         return compute_statistics(rows, self.missing, classes=classes, columns=columns, known=known)
 
     def _warn_of_likely_mistakes(self, rows: Rows, statistics: Statistics) -> None:
@@ -132,7 +132,7 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
         if self._needs_column_statistics and getattr(self, "kernel", None) != "precomputed":
             warn_of_outliers(rows, statistics.columns, self.scaling, self._schema)
         labels = statistics.labels.labels if statistics.labels else np.empty(0)
-        if is_text(labels) and (twins := near_twins(map(str, labels.tolist()))):
+        if is_text(labels) and (twins := find_near_duplicates(map(str, labels.tolist()))):
             warn(
                 f"The labels {format_values(twins)} differ only in case or spacing, and count as "
                 "different classes. If they are one, spell them alike."

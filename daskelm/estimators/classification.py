@@ -119,7 +119,7 @@ class Classification(ClassifierMixin, Model):
                 )
 
     def _define_multilabel_targets(self, dtype: np.dtype, statistics: Statistics) -> None:
-        positives, total = statistics.tags, statistics.weight
+        positives, total = statistics.label_weights, statistics.weight
         assert positives is not None
         if isinstance(self.class_weight, Mapping):
             raise InputError("For multilabel y, class_weight must be 'balanced' or None.")
@@ -149,7 +149,7 @@ class Classification(ClassifierMixin, Model):
         self.coef_, self.intercept_ = solution.coef.T, solution.intercept
 
     def _is_consistent(self) -> bool:
-        if self._calibration and not self._calibration.suits(np.size(self.intercept_)):
+        if self._calibration and not self._calibration.has_scores(np.size(self.intercept_)):
             return False
         return self.classes_.shape == (self._targets.n_columns,) and super()._is_consistent()
 

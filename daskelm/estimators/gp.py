@@ -11,7 +11,7 @@ from daskelm.estimators.classification import Classification
 from daskelm.estimators.model import NotConvergedWarning
 from daskelm.estimators.parameters import check_arguments
 from daskelm.maths.features.kernel_layer import KernelLayer
-from daskelm.maths.features.kernels import NAMED
+from daskelm.maths.features.kernels import NAMED_KERNELS
 from daskelm.maths.features.layer import LayerShape, have_shapes
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import Targets, is_multiclass
@@ -24,7 +24,7 @@ from daskelm.solvers.kernel_family import KernelFamily
 from daskelm.solvers.layer_family import LayerFamily
 from daskelm.solvers.request import FitPlan
 
-KERNELS = (*NAMED, "elm")
+KERNELS = (*NAMED_KERNELS, "elm")
 
 
 @dataclass(eq=False, repr=False)
@@ -106,7 +106,7 @@ class GPClassifier(Classification):
 
     def _fit(self, rows: Rows) -> None:
         if "weight" not in rows:  # or most of the rows may have none
-            gp.require_few(len(rows), n_scores=1)
+            gp.require_row_limit(len(rows), n_scores=1)
         statistics = self._learn_targets(rows, columns=self._needs_column_statistics)
         context = self._layer_context(rows, statistics, self._targets)
         n_with_repeats = max(round(statistics.weight), context.n_usable)
@@ -138,7 +138,7 @@ class GPClassifier(Classification):
 
     def _restore(self) -> None:
         super()._restore()
-        gp.require_few(self._layer.shape.width, len(self._sites))
+        gp.require_row_limit(self._layer.shape.width, len(self._sites))
         self._set_posteriors()
 
     def _is_consistent(self) -> bool:

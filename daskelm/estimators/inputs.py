@@ -9,8 +9,8 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from daskelm.data import arrays
-from daskelm.data.alignment import aligned
-from daskelm.data.column_matching import conformed, with_columns
+from daskelm.data.alignment import align_rows
+from daskelm.data.column_matching import match_model_columns, select_columns
 from daskelm.data.frame_columns import is_frame
 from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Schema
@@ -20,21 +20,21 @@ from daskelm.errors import InputError, format_values
 from daskelm.storage.files import is_path
 
 
-def first_inputs(X: Any, missing: str) -> tuple[Any, Schema | None]:
+def prepare_training_inputs(X: Any, missing: str) -> tuple[Any, Schema | None]:
     """The X of a fit as an array, and its schema if it is a table or has named columns."""
     if is_frame(X):
-        schema, array = frames.learn(X, missing)
+        schema, array = frames.learn_schema(X, missing)
         return array, schema
-    return _as_array(X), arrays.names_of(X)
+    return _as_array(X), arrays.find_schema(X)
 
 
-def later_inputs(X: Any, schema: Schema | None, width: int, owner: str) -> Any:
+def prepare_new_inputs(X: Any, schema: Schema | None, width: int, owner: str) -> Any:
     """Any later X as an array that has the same columns."""
     if is_frame(X) and schema:
         return frames.encode(X, schema)
     array = _as_array(X)
-    if schema and (own := arrays.names_of(X)):
-        array = conformed(array, own, schema)
+    if schema and (own := arrays.find_schema(X)):
+        array = match_model_columns(array, own, schema)
     if array.shape[1] != width:
         advice = (
             " It was trained on a table, so give it one."
@@ -50,11 +50,11 @@ def later_inputs(X: Any, schema: Schema | None, width: int, owner: str) -> Any:
 
 def target_names(y: Any) -> tuple[str, ...] | None:
     """Return the names of several targets, if y has them."""
-    schema = arrays.names_of(y)
+    schema = arrays.find_schema(y)
     return schema.header if schema and len(schema.header) > 1 else None
 
 
-def in_trained_order(y: Any, trained: tuple[str, ...] | None) -> Any:
+def reorder_targets(y: Any, trained: tuple[str, ...] | None) -> Any:
     """Return y with its columns in the order of training, where both have names in common."""
     own = target_names(y)
     places = names.match(trained, own) if trained and own else []
@@ -66,7 +66,7 @@ def in_trained_order(y: Any, trained: tuple[str, ...] | None) -> Any:
             f"y has the columns {format_values(own or ())}, but the model was trained on "
             f"{format_values(trained or ())}."
         )
-    return with_columns(arrays.to_array(y, "y"), found)
+    return select_columns(arrays.to_array(y, "y"), found)
 
 
 def align_with_targets(
@@ -75,10 +75,10 @@ def align_with_targets(
     """Return the four arrays with their rows in one order. `owner` is the estimator that needs y."""
     if y is None:
         raise InputError(f"{owner} requires y to be passed, but the target y is None.")
-    return aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
+    return align_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
 
 
-def as_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
+def make_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
     """The aligned rows of an X that has been checked."""
     inputs = arrays.to_source(X, "X")
     arrays.check_inputs(inputs)  # its length may not have been known before

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from daskelm.certificates.certificate import Certificate
 from daskelm.data.dataset import Dataset
-from daskelm.data.store_reader import known_statistics
+from daskelm.data.store_reader import stored_statistics
 from daskelm.engine.rows import Rows
 from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.model import Model
@@ -59,7 +59,7 @@ def plan_estimator(estimator: Estimator, dataset: Dataset, targets: Targets) -> 
         estimator.missing,
         classes=not isinstance(targets, RegressionTargets),
         columns=estimator._needs_column_statistics,
-        known=known_statistics(rows["X"]),
+        known=stored_statistics(rows["X"]),
     )
     return replace(plan, passes=[first, *plan.passes])
 

@@ -17,7 +17,7 @@ from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source, schema_of
 from daskelm.errors import ConvergenceWarning, InputError, format_count, warn
 from daskelm.estimators.base import LayerEstimator
-from daskelm.estimators.inputs import align_with_targets, as_rows, target_names, with_groups
+from daskelm.estimators.inputs import align_with_targets, make_rows, target_names, with_groups
 from daskelm.estimators.parameters import check_options, claim_checkpoint
 from daskelm.estimators.trained import TrainedModel, map_rows, warn_of_missing
 from daskelm.maths.features.layer import LayerShape, have_shapes
@@ -164,7 +164,7 @@ class Model(LayerEstimator):
         owner = type(self).__name__
         X, y, sample_weight, groups = align_with_targets(owner, X, y, sample_weight, groups)
         self._target_names = target_names(y)
-        rows = with_groups(as_rows(self._learn_columns(X), y, sample_weight), groups)
+        rows = with_groups(make_rows(self._learn_columns(X), y, sample_weight), groups)
         self._check_training_y(rows["y"])
         self._check_alpha(rows)
         return rows

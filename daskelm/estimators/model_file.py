@@ -23,7 +23,7 @@ from daskelm.maths.stats.conformal import Conformal
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.selection.results import ScoreTable, Selection
 from daskelm.storage.archive import Format
-from daskelm.storage.files import Kind, PathLike, atomic_write, is_file, require_existing
+from daskelm.storage.files import OutputKind, PathLike, atomic_write, is_file, require_existing
 
 FORMAT_VERSION = 2  # format 1 lacks some attributes and fields, which take their defaults
 
@@ -52,7 +52,9 @@ PARTS: dict[str, Any] = {
 TEXTS = {"schema": Schema}
 FORMAT = Format("model", FORMAT_VERSION, PARTS, TEXTS, symmetric=["scatter"])
 
-MODEL = Kind("daskelm model", FORMAT.recognises)  # one that it recognises may still be damaged
+MODEL = OutputKind(
+    "daskelm model", FORMAT.recognises
+)  # one that it recognises may still be damaged
 
 # The private attributes of an estimator that a file holds, beside all the public fitted ones.
 _SAVED_ATTRIBUTES = {

@@ -20,14 +20,14 @@ from daskelm.passes.gradient import CACHES
 from daskelm.selection.folds import FOLDS, MAX_SPLITS
 from daskelm.selection.methods import METHODS
 from daskelm.solvers.direct import PRECISIONS, SOLVERS
-from daskelm.solvers.options import ITERATIVE, WIDE, SolverOptions
+from daskelm.solvers.options import ITERATIVE_SOLVERS, WIDE_SOLVERS, SolverOptions
 
 Rule = tuple[str, Callable[[Any], bool]]
 
 
 def _one_of(*choices: Any) -> Rule:
     wanted = (
-        f"one of {format_values(choices, most=len(choices))}"
+        f"one of {format_values(choices, max_values=len(choices))}"
         if len(choices) > 1
         else repr(choices[0])
     )
@@ -86,7 +86,7 @@ _RULES: dict[str, Rule] = {
     "epsilon": _either(_one_of("auto"), _NUMBER),
     "quantile": _SHARE,
     "penalize_intercept": _FLAG,
-    "solver": _one_of(*SOLVERS, *WIDE, *ITERATIVE),
+    "solver": _one_of(*SOLVERS, *WIDE_SOLVERS, *ITERATIVE_SOLVERS),
     "tol": _either(_one_of("auto"), _NUMBER),
     "max_iter": _COUNT,
     "cache": _one_of(*CACHES),
@@ -156,14 +156,16 @@ def check_options(options: SolverOptions, task: str) -> None:
         raise InputError(
             f"loss={loss!r} is for {other}. For {task}, use one of {format_values(loss_names(task))}."
         )
-    if not options.loss_function.is_least_squares and solver not in ("auto", *ITERATIVE):
+    if not options.loss_function.is_least_squares and solver not in ("auto", *ITERATIVE_SOLVERS):
         raise InputError(
             f"solver={solver!r} solves only loss='squared'. For loss={loss!r}, use solver='auto', "
             "'lbfgs' or 'sgd'."
         )
-    if options.l1_ratio and solver in ("dual", "svd", *WIDE):
+    if options.l1_ratio and solver in ("dual", "svd", *WIDE_SOLVERS):
         raise InputError(f"solver={solver!r} has no L1 penalty. Use solver='auto', or l1_ratio=0.")
-    if options.penalize_intercept and (options.l1_ratio or solver not in ("auto", *ITERATIVE)):
+    if options.penalize_intercept and (
+        options.l1_ratio or solver not in ("auto", *ITERATIVE_SOLVERS)
+    ):
         raise InputError("penalize_intercept=True needs l1_ratio=0, and solver='auto'.")
     if loss == "huber" and options.epsilon == 0:
         raise InputError("With epsilon=0 Huber's loss is 0. Raise it, or use loss='absolute'.")

@@ -220,7 +220,11 @@ class BaseSearch(BaseEstimator):
         """Return the residual that counts as wholly wrong, for the methods that clip errors."""
         if not METHODS[self.method].uses_clip or not isinstance(fit.targets, RegressionTargets):
             return np.ones(1)
-        clip = fit.options.measured(rows, self.missing).std if self.clip is None else self.clip
+        clip = (
+            fit.options.with_target_scale(rows, self.missing).std
+            if self.clip is None
+            else self.clip
+        )
         return require_clips(clip, fit.targets.n_columns)
 
     def _request(self, fit: FitRequest, seed: int, clip: np.ndarray) -> SearchRequest:

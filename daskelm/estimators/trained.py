@@ -12,16 +12,16 @@ import dask.array as da
 import numpy as np
 
 from daskelm.certificates.certificate import Certificate
-from daskelm.data.alignment import warn_of_lazy_order
+from daskelm.data.alignment import warn_if_shuffled
 from daskelm.data.tables.schema import Schema
 from daskelm.engine import mapping
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_count, warn
 from daskelm.estimators.inputs import (
     align_with_targets,
-    as_rows,
-    in_trained_order,
-    later_inputs,
+    make_rows,
+    prepare_new_inputs,
+    reorder_targets,
     require_quantities,
 )
 from daskelm.maths.features.layer import Layer
@@ -53,8 +53,8 @@ class TrainedLayer:
 
     def inputs(self, X: Any) -> Any:
         """Return X as an array that has the columns of training, or raise an InputError."""
-        warn_of_lazy_order(X)
-        return later_inputs(X, self.schema, self.layer.shape.n_inputs, self.name)
+        warn_if_shuffled(X)
+        return prepare_new_inputs(X, self.schema, self.layer.shape.n_inputs, self.name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +101,8 @@ class TrainedModel(TrainedLayer):
     def rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
         """Return new labelled rows, checked against the columns of training."""
         X, y, sample_weight, _ = align_with_targets(self.name, X, y, sample_weight)
-        y = in_trained_order(y, self.target_names)
-        rows = as_rows(self.inputs(X), y, sample_weight)
+        y = reorder_targets(y, self.target_names)
+        rows = make_rows(self.inputs(X), y, sample_weight)
         if not self.classifies:
             require_quantities(rows["y"])
         if rows["y"].n_columns != self.n_y_columns:
@@ -194,7 +194,11 @@ class TrainedModel(TrainedLayer):
 
 def map_rows(function: mapping.RowMap, X: Any) -> Any:
     """Apply a function to the rows of X: lazily for a dask array, and at once for any other."""
-    return mapping.lazy(function, X) if isinstance(X, da.Array) else mapping.compute(function, X)
+    return (
+        mapping.map_lazily(function, X)
+        if isinstance(X, da.Array)
+        else mapping.map_in_memory(function, X)
+    )
 
 
 def warn_of_missing(row_counts: RowCounts) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from daskelm.data.alignment import aligned
+from daskelm.data.alignment import align_rows
 from daskelm.engine.plan import make_plan
 from daskelm.estimators.base import LayerEstimator
-from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.trained import map_rows, warn_of_missing
 from daskelm.maths.features.scaling import Scaler
 from daskelm.passes.predict import Features, layer_cost
@@ -45,8 +45,8 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Layer
         """Learn the scaling and draw the units. y is ignored."""
         self._check_parameters()
         fitted = self._unfitted_copy()
-        X, sample_weight = aligned(X=X, sample_weight=sample_weight)
-        rows = as_rows(fitted._learn_columns(X), None, sample_weight)
+        X, sample_weight = align_rows(X=X, sample_weight=sample_weight)
+        rows = make_rows(fitted._learn_columns(X), None, sample_weight)
         family = self._layer_family()
         shape = family.shapes(rows["X"].shape[1], len(rows))[0]
         make_plan("transforming", rows, layer_cost(shape, "float32"))  # refuses a layer too large

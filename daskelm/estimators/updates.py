@@ -21,13 +21,13 @@ from daskelm.passes.problem import Problem
 from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import Statistics, require_rows
 from daskelm.solvers import update
-from daskelm.solvers.options import WIDE
+from daskelm.solvers.options import WIDE_SOLVERS
 
 
 def lacks_sums(model: Model) -> str | None:
     """Return why a model with these parameters keeps no HᵀH, or None if it does."""
     options = model._options
-    if options.has_known_loss and not options.iterates and options.solver not in WIDE:
+    if options.has_known_loss and not options.iterates and options.solver not in WIDE_SOLVERS:
         return None
     return (
         "partial_fit, forget and merge work from HᵀH, so they exist only for loss='squared' with "
@@ -181,7 +181,7 @@ class Updatable(Model):
         return "float32" if self._options.precision == "float32" else "float64"
 
     def _training_sums(self) -> Sums:
-        if self._sums is None and self.solver_ in WIDE:
+        if self._sums is None and self.solver_ in WIDE_SOLVERS:
             raise InputError(
                 f"This model was trained by solver={self.solver_!r}, which keeps no HᵀH, so it "
                 "cannot be updated. Fit it with solver='gram'."

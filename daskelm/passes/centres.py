@@ -20,7 +20,7 @@ from daskelm.storage.stored_names import stored_as
 
 @stored_as("Centres", "most keys X numbers", renamed={"most": "max_rows", "numbers": "row_numbers"})
 @dataclass(frozen=True)
-class Centres:
+class CentreSample:
     """The distinct rows that have the least random keys, in that order.
 
     A key follows from a row's values, so neither the order of the rows nor their repeats matter.
@@ -52,7 +52,7 @@ class Centres:
     def layer(self, kernel: Kernel, scaler: Scaler, count: int) -> KernelLayer:
         """The Nyström features of the first centres."""
         X = self.X[:count]
-        return KernelLayer.about(kernel, scaler, X, self.row_numbers[:count]).whitened(X)
+        return KernelLayer.from_rows(kernel, scaler, X, self.row_numbers[:count]).with_whitening(X)
 
     def merge(self, other: Self) -> Self:
         both = zip(self._arrays, other._arrays, strict=True)

@@ -15,7 +15,7 @@ from daskelm.maths.features.targets import ClassTargets, RegressionTargets, posi
 from daskelm.maths.hashing import uniform_from_hash
 from daskelm.maths.stats.conformal import Conformal
 from daskelm.passes.checks import RowCounts
-from daskelm.passes.evaluate import usable_rows
+from daskelm.passes.evaluate import rows_with_targets
 from daskelm.passes.predict import Predictor
 from daskelm.passes.statistics import indicators, require_rows
 
@@ -86,7 +86,7 @@ def _of_classes(predictor: Predictor, scores: np.ndarray) -> np.ndarray:
 
 def _nonconformity(predictor: Predictor, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """Of each row's truth and, for classes, of every class."""
-    targets, scores = predictor.targets, predictor.raw_scores(batch.X)
+    targets, scores = predictor.targets, predictor.unchecked_scores(batch.X)
     if isinstance(targets, RegressionTargets):
         return np.abs(targets.encode(batch.y, batch.weight)[0] - scores), scores[:, :0]
     each = _of_classes(predictor, scores)
@@ -122,7 +122,7 @@ class _Sample(NamedTuple):
     @classmethod
     def of(cls, predictor: Predictor, max_rows: int, batches: Batches) -> "_Sample":
         def of_batch(batch: Batch) -> _Sample:
-            batch, row_counts = usable_rows(predictor, batch.with_row_numbers())
+            batch, row_counts = rows_with_targets(predictor, batch.with_row_numbers())
             lots, (own, others) = (
                 uniform_from_hash(batch.row_numbers, 3),
                 _nonconformity(predictor, batch),

@@ -117,9 +117,11 @@ def sample_scores(predictor: Predictor, rows: Rows, max_rows: int) -> ScoredRows
 
 def _sample(predictor: Predictor, share: float, batches: Batches) -> ScoredRows:
     def scored(batch: Batch) -> ScoredRows:
-        batch = usable_rows(predictor, batch.with_row_numbers())[0]
-        batch = known_rows(predictor, batch.select(uniform_from_hash(batch.row_numbers, 0) < share))
-        return _scored(predictor, batch, predictor.raw_scores(batch.X))
+        batch = rows_with_targets(predictor, batch.with_row_numbers())[0]
+        batch = rows_with_known_labels(
+            predictor, batch.select(uniform_from_hash(batch.row_numbers, 0) < share)
+        )
+        return _scored(predictor, batch, predictor.unchecked_scores(batch.X))
 
     return merge_all(map(scored, batches))
 
@@ -129,9 +131,9 @@ def _summarise(
     predictor: Predictor, ranks: bool, observer: Observer | None, batches: Batches
 ) -> Evaluation:
     def compared(batch: Batch) -> Evaluation:
-        batch, row_counts = usable_rows(predictor, batch)
+        batch, row_counts = rows_with_targets(predictor, batch)
         found = _compare_batch(
-            predictor, ranks, batch, row_counts, scores := predictor.raw_scores(batch.X)
+            predictor, ranks, batch, row_counts, scores := predictor.unchecked_scores(batch.X)
         )
         return replace(found, observed=observer and observer(batch, scores))
 
@@ -153,7 +155,7 @@ def _compare_batch(
     if not ranks:
         return Evaluation(sums, row_counts)
 
-    known = known_rows(predictor, replace(batch, X=scores))
+    known = rows_with_known_labels(predictor, replace(batch, X=scores))
     found, loss = _scored(predictor, known, known.X), None
     scores = found.scores
     if calibration := predictor.calibration:
@@ -162,14 +164,14 @@ def _compare_batch(
     return Evaluation(sums, row_counts, RankHistogram.of(scores, found.truth, known.weight), loss)
 
 
-def usable_rows(predictor: Predictor, batch: Batch) -> tuple[Batch, RowCounts]:
+def rows_with_targets(predictor: Predictor, batch: Batch) -> tuple[Batch, RowCounts]:
     """Every row gets a prediction, so every row that has a target is scored."""
     return filter_rows(
         batch, "error" if predictor.features.missing == "error" else "impute", sketch=True
     )
 
 
-def known_rows(predictor: Predictor, batch: Batch) -> Batch:
+def rows_with_known_labels(predictor: Predictor, batch: Batch) -> Batch:
     if isinstance(targets := predictor.targets, ClassTargets):
         return batch.select(positions(batch.y.ravel(), targets.labels) >= 0)
     return batch

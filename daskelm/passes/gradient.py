@@ -82,7 +82,7 @@ class SolverGroup:
         rows = _STRIP_BYTES * min(self.solvers, 4) // self.record_bytes
         return int(np.clip(2 ** (rows.bit_length() - 1), *_STRIP_ROWS))
 
-    def making(self) -> Cost:
+    def feature_cost(self) -> Cost:
         """The cost of H."""
         layer = layer_cost(self.shape, self.precision)
         strips = self.strip_rows * (layer.row_bytes + self.record_bytes)
@@ -96,7 +96,7 @@ class SolverGroup:
         H = (
             Cost(batch_rows=max(self.strip_rows, _READ_BYTES // self.record_bytes))
             if stored
-            else self.making()
+            else self.feature_cost()
         )
         strip = self.strip_rows * (200 * self.scores + 100 * scores + 32 * size * bool(blocks))
         return replace(
@@ -121,7 +121,7 @@ class SolverGroup:
 class GradientPasses:
     """How many solvers share a pass, and where H is kept."""
 
-    load: SolverGroup
+    group: SolverGroup
     cache: str
     plan: Plan
 
@@ -129,9 +129,9 @@ class GradientPasses:
     def of(cls, rows: Rows, wanted: SolverGroup, cache: str, *, hessians: bool) -> "GradientPasses":
         """The most that fits in memory. Raises a MemoryLimitError if even the least does not."""
         *loads, least = _loads(wanted, hessians)
-        for load in loads:
+        for group in loads:
             with suppress(MemoryLimitError):
-                return cls._cached(rows, load, cache)
+                return cls._cached(rows, group, cache)
         return cls._cached(rows, least, cache)
 
     def run(
@@ -143,40 +143,40 @@ class GradientPasses:
         leaf_step: int = 0,
     ) -> list[T]:
         """Each asker's result."""
-        load, stored = self.load, self.cache != "none"
-        making = replace(load.making(), leaf_step=leaf_step)
-        records = partial(_records, problem, load, assign)
-        place = cache_records(records, rows, dtype=load.record, cost=making, place=self.cache)
+        group, stored = self.group, self.cache != "none"
+        making = replace(group.feature_cost(), leaf_step=leaf_step)
+        records = partial(_records, problem, group, assign)
+        place = cache_records(records, rows, dtype=group.record, cost=making, place=self.cache)
         with place if stored else nullcontext((rows, None)) as (source, machine):
-            cost = replace(load.cost(len(rows), stored), leaf_step=leaf_step * (not stored))
-            strips = partial(_read, load) if stored else partial(_made, problem, load, assign)
+            cost = replace(group.cost(len(rows), stored), leaf_step=leaf_step * (not stored))
+            strips = partial(_read, group) if stored else partial(_made, problem, group, assign)
             plan = make_plan("iterating", source, cost, machine)
             passes, began = count(1), time.monotonic()
 
             def ask(queries: list[DerivativeRequest]) -> list[Derivatives]:
                 nonlocal plan
-                identity = rows, problem, assign, load.precision, queries
+                identity = rows, problem, assign, group.precision, queries
                 memo = Memo("iterating", (_Answers, Derivatives), identity, divisible=not stored)
-                job = Pass("iterating", partial(_Answers.of, queries, strips, load), cost, memo)
+                job = Pass("iterating", partial(_Answers.of, queries, strips, group), cost, memo)
                 plan = replan_for_cluster(plan, job.name, source, cost)
                 name, client = f"pass {next(passes)}", plan.machine.client
                 with Progress(name, len(rows), client, waited=time.monotonic() - began) as progress:
                     return execute_resumably(job, source, plan, progress).checked()
 
-            with blas_threads_for(load.shape.width):
-                return run_solvers(solvers, ask, load.solvers)
+            with blas_threads_for(group.shape.width):
+                return run_solvers(solvers, ask, group.solvers)
 
     @classmethod
-    def _cached(cls, rows: Rows, load: SolverGroup, cache: str) -> "GradientPasses":
-        machine, size = Machine.current(), len(rows) * load.record_bytes
+    def _cached(cls, rows: Rows, group: SolverGroup, cache: str) -> "GradientPasses":
+        machine, size = Machine.current(), len(rows) * group.record_bytes
 
         def planned(cache: str) -> "GradientPasses":
-            cost = load.cost(len(rows), stored=cache != "none")
+            cost = group.cost(len(rows), stored=cache != "none")
             if cache == "memory":
                 advice = "use cache='disk' or cache='none'"
                 cost = replace(cost, shared_bytes=size // machine.processes, advice=advice)
             read = rows if cache == "none" else rows.without("X")
-            return cls(load, cache, make_plan("iterating", read, cost))
+            return cls(group, cache, make_plan("iterating", read, cost))
 
         if cache != "auto":
             return planned(cache)
@@ -186,8 +186,10 @@ class GradientPasses:
                 held = planned("memory")
                 if held.plan.threads >= min(again.plan.threads, len(held.plan.leaves)):
                     return held
-        seconds = (load.making().flops + _READ_FLOPS * rows["X"].row_bytes) / FLOPS_PER_SECOND
-        if not machine.client and seconds * disk_rate(size) > load.record_bytes:
+        seconds = (
+            group.feature_cost().flops + _READ_FLOPS * rows["X"].row_bytes
+        ) / FLOPS_PER_SECOND
+        if not machine.client and seconds * disk_rate(size) > group.record_bytes:
             return planned("disk")
         return again
 
@@ -215,10 +217,12 @@ class _Answers:
         cls,
         queries: list[DerivativeRequest],
         strips: Callable[[Batches], Iterator[FeatureStrip]],
-        load: SolverGroup,
+        group: SolverGroup,
         batches: Batches,
     ) -> Self:
-        return cls(compute_derivatives(queries, strips(batches), load.shape.width, load.precision))
+        return cls(
+            compute_derivatives(queries, strips(batches), group.shape.width, group.precision)
+        )
 
     def merge(self, other: Self) -> Self:
         pairs = zip(self.answers, other.answers, strict=True)
@@ -234,11 +238,11 @@ class _Answers:
 
 
 def _made(
-    problem: Problem, load: SolverGroup, assign: AssignCells, batches: Batches
+    problem: Problem, group: SolverGroup, assign: AssignCells, batches: Batches
 ) -> Iterator[FeatureStrip]:
     """The usable rows, through the hidden layer."""
-    layer, step = problem.layer, min(load.strip_rows, batches.max_rows)
-    buffer = aligned_buffer(step, layer.shape.width, load.precision)
+    layer, step = problem.layer, min(group.strip_rows, batches.max_rows)
+    buffer = aligned_buffer(step, layer.shape.width, group.precision)
     for batch in assign(batches):
         usable = filter_rows(batch.with_row_numbers(), problem.missing)[0]
         cells = 0 * usable.row_numbers if usable.groups is None else usable.groups
@@ -251,23 +255,23 @@ def _made(
 
 
 def _records(
-    problem: Problem, load: SolverGroup, assign: AssignCells, batches: Batches
+    problem: Problem, group: SolverGroup, assign: AssignCells, batches: Batches
 ) -> Iterator[tuple[int, np.ndarray]]:
     """A record for every row. Those that stand for rows that are not usable have weight 0."""
-    block = np.zeros(min(load.strip_rows, batches.max_rows), load.record)
+    block = np.zeros(min(group.strip_rows, batches.max_rows), group.record)
     for batch in assign(batches):
         position = batch.start
-        for strip in _made(problem, load, iter, Batches(batches.max_rows, iter([batch]))):
+        for strip in _made(problem, group, iter, Batches(batches.max_rows, iter([batch]))):
             for name, values in strip._asdict().items():
                 block[name][: len(values)] = values
             yield position, block[: len(strip.H)]
             position += len(strip.H)
         for first in range(position, batch.stop, len(block)):
-            yield first, np.zeros(min(len(block), batch.stop - first), load.record)
+            yield first, np.zeros(min(len(block), batch.stop - first), group.record)
 
 
-def _read(load: SolverGroup, batches: Batches) -> Iterator[FeatureStrip]:
-    step = load.strip_rows
+def _read(group: SolverGroup, batches: Batches) -> Iterator[FeatureStrip]:
+    step = group.strip_rows
     for batch in batches:
         for first in range(0, len(batch), step):
             yield FeatureStrip(

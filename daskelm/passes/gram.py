@@ -20,7 +20,7 @@ import numpy as np
 from daskelm.engine.reduce import Batches, Memo, Pass, Stage
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run_pass
-from daskelm.maths.features.layer import Layer, Projector
+from daskelm.maths.features.layer import Layer, SharedProjection
 from daskelm.maths.linear.moments import EncodedBatch, Moments, relative_error
 from daskelm.maths.linear.qr import QRFactor, Sums, merge_sums
 from daskelm.maths.stats.sketch import RowSketch
@@ -109,7 +109,7 @@ class GramAccumulator:
     ) -> None:
         columns = layers[0].shape.width + n_targets + 1
         self._layers = layers
-        self._project = Projector(layers, max_rows, columns, dtype)
+        self._project = SharedProjection(layers, max_rows, columns, dtype)
         self._product = np.empty((columns, columns), dtype)
         self._relative_errors = [0.0] * len(layers)
         self._n_batches = 0

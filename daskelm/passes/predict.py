@@ -69,7 +69,7 @@ class Predictor:
         layer = layer.take(np.flatnonzero(used[: layer.shape.n_hidden]))
         return replace(self, features=replace(self.features, layer=layer), coef=self.coef[used])
 
-    def raw_scores(self, X: np.ndarray) -> np.ndarray:
+    def unchecked_scores(self, X: np.ndarray) -> np.ndarray:
         """H @ coef + intercept. The result is float64, so a large intercept costs no digits."""
         layer, dtype = self.features.layer, self.features.precision
         coef = self.coef.astype(dtype, copy=False)
@@ -92,7 +92,7 @@ class Predictor:
     def scores(self, batch: Batch) -> np.ndarray:
         if self.features.missing == "error":
             refuse_missing(batch)
-        return self.raw_scores(batch.X)
+        return self.unchecked_scores(batch.X)
 
     def decisions(self, batch: Batch) -> np.ndarray:
         scores = self.scores(batch)

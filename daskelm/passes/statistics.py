@@ -17,14 +17,18 @@ from daskelm.passes.checks import RowCounts, filter_rows
 from daskelm.storage.stored_names import stored_as
 
 
-@stored_as("Survey", "tally weight columns labels tags", renamed={"tally": "row_counts"})
+@stored_as(
+    "Survey",
+    "tally weight columns labels tags",
+    renamed={"tally": "row_counts", "tags": "label_weights"},
+)
 @dataclass(frozen=True)
 class Statistics:
     row_counts: RowCounts
     weight: float
     columns: ColumnStats | None  # of X, if it was read
     labels: LabelCounts | None  # of a vector y, if it holds classes
-    tags: np.ndarray | None  # for a matrix y of classes: the weight of each column's ones
+    label_weights: np.ndarray | None  # for a matrix y of classes: the weight of each column's ones
 
     def merge(self, other: Self) -> Self:
         return type(self)(
@@ -32,7 +36,7 @@ class Statistics:
             self.weight + other.weight,
             self.columns and other.columns and self.columns.merge(other.columns),
             self.labels and other.labels and self.labels.merge(other.labels),
-            None if self.tags is None else self.tags + other.tags,
+            None if self.label_weights is None else self.label_weights + other.label_weights,
         )
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from daskelm.data.dataset import describe_store
 from daskelm.data.foreign import is_store
 from daskelm.data.tables.options import ReadOptions
-from daskelm.data.tables.parts import table_parts
-from daskelm.data.tables.table import Request, open_table
+from daskelm.data.tables.parts import list_parts
+from daskelm.data.tables.table import TableRequest, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.estimators.interface import trained_layer
 from daskelm.estimators.loading import load
@@ -28,7 +28,7 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
         return describe_store(require_existing(path))
     if MODEL.recognises(found) or found.suffix == ".elm":
         return describe_model(load(path, compact=True), found)
-    with open_table(table_parts(found), Request(reading, labelled=False)) as table:
+    with open_table(list_parts(found), TableRequest(reading, labelled=False)) as table:
         (rows, inputs), schema = table.dataset.X.shape, schema_of(table.dataset.X)
     columns = schema.describe()["columns"] if schema else {}
     return {"kind": "table", "rows": rows, "inputs": inputs, "columns": columns}

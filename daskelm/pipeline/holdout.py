@@ -13,7 +13,7 @@ from daskelm.engine.plan import PlannedPass, make_plan
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.sources import StoredSource, as_source, schema_of
 from daskelm.errors import InputError, format_count
-from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.interface import record_holdout, trained_model
 from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import check_arguments
@@ -87,7 +87,7 @@ class Holdout:
 
     def plan(self, held: Dataset, width: int, targets: Targets) -> PlannedPass:
         """Plan the passes of `settle` before training, for a model with that many features."""
-        rows = as_rows(held.X, held.y, held.sample_weight)
+        rows = make_rows(held.X, held.y, held.sample_weight)
         predictor, k = _stand_in(rows["X"].shape[1], width, targets), targets.n_columns
         sums_bytes = 8 * min(width + k, len(rows)) * (width + k)
         model_bytes = _GROWTH_BYTES + 16 * width * k + sums_bytes
@@ -102,7 +102,7 @@ class Holdout:
         largest = max(plans.values(), key=lambda plan: plan.peak_bytes)
         return PlannedPass("holdout", rows, largest, repeats=len(plans))
 
-    def settle(self, estimator: Model, held: Dataset) -> None:
+    def certify_and_calibrate(self, estimator: Model, held: Dataset) -> None:
         """Give the model its certificate and its calibration."""
         model = trained_model(estimator)
         rows = model.rows(held.X, held.y, held.sample_weight)

@@ -10,15 +10,15 @@ from daskelm.data.dataset import open_dataset
 from daskelm.data.foreign import is_store
 from daskelm.data.tables import names
 from daskelm.data.tables.options import ReadOptions
-from daskelm.data.tables.parts import Part, Paths, table_parts
+from daskelm.data.tables.parts import Part, Paths, list_parts
 from daskelm.data.tables.schema import Schema
-from daskelm.data.tables.table import Request, Table, open_table
+from daskelm.data.tables.table import Table, TableRequest, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
 from daskelm.estimators.interface import Estimator, trained_model
 from daskelm.estimators.loading import load
 from daskelm.estimators.trained import TrainedModel
-from daskelm.storage.files import PathLike, is_path, locate, resolved
+from daskelm.storage.files import PathLike, is_path, locate, resolve_path
 
 _INPUTS_ALONE: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
 
@@ -38,7 +38,7 @@ class Data:
         """Remove the options for reading from `arguments`."""
         single = locate(data) if is_path(data) else None
         stored = single is not None and is_store(single)
-        parts = [Part(single)] if single and stored else table_parts(data)
+        parts = [Part(single)] if single and stored else list_parts(data)
         x, absent = arguments.pop("x", "X"), arguments.pop("absent_chunks", "warn")
         return cls(parts, stored, x, absent, ReadOptions.take(arguments))
 
@@ -51,16 +51,16 @@ class Data:
         return [*self.paths, *filter(None, [self.options.labels])]
 
     @contextmanager
-    def open(self, request: Request, output: PathLike | None = None) -> Iterator[Table]:
+    def open(self, request: TableRequest, output: PathLike | None = None) -> Iterator[Table]:
         """A table's scratch file goes beside the output, where there is known to be a disk."""
         if self.is_store:
             yield self._open_store(request)
             return
-        near = None if output in (None, "-") else resolved(locate(output)).parent
+        near = None if output in (None, "-") else resolve_path(locate(output)).parent
         with open_table(self.parts, replace(request, options=self.options), near) as table:
             yield table
 
-    def _open_store(self, request: Request) -> Table:
+    def _open_store(self, request: TableRequest) -> Table:
         path, target = self.paths[0], request.target
         if request.drop or request.keep or self.options != ReadOptions():
             raise InputError(
@@ -93,4 +93,4 @@ def schema_for(model: TrainedModel) -> Schema:
     """How a table becomes this model's inputs. One trained on arrays takes numbers by position."""
     if model.schema:
         return model.schema
-    return Schema.of_names(names.positional(model.estimator.n_features_in_), named=False)
+    return Schema.of_names(names.positional_names(model.estimator.n_features_in_), named=False)

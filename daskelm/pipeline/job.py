@@ -9,7 +9,7 @@ import numpy as np
 
 from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import as_list
-from daskelm.data.tables.table import Request
+from daskelm.data.tables.table import TableRequest
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
 from daskelm.estimators.elm import ELMClassifier, ELMRegressor
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
@@ -28,7 +28,7 @@ from daskelm.maths.features.targets import (
 from daskelm.maths.optimize.losses import LOSSES, loss_names
 from daskelm.passes.task_inference import TaskGuess, guess_task
 from daskelm.pipeline.holdout import Holdout, follows_time
-from daskelm.selection.folds import GROUPS_NEEDED
+from daskelm.selection.folds import GROUPS_NEEDED_MESSAGE
 
 log = logging.getLogger("daskelm")
 
@@ -74,7 +74,7 @@ def request_for(
     task: str | None,
     parameters: dict[str, Any],
     holding: Holdout | None,
-) -> Request:
+) -> TableRequest:
     """What to ask of a table, once the parameters are seen to be sound: it may be long to read."""
     with_epsilon = [name for name, loss in LOSSES.items() if loss.uses_epsilon]
     if "epsilon" in parameters and parameters.get("loss") not in with_epsilon:
@@ -88,7 +88,7 @@ def request_for(
             errors.append(error)
     else:
         raise min(errors, key=lambda error: isinstance(error, _ForTheOtherTask))
-    return Request(
+    return TableRequest(
         target=target,
         task=task,
         drop=as_list(drop),
@@ -110,7 +110,7 @@ class Job:
         found = _estimator(self.task, parameters)
         # A search checks this itself, but a fit without one never sees `folds`.
         if parameters.get("folds") == "group" and self.dataset.groups is None:
-            raise InputError(GROUPS_NEEDED)
+            raise InputError(GROUPS_NEEDED_MESSAGE)
         if not isinstance(found, BaseSearch) or parameters.keys() & {"select", "method", "cv"}:
             return found
         widest = 0 if isinstance(found.widths, str) else np.max(found.widths)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.data.outputs import STANDARD_OUTPUT, Results, check_destination, write_rows
+from daskelm.data.outputs import STANDARD_OUTPUT, RowOutputs, check_destination, write_rows
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.parts import Paths
-from daskelm.data.tables.table import Request
+from daskelm.data.tables.table import TableRequest
 from daskelm.engine.rows import Batch
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError, format_values, warn
 from daskelm.estimators.classification import UNCALIBRATED, describe_unknown_labels
-from daskelm.estimators.inputs import as_rows
+from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.interface import Estimator
 from daskelm.estimators.trained import TrainedModel, warn_of_missing
 from daskelm.estimators.trust import add_holdout_caveats, certifier_for
@@ -84,11 +84,11 @@ def predict(
     limit = None if coverage is None else trained.conformal_limit(coverage)
     make = partial(_predictions, predictor, probabilities, limit)
     example = make(Batch(0, 0, np.empty((0, trained.layer.shape.n_inputs))))
-    results = Results(make, example, predictor.cost, titles)
-    request = Request(schema=schema_for(trained), labelled=False, keep=as_list(keep))
+    results = RowOutputs(make, example, predictor.cost, titles)
+    request = TableRequest(schema=schema_for(trained), labelled=False, keep=as_list(keep))
     with source.open(request, out) as table:
-        rows = as_rows(trained.inputs(table.dataset.X), None, None)
-        write_rows(out, results, rows, overwrite, table.carried)
+        rows = make_rows(trained.inputs(table.dataset.X), None, None)
+        write_rows(out, results, rows, overwrite, table.passthrough)
     return len(rows)
 
 
@@ -120,7 +120,7 @@ def evaluate(
     certifier = certifier_for(trained, "holdout", delta, clip)
     classes = getattr(trained.estimator, "classes_", None)
     task = "regression" if classes is None else "classification"
-    request = Request(schema=schema_for(trained), target=target, task=task, classes=classes)
+    request = TableRequest(schema=schema_for(trained), target=target, task=task, classes=classes)
     with source.open(request) as table:
         dataset = table.dataset
         rows = trained.rows(dataset.X, dataset.y, dataset.sample_weight)

@@ -93,7 +93,7 @@ def train(
         try:
             if holding and held:
                 with _keeping_the_model("certified", model):
-                    holding.settle(fitted, held)
+                    holding.certify_and_calibrate(fitted, held)
         finally:
             if model is not None:
                 fitted.save(model, overwrite=overwrite, compact=compact)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import daskelm
-from daskelm.errors import printable
+from daskelm.errors import escape_unprintable
 from daskelm.estimators.interface import trained_model
 from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets
@@ -311,4 +311,4 @@ def _text(value: Any) -> str:
         return "; ".join(map(_text, value[:_LISTED]))
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
-    return f"{value:,}" if isinstance(value, int | np.integer) else printable(value)
+    return f"{value:,}" if isinstance(value, int | np.integer) else escape_unprintable(value)

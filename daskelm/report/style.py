@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from daskelm.errors import InputError, printable
+from daskelm.errors import InputError, escape_unprintable
 
 BLUE, RED, GREY = "#1f5fa8", "#c8372d", "#777777"
 CHOSEN: dict[str, Any] = {"marker": "*", "color": RED, "s": 170, "zorder": 5, "label": "chosen"}
@@ -33,6 +33,6 @@ def score_name(scoring: str) -> str:
 
 def label(value: Any) -> str:
     """A user's text, cut short, in which matplotlib sees no formula."""
-    text = printable(value)
+    text = escape_unprintable(value)
     text = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
     return text.replace("$", r"\$")

@@ -56,7 +56,7 @@ def validate(
         np.full(batcher.folds.n_splits, grid.subsampling.n_tested),
         RowCounts(blocks.n_usable),
     )
-    with blocks.drawn(rows, batcher.targets, batcher.missing) as partitions:
+    with blocks.draw(rows, batcher.targets, batcher.missing) as partitions:
         for layer in layers:
             work = partial(blocks.each, partial(_resampled, grid, layer))
             subsets = partitions.map("training subsets", work, cost(rows, grid), [RidgePath])
@@ -67,7 +67,7 @@ def validate(
             job = fold_passes.scoring(
                 [layer], [paths], grid.scored_batcher, grid.scorers, subsets[0][1], scoring
             )
-            scores, tiebreak = grid.finished(run_pass(job, rows).sums, 0, list(paths))
+            scores, tiebreak = grid.finish_scores(run_pass(job, rows).sums, 0, list(paths))
             nothing = GramSums(Moments.empty(0), row_counts, SolveMethod("gram"))
             yield ValidationResult(layer, scores, tiebreak, tested, nothing, paths, batcher)
 

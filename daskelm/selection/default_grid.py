@@ -156,7 +156,7 @@ def _widest_that_fits(
             return grid
         in_float64 = replace(grid.methods(rows, 1)[0], precision="float64")  # which may be needed
         with suppress(MemoryLimitError):
-            if not Schedule.of(rows, grid.ahead, 1, in_float64).is_memory_bound:
+            if not Schedule.of(rows, grid.with_startup_headroom, 1, in_float64).is_memory_bound:
                 return grid
         widest //= 2
 

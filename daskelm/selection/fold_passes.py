@@ -10,7 +10,7 @@ import numpy as np
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Memo, Pass, Stage
 from daskelm.engine.rows import Rows
-from daskelm.maths.features.layer import Layer, LayerShape, Projector
+from daskelm.maths.features.layer import Layer, LayerShape, SharedProjection
 from daskelm.maths.linear.moments import EncodedBatch, Moments
 from daskelm.maths.linear.qr import QRFactor
 from daskelm.maths.linear.ridge_path import RidgePath
@@ -198,7 +198,7 @@ def _tested(
         min(_strip_rows(example.intercepts.size), batches.max_rows),
         layers[0].shape.width,
     )
-    project = Projector(layers, strip, width, example.coefs[0].dtype.name)
+    project = SharedProjection(layers, strip, width, example.coefs[0].dtype.name)
     tested = batcher.folds.test[splits] > 0
     for cell, encoded, weight in batcher.batches(batches, [], tested.any(axis=0)):
         for first in range(0, len(weight), strip):

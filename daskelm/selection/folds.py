@@ -22,7 +22,7 @@ from daskelm.selection.fold_assignment import (
 )
 from daskelm.storage.stored_names import stored_as
 
-GROUPS_NEEDED = "Folds by group need each row's group. Give them with groups=."
+GROUPS_NEEDED_MESSAGE = "Folds by group need each row's group. Give them with groups=."
 FOLDS = ("auto", "random", "stratified", "group", "time")
 MAX_SPLITS = 1000
 
@@ -105,7 +105,7 @@ class FoldScheme:
     def kind_for(self, rows: Rows, classes: LabelCounts | None) -> str:
         """Return the kind of folds, which for "auto" follows any groups or else any classes."""
         if self.folds == "group" and "groups" not in rows:
-            raise InputError(GROUPS_NEEDED)
+            raise InputError(GROUPS_NEEDED_MESSAGE)
         if self.folds == "stratified" and not classes:
             raise InputError("Stratified folds need one class to a row. Use folds='random'.")
         if self.folds != "auto":

@@ -25,7 +25,7 @@ from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.subsamples import Subsamples
 from daskelm.solvers import iterative
 from daskelm.solvers.options import SolverOptions
-from daskelm.solvers.rounding import is_large
+from daskelm.solvers.rounding import is_large_job
 from daskelm.storage.stored_names import stored_as
 
 KEPT_BYTES = 64 * 2**20  # of each layer's solutions, with which unseen rows are scored later
@@ -130,7 +130,7 @@ class CandidateGrid:
         return np.r_[h:width, :h] if width > h else None
 
     @property
-    def ahead(self) -> Self:
+    def with_startup_headroom(self) -> Self:
         """For planning before the search's first pass, which loads code and fills caches."""
         return replace(self, headroom=40 * 2**20)
 
@@ -151,7 +151,7 @@ class CandidateGrid:
         H = layer.features(X, dtype)
         return H if self.natural_order is None else H.take(self.natural_order, axis=1)
 
-    def finished(
+    def finish_scores(
         self, sums: dict[tuple[int, ...], np.ndarray], layer: int, splits: list[int]
     ) -> tuple[np.ndarray, np.ndarray]:
         """A layer's scores and its tiebreak, as `ValidationResult` holds them."""
@@ -175,7 +175,7 @@ class CandidateGrid:
         single = SolveMethod("gram", "float32")
         if options.precision == "float32":
             return [single]
-        large = is_large(len(rows) * self.costs(rows, n_layers, single)[self.name].flops)
+        large = is_large_job(len(rows) * self.costs(rows, n_layers, single)[self.name].flops)
         methods = [single] * (large and options.precision == "auto") + [SolveMethod("gram")]
         return methods + [SolveMethod("svd")] * (solver == "auto")
 

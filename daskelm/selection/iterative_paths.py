@@ -49,7 +49,7 @@ class IterativePaths:
         penalties = list(map(options.penalty, grid.alphas.tolist()))
         solvers = (
             solve_along_path(
-                options.solver_for(objective, start, len(rows), gradient_passes.load.blocks),
+                options.solver_for(objective, start, len(rows), gradient_passes.group.blocks),
                 penalties,
             )
             for _, _, objective, start in self._jobs

@@ -147,7 +147,10 @@ def _compare(
         for first in range(0, len(sample_weight), _STRIP_ROWS):
             strip = slice(first, first + _STRIP_ROWS)
             X, weight = encoded.X[strip], sample_weight[strip]
-            H, y = models.layer.features(X, models.precision), final.raw_scores(X) - focus.edge
+            H, y = (
+                models.layer.features(X, models.precision),
+                final.unchecked_scores(X) - focus.edge,
+            )
             for path in compress(models.paths.values(), trained[:, cell]):
                 x = path.scores(H, encoded.Y[strip], weight)[:, 0, 0] - focus.edge
                 if np.isfinite(x).all():

@@ -117,7 +117,7 @@ class Search:
                 board = self._compare(self.method, grid, make_layers, sigmas)
                 best, choice, pruning = board.decide(one_standard_error=True)
                 del board
-        layer, summed = best.narrowed(grid, choice.width)
+        layer, summed = best.narrow_to(grid, choice.width)
 
         out_of_fold = models = None
         if with_out_of_fold:
@@ -151,7 +151,7 @@ class Search:
         method = grid.methods(self.rows, n_sigmas)[0]
         if in_float64:
             method = replace(method, precision="float64")
-        return Schedule.of(self.rows, grid.ahead, n_sigmas, method)
+        return Schedule.of(self.rows, grid.with_startup_headroom, n_sigmas, method)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

@@ -23,7 +23,7 @@ from daskelm.passes.predict import layer_cost
 from daskelm.selection.grid import CandidateGrid
 from daskelm.selection.subsamples import Subsamples
 from daskelm.solvers import in_memory
-from daskelm.solvers.rounding import is_large
+from daskelm.solvers.rounding import is_large_job
 from daskelm.storage.stored_names import stored_as
 
 _FEWEST_ROWS = 4  # in a block
@@ -88,10 +88,10 @@ def changes(
     rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], blocks: Subsamples
 ) -> np.ndarray:
     """Each block's estimate, by [block, layer, alpha, width]."""
-    large = is_large(blocks.count * len(layers) * _flops(grid, blocks.size))
+    large = is_large_job(blocks.count * len(layers) * _flops(grid, blocks.size))
     single = grid.options.precision == "float32" or (grid.options.precision == "auto" and large)
     work = partial(blocks.each, partial(_of_block, grid, layers, single))
-    with blocks.drawn(rows, grid.batcher.targets, grid.batcher.missing) as partitions:
+    with blocks.draw(rows, grid.batcher.targets, grid.batcher.missing) as partitions:
         results = partitions.map("training blocks", work, cost(rows, grid, blocks, len(layers)))
     if not (found := [block for block in results if block is not None]):
         raise InputError(f"No block has {_FEWEST_ROWS} usable rows. Raise block_size=.")
@@ -138,7 +138,7 @@ def _of_layer(grid: CandidateGrid, layer: Layer, single: bool, block: EncodedBat
     H = grid.features(layer, X, "float32" if single and grid.options.is_ridge else "float64")
     if not grid.options.is_ridge:
         return np.column_stack([_by_refits(grid, risk, H[:, :s], Y, weight) for s in grid.sizes])
-    found = leave_two_out.mean_changes(
+    found = leave_two_out.leave_two_out_changes(
         H, Y, weight, grid.sizes, grid.alphas, risk, grid.subsampling.all_pairs
     )
     return _of_layer(grid, layer, False, block) if found is None else found

@@ -47,7 +47,7 @@ class Subsamples:
         for batch in batches:
             yield replace(batch, groups=np.minimum(self._tickets(batch) // self.span, self.count))
 
-    def drawn(
+    def draw(
         self, rows: Rows, targets: Targets, missing: str
     ) -> AbstractContextManager[Partitions]:
         """In batches, so that there are few tasks to schedule. It takes one pass."""

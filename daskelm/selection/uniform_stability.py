@@ -21,7 +21,7 @@ def uniform_beta(
     alpha = np.maximum(alpha, 1e-100)
     loss = options.loss_for(options.epsilons(risk.targets.n_columns).max())
     slope = loss.lipschitz_constant(np.sqrt(size * (max_weight * n_rows) / alpha))
-    steepness = 2 if risk.rivals > 1 else 1 / risk.clip.min()  # a margin moves with two scores
+    steepness = 2 if risk.n_competing > 1 else 1 / risk.clip.min()  # a margin moves with two scores
     return steepness * max_weight * slope * size / (2 * alpha)
 
 

@@ -49,7 +49,7 @@ class ValidationResult:
         scores, rows = np.r_[self.scores, later.scores], np.r_[self.test_rows, later.test_rows]
         return replace(self, scores=scores, tiebreak=self.tiebreak + later.tiebreak, test_rows=rows)
 
-    def narrowed(self, grid: CandidateGrid, width: int) -> tuple[Layer, GramSums | None]:
+    def narrow_to(self, grid: CandidateGrid, width: int) -> tuple[Layer, GramSums | None]:
         """The layer and the sums of one of the study's widths, if all the rows were summed."""
         sums, size = self.summed.sums, grid.sizes[width]
         if not sums.weight:
@@ -180,7 +180,7 @@ def _round(
 
     found, test_rows = [], batcher.folds.test @ summed.rows
     for i, layer in enumerate(layers):
-        scores, tiebreak = grid.finished(sums, i, splits)
+        scores, tiebreak = grid.finish_scores(sums, i, splits)
         whole = GramSums(totals[i], summed.row_counts, method)
         found.append(ValidationResult(layer, scores, tiebreak, test_rows, whole, paths[i], batcher))
     return found

@@ -151,7 +151,7 @@ def train(rows: Rows, request: FitRequest, layer: Layer, plan: FitPlan) -> FitRe
     if not np.isfinite(solution.coef).all():
         raise InputError("Rounding has left HᵀH with no factor. Raise alpha, or use float64.")
     remedy = "use precision='auto'" if precision == "float32" else ""
-    rounding.warn_of(solution.error, request.alpha, remedy)
+    rounding.warn_of_rounding(solution.error, request.alpha, remedy)
     solution = solution.select(scored_columns(request.targets))
     return FitResult(layer, solution, method, row_counts, target_std=stds)
 
@@ -212,7 +212,7 @@ def _solve(
     coef = np.column_stack([solved[distinct.index(a)][:, j] for j, a in enumerate(alphas.tolist())])
     moves = solved[0][:, k:]
     overlaps = moves.T @ (draws - ridges[0][:, None] * moves)
-    error = ridge.errors_from(
+    error = ridge.estimate_errors(
         noise, moves, overlaps, ridge.relative_noise(margins, width, coef)
     ).worst
     return Solution(coef, margins.mean[width:] - margins.mean[:width] @ coef, error)

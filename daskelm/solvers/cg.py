@@ -30,7 +30,7 @@ from daskelm.solvers.direct import gram_precisions, require_finite
 from daskelm.solvers.iterative import convergence_warning
 from daskelm.solvers.options import SolverOptions
 from daskelm.solvers.request import FitPlan, FitRequest, FitResult
-from daskelm.solvers.rounding import TOLERANCE, feature_error, warn_of
+from daskelm.solvers.rounding import TOLERANCE, feature_error, warn_of_rounding
 
 _ROWS_PER_UNIT = 16  # in the sample, with which each pass cuts the error to about a quarter
 _TOLS, _SMALL_JOB_TOLS = (1e-4, 3e-6), (1e-10, 1e-10)
@@ -72,7 +72,8 @@ def train(rows: Rows, request: FitRequest, layer: Layer, plan: FitPlan) -> FitRe
         std = np.sqrt(preconditioner.variance)
         rounding_error = partial(feature_error, rows, layer, std=std)
         if method != plan.methods[-1] and (
-            not preconditioner.is_sharp or rounding_error(preconditioner.start[:-1]) > TOLERANCE
+            not preconditioner.is_above_rounding
+            or rounding_error(preconditioner.start[:-1]) > TOLERANCE
         ):
             del preconditioner
             continue
@@ -85,7 +86,7 @@ def train(rows: Rows, request: FitRequest, layer: Layer, plan: FitPlan) -> FitRe
         if error <= TOLERANCE and outcome.status != "stalled":
             break
 
-    warn_of(error, request.alpha)
+    warn_of_rounding(error, request.alpha)
     if options.tol == "auto" and outcome.error <= _TOLS[1]:
         outcome = outcome._replace(status="converged")
     return FitResult(
@@ -129,8 +130,8 @@ def _plan_iterations(
     rows: Rows, shape: LayerShape, targets: Targets, options: SolverOptions, precision: str
 ) -> GradientPasses:
     """There are too few passes for a file of H to pay for its writing."""
-    load = SolverGroup(shape, targets.n_columns, 1, targets.n_columns, precision)
-    gradient_passes = GradientPasses.of(rows, load, options.cache, hessians=False)
+    group = SolverGroup(shape, targets.n_columns, 1, targets.n_columns, precision)
+    gradient_passes = GradientPasses.of(rows, group, options.cache, hessians=False)
     if (options.cache, gradient_passes.cache) == ("auto", "disk"):
-        return GradientPasses.of(rows, load, "none", hessians=False)
+        return GradientPasses.of(rows, group, "none", hessians=False)
     return gradient_passes

@@ -152,7 +152,7 @@ def accept(
     if isinstance(sums, QRFactor):
         return ridge.svd(sums, width, alpha)
     solution = solution or ridge.truncated(sums, width, alpha)
-    rounding.warn_of(solution.error, alpha, remedy)
+    rounding.warn_of_rounding(solution.error, alpha, remedy)
     return solution
 
 

@@ -37,7 +37,7 @@ def train(rows: Rows, request: FitRequest, context: LayerContext) -> FitResult:
     cost = _cost(rows, context.n_usable)
     batch, row_counts = AllRows.read("training", rows, request.missing, cost)
     kernel = request.family.make_kernel(rows["X"].shape[1])
-    layer = KernelLayer.about(kernel, context.scaler, batch.X, batch.row_numbers)
+    layer = KernelLayer.from_rows(kernel, context.scaler, batch.X, batch.row_numbers)
 
     Y, weight = request.targets.encode(batch.y, batch.weight)
     alphas = np.resize(request.alpha, Y.shape[1]).astype(float)

@@ -22,7 +22,7 @@ from daskelm.maths.optimize.cg import USUAL_PASSES
 from daskelm.passes.gram import GramSums
 from daskelm.solvers import blocked, cg, direct, exact_kernel, iterative
 from daskelm.solvers.layer_family import LayerContext
-from daskelm.solvers.options import WIDE
+from daskelm.solvers.options import WIDE_SOLVERS
 from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 
 log = logging.getLogger("daskelm")
@@ -50,7 +50,7 @@ def fit_output_layer(
     """
     # The layer takes memory now that it is made, so the solver is planned with what is left.
     plan = plan_solver(rows, request, layer.shape, has_sums=precomputed is not None)
-    if plan.solver in WIDE and request.options.solver == "auto":
+    if plan.solver in WIDE_SOLVERS and request.options.solver == "auto":
         log.info("Solver: %s. %s", plan.solver, plan.reason)
 
     if request.options.iterates:

@@ -42,7 +42,7 @@ def max_rows(n_scores: int) -> int:
     return int(MAX_ROWS / n_scores ** (1 / 3))
 
 
-def require_few(n_rows: float, n_scores: int) -> None:
+def require_row_limit(n_rows: float, n_scores: int) -> None:
     if n_rows > (limit := max_rows(n_scores)):
         classes = f" with {n_scores:,} classes" * (n_scores > 1)
         raise InputError(
@@ -96,7 +96,7 @@ def train(rows: Rows, options: GPOptions, targets: Targets, context: LayerContex
     batch, row_counts = AllRows.read("training", rows, context.missing, cost)
     batch = _repeat_by_weight(batch)
     make_kernel = partial(options.make_kernel, rows["X"].shape[1], context.seed)
-    layer = KernelLayer.about(make_kernel(1), context.scaler, batch.X, batch.row_numbers)
+    layer = KernelLayer.from_rows(make_kernel(1), context.scaler, batch.X, batch.row_numbers)
     Y, _ = targets.encode(batch.y, batch.weight)
 
     def covariance(sigma: float) -> np.ndarray:
@@ -104,10 +104,10 @@ def train(rows: Rows, options: GPOptions, targets: Targets, context: LayerContex
 
     processes = GaussianProcesses(covariance, Y[:, scored_columns(targets)])
     if np.ndim(options.sigma):
-        sigma = processes.likeliest(np.asarray(options.sigma, float).tolist())
+        sigma = processes.best_sigma_among(np.asarray(options.sigma, float).tolist())
     elif options.sigma == "auto":
         row_length = np.sqrt(np.mean(np.sum(layer.centres**2, axis=1)))
-        sigma = processes.likeliest_about(1 / (row_length or 1))
+        sigma = processes.best_sigma_near(1 / (row_length or 1))
     else:
         sigma = float(options.sigma)
     return GPResult(replace(layer, kernel=make_kernel(sigma)), processes.at(sigma), row_counts)
@@ -128,7 +128,7 @@ def _prior_covariance(layer: KernelLayer, amplitude: float) -> np.ndarray:
 def _cost(rows: Rows, options: GPOptions, targets: Targets, n_usable: int) -> Cost:
     """Return the cost of reading the rows and training. It refuses more rows than the limit."""
     n_scores = count_scores(targets)
-    require_few(n_usable, n_scores)
+    require_row_limit(n_usable, n_scores)
     trials = 1 if isinstance(options.sigma, Real) else len(_SIGMA_STEPS) + _MOST_REFINEMENTS
     factorings = 2 * n_scores * (trials * _ROUNDS_PER_TRIAL + _FINAL_ROUNDS)
     return AllRows.cost(rows, n_usable, n_scores + 2, factorings, "use NNKClassifier")
@@ -150,7 +150,7 @@ class GaussianProcesses:
     def __init__(self, matrix: Callable[[float], np.ndarray], signs: np.ndarray) -> None:
         """`matrix` gives the kernel's values on all the rows, by sigma."""
         self._matrix, self._signs = matrix, signs
-        self._sites = [Sites.vague(len(signs))] * signs.shape[1]
+        self._sites = [Sites.uninformative(len(signs))] * signs.shape[1]
 
     def at(self, sigma: float, tol: float = _FINAL_TOL) -> list[EPResult]:
         K, pairs = self._matrix(sigma), zip(self._signs.T, self._sites, strict=True)
@@ -159,11 +159,11 @@ class GaussianProcesses:
         self._sites = [each.sites for each in found]
         return found
 
-    def likeliest(self, sigmas: Sequence[float]) -> float:
+    def best_sigma_among(self, sigmas: Sequence[float]) -> float:
         with Progress("choosing sigma", len(sigmas), None, " trials") as progress:
             return max(sigmas, key=self._evidence(progress))
 
-    def likeliest_about(self, usual: float) -> float:
+    def best_sigma_near(self, usual: float) -> float:
         """The best of some coarse steps, and then of the range between its neighbours."""
         total = len(_SIGMA_STEPS) + _MOST_REFINEMENTS
         with Progress("choosing sigma", total, None, " trials") as progress:

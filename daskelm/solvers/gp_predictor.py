@@ -27,7 +27,7 @@ class GPPredictor(Predictor):
     def without_idle_units(self) -> "GPPredictor":
         return self
 
-    def raw_scores(self, X: np.ndarray) -> np.ndarray:
+    def unchecked_scores(self, X: np.ndarray) -> np.ndarray:
         probits = np.empty((len(X), len(self.shrinks)))
         for first in range(0, len(X), _STRIP_ROWS):
             probits[first : first + _STRIP_ROWS] = self._probits(X[first : first + _STRIP_ROWS])
@@ -45,6 +45,6 @@ class GPPredictor(Predictor):
         layer.activate(inputs := layer.project(X, values), values)
         prior, variances = self.amplitude * layer.kernel.diagonal(inputs), []
         for shrink in self.shrinks:
-            lapack.times_triangle(explained := self.amplitude * values, shrink)
+            lapack.multiply_by_triangle(explained := self.amplitude * values, shrink)
             variances.append(prior - np.einsum("ij,ij->i", explained, explained))
         return values @ self.coef / np.sqrt(1 + np.maximum(np.transpose(variances), 0))

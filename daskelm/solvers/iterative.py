@@ -53,9 +53,9 @@ def solver_group(
     return SolverGroup(shape, targets.n_columns, len(objectives), objectives[0].shape[1], precision)
 
 
-def plan_passes(rows: Rows, load: SolverGroup, options: SolverOptions) -> GradientPasses:
+def plan_passes(rows: Rows, group: SolverGroup, options: SolverOptions) -> GradientPasses:
     """Plan the passes of the solver that the options name. Gradient descent needs no Hessian."""
-    return GradientPasses.of(rows, load, options.cache, hessians=options.solver != "sgd")
+    return GradientPasses.of(rows, group, options.cache, hessians=options.solver != "sgd")
 
 
 def usual_passes(options: SolverOptions, targets: Targets) -> int:
@@ -73,7 +73,7 @@ def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool =
     ]
     all_solvers = solver_group(shape, targets, options, methods[0].precision)
     gradient_passes = plan_passes(rows, all_solvers, options)
-    group = gradient_passes.load  # the solvers that share a pass
+    group = gradient_passes.group  # the solvers that share a pass
 
     passes = []
     if options.solver != "sgd" and not has_sums:
@@ -82,7 +82,7 @@ def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool =
         )
         passes.append(PlannedPass("start", rows, make_plan("starting", rows, cost)))
     if gradient_passes.cache != "none":
-        passes.append(PlannedPass("store", rows, make_plan("storing", rows, group.making())))
+        passes.append(PlannedPass("store", rows, make_plan("storing", rows, group.feature_cost())))
     n_groups = -(-all_solvers.solvers // group.solvers)
     repeats = usual_passes(options, targets) * n_groups
     passes.append(PlannedPass("iterate", rows, gradient_passes.plan, repeats))
@@ -114,7 +114,7 @@ def train(
     for method in plan.methods:
         group = solver_group(layer.shape, targets, options, method.precision)
         gradient_passes = plan_passes(rows, group, options)
-        blocks = gradient_passes.load.blocks
+        blocks = gradient_passes.group.blocks
         solvers = (
             options.solver_for(objective, start, row_counts.rows, blocks).solve(
                 options.penalty(alpha)
@@ -132,7 +132,7 @@ def train(
             break
         starts = [s and replace(s, coef=o.coef) for s, o in zip(starts, outcomes, strict=True)]
 
-    rounding.warn_of(error, request.alpha)
+    rounding.warn_of_rounding(error, request.alpha)
     worst = max(outcomes, key=lambda outcome: (outcome.status != "converged", outcome.error))
     return FitResult(
         layer,

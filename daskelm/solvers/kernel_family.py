@@ -11,14 +11,14 @@ from typing import Any
 from daskelm.engine.plan import PlannedPass, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.maths.features.kernels import (
-    NAMED,
+    NAMED_KERNELS,
     FunctionKernel,
     Kernel,
     NamedKernel,
     PrecomputedKernel,
 )
 from daskelm.maths.features.layer import Layer, LayerShape
-from daskelm.passes.centres import Centres
+from daskelm.passes.centres import CentreSample
 from daskelm.solvers.layer_family import (
     Candidates,
     LayerContext,
@@ -27,7 +27,7 @@ from daskelm.solvers.layer_family import (
     resolve_sigma,
 )
 
-KERNELS = (*NAMED, "precomputed")
+KERNELS = (*NAMED_KERNELS, "precomputed")
 
 # The numbers of centres that n_centers="auto" tries in a fit, and the most in a search.
 _AUTO_COUNTS = (4096, 2048, 1024, 512, 256, 128)
@@ -78,15 +78,15 @@ class KernelFamily(LayerFamily):
         return LayerShape(n_inputs, min(count, n_usable), whitens=True)
 
     def plan(self, rows: Rows, shape: LayerShape) -> list[PlannedPass]:
-        plan = make_plan("drawing centres", rows, Centres.cost(rows, shape.n_hidden))
+        plan = make_plan("drawing centres", rows, CentreSample.cost(rows, shape.n_hidden))
         return [PlannedPass("centres", rows, plan)]
 
     def fit(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Layer:
-        centres = Centres.draw(rows, context.missing, shape.n_hidden, context.seed)
+        centres = CentreSample.draw(rows, context.missing, shape.n_hidden, context.seed)
         return centres.layer(self.make_kernel(shape.n_inputs), context.scaler, shape.n_hidden)
 
     def candidates(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Candidates:
-        centres = Centres.draw(rows, context.missing, shape.n_hidden, context.seed)
+        centres = CentreSample.draw(rows, context.missing, shape.n_hidden, context.seed)
 
         def make_layers(count: int, sigmas: list[float]) -> list[Layer]:
             kernels = (replace(self, sigma=sigma).make_kernel(shape.n_inputs) for sigma in sigmas)

@@ -22,8 +22,8 @@ from daskelm.maths.optimize.outliers import (
 from daskelm.passes.target_sample import sample_targets
 from daskelm.storage.stored_names import stored_as
 
-ITERATIVE = ("lbfgs", "sgd")  # for any loss
-WIDE = ("cg", "blocked")  # for ridge, without the whole HᵀH of all the rows
+ITERATIVE_SOLVERS = ("lbfgs", "sgd")  # for any loss
+WIDE_SOLVERS = ("cg", "blocked")  # for ridge, without the whole HᵀH of all the rows
 
 _SMOOTH_TOL, _KINKED_TOL = 1e-6, 3e-4
 _EPSILON_SHARE = 0.1  # of a robust standard deviation of y, for epsilon="auto"
@@ -68,7 +68,7 @@ class SolverOptions:
     def iterates(self) -> bool:
         """Whether the optimum does not follow from HᵀH, or an iterative solver was asked for."""
         is_least_squares = self.loss_function.is_least_squares and not self.penalize_intercept
-        return not is_least_squares or self.solver in ITERATIVE
+        return not is_least_squares or self.solver in ITERATIVE_SOLVERS
 
     @property
     def iterative_solver(self) -> str:
@@ -105,9 +105,9 @@ class SolverOptions:
         """Return the options with the scale of y measured, if the loss or the penalty needs it."""
         if self.is_ridge or not isinstance(targets, RegressionTargets):
             return self
-        return self.measured(rows, missing)
+        return self.with_target_scale(rows, missing)
 
-    def measured(self, rows: Rows, missing: str) -> Self:
+    def with_target_scale(self, rows: Rows, missing: str) -> Self:
         """With a robust spread of y from a sample, and any fences. It takes a pass over y."""
         if self.std is not None:
             return self

@@ -19,7 +19,7 @@ _SMALL_JOB = 2e10  # operations; a third of a second in float64
 _CHECKED_ROWS = 256
 
 
-def is_large(operations: float) -> bool:
+def is_large_job(operations: float) -> bool:
     """Whether float32 would save a job time that anyone notices."""
     return operations > _SMALL_JOB
 
@@ -28,7 +28,7 @@ def precisions_to_try(precision: str, operations: float) -> list[str]:
     """Return the precision that was asked for or, for "auto", float32 first if the job is large."""
     if precision != "auto":
         return [precision]
-    return ["float32", "float64"] if is_large(operations) else ["float64"]
+    return ["float32", "float64"] if is_large_job(operations) else ["float64"]
 
 
 def feature_error(rows: Rows, layer: Layer, coef: np.ndarray, std: np.ndarray) -> float:
@@ -39,7 +39,7 @@ def feature_error(rows: Rows, layer: Layer, coef: np.ndarray, std: np.ndarray) -
     return float(np.max(errors / np.where(std > 0, std, np.inf)))
 
 
-def warn_of(error: float, alpha: Alpha, remedy: str = "use precision='auto'") -> None:
+def warn_of_rounding(error: float, alpha: Alpha, remedy: str = "use precision='auto'") -> None:
     """An infinite error stands for one that is too large to estimate."""
     if error <= TOLERANCE:
         return

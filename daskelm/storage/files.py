@@ -35,7 +35,7 @@ def locate(path: Any) -> Path:
     return remote.without_listings_cache(path) if is_path(path) else path
 
 
-def resolved(path: Path) -> Path:
+def resolve_path(path: Path) -> Path:
     """Return the absolute form of a path. A redirect is not followed, since it may be signed."""
     return path if remote.is_http(path) else path.resolve()
 
@@ -111,7 +111,7 @@ def require_existing(path: PathLike) -> Path:
     location = locate(path)
     if not exists(location):
         raise FileNotFoundError(f"{path} does not exist.{_suggest_similar_name(location)}")
-    return resolved(location)
+    return resolve_path(location)
 
 
 def _suggest_similar_name(path: Path) -> str:
@@ -140,7 +140,7 @@ def require_present(path: Path) -> None:
     )
 
 
-class Kind(NamedTuple):
+class OutputKind(NamedTuple):
     """A kind of output, such as a model file, with a test that recognises one on disk.
 
     An output replaces only its own kind, in case the name of an input was given in its place.
@@ -156,16 +156,16 @@ class Kind(NamedTuple):
 
 
 def check_output(
-    path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (), kind: Kind | None = None
+    path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (), kind: OutputKind | None = None
 ) -> Path:
     """Return the absolute path of an output, after checking that writing it destroys nothing.
 
     It must be writable, and must not overlap any of `inputs`. Replacing something takes
     `overwrite`, and it must be a plain file, a zarr store or an empty folder, of `kind` if given.
     """
-    target = resolved(locate(path))
+    target = resolve_path(locate(path))
     for name in inputs:
-        if relation := _describe_overlap(target, resolved(locate(name))):
+        if relation := _describe_overlap(target, resolve_path(locate(name))):
             raise InputError(f"The output {path} {relation} the input {name}. Choose another name.")
     if is_remote(target):
         with_retries(target, lambda: _check_remote_writable(target))
@@ -193,7 +193,7 @@ def check_output(
 
 
 @contextmanager
-def atomic_write(path: PathLike, overwrite: bool, kind: Kind | None = None) -> Iterator[Path]:
+def atomic_write(path: PathLike, overwrite: bool, kind: OutputKind | None = None) -> Iterator[Path]:
     """Yield a local file to write, which replaces `path` if the block ends without an error."""
     target = check_output(path, overwrite, kind=kind)
     with atomic_replace(target) as partial:
@@ -353,4 +353,4 @@ def _remove(path: Any) -> None:
             path.unlink(missing_ok=True)
 
 
-STORE = Kind("zarr store", _is_store_or_empty)
+STORE = OutputKind("zarr store", _is_store_or_empty)

@@ -19,7 +19,7 @@ NO_SPACE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _URL = re.compile(r"([a-zA-Z][\w+.:-]+?)://([^/]*)")
 _URL_IN_TEXT = re.compile(r"""(https?://)(?:[^\s/@]*@)?([^\s/?'"]*)[^\s'"]*""")
 _PASSWORD_OR_QUERY = re.compile(r"^[^/]*//[^/]*:[^@]*@|\?.*=")
-_PAUSES = (0.5, 2, 8, 20)  # seconds between tries
+_RETRY_DELAYS = (0.5, 2, 8, 20)  # seconds between tries
 _FINAL_ERRORS = (FileNotFoundError, FileExistsError, ValueError, MemoryError)  # never retried
 _METADATA_FILE = "zarr.json"
 _HTTP_REFUSALS = (401, 403)
@@ -85,7 +85,7 @@ def with_retries(path: Path, action: Callable[[], T]) -> T:
     """
     if not is_remote(path):
         return action()
-    pauses = list(_PAUSES)
+    pauses = list(_RETRY_DELAYS)
     while True:
         try:
             return action()
@@ -135,7 +135,7 @@ def zarr_store(path: Any, read_only: bool) -> Any:
     return FsspecStore.from_url(str(path), dict(path.storage_options), read_only=read_only)
 
 
-def listing(path: Any) -> list[tuple[str, ...]]:
+def list_files(path: Any) -> list[tuple[str, ...]]:
     """Return the files at or under a path, each with its size and what marks its last change."""
     import fsspec
 
@@ -169,8 +169,8 @@ def publish_store(partial: Any, target: Any, unfinished: bytes) -> None:
     fs = target.fs
     root_name = f"/{_METADATA_FILE}"
     target_root_file = target.path.rstrip("/") + root_name
-    names = [name[len(partial.path) :] for name, *_ in listing(partial)]
-    old_files = [name for name, *_ in listing(target) if name != target_root_file]
+    names = [name[len(partial.path) :] for name, *_ in list_files(partial)]
+    old_files = [name for name, *_ in list_files(target) if name != target_root_file]
     with_retries(target, lambda: fs.pipe_file(target_root_file, unfinished))
     if old_files:
         with_retries(target, lambda: fs.rm(old_files))

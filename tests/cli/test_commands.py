@@ -60,7 +60,7 @@ def test_every_choice_on_offer_is_accepted():
     offered = [p for p in main.commands["fit"].params if hasattr(p.type, "choices")]
     for option in offered:
         for choice in option.type.choices if option.name in defaults else ():
-            check_parameters(defaults | options.given({option.name: choice}))
+            check_parameters(defaults | options.to_pipeline_arguments({option.name: choice}))
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_values_are_those_that_xarray_gives(tmp_path, dtype, fill, attributes):
 def test_the_sign_is_part_of_what_a_checkpoint_knows_of_an_array(tmp_path):
     zarr.create_array(tmp_path, data=np.array([-56], "i1"), attributes={"_Unsigned": "true"})
     source = to_source(zarr.open_array(tmp_path), "X")
-    files = "", remote.listing(tmp_path)  # all that release 0.1.0 knew, which read -56
+    files = "", remote.list_files(tmp_path)  # all that release 0.1.0 knew, which read -56
     assert digest(source.signature()) != digest(files)
 
 

@@ -157,7 +157,7 @@ def imported(frame):
     return de.import_table("t.parquet", f"{'-'.join(frame)}.zarr").X
 
 
-NAMED = {
+NAMED_KERNELS = {
     "polars": pl.from_pandas,
     "Arrow": pa.table,
     "Arrow batch": pa.record_batch,
@@ -172,9 +172,9 @@ NAMED = {
 
 
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
-@pytest.mark.parametrize("holder", NAMED)
+@pytest.mark.parametrize("holder", NAMED_KERNELS)
 def test_named_columns_are_matched_or_refused(holder):
-    make, on_frame = NAMED[holder], regressor().fit(X, y)
+    make, on_frame = NAMED_KERNELS[holder], regressor().fit(X, y)
     model, reordered = regressor().fit(make(X), y.to_numpy()), make(X[["blue", "red", "green"]])
     assert list(model.feature_names_in_) == list(X)
     for found in (

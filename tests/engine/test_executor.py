@@ -98,7 +98,7 @@ def test_stability_trainings_are_one_dask_graph_whose_tasks_overlap():
 
 @pytest.mark.parametrize(
     ("run", "module", "step"),
-    [(stability, leave_two_out, "mean_changes"), (blocked, block_ridge, "factorise")],
+    [(stability, leave_two_out, "leave_two_out_changes"), (blocked, block_ridge, "factorise")],
 )
 def test_an_interrupt_stops_tasks_that_are_not_passes(run, module, step, monkeypatch):
     calls, original = [], getattr(module, step)

@@ -12,7 +12,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
 from tests.helpers import regression, room_for
 
-WIDE = Cost(flops=2e7, row_bytes=16_000, task_bytes=67 * 10**6, summary_bytes=134 * 10**6)
+WIDE_SOLVERS = Cost(flops=2e7, row_bytes=16_000, task_bytes=67 * 10**6, summary_bytes=134 * 10**6)
 
 
 def store(n, chunk_rows=8192):
@@ -22,21 +22,25 @@ def store(n, chunk_rows=8192):
 
 def test_planned_memory_does_not_grow_with_the_rows():
     laptop = Machine(threads=4, limit=10**10, held=0)
-    plans = [make_plan("training", store(n), WIDE, laptop) for n in (10**7, 10**11)]
+    plans = [make_plan("training", store(n), WIDE_SOLVERS, laptop) for n in (10**7, 10**11)]
     assert plans[0].peak_bytes == plans[1].peak_bytes
 
 
 @pytest.mark.parametrize("rows", [store(10**7), Rows.of(X=da.zeros((10**7, 100), chunks=10**4))])
 def test_a_tighter_limit_gives_a_smaller_plan(rows):
     limits = (10**10, 12 * 10**8, 8 * 10**8)
-    plans = [make_plan("training", rows, WIDE, Machine(4, limit, held=0)) for limit in limits]
+    plans = [
+        make_plan("training", rows, WIDE_SOLVERS, Machine(4, limit, held=0)) for limit in limits
+    ]
     assert all(plan.peak_bytes <= limit for plan, limit in zip(plans, limits, strict=True))
     assert plans[0].threads == 4 > plans[-1].threads
 
 
 @pytest.mark.parametrize("chunk_rows", [1, 10**5])
 def test_tasks_have_a_sensible_size_whatever_the_chunks(chunk_rows):
-    plan = make_plan("training", store(5 * 10**6, chunk_rows), WIDE, Machine(2, 10**10, held=0))
+    plan = make_plan(
+        "training", store(5 * 10**6, chunk_rows), WIDE_SOLVERS, Machine(2, 10**10, held=0)
+    )
     assert 2 <= len(plan.leaves) <= 8
     assert plan.batch_rows >= 4096
 

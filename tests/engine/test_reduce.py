@@ -116,7 +116,7 @@ def test_tasks_get_one_blas_thread_and_the_setting_is_restored(many_tasks):
         before = blas_counts()
         run_pass(batch_pass(note), Rows.of(X=X))
         function = mapping.RowMap("noting", note, (4,), X.dtype, Cost())
-        mapping.lazy(function, da.from_array(X, (25, 4))).compute()
+        mapping.map_lazily(function, da.from_array(X, (25, 4))).compute()
         assert blas_counts() == before
     assert set().union(*seen) == {1}
 
@@ -158,7 +158,7 @@ def test_an_interrupt_that_does_not_wake_the_main_thread_stops_the_job(many_task
 
 
 def test_a_stream_keeps_the_order_across_rounds(anywhere):
-    results = mapping.stream(
+    results = mapping.stream_results(
         "streaming", lambda batch: batch.X, Rows.of(X=stored(X, 9)), Cost(1e3), 2**20
     )
     np.testing.assert_array_equal(np.concatenate(list(results)), X)

@@ -44,7 +44,7 @@ class Server(ThreadingHTTPServer):
 
 @pytest.fixture
 def server(here, monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", (0, 0))
+    monkeypatch.setattr(remote, "_RETRY_DELAYS", (0, 0))
     with Server(("127.0.0.1", 0), partial(Handler, directory=here)) as running:
         running.url = f"http://127.0.0.1:{running.server_port}"
         running.status_for = lambda *_: None
@@ -76,7 +76,9 @@ def test_a_store_opens_whatever_the_server_says_of_folders(server, here, foreign
 
 
 def test_a_passing_failure_is_tried_again(server, monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", (0,) * 20)  # zarr asks for several files in one try
+    monkeypatch.setattr(
+        remote, "_RETRY_DELAYS", (0,) * 20
+    )  # zarr asks for several files in one try
     write_foreign()
     failed = set()
     server.status_for = lambda *request: request not in failed and not failed.add(request) and 503

@@ -67,7 +67,7 @@ def running():
 @pytest.fixture
 def bucket(running, here, monkeypatch):
     monkeypatch.setattr(store_writer, "_MOST_CHUNK_ROWS", 256)
-    monkeypatch.setattr(remote, "_PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(remote, "_RETRY_DELAYS", (0.01, 0.01))
     monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
     name, running.fails = f"b{abs(hash(here))}", None
     s3fs.S3FileSystem().mkdir(name)
@@ -153,7 +153,7 @@ def test_a_server_that_fails_gives_the_same_model_or_an_error(bucket, running, f
 
 
 def test_a_store_opens_though_each_request_fails_once(bucket, running, monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", (0,) * 9)  # zarr asks for several files in one try
+    monkeypatch.setattr(remote, "_RETRY_DELAYS", (0,) * 9)  # zarr asks for several files in one try
     zarr.create_group(f"{bucket}/d.zarr").create_array("X", data=X, chunks=(500, 5))
     failed = set()
     running.fails = lambda *request: request not in failed and not failed.add(request)

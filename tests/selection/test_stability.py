@@ -57,7 +57,7 @@ def test_all_pairs_equal_refits(targets, seed):
         )
     sizes, alphas = [12, 3], np.array([0.05, 4])
     found, single = (
-        leave_two_out.mean_changes(
+        leave_two_out.leave_two_out_changes(
             H.copy(), Y, weight, sizes, alphas, Risk(targets, np.array([1.5])), every
         )
         for every in (True, False)
@@ -89,7 +89,7 @@ def test_blocks_are_disjoint_mixed_and_the_same_for_any_chunking(anywhere, spill
     monkeypatch.setattr(partition, "_MAX_BYTES_IN_MEMORY", 0 if spilled else 2**25)
     numbers, blocks = np.arange(2500.0), Subsamples(40, 50, 2500, 2500, 0)
     rows = Rows.of(X=da.from_array(numbers[:, None], 170), y=numbers)
-    with blocks.drawn(rows, RegressionTargets(()), "error") as drawn:
+    with blocks.draw(rows, RegressionTargets(()), "error") as drawn:
         found = np.array(
             drawn.map("listing", lambda records: blocks.each(members, records), Cost())
         )

@@ -11,7 +11,7 @@ from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.part_reader import MatchedPart, open_parts
-from daskelm.data.tables.parts import Part, Paths, require_unchanged, table_parts
+from daskelm.data.tables.parts import Part, Paths, list_parts, require_unchanged
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
 
@@ -35,7 +35,7 @@ def read_table(
     """
     if unused := options.keys() & {"decimal", "date_order", "missing_values", "types", "labels"}:
         raise InputError(f"read_table converts no cells, so it does not take {min(unused)}=.")
-    return _read_batches(table_parts(source), as_list(columns), ReadOptions.only(options))
+    return _read_batches(list_parts(source), as_list(columns), ReadOptions.only(options))
 
 
 def _read_batches(

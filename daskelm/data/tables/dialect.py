@@ -120,7 +120,9 @@ def detect(
         quoting=quoting,
         n_titles=first.line,
         data_line=rows[1].line if named else first.line,
-        names=names.tidy(heading[:n_columns], path.name) if named else names.positional(n_columns),
+        names=names.tidy(heading[:n_columns], path.name)
+        if named
+        else names.positional_names(n_columns),
         named=bool(named),
         n_fields=n_fields,
     )
@@ -331,7 +333,7 @@ def _is_header(
     path: Path,
 ) -> bool:
     """Return whether the first row is a header, or raise an InputError if that cannot be told."""
-    numbered = (names.positional(len(first)), ["", *names.positional(len(first) - 1)])
+    numbered = (names.positional_names(len(first)), ["", *names.positional_names(len(first) - 1)])
     if len(first) > 2 and first in numbered and first not in body:
         return True  # This is how pandas writes columns that have no names.
     votes = _count_header_votes(first, body, marks)

@@ -109,7 +109,7 @@ class NpyFile:
         if array.dtype.names:
             self.names = list(array.dtype.names)
         else:
-            self.names = names.positional(min(math.prod(array.shape[1:]), 10 * MAX_COLUMNS))
+            self.names = names.positional_names(min(math.prod(array.shape[1:]), 10 * MAX_COLUMNS))
 
     def __str__(self) -> str:
         return "NumPy array"

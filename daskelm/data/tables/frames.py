@@ -12,7 +12,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from daskelm.data.frame_columns import arrow_columns, column_labels, plain_numbers
+from daskelm.data.frame_columns import arrow_columns, column_labels, to_float_matrix
 from daskelm.data.tables import names
 from daskelm.data.tables.batches import BATCH_BYTES, require_room
 from daskelm.data.tables.column_coder import ColumnCoder
@@ -49,7 +49,7 @@ class CodedRows:
         return self.schema.expand(self.coded)
 
 
-def learn(frame: Any, missing: str) -> tuple[Schema, Any]:
+def learn_schema(frame: Any, missing: str) -> tuple[Schema, Any]:
     """Learn a frame's schema. Return it, and the frame as the model's inputs.
 
     This takes a pass over a dask frame. `missing` is the policy for empty cells.
@@ -87,7 +87,7 @@ def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = No
     With `report`, empty cells and new levels are warned of or refused. `lengths` are the numbers
     of rows in a dask frame's partitions, if they are known.
     """
-    positions = places_of(column_labels(frame), schema)
+    positions = find_positions(column_labels(frame), schema)
     if not dask.is_dask_collection(frame):
         _require_room_for(frame, len(positions))
         return _encode(frame, positions, schema, report)
@@ -106,7 +106,7 @@ def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = No
     return array if report else RowArray.of(array, schema)
 
 
-def places_of(labels: Sequence[Any], schema: Schema) -> list[int]:
+def find_positions(labels: Sequence[Any], schema: Schema) -> list[int]:
     """Return where each of the schema's columns is among those that have these labels."""
     model_names = [column.name for column in schema.columns]
     present = names.tidy(labels, "X")
@@ -121,7 +121,7 @@ def places_of(labels: Sequence[Any], schema: Schema) -> list[int]:
     return [position for position in positions if position is not None]
 
 
-def coded_by(schema: Schema, columns: list[Any], report: bool) -> np.ndarray:
+def code_columns(schema: Schema, columns: list[Any], report: bool) -> np.ndarray:
     """Return the coded rows of Arrow columns that are in the schema's order."""
     coder = TableCoder(
         [ColumnCoder.from_column(column) for column in schema.columns], ReadOptions(), schema
@@ -149,10 +149,10 @@ def _require_room_for(frame: Any, n_columns: int) -> None:
 def _encode(frame: Any, positions: list[int], schema: Schema, report: bool) -> CodedRows:
     """Code the columns at these positions of a frame in memory. Finite numbers need no coder."""
     if not schema.missing_values and all(column.kind == "number" for column in schema.columns):
-        numbers = plain_numbers(frame, positions)
+        numbers = to_float_matrix(frame, positions)
         if numbers is not None and np.isfinite(numbers).all():
             return CodedRows(numbers, schema)
-    return CodedRows(coded_by(schema, arrow_columns(frame, positions), report), schema)
+    return CodedRows(code_columns(schema, arrow_columns(frame, positions), report), schema)
 
 
 def _encode_partition(frame: Any, positions: list[int], schema: Schema, report: bool) -> np.ndarray:

@@ -8,9 +8,9 @@ import numpy as np
 from daskelm.data.dataset import Dataset, open_dataset, write_dataset
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
-from daskelm.data.tables.parts import Paths, table_parts
+from daskelm.data.tables.parts import Paths, list_parts
 from daskelm.data.tables.schema import Schema
-from daskelm.data.tables.table import Request, open_table
+from daskelm.data.tables.table import TableRequest, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
 from daskelm.storage.files import STORE, PathLike, check_output
@@ -72,14 +72,14 @@ def import_table(
         The new store, opened.
     """
     read_options = ReadOptions.only(options)
-    parts = table_parts(source)
+    parts = list_parts(source)
     inputs: list[PathLike] = [part.path for part in parts]
     inputs += [path for path in (read_options.labels, like) if path]
     scratch_parent = check_output(store, overwrite, inputs, STORE).parent
     schema = classes = None
     if like:
         schema, classes = _read_schema_and_classes(like)
-    request = Request(
+    request = TableRequest(
         options=read_options,
         schema=schema,
         labelled=target is not None or bool(read_options.labels or (schema and schema.target)),

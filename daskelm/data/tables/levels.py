@@ -54,7 +54,7 @@ def respell(names: Any, spell: Callable[[str], str]) -> Any:
     return pc.replace_with_mask(names, unusual, spelled)
 
 
-def near_twins(names: Iterable[str]) -> list[str]:
+def find_near_duplicates(names: Iterable[str]) -> list[str]:
     """Return the first names that differ only in case or spacing. Single letters do not count."""
     alike = defaultdict(list)
     for name in names:

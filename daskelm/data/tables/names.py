@@ -16,7 +16,7 @@ def fold(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def positional(count: int) -> list[str]:
+def positional_names(count: int) -> list[str]:
     """Return the names "0", "1", ... for columns that have none."""
     return [str(i) for i in range(count)]
 
@@ -60,7 +60,7 @@ def find(column: ColumnName, names: Sequence[str], source: str) -> int:
         if -len(names) <= int(column) < len(names):
             return int(column) % len(names)
         raise InputError(f"{source} has no column {column}: they run from 0 to {len(names) - 1}.")
-    if list(names) == positional(len(names)):
+    if list(names) == positional_names(len(names)):
         raise InputError(
             f"{source} seems to have no header, so there is no column {column!r}. Give its number, "
             "from 0, or say header=True."

@@ -41,7 +41,7 @@ class Part:
     outer: frozenset[str] = frozenset()
 
 
-def table_parts(sources: Paths) -> list[Part]:
+def list_parts(sources: Paths) -> list[Part]:
     """Return the files that paths, folders and patterns such as "part-*.csv" stand for.
 
     As in `pyarrow.dataset`, a folder is read with all that it holds, but for names that begin with
@@ -151,7 +151,7 @@ def _list_files(path: Any) -> list[Path]:
     if not remote.is_remote(path) and not path.is_dir():
         return [path]
     prefix = path.path if remote.is_remote(path) else path.as_posix()
-    names = [name for name, *_ in remote.listing(path) if not name.endswith("/")]
+    names = [name for name, *_ in remote.list_files(path) if not name.endswith("/")]
     return [
         path / name.removeprefix(prefix).strip("/") if name != prefix else path for name in names
     ]

@@ -14,7 +14,7 @@ from daskelm.errors import InputError
 
 
 @dataclass
-class Carried:
+class PassthroughColumns:
     """Columns that pass through a job unchanged, stored on disk as a series of Arrow batches."""
 
     path: Path

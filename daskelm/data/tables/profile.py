@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from daskelm.data.tables import booleans
 from daskelm.data.tables.cells import FEW_LABELS, are_padded_codes
 from daskelm.data.tables.column_coder import ColumnCoder
-from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, near_twins
+from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, find_near_duplicates
 from daskelm.data.tables.names import is_hidden_index
 from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
 from daskelm.errors import InputError, format_count, format_values, warn
@@ -131,7 +131,7 @@ def learn_columns(
     if reasons:
         warn(f"Columns left out: {reasons}.")
     for column in used.values():
-        if similar := near_twins(column.levels):
+        if similar := find_near_duplicates(column.levels):
             warn(
                 f"Column {column.name!r} has the levels {format_values(similar)}, which differ "
                 "only in case or spacing. They count as different ones."

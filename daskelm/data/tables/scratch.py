@@ -12,7 +12,7 @@ from daskelm.data.tables.column_coder import ColumnCoder, decode
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.labels import LabelFile
 from daskelm.data.tables.part_reader import PartReader
-from daskelm.data.tables.passthrough import Carried
+from daskelm.data.tables.passthrough import PassthroughColumns
 from daskelm.data.tables.profile import Profile
 from daskelm.data.tables.table_coder import TableCoder
 from daskelm.engine.progress import Progress
@@ -31,7 +31,7 @@ class SelectedColumns(NamedTuple):
 
     reader: PartReader
     coded: list[int]  # one for each coder, but for the target if that is in a file of labels
-    carried: list[int]
+    passthrough: list[int]
     checked: list[int]  # the id to compare with that in the file of labels, if there is one
 
 
@@ -42,7 +42,7 @@ def write_coded_rows(
     *,
     sizes: list[int],
     labels: LabelFile | None,
-    carried: Carried | None,
+    passthrough: PassthroughColumns | None,
 ) -> Profile:
     """Write the coded rows to `out`, less those with no target, and return their profile.
 
@@ -60,7 +60,7 @@ def write_coded_rows(
             reader = selected.reader
             text = reader.file if isinstance(reader.file, DelimitedFile) else None
             coder.begin(reader.path.name, text.dialect.separator if text else None)
-            positions = [*selected.coded, *selected.carried, *selected.checked]
+            positions = [*selected.coded, *selected.passthrough, *selected.checked]
             needed = reader.reader_bytes(positions) + _CODED_COLUMN_BYTES * len(positions)
             require_room(batching.working_bytes + needed, reader.path.name, _ADVICE)
             for columns in reader.read_columns(positions, batching):
@@ -75,8 +75,8 @@ def write_coded_rows(
                         coded = coded[has_target]
                         n_dropped += int(np.sum(~has_target))
                         to_carry = [decode(array).filter(has_target) for array in to_carry]
-                if carried:
-                    carried.append(to_carry)
+                if passthrough:
+                    passthrough.append(to_carry)
                 scratch.write(coded.data)
                 batch_profile = Profile.of(coded, coder.columns)
                 profile = profile.merge(batch_profile) if profile else batch_profile
@@ -103,7 +103,7 @@ def _split_columns(
 ) -> tuple[list[Any], list[Any]]:
     """Return a batch's arrays to code, with the next labels if those have a file, and to carry."""
     first_carried = len(selected.coded)
-    first_checked = first_carried + len(selected.carried)
+    first_checked = first_carried + len(selected.passthrough)
     to_code = columns[:first_carried]
     if labels:
         target = labels.take(len(to_code[0]), ids=columns[first_checked:])
@@ -132,7 +132,7 @@ def _choose_conversions(
     default_mark = "." if coder.expects_decimal_point else None
     usual_mark = next(iter(coder.count_styles("number")), default_mark)
     marks = {}
-    left_as_text = {*selected.carried, *selected.checked}
+    left_as_text = {*selected.passthrough, *selected.checked}
     for position, column in zip(selected.coded, coder.columns, strict=False):
         if column.kind == "number":
             marks[position] = column.style or usual_mark

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from daskelm.data.raw import RawFile
 from daskelm.data.tables.column_coder import ColumnCoder, as_text
-from daskelm.data.tables.passthrough import Carried
+from daskelm.data.tables.passthrough import PassthroughColumns
 from daskelm.data.tables.schema import OTHER, Column, Schema
 from daskelm.engine.sources import StoredSource
 
@@ -39,12 +39,12 @@ class TableInputs(StoredSource):
 class TableGroups(StoredSource):
     """A source of each row's group: the first carried column as text, with None where empty."""
 
-    def __init__(self, carried: Carried) -> None:
-        super().__init__((carried.starts[-1],), np.dtype(object), 1)
-        self.carried = carried
+    def __init__(self, passthrough: PassthroughColumns) -> None:
+        super().__init__((passthrough.starts[-1],), np.dtype(object), 1)
+        self.passthrough = passthrough
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        cells = as_text(self.carried.read(start, stop)[0].combine_chunks())
+        cells = as_text(self.passthrough.read(start, stop)[0].combine_chunks())
         cells = pc.replace_substring_regex(cells, r"^(-?[0-9]+)\.0$", r"\1")
         return pc.if_else(pc.equal(cells, ""), None, cells).to_numpy(zero_copy_only=False)
 

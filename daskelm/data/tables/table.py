@@ -29,7 +29,7 @@ from daskelm.data.tables.part_reader import (
     with_target,
 )
 from daskelm.data.tables.parts import Part, require_unchanged
-from daskelm.data.tables.passthrough import Carried
+from daskelm.data.tables.passthrough import PassthroughColumns
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.scratch import SelectedColumns, write_coded_rows
@@ -49,7 +49,7 @@ _PROFILED_CELLS = 2**19  # the number of coded cells that are read back at a tim
 
 
 @dataclass(frozen=True)
-class Request:
+class TableRequest:
     """What is wanted of a table. With a schema its columns are matched; without, it is learned."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -72,11 +72,13 @@ class Table:
     """A table that has been read: its dataset, and the columns that were asked for with `keep`."""
 
     dataset: Dataset
-    carried: Carried | None = None
+    passthrough: PassthroughColumns | None = None
 
 
 @contextmanager
-def open_table(parts: list[Part], request: Request, near: Path | None = None) -> Iterator[Table]:
+def open_table(
+    parts: list[Part], request: TableRequest, near: Path | None = None
+) -> Iterator[Table]:
     """Read the files into scratch space, in the folder `near` if given, for a `with` block."""
     if near is not None and remote.is_remote(near):
         near = None
@@ -100,7 +102,7 @@ def open_table(parts: list[Part], request: Request, near: Path | None = None) ->
         yield table
 
 
-def _read_svmlight(paths: list[Path], request: Request, folder: Path) -> Table:
+def _read_svmlight(paths: list[Path], request: TableRequest, folder: Path) -> Table:
     """Read svmlight files, refusing a request that needs named columns."""
     if request.drop or request.keep or request.options.labels or request.groups is not None:
         raise InputError("An svmlight file has no columns to drop or keep, and its own labels.")
@@ -110,7 +112,7 @@ def _read_svmlight(paths: list[Path], request: Request, folder: Path) -> Table:
     return Table(svmlight.read(paths, folder, width))
 
 
-def _read_until_settled(parts: list[Part], request: Request, folder: Path) -> Table:
+def _read_until_settled(parts: list[Part], request: TableRequest, folder: Path) -> Table:
     """Read the files, and start again whenever a column turns out to be of another kind.
 
     The order of the rows therefore does not decide any column's kind.
@@ -132,10 +134,10 @@ class _Roles:
     declared: dict[str, str]  # the kinds that the user has set
     inputs: list[ColumnCoder]
     targets: list[ColumnCoder]  # the target's two coders, or none
-    carried: list[str]
+    passthrough: list[str]
 
 
-def _read(parts: list[Part], request: Request, revised: dict[str, str], folder: Path) -> Table:
+def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], folder: Path) -> Table:
     """Read the files once. `revised` are the kinds of column that earlier attempts have found."""
     options = request.options
     labels = None
@@ -156,14 +158,14 @@ def _read(parts: list[Part], request: Request, revised: dict[str, str], folder: 
     roles = _assign_roles(first, request, schema=schema, labels=labels, revised=revised)
     coder = TableCoder([*roles.inputs, *roles.targets], options, schema)
 
-    carried = _make_carried(first, roles.carried, folder)
+    passthrough = _make_carried(first, roles.passthrough, folder)
     profile = write_coded_rows(
         _select_columns(chain([first], _match_later_parts(readers, first, schema)), roles, labels),
         coder,
         folder / "rows",
         sizes=[part.path.stat().st_size for part in parts],
         labels=labels,
-        carried=carried,
+        passthrough=passthrough,
     )
     if labels:
         labels.finish()
@@ -175,9 +177,9 @@ def _read(parts: list[Part], request: Request, revised: dict[str, str], folder: 
             coded, coder.columns, profile, task=request.task, classes=request.classes
         )
         y = source.to_dask()
-    if carried and request.groups is not None:
-        groups = TableGroups(carried).to_dask()
-        carried = None
+    if passthrough and request.groups is not None:
+        groups = TableGroups(passthrough).to_dask()
+        passthrough = None
 
     if schema:
         used = dict(enumerate(schema.columns))
@@ -203,12 +205,12 @@ def _read(parts: list[Part], request: Request, revised: dict[str, str], folder: 
         log.info("  %s, %s", format_count(profile.n_rows, "row"), format_count(n_inputs, "input"))
     report_cells(profile, roles.inputs, used, schema)
     X = TableInputs(coded, schema, used, roles.inputs).to_dask()
-    return Table(Dataset(parts[0].path, X, y, None, groups=groups), carried)
+    return Table(Dataset(parts[0].path, X, y, None, groups=groups), passthrough)
 
 
 def _assign_roles(
     first: MatchedPart,
-    request: Request,
+    request: TableRequest,
     *,
     schema: Schema | None,
     labels: LabelFile | None,
@@ -229,16 +231,20 @@ def _assign_roles(
     if labels:
         labels.share_column_with(first.header if first.reader.named else [])
         targets = [replace(column, has_typed_source=labels.is_typed) for column in targets]
-    carried = list(dict.fromkeys(map(first.name_of, request.keep)))
-    return _Roles(target=target, declared=declared, inputs=inputs, targets=targets, carried=carried)
+    passthrough = list(dict.fromkeys(map(first.name_of, request.keep)))
+    return _Roles(
+        target=target, declared=declared, inputs=inputs, targets=targets, passthrough=passthrough
+    )
 
 
-def _make_carried(first: MatchedPart, columns: list[str], folder: Path) -> Carried | None:
+def _make_carried(
+    first: MatchedPart, columns: list[str], folder: Path
+) -> PassthroughColumns | None:
     """Return the scratch file for any carried columns, under the file's names if it has them."""
     if not columns:
         return None
     header = first.reader.names if first.reader.named else first.header
-    return Carried(folder / "carried", [header[i] for i in first.positions_of(columns)])
+    return PassthroughColumns(folder / "carried", [header[i] for i in first.positions_of(columns)])
 
 
 def _select_columns(
@@ -252,7 +258,7 @@ def _select_columns(
         yield SelectedColumns(
             reader=part.reader,
             coded=part.positions_of(coded),
-            carried=part.positions_of(roles.carried),
+            passthrough=part.positions_of(roles.passthrough),
             checked=part.positions_of(checked),
         )
 

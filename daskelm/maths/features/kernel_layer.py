@@ -41,7 +41,9 @@ class KernelLayer(Layer):
     whitening: np.ndarray | None = None  # L⁻ᵀ
 
     @classmethod
-    def about(cls, kernel: Kernel, scaler: Scaler, X: np.ndarray, row_numbers: np.ndarray) -> Self:
+    def from_rows(
+        cls, kernel: Kernel, scaler: Scaler, X: np.ndarray, row_numbers: np.ndarray
+    ) -> Self:
         """With these rows as centres. `row_numbers` are their places among the training rows."""
         if isinstance(kernel, PrecomputedKernel):
             return cls(kernel, row_numbers[:, None], scaler)
@@ -69,12 +71,12 @@ class KernelLayer(Layer):
         _check_matrix(matrix)
         return matrix
 
-    def whitened(self, X: np.ndarray) -> Self:
+    def with_whitening(self, X: np.ndarray) -> Self:
         """X is as for `matrix`. Holds two matrices of that size."""
         matrix = self.matrix(X)
         for jitter in _JITTERS * (matrix.diagonal().mean() or 1):
             if factorise(root := matrix.copy(), jitter) is not None:
-                whitening = inverse_of_root(root)
+                whitening = invert_factor(root)
                 # A centre that adds nothing but the jitter would give a feature of pure rounding.
                 whitening *= jitter * squares(whitening.T) < 0.99
                 return replace(self, whitening=whitening)
@@ -95,7 +97,7 @@ class KernelLayer(Layer):
     def activate(self, inputs: np.ndarray, out: np.ndarray) -> None:
         self.kernel.finish(inputs, self._squares, out)
         if self.whitening is not None:
-            lapack.times_triangle(out, self._converted("whitening", out.dtype))
+            lapack.multiply_by_triangle(out, self._converted("whitening", out.dtype))
 
     def take(self, units: np.ndarray) -> Self:
         """Of a whitened layer, only the first units."""
@@ -124,7 +126,7 @@ class KernelLayer(Layer):
         return squares(self.centres)
 
 
-def inverse_of_root(factored: np.ndarray) -> np.ndarray:
+def invert_factor(factored: np.ndarray) -> np.ndarray:
     """Turn a matrix that `factorise` has worked on into L⁻ᵀ, in place."""
     lapack.in_place("trtri", factored)
     for i, row in enumerate(factored):

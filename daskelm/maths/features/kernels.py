@@ -18,13 +18,13 @@ import numpy as np
 from daskelm.errors import InputError
 from daskelm.maths.features.activations import Polynomial, activate, horner
 from daskelm.maths.features.coefficients import ASIN
-from daskelm.maths.features.layer import SQUARABLE, LayerShape
+from daskelm.maths.features.layer import MAX_SQUARABLE, LayerShape
 from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.jit import kernel as compiled
 from daskelm.storage.stored_names import stored_as
 
-NAMED = ("nnk", "gaussian", "arccos")
+NAMED_KERNELS = ("nnk", "gaussian", "arccos")
 
 _UNITS_AT_ONCE = 2048
 
@@ -58,8 +58,8 @@ class NamedKernel(Kernel):
     bias_scale: float
 
     def is_consistent(self) -> bool:
-        scales = 0 < self.sigma < SQUARABLE and 0 <= self.bias_scale < SQUARABLE
-        return self.name in NAMED and scales
+        scales = 0 < self.sigma < MAX_SQUARABLE and 0 <= self.bias_scale < MAX_SQUARABLE
+        return self.name in NAMED_KERNELS and scales
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         np.matmul(inputs, centres.T, out=out[:, : len(centres)])

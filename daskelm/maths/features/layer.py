@@ -12,7 +12,7 @@ from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.jit import kernel
 from daskelm.storage.stored_names import stored_as
 
-SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
+MAX_SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
 
 _CACHE_LINE = 64
 _ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
@@ -139,7 +139,7 @@ def _shift_and_weigh(buffer: np.ndarray, shift: np.ndarray, root_weight: np.ndar
             row[j] = (row[j] - shift[j]) * root
 
 
-class Projector:
+class SharedProjection:
     """Buffers in which layers that differ only in sigma share one product XW."""
 
     def __init__(self, layers: Sequence[Layer], rows: int, columns: int, dtype: str) -> None:

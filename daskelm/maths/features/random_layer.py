@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.maths.features.activations import ACTIVATIONS, activate
-from daskelm.maths.features.layer import SQUARABLE, Layer, LayerShape, have_shapes
+from daskelm.maths.features.layer import MAX_SQUARABLE, Layer, LayerShape, have_shapes
 from daskelm.maths.features.scaling import Scaler
 from daskelm.storage.stored_names import stored_as
 
@@ -106,7 +106,7 @@ class RandomLayer(Layer):
     def is_consistent(self) -> bool:
         h, d = len(self.weights), len(self.scaler.center)
         shaped = have_shapes((self.weights, (h, d)), (self.bias, (h,)))
-        known = self.activation in ACTIVATIONS and 0 < self.sigma < SQUARABLE
+        known = self.activation in ACTIVATIONS and 0 < self.sigma < MAX_SQUARABLE
         return shaped and known and self.scaler.is_consistent()
 
     @property

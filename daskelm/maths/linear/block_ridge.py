@@ -109,7 +109,7 @@ def _root(block: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 
 
 def _divided(block: np.ndarray, root: np.ndarray) -> np.ndarray:
-    lapack.over_triangle(out := np.array(block, order="C"), np.ascontiguousarray(root))
+    lapack.divide_by_triangle(out := np.array(block, order="C"), np.ascontiguousarray(root))
     return out
 
 

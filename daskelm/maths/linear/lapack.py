@@ -19,12 +19,12 @@ def in_place(routine: str, matrix: np.ndarray) -> bool:
     return not info[0]
 
 
-def times_triangle(buffer: np.ndarray, upper: np.ndarray) -> None:
+def multiply_by_triangle(buffer: np.ndarray, upper: np.ndarray) -> None:
     """Multiply the first columns of a tile by `upper`, in place and in half the operations."""
     _with_triangle("trmm", buffer, upper)
 
 
-def over_triangle(buffer: np.ndarray, upper: np.ndarray) -> None:
+def divide_by_triangle(buffer: np.ndarray, upper: np.ndarray) -> None:
     """The same, by the inverse of `upper`."""
     _with_triangle("trsm", buffer, upper)
 

@@ -115,14 +115,14 @@ def rounding_errors(moments: Moments, width: int, factor: np.ndarray, coef: np.n
     noise = moments.rounding[:size]
     moves = solve_factorised(factor, draw_rounding_noise(noise))
     overlaps = moves.T @ (moments.scatter[:size, :size] @ moves)
-    return errors_from(noise, moves, overlaps, relative_noise(moments, width, coef))
+    return estimate_errors(noise, moves, overlaps, relative_noise(moments, width, coef))
 
 
 def draw_rounding_noise(noise: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((len(noise), _PROBES)) * np.sqrt(noise)[:, None]
 
 
-def errors_from(
+def estimate_errors(
     noise: np.ndarray, moves: np.ndarray, overlaps: np.ndarray, relative_noise: float
 ) -> Errors:
     """`moves` are the draws solved for, and `overlaps` is movesᵀ HᵀH moves."""

@@ -30,7 +30,7 @@ class Preconditioner:
     factors: dict[float, np.ndarray]  # by alpha
     start: np.ndarray  # the sample's own solution
     variance: np.ndarray  # of each target
-    is_sharp: bool  # whether the factors stand clear of the sample's rounding
+    is_above_rounding: bool  # whether the factors stand clear of the sample's rounding
 
     @classmethod
     def of(cls, sample: Moments, width: int, columns: slice, alphas: np.ndarray) -> Self:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from daskelm.errors import InputError
-from daskelm.maths.features.kernel_layer import inverse_of_root
+from daskelm.maths.features.kernel_layer import invert_factor
 from daskelm.maths.linear.ridge import factorise
 from daskelm.storage.stored_names import stored_as
 
@@ -27,7 +27,7 @@ class Sites:
     pull: np.ndarray  # the precision times the mean
 
     @classmethod
-    def vague(cls, n_rows: int) -> Self:
+    def uninformative(cls, n_rows: int) -> Self:
         return cls(np.full(n_rows, _LEAST_PRECISION), np.zeros(n_rows))
 
 
@@ -47,7 +47,7 @@ class Posterior:
         if factorise(shrink, 1.0) is None:
             raise InputError("The kernel's values are too large. Lower amplitude.")
         log_determinant = float(np.log(shrink.diagonal()).sum())
-        inverse_of_root(shrink)
+        invert_factor(shrink)
         shrink *= root[:, None]
         return cls(shrink @ ((sites.pull / sites.precision) @ shrink), shrink, log_determinant)
 

@@ -43,7 +43,7 @@ class Calibration:
         count = len(self.knots)
         return have_shapes((self.knots, (count,)), (self.slopes, (count + 1,)))
 
-    def suits(self, n_scores: int) -> bool:
+    def has_scores(self, n_scores: int) -> bool:
         """Return whether any scales and offsets are for this many columns of scores."""
         given = (values for values in (self.scales, self.offsets) if values is not None)
         return have_shapes(*((values, (n_scores,)) for values in given))

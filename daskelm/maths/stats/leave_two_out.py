@@ -16,7 +16,7 @@ from daskelm.maths.stats.risk import Risk
 _ROUNDING = 0.02  # of alpha, by which HHᵀ may be off
 
 
-def mean_changes(
+def leave_two_out_changes(
     H: np.ndarray,
     Y: np.ndarray,
     weight: np.ndarray,
@@ -46,7 +46,7 @@ def mean_changes(
         for j, alpha in enumerate(np.maximum(alphas, max(noise * 1e3 * (H.itemsize == 8), 1e-100))):
             M = _residual_maker(gram, unit, alpha)
             e = np.ascontiguousarray((M @ centred).T, float)
-            changes[j, i] = _mean_change(M, e, root, Y, clips, risk.rivals > 1, all_pairs)
+            changes[j, i] = _mean_change(M, e, root, Y, clips, risk.n_competing > 1, all_pairs)
     return changes
 
 

@@ -61,7 +61,7 @@ class Risk:
         return "error_rate" if isinstance(self.targets, ClassTargets) else "hamming_loss"
 
     @property
-    def rivals(self) -> int:
+    def n_competing(self) -> int:
         """The number of scores that compete for a row."""
         return self.targets.n_columns if is_multiclass(self.targets) else 1
 
@@ -78,7 +78,7 @@ class Risk:
         if self.slopes is not None:
             margins = self._margins(scores, Y)[..., None]
             return np.clip(1 - margins * self.slopes, 0, 1).mean(axis=-2)
-        if self.rivals > 1:
+        if self.n_competing > 1:
             wrong = (scores.argmax(axis=-1) != Y.argmax(axis=-1))[..., None]
         else:
             wrong = ((scores > 0) != (Y > 0)).mean(axis=-1, keepdims=True)
@@ -104,14 +104,14 @@ class Risk:
             variance = np.minimum(variance, (np.pi / 2 - 1) * error**2)
         return np.sqrt(variance / rows)
 
-    def by_radius(self, risks: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    def risks_by_radius(self, risks: np.ndarray, norms: np.ndarray) -> np.ndarray:
         """The risk within each of Rademacher's balls. Classes can be scaled into any of them."""
         if self.normalises:
             return risks
         return np.where(norms[..., None] / self.clip.min() <= RADII, risks, np.inf)
 
     def _margins(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
-        if self.rivals == 1:
+        if self.n_competing == 1:
             return Y * scores
         own = np.where(Y > 0, scores, -np.inf).max(axis=-1, keepdims=True)
         return own - np.where(Y > 0, -np.inf, scores).max(axis=-1, keepdims=True)

@@ -158,8 +158,8 @@ class RademacherBound(TrainingBoundMethod):
         if grid.natural_order is not None:
             mean_squares = mean_squares[grid.natural_order]
         trace = n * (np.cumsum(mean_squares)[sizes - 1] + 1) / (sizes + 1)
-        risks = risk.by_radius(-result.scores.mean(axis=0), result.paths[0].norms.T)
-        return bounds.rademacher(risks, trace, n, risk.rivals, nats)
+        risks = risk.risks_by_radius(-result.scores.mean(axis=0), result.paths[0].norms.T)
+        return bounds.rademacher(risks, trace, n, risk.n_competing, nats)
 
 
 class UniformStabilityBound(TrainingBoundMethod):
