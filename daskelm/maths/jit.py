@@ -11,7 +11,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, to run without the GIL, and keep the machine code on disk."""
+    """Compile a function on first use, to run without the GIL, and cache its code on disk."""
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written

@@ -28,7 +28,7 @@ _ROUNDING = 1e-6  # what float32 may have left in a matrix that is given, as a s
 @stored_as("KernelLayer", "kernel centres scaler whitening")
 @dataclass(frozen=True, eq=False)
 class KernelLayer(Layer):
-    """H = k(x, centres) or, once it is `whitened`, k(x, centres) L⁻ᵀ.
+    """A layer with H = k(x, centres) or, after `with_whitening`, H = k(x, centres) L⁻ᵀ.
 
     L is the Cholesky factor of k(centres, centres). The second H has HHᵀ as near to the kernel's
     matrix as the centres allow (Nyström), so ridge on it is kernel ridge. As L is triangular, a
@@ -44,10 +44,14 @@ class KernelLayer(Layer):
     def from_rows(
         cls, kernel: Kernel, scaler: Scaler, X: np.ndarray, row_numbers: np.ndarray
     ) -> Self:
-        """With these rows as centres. `row_numbers` are their places among the training rows."""
+        """Return the layer with these rows as centres.
+
+        `row_numbers` are their positions among the training rows, which a precomputed kernel needs.
+        """
         if isinstance(kernel, PrecomputedKernel):
             return cls(kernel, row_numbers[:, None], scaler)
-        scaler.apply(X, centres := np.empty(X.shape))
+        centres = np.empty(X.shape)
+        scaler.apply(X, centres)
         return cls(kernel, centres, scaler)
 
     @property
@@ -59,12 +63,15 @@ class KernelLayer(Layer):
 
     @property
     def sigma(self) -> float:  # type: ignore[override]
-        """1 for a kernel that has none."""
+        """The kernel's sigma, or 1 for a kernel that has none."""
         owner = self.kernel.layer if isinstance(self.kernel, FiniteKernel) else self.kernel
         return getattr(owner, "sigma", 1.0)
 
     def matrix(self, X: np.ndarray) -> np.ndarray:
-        """k(centres, centres), from the rows that became the centres. A user's is checked."""
+        """Return k(centres, centres), given the rows X that became the centres.
+
+        A matrix that comes from the user is checked.
+        """
         if isinstance(self.kernel, NamedKernel | FiniteKernel):
             return self.kernel(self.centres, self.centres)
         matrix = self.features(X, float)
@@ -72,23 +79,29 @@ class KernelLayer(Layer):
         return matrix
 
     def with_whitening(self, X: np.ndarray) -> Self:
-        """X is as for `matrix`. Holds two matrices of that size."""
+        """Return this layer with L⁻ᵀ added, given the rows X that became the centres.
+
+        It holds two matrices the size of k(centres, centres).
+        """
         matrix = self.matrix(X)
         for jitter in _JITTERS * (matrix.diagonal().mean() or 1):
-            if factorise(root := matrix.copy(), jitter) is not None:
-                whitening = invert_factor(root)
+            factored = matrix.copy()
+            if factorise(factored, jitter) is not None:
+                whitening = invert_factor(factored)
                 # A centre that adds nothing but the jitter would give a feature of pure rounding.
-                whitening *= jitter * squares(whitening.T) < 0.99
+                is_informative = jitter * squares(whitening.T) < 0.99
+                whitening *= is_informative
                 return replace(self, whitening=whitening)
         raise InputError("The kernel's values overflowed. Scale the inputs, or lower sigma.")
 
     def fold_into(self, coef: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The same scores from the kernel's own values, which spares predictions the whitening."""
+        """Move the whitening into the coefficients, which spares predictions that product."""
         assert self.whitening is not None
         return replace(self, whitening=None), self.whitening @ coef
 
     def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
-        self.scaler.apply(X, inputs := np.empty(X.shape, out.dtype))
+        inputs = np.empty(X.shape, out.dtype)
+        self.scaler.apply(X, inputs)
         is_precomputed = isinstance(self.kernel, PrecomputedKernel)
         centres = self.centres if is_precomputed else self._converted("centres", out.dtype)
         self.kernel.project(inputs, centres, out)
@@ -100,7 +113,7 @@ class KernelLayer(Layer):
             lapack.multiply_by_triangle(out, self._converted("whitening", out.dtype))
 
     def take(self, units: np.ndarray) -> Self:
-        """Of a whitened layer, only the first units."""
+        """Return a layer of only these units, which must be the first ones if it is whitened."""
         if self.whitening is None:
             return replace(self, centres=self.centres[units])
         count = len(units)
@@ -109,17 +122,19 @@ class KernelLayer(Layer):
         return replace(self, centres=self.centres[:count], whitening=corner)
 
     def is_consistent(self) -> bool:
-        kernel, centres, d = self.kernel, self.centres, len(self.scaler.center)
+        kernel = self.kernel
+        centres = self.centres
+        d = len(self.scaler.center)
         if self.whitening is not None or not self.scaler.is_consistent():  # training folds it away
             return False
         if isinstance(kernel, PrecomputedKernel):
-            row_numbers = centres.dtype.kind == "i" and centres.shape[1:] == (1,)
-            return row_numbers and 0 <= centres.min() <= centres.max() < d
+            are_row_numbers = centres.dtype.kind == "i" and centres.shape[1:] == (1,)
+            return are_row_numbers and 0 <= centres.min() <= centres.max() < d
         if isinstance(kernel, FiniteKernel):
-            known = kernel.layer.is_consistent() and kernel.layer.shape.n_inputs == d
+            is_valid_kernel = kernel.layer.is_consistent() and kernel.layer.shape.n_inputs == d
         else:
-            known = isinstance(kernel, NamedKernel) and kernel.is_consistent()
-        return known and have_shapes((centres, (len(centres), d)))
+            is_valid_kernel = isinstance(kernel, NamedKernel) and kernel.is_consistent()
+        return is_valid_kernel and have_shapes((centres, (len(centres), d)))
 
     @cached_property
     def _squares(self) -> np.ndarray:
@@ -135,18 +150,24 @@ def invert_factor(factored: np.ndarray) -> np.ndarray:
 
 
 def _check_matrix(matrix: np.ndarray) -> None:
-    diagonal, largest = matrix.diagonal(), max(matrix.max(), -matrix.min())
+    """Raise an InputError unless the matrix is symmetric and positive semidefinite, or nearly."""
+    diagonal = matrix.diagonal()
+    largest = max(matrix.max(), -matrix.min())
     for i, row in enumerate(matrix):
-        if (gaps := np.abs(row - matrix[:, i])).max() > 100 * _ROUNDING * largest:
+        gaps = np.abs(row - matrix[:, i])
+        if gaps.max() > 100 * _ROUNDING * largest:
             j = gaps.argmax()
             raise InputError(
                 f"The kernel's matrix is not symmetric: it holds {row[j]:.6g} for one pair of "
                 f"rows, and {matrix[j, i]:.6g} for the same pair the other way round."
             )
-    if factorise(matrix.copy(), _ROUNDING * (np.abs(diagonal).sum() or largest or 1)) is None:
+    scale = np.abs(diagonal).sum() or largest or 1
+    if factorise(matrix.copy(), _ROUNDING * scale) is None:
         values = np.linalg.eigvalsh(matrix)
-        hint = " It looks like distances: give similarities, such as exp(-distance²)."
+        hint = ""
+        if not diagonal.any():
+            hint = " It looks like distances: give similarities, such as exp(-distance²)."
         raise InputError(
             f"The kernel's matrix is not positive semidefinite: its eigenvalues run from "
-            f"{values[0]:.3g} to {values[-1]:.3g}.{hint * (not diagonal.any())}"
+            f"{values[0]:.3g} to {values[-1]:.3g}.{hint}"
         )

@@ -26,24 +26,29 @@ from daskelm.storage.stored_names import stored_as
 
 NAMED_KERNELS = ("nnk", "gaussian", "arccos")
 
-_UNITS_AT_ONCE = 2048
+_UNITS_AT_ONCE = 2048  # of a finite kernel, whose features are held together
 
 
 class Kernel(ABC):
+    """A kernel k(x, c), computed in two steps as a layer is: `project`, and then `finish`."""
+
     @abstractmethod
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         """Write the part that no sigma changes into the first columns of `out`."""
 
     def finish(self, inputs: np.ndarray, centre_squares: np.ndarray, out: np.ndarray) -> None:  # noqa: B027
-        """Turn that part into the kernel's values."""
+        """Turn what `project` wrote into the kernel's values, in place.
+
+        `centre_squares` is ‖c‖² for each centre. By default the values are complete already.
+        """
 
     def diagonal(self, inputs: np.ndarray) -> np.ndarray:
-        """k(x, x) for each row."""
+        """Return k(x, x) for each row."""
         blocks = np.array_split(inputs, len(inputs) // 64 + 1)
         return np.concatenate([self(block, block).diagonal() for block in blocks])
 
     def __call__(self, inputs: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        """In float64."""
+        """Return k(x, c) for each row and centre, in float64."""
         out = np.empty((len(inputs), len(centres)))
         self.project(inputs, centres, out)
         self.finish(inputs, squares(centres), out)
@@ -53,39 +58,56 @@ class Kernel(ABC):
 @stored_as("Named", "name sigma bias_scale")
 @dataclass(frozen=True)
 class NamedKernel(Kernel):
+    """One of the kernels in this module's table, by its name."""
+
     name: str
     sigma: float
     bias_scale: float
 
     def is_consistent(self) -> bool:
-        scales = 0 < self.sigma < MAX_SQUARABLE and 0 <= self.bias_scale < MAX_SQUARABLE
-        return self.name in NAMED_KERNELS and scales
+        """Return whether the name and the scales of a kernel from a file are valid."""
+        has_valid_scales = 0 < self.sigma < MAX_SQUARABLE and 0 <= self.bias_scale < MAX_SQUARABLE
+        return self.name in NAMED_KERNELS and has_valid_scales
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         np.matmul(inputs, centres.T, out=out[:, : len(centres)])
 
     def finish(self, inputs: np.ndarray, centre_squares: np.ndarray, out: np.ndarray) -> None:
-        dtype, own = out.dtype, squares(inputs)
+        dtype = out.dtype
+        input_squares = squares(inputs)
         if self.name == "gaussian":
-            out[:, : len(centre_squares)] -= (own / 2).astype(dtype)[:, None]
+            out[:, : len(centre_squares)] -= (input_squares / 2).astype(dtype)[:, None]
             bias = (-(self.sigma**2) / 2 * centre_squares).astype(dtype)
-            activate("rbf", out, self.sigma**2, bias, np.zeros_like(bias), np.ones(len(own), dtype))
+            activate(
+                "rbf",
+                out,
+                gain=self.sigma**2,
+                bias=bias,
+                shift=np.zeros_like(bias),
+                root_weight=np.ones(len(input_squares), dtype),
+            )
             return
-        rows, columns = (self._lengths(each) for each in (own, centre_squares))
-        inverses = (1 / rows).astype(dtype), (1 / columns).astype(dtype)
+        row_lengths = self._lengths(input_squares)
+        centre_lengths = self._lengths(centre_squares)
+        inverses = (1 / row_lengths).astype(dtype), (1 / centre_lengths).astype(dtype)
         # One float64 constant would make a whole float32 loop run in float64.
-        numbers = tuple(np.array([self.bias_scale**2, 0.5, 1], dtype))
-        asin = tuple(np.array(ASIN[dtype.name], dtype) * dtype.type(2 / np.pi))
+        constants = tuple(np.array([self.bias_scale**2, 0.5, 1], dtype))
+        asin_polynomial = tuple(np.array(ASIN[dtype.name], dtype) * dtype.type(2 / np.pi))
         if self.name == "nnk":
-            _nnk(out, *inverses, numbers, asin)
+            _nnk(out, *inverses, constants, asin_polynomial)
         else:
-            lengths = (self.sigma * rows).astype(dtype), (self.sigma * columns).astype(dtype)
-            _arccos(out, *inverses, *lengths, numbers, asin, dtype.type(1 / np.pi))
+            scaled_lengths = (
+                (self.sigma * row_lengths).astype(dtype),
+                (self.sigma * centre_lengths).astype(dtype),
+            )
+            _arccos(
+                out, *inverses, *scaled_lengths, constants, asin_polynomial, dtype.type(1 / np.pi)
+            )
 
-    def _lengths(self, own: np.ndarray) -> np.ndarray:
-        """What a cosine divides by, with sigma taken out so that no size of it overflows."""
+    def _lengths(self, squared_norms: np.ndarray) -> np.ndarray:
+        """Return the lengths that x̃·c̃ is divided by, less the factor sigma, which may overflow."""
         damping = 0.5 / self.sigma / self.sigma if self.name == "nnk" else 0
-        return np.sqrt(np.maximum(own + self.bias_scale**2 + damping, 1e-30))
+        return np.sqrt(np.maximum(squared_norms + self.bias_scale**2 + damping, 1e-30))
 
 
 @stored_as("Finite", "layer")
@@ -116,21 +138,25 @@ class FiniteKernel(Kernel):
         total[:] = 0
         for part in self.layer.parts(_UNITS_AT_ONCE):
             H = part.features(inputs, float)
-            total += H @ (H if centres is inputs else part.features(centres, float)).T
+            if centres is inputs:
+                total += H @ H.T
+            else:
+                total += H @ part.features(centres, float).T
         total /= self.layer.shape.width
 
 
 @stored_as("Given", "function")
 @dataclass(frozen=True)
 class FunctionKernel(Kernel):
-    """A user's function of two matrices of rows."""
+    """A kernel that is a user's function of two matrices of rows."""
 
     function: Callable[[np.ndarray, np.ndarray], Any]
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         if not len(inputs):
             return
-        values, shape = np.asarray(self.function(inputs, centres)), (len(inputs), len(centres))
+        values = np.asarray(self.function(inputs, centres))
+        shape = (len(inputs), len(centres))
         if values.shape != shape:
             raise InputError(
                 f"The kernel function was given {shape[0]:,} and {shape[1]:,} rows, so it must "
@@ -144,56 +170,66 @@ class FunctionKernel(Kernel):
 @stored_as("Precomputed")
 @dataclass(frozen=True)
 class PrecomputedKernel(Kernel):
-    """A row holds the kernel's values for all the training rows. A centre is a column's number."""
+    """A kernel whose values the user gives as X.
+
+    A row holds the kernel's values for all the training rows, and a centre is a column's number.
+    """
 
     def project(self, inputs: np.ndarray, centres: np.ndarray, out: np.ndarray) -> None:
         out[:, : len(centres)] = inputs.take(centres[:, 0], axis=1)
 
 
 def squares(rows: np.ndarray) -> np.ndarray:
+    """Return ‖x‖² for each row, in float64."""
     return np.einsum("ij,ij->i", rows, rows, dtype=float)
 
 
 @compiled
 def _asin(z: float, half: float, one: float, p: Polynomial) -> float:
-    """2/π asin(z), clipped to ±1. Past 1/2, asin(z) = π/2 - 2 asin(√((1 - z) / 2))."""
-    size = min(abs(z), one)
-    far = size > half
-    square = half - half * size if far else size * size
-    value = (np.sqrt(square) if far else size) * horner(p, square)
-    return np.copysign(one - value - value if far else value, z)
+    """Return 2/π asin(z), with z clipped to ±1.
+
+    Past 1/2, asin(z) = π/2 - 2 asin(√((1 - z) / 2)).
+    """
+    magnitude = min(abs(z), one)
+    is_past_half = magnitude > half
+    square = half - half * magnitude if is_past_half else magnitude * magnitude
+    value = (np.sqrt(square) if is_past_half else magnitude) * horner(p, square)
+    return np.copysign(one - value - value if is_past_half else value, z)
 
 
 @compiled
 def _nnk(
     buffer: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    numbers: tuple[float, float, float],
+    inverse_row_lengths: np.ndarray,
+    inverse_column_lengths: np.ndarray,
+    constants: tuple[float, float, float],
     p: Polynomial,
 ) -> None:
-    offset, half, one = numbers
+    """Turn the products x·c in `buffer` into the "nnk" kernel, in place."""
+    offset, half, one = constants
     for i in range(len(buffer)):
-        row, factor = buffer[i], rows[i]
-        for j in range(len(columns)):
-            row[j] = _asin((row[j] + offset) * (factor * columns[j]), half, one, p)
+        row, factor = buffer[i], inverse_row_lengths[i]
+        for j in range(len(inverse_column_lengths)):
+            row[j] = _asin((row[j] + offset) * (factor * inverse_column_lengths[j]), half, one, p)
 
 
 @compiled
 def _arccos(
     buffer: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
+    inverse_row_lengths: np.ndarray,
+    inverse_column_lengths: np.ndarray,
     row_lengths: np.ndarray,
     column_lengths: np.ndarray,
-    numbers: tuple[float, float, float],
+    constants: tuple[float, float, float],
     p: Polynomial,
     over_pi: float,
 ) -> None:
-    offset, half, one = numbers
+    """Turn the products x·c in `buffer` into the "arccos" kernel, in place."""
+    offset, half, one = constants
     for i in range(len(buffer)):
-        row, factor, length = buffer[i], rows[i], row_lengths[i]
-        for j in range(len(columns)):
-            cosine = min(max((row[j] + offset) * (factor * columns[j]), -one), one)
-            sine, turn = np.sqrt(one - cosine * cosine), one + _asin(cosine, half, one, p)
+        row, factor, length = buffer[i], inverse_row_lengths[i], row_lengths[i]
+        for j in range(len(inverse_column_lengths)):
+            cosine = min(max((row[j] + offset) * (factor * inverse_column_lengths[j]), -one), one)
+            sine = np.sqrt(one - cosine * cosine)
+            turn = one + _asin(cosine, half, one, p)
             row[j] = (length * column_lengths[j]) * (over_pi * sine + half * turn * cosine)

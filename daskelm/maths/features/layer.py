@@ -14,7 +14,7 @@ from daskelm.storage.stored_names import stored_as
 
 MAX_SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
 
-_CACHE_LINE = 64
+_CACHE_LINE = 64  # bytes
 _ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
 
 
@@ -32,7 +32,7 @@ class LayerShape:
     @property
     def width(self) -> int:
         """The number of columns of H."""
-        return self.n_hidden + self.n_inputs * self.direct_links
+        return self.n_hidden + self.n_inputs if self.direct_links else self.n_hidden
 
     @property
     def flops_per_row(self) -> int:
@@ -41,25 +41,30 @@ class LayerShape:
         return flops + self.n_hidden**2 if self.whitens else flops
 
     def parameter_bytes(self, itemsize: int) -> int:
-        """Return the memory that the layer's arrays add to a process that works in this precision."""
+        """Return the memory that the layer's arrays add to a process working in this precision."""
         d, h = self.n_inputs, self.n_hidden
         if not self.whitens:  # the weights are float32, and float64 needs a copy
             return (4 if itemsize == 4 else 12) * d * h
-        per_number = 0 if self.is_made else 8  # the centres and the whitening are float64
+        bytes_per_number = 0 if self.is_made else 8  # the centres and the whitening are float64
         if itemsize == 4:
-            per_number += 4
-        return per_number * h * (h + d)
+            bytes_per_number += 4
+        return bytes_per_number * h * (h + d)
 
 
 class Layer(ABC):
-    """H is made in two steps, of which the first is the same for every sigma."""
+    """A hidden layer: a fixed map from rows of X to rows of H.
+
+    H is made in two steps, `project` and `activate`, of which the first is the same for every
+    sigma.
+    """
 
     sigma: float
     scaler: Scaler
 
     @property
     @abstractmethod
-    def shape(self) -> LayerShape: ...
+    def shape(self) -> LayerShape:
+        """The sizes of the layer."""
 
     @abstractmethod
     def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -76,7 +81,10 @@ class Layer(ABC):
     def activate_centred(
         self, inputs: np.ndarray, out: np.ndarray, shift: np.ndarray, root_weight: np.ndarray
     ) -> None:
-        """Turn the XW in `out` into (H - shift) * root_weight[:, None]. A layer may fuse the steps."""
+        """Turn the XW in `out` into (H - shift) * root_weight[:, None], in place.
+
+        A layer may override this to fuse the steps.
+        """
         self.activate(inputs, out)
         _shift_and_weigh(out, shift, root_weight)
 
@@ -95,7 +103,10 @@ class Layer(ABC):
         return False
 
     def has_units_of(self, other: Self) -> bool:
-        """Return whether two layers are known to be the same but for their scalers, as `merge` needs."""
+        """Return whether two layers are known to be the same but for their scalers.
+
+        Models can be merged only if they are.
+        """
         return False
 
     def is_consistent(self) -> bool:
@@ -106,7 +117,7 @@ class Layer(ABC):
         return False
 
     def features(self, X: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-        """H for the rows of X."""
+        """Return H for the rows of X, as a new array."""
         out = np.empty((len(X), self.shape.width), dtype)
         self.write(X, out)
         return out
@@ -116,7 +127,7 @@ class Layer(ABC):
         self.activate(self.project(X, out), out)
 
     def _converted(self, name: str, dtype: np.dtype) -> np.ndarray:
-        """One of the layer's arrays in another precision, made once in each process."""
+        """Return the array of this name in another precision, converted once in each process."""
         copies = vars(self).setdefault("_copies", {})
         if (name, dtype) not in copies:
             copies[name, dtype] = np.ascontiguousarray(getattr(self, name), dtype)
@@ -127,12 +138,13 @@ class Layer(ABC):
 
 
 def have_shapes(*pairs: tuple[np.ndarray, tuple[int, ...]]) -> bool:
-    """Whether each array holds floats, and has the shape that is given with it."""
+    """Return whether each array holds floats, and has the shape that is given with it."""
     return all(values.shape == shape and values.dtype in ("f4", "f8") for values, shape in pairs)
 
 
 @kernel
 def _shift_and_weigh(buffer: np.ndarray, shift: np.ndarray, root_weight: np.ndarray) -> None:
+    """Turn the first columns of `buffer` into (buffer - shift) * root_weight[:, None]."""
     for i in range(len(buffer)):
         row, root = buffer[i], root_weight[i]
         for j in range(len(shift)):
@@ -143,22 +155,28 @@ class SharedProjection:
     """Buffers in which layers that differ only in sigma share one product XW."""
 
     def __init__(self, layers: Sequence[Layer], rows: int, columns: int, dtype: str) -> None:
-        self._layers, self._buffer = layers, aligned_buffer(rows, columns, dtype)
-        self._kept = np.empty((rows * (len(layers) > 1), layers[0].shape.n_hidden), dtype)
+        self._layers = layers
+        self._buffer = aligned_buffer(rows, columns, dtype)
+        # Activating overwrites the buffer, so several layers need a copy of XW. One needs none.
+        saved_rows = rows if len(layers) > 1 else 0
+        self._saved = np.empty((saved_rows, layers[0].shape.n_hidden), dtype)
 
     def __call__(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each layer in turn, the inputs and the tile that its `activate` takes."""
-        buffer, kept = self._buffer[: len(X)], self._kept[: len(X)]
-        inputs = self._layers[0].project(X, kept if len(self._layers) > 1 else buffer)
+        """Yield, for each layer in turn, the inputs and the buffer that its `activate` takes."""
+        buffer, saved = self._buffer[: len(X)], self._saved[: len(X)]
+        inputs = self._layers[0].project(X, saved if len(self._layers) > 1 else buffer)
         for _ in self._layers:
-            buffer[: len(kept), : kept.shape[1]] = kept
+            buffer[: len(saved), : saved.shape[1]] = saved
             yield inputs, buffer
 
 
 def aligned_buffer(rows: int, columns: int, dtype: DTypeLike) -> np.ndarray:
-    """Room for at least `columns`, with rows that start on cache lines: BLAS is 10% faster so."""
-    item = np.dtype(dtype).itemsize
-    row_bytes = -(-columns * item // _CACHE_LINE) * _CACHE_LINE
+    """Return an empty array of at least `columns` columns, whose rows start on cache lines.
+
+    That makes BLAS 10% faster.
+    """
+    itemsize = np.dtype(dtype).itemsize
+    row_bytes = -(-columns * itemsize // _CACHE_LINE) * _CACHE_LINE
     raw = np.empty(rows * row_bytes + _CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
-    return raw[start : start + rows * row_bytes].view(dtype).reshape(rows, row_bytes // item)
+    return raw[start : start + rows * row_bytes].view(dtype).reshape(rows, row_bytes // itemsize)

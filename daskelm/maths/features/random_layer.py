@@ -16,9 +16,10 @@ DISTRIBUTIONS = ("normal", "uniform")
 @stored_as("HiddenLayer", "activation sigma weights bias direct_links scaler")
 @dataclass(frozen=True, eq=False)
 class RandomLayer(Layer):
-    """H = f(gain · x Wᵀ + bias) of the scaled inputs x, followed by x if `direct_links`.
+    """A layer of random units: H = f(sigma · x Wᵀ + bias), of the scaled inputs x.
 
-    For "rbf" the rows of W are centres c, and a unit is exp(-sigma² ‖x - c‖² / 2).
+    With `direct_links`, x follows as further columns of H. For "rbf" the rows of W are centres c,
+    and a unit is exp(-sigma² ‖x - c‖² / 2).
     """
 
     activation: str
@@ -41,16 +42,23 @@ class RandomLayer(Layer):
         seed: int,
     ) -> Self:
         """Draw the units in turn, so that a narrower layer is a prefix of a wider one."""
-        for_weights, for_bias = np.random.default_rng(seed).spawn(2)
-        weights = _unit_variance(for_weights, distribution, (shape.n_hidden, shape.n_inputs))
+        weights_rng, bias_rng = np.random.default_rng(seed).spawn(2)
+        weights = _draw_unit_variance(weights_rng, distribution, (shape.n_hidden, shape.n_inputs))
         if activation == "cos":  # a uniform phase makes these Fourier features
-            bias = for_bias.uniform(0, 2 * np.pi, shape.n_hidden)
+            bias = bias_rng.uniform(0, 2 * np.pi, shape.n_hidden)
         elif activation == "rbf":
             bias = -(sigma**2) / 2 * np.einsum("ij,ij->i", weights, weights, dtype=float)
         else:
-            unit_bias = _unit_variance(for_bias, distribution, (shape.n_hidden,))
+            unit_bias = _draw_unit_variance(bias_rng, distribution, (shape.n_hidden,))
             bias = sigma * bias_scale * unit_bias.astype(float)
-        return cls(activation, sigma, weights, bias, shape.direct_links, scaler)
+        return cls(
+            activation=activation,
+            sigma=sigma,
+            weights=weights,
+            bias=bias,
+            direct_links=shape.direct_links,
+            scaler=scaler,
+        )
 
     @property
     def shape(self) -> LayerShape:
@@ -62,7 +70,7 @@ class RandomLayer(Layer):
         return self.activation != "relu" and not self.direct_links
 
     def has_units_of(self, other: Self) -> bool:
-        """Whether the two layers are the same but for their scalers."""
+        """Return whether the two layers are the same but for their scalers."""
         return (
             (self.activation, self.sigma, self.shape)
             == (other.activation, other.sigma, other.shape)
@@ -71,7 +79,8 @@ class RandomLayer(Layer):
         )
 
     def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
-        (h, d), weights = self.weights.shape, self._converted("_projection", out.dtype)
+        h, d = self.weights.shape
+        weights = self._converted("_projection", out.dtype)
         inputs = np.empty((len(X), weights.shape[1]), out.dtype)
         self.scaler.apply(X, inputs)
         if self.activation == "rbf":
@@ -86,9 +95,18 @@ class RandomLayer(Layer):
     def activate_centred(
         self, inputs: np.ndarray, out: np.ndarray, shift: np.ndarray, root_weight: np.ndarray
     ) -> None:
-        h, width, dtype = len(self.bias), self.shape.width, out.dtype
+        h = len(self.bias)
+        width = self.shape.width
+        dtype = out.dtype
         gain = self.sigma**2 if self.activation == "rbf" else self.sigma
-        activate(self.activation, out, gain, self.bias.astype(dtype), shift[:h], root_weight)
+        activate(
+            self.activation,
+            out,
+            gain=gain,
+            bias=self.bias.astype(dtype),
+            shift=shift[:h],
+            root_weight=root_weight,
+        )
         if self.direct_links:
             links = np.subtract(inputs, shift[h:width], out=out[:, h:width])
             links *= root_weight[:, None]
@@ -97,28 +115,39 @@ class RandomLayer(Layer):
         return replace(self, weights=self.weights[units], bias=self.bias[units])
 
     def parts(self, max_units: int) -> list[Self]:
-        """Layers of at most so many units, and one of the direct links, that together make H."""
-        bare, firsts = replace(self, direct_links=False), range(0, len(self.bias), max_units)
-        cuts = [slice(first, first + max_units) for first in firsts]
-        parts = [replace(bare, weights=self.weights[cut], bias=self.bias[cut]) for cut in cuts]
-        return parts + [self.take(np.arange(0))] * self.direct_links
+        """Split the layer into layers of at most so many units, and one of any direct links."""
+        without_links = replace(self, direct_links=False)
+        starts = range(0, len(self.bias), max_units)
+        cuts = [slice(start, start + max_units) for start in starts]
+        parts = [
+            replace(without_links, weights=self.weights[cut], bias=self.bias[cut]) for cut in cuts
+        ]
+        if self.direct_links:
+            parts.append(self.take(np.arange(0)))
+        return parts
 
     def is_consistent(self) -> bool:
         h, d = len(self.weights), len(self.scaler.center)
-        shaped = have_shapes((self.weights, (h, d)), (self.bias, (h,)))
-        known = self.activation in ACTIVATIONS and 0 < self.sigma < MAX_SQUARABLE
-        return shaped and known and self.scaler.is_consistent()
+        has_shapes = have_shapes((self.weights, (h, d)), (self.bias, (h,)))
+        has_valid_settings = self.activation in ACTIVATIONS and 0 < self.sigma < MAX_SQUARABLE
+        return has_shapes and has_valid_settings and self.scaler.is_consistent()
 
     @property
     def _projection(self) -> np.ndarray:
-        """For "rbf" one more input, ‖x‖², completes the squared distance."""
+        """The matrix that `project` multiplies by. For "rbf" a column for ‖x‖² is added.
+
+        That column completes the squared distance from each centre.
+        """
         if self.activation != "rbf":
             return self.weights
         return np.column_stack([self.weights, np.full(len(self.weights), -0.5, np.float32)])
 
 
-def _unit_variance(rng: np.random.Generator, kind: str, shape: tuple[int, ...]) -> np.ndarray:
-    if kind == "normal":
+def _draw_unit_variance(
+    rng: np.random.Generator, distribution: str, shape: tuple[int, ...]
+) -> np.ndarray:
+    """Draw float32 values of mean 0 and variance 1, from "normal" or "uniform"."""
+    if distribution == "normal":
         return rng.standard_normal(shape, dtype=np.float32)
     values = rng.random(shape, dtype=np.float32)
     values -= 0.5

@@ -12,14 +12,14 @@ from daskelm.storage.stored_names import stored_as
 
 SCALINGS = ("standard", "minmax", None)
 
-# Squares of scaled inputs, summed over a tile, must stay finite in float32.
+# Squares of scaled inputs, summed over a batch, must stay finite in float32.
 LARGEST_INPUT = 1e15
 
 
 def as_floats(X: np.ndarray) -> np.ndarray:
-    """X in C order, as the narrower of float32 and float64 that holds its values."""
-    narrow = np.can_cast(X.dtype, np.float32)
-    return np.ascontiguousarray(X, dtype=np.float32 if narrow else np.float64)
+    """Return X in C order, as the narrower of float32 and float64 that holds its values."""
+    fits_float32 = np.can_cast(X.dtype, np.float32)
+    return np.ascontiguousarray(X, dtype=np.float32 if fits_float32 else np.float64)
 
 
 @stored_as("ColumnStats", "weight mean squares low high n_missing")
@@ -29,25 +29,34 @@ class ColumnStats:
 
     weight: np.ndarray
     mean: np.ndarray
-    squares: np.ndarray  # of the distances from the mean
+    squares: np.ndarray  # the sum of the squared distances from the mean
     low: np.ndarray
     high: np.ndarray
     n_missing: int  # cells that were not finite
 
     @classmethod
     def of(cls, X: np.ndarray, weight: np.ndarray | None = None) -> Self:
+        """Return the statistics of the rows of X, which by default all have weight 1."""
         weight = np.ones(len(X)) if weight is None else weight
         return cls(*_column_stats(as_floats(X), weight))
 
     def merge(self, other: Self) -> Self:
+        """Return the statistics of both sets of rows."""
         weight = self.weight + other.weight
         share = other.weight / np.where(weight > 0, weight, 1)
         with np.errstate(over="ignore", invalid="ignore"):  # Scaler.of reports an overflow
-            step = other.mean - self.mean
-            mean = self.mean + share * step
-            squares = self.squares + other.squares + self.weight * share * step * step
+            mean_change = other.mean - self.mean
+            mean = self.mean + share * mean_change
+            squares = self.squares + other.squares + self.weight * share * mean_change * mean_change
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return type(self)(weight, mean, squares, low, high, self.n_missing + other.n_missing)
+        return type(self)(
+            weight=weight,
+            mean=mean,
+            squares=squares,
+            low=low,
+            high=high,
+            n_missing=self.n_missing + other.n_missing,
+        )
 
 
 @stored_as("Scaler", "center scale fill", added="inputs")
@@ -62,11 +71,18 @@ class Scaler:
 
     @classmethod
     def identity(cls, n_inputs: int) -> Self:
+        """Return the scaler that changes nothing, and puts 0 in place of a missing value."""
         return cls(np.zeros(n_inputs), np.ones(n_inputs), np.zeros(n_inputs))
 
     @classmethod
     def of(cls, stats: ColumnStats, scaling: str | None) -> Self:
-        if not (finite := np.isfinite(stats.squares)).all():
+        """Return the scaler for columns with these statistics. It fills in each column's mean.
+
+        "standard" gives mean 0 and standard deviation 1, "minmax" the range from -1 to 1, and None
+        leaves the values as they are. A constant column is only centred.
+        """
+        finite = np.isfinite(stats.squares)
+        if not finite.all():
             column = int(np.argmin(finite))
             raise InputError(
                 f"Column {column} of X runs from {stats.low[column]:.3g} to "
@@ -75,14 +91,15 @@ class Scaler:
             )
         if scaling is None:
             return cls(np.zeros_like(stats.mean), np.ones_like(stats.mean), stats.mean)
-        seen = stats.weight > 0
+        has_values = stats.weight > 0
         if scaling == "standard":
-            center, scale = stats.mean, np.sqrt(stats.squares / np.where(seen, stats.weight, 1))
+            center = stats.mean
+            scale = np.sqrt(stats.squares / np.where(has_values, stats.weight, 1))
         else:
-            low, high = np.where(seen, stats.low, 0), np.where(seen, stats.high, 0)
+            low, high = np.where(has_values, stats.low, 0), np.where(has_values, stats.high, 0)
             center, scale = (high + low) / 2, (high - low) / 2
-        constant = scale <= 8 * np.finfo(float).eps * np.abs(center)
-        return cls(center, np.where(constant, 1, scale), stats.mean)
+        is_constant = scale <= 8 * np.finfo(float).eps * np.abs(center)
+        return cls(center, np.where(is_constant, 1, scale), stats.mean)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scaler) and all(map(np.array_equal, self._arrays, other._arrays))
@@ -93,16 +110,18 @@ class Scaler:
 
     def for_inputs(self, inputs: Sequence[str]) -> Self:
         """Return a scaler without names. If `inputs` has the same names, it takes their order."""
-        places = {name: place for place, name in enumerate(self.inputs or ())}
-        same_names = len(places) == len(self.center) and sorted(places) == sorted(inputs)
-        order = [places[name] for name in inputs] if same_names else slice(None)
+        positions = {name: position for position, name in enumerate(self.inputs or ())}
+        same_names = len(positions) == len(self.center) and sorted(positions) == sorted(inputs)
+        order = [positions[name] for name in inputs] if same_names else slice(None)
         return type(self)(self.center[order], self.scale[order], self.fill[order])
 
     def __repr__(self) -> str:
         return f"Scaler(<{len(self.center)} columns>)"
 
     def is_consistent(self) -> bool:
-        arrays, shape = self._arrays, (len(self.center),)
+        """Return whether the arrays of a scaler from a file fit together, and are safe to use."""
+        arrays = self._arrays
+        shape = (len(self.center),)
         if not all(a.shape == shape and a.dtype == float and np.isfinite(a).all() for a in arrays):
             return False
         return bool(np.all(np.abs(self.fill - self.center) / LARGEST_INPUT < self.scale))
@@ -128,6 +147,7 @@ class Scaler:
 def _column_stats(
     X: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    """Return the fields of `ColumnStats`, from one loop for the means and one for the squares."""
     n, d = X.shape
     total, mean, squares, drift = np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
     low, high = np.full(d, np.inf), np.full(d, -np.inf)
@@ -164,13 +184,13 @@ def _column_stats(
 def _scale(
     X: np.ndarray, center: np.ndarray, factor: np.ndarray, fill: np.ndarray, out: np.ndarray
 ) -> int:
-    """Returns how many scaled values are too large."""
-    too_large = 0
+    """Write (X - center) · factor into `out`, and return how many values are too large."""
+    n_too_large = 0
     for i in range(len(X)):
         row, scaled = X[i], out[i]
         for j in range(len(center)):
-            x, spare = row[j], fill[j]
-            value = ((x if abs(x) < np.inf else spare) - center[j]) * factor[j]
-            too_large += abs(value) > LARGEST_INPUT
+            x, fill_value = row[j], fill[j]
+            value = ((x if abs(x) < np.inf else fill_value) - center[j]) * factor[j]
+            n_too_large += abs(value) > LARGEST_INPUT
             scaled[j] = value
-    return too_large
+    return n_too_large

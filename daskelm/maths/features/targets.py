@@ -1,4 +1,9 @@
-"""How each kind of y becomes columns of numbers, and how scores become predictions."""
+"""How each kind of y becomes columns of numbers, and how scores become predictions.
+
+Each kind has `encode`, which returns Y, of shape (rows, n_columns), with the rows' weights times
+any class weights, and `decode`, which turns scores into values like y's. `is_consistent` tells
+whether the fields of one that was read from a file fit together.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -36,7 +41,7 @@ class RegressionTargets:
 @stored_as("Classes", "labels class_weight")
 @dataclass(frozen=True)
 class ClassTargets:
-    """One label to a row: a column for each class, 1 in its rows and -1 in the others."""
+    """Targets with one label to a row. Each class has a column, 1 in its rows and -1 elsewhere."""
 
     labels: np.ndarray  # sorted
     class_weight: np.ndarray | None = None
@@ -54,10 +59,12 @@ class ClassTargets:
         if (codes < 0).any():
             raise InputError(f"y changed between passes: {format_values(y[codes < 0][:1])} is new.")
         signs = np.where(codes[:, None] == np.arange(self.n_columns), 1.0, -1.0)
-        return signs, weight if self.class_weight is None else weight * self.class_weight[codes]
+        if self.class_weight is not None:
+            weight = weight * self.class_weight[codes]
+        return signs, weight
 
     def choose(self, scores: np.ndarray) -> np.ndarray:
-        """Each row's class by position. Two classes may share the second one's score."""
+        """Return the index of each row's class. Two classes may share the second one's score."""
         if scores.shape[1] < self.n_columns:
             return (scores[:, 0] > 0).astype(np.intp)
         return scores.argmax(axis=1)
@@ -69,20 +76,22 @@ class ClassTargets:
 @stored_as("Tags", "n_columns dtype class_weight")
 @dataclass(frozen=True)
 class MultilabelTargets:
-    """Any number of labels to a row (multilabel): y is a matrix of 0 and 1."""
+    """Targets with any number of labels to a row, for which y is a matrix of 0 and 1."""
 
     n_columns: int
     dtype: str
     class_weight: np.ndarray | None = None  # (2, n_columns), for 0 and 1; a row takes the product
 
     def is_consistent(self) -> bool:
-        known = np.dtype(self.dtype).kind in "biufO"
-        return known and _are_weights(self.class_weight, (2, self.n_columns))
+        is_valid_dtype = np.dtype(self.dtype).kind in "biufO"
+        return is_valid_dtype and _are_weights(self.class_weight, (2, self.n_columns))
 
     def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         present = y != 0
         if self.class_weight is not None:
-            weight = weight * np.where(present, *self.class_weight[::-1]).prod(axis=1)
+            absent_weight = self.class_weight[0]
+            present_weight = self.class_weight[1]
+            weight = weight * np.where(present, present_weight, absent_weight).prod(axis=1)
         return np.where(present, 1.0, -1.0), weight
 
     def decode(self, scores: np.ndarray) -> np.ndarray:
@@ -93,13 +102,17 @@ Targets = RegressionTargets | ClassTargets | MultilabelTargets
 
 
 def is_multiclass(targets: Targets) -> bool:
-    """Whether several scores compete for a row, as they do with more than two classes."""
+    """Return whether several scores compete for a row, as they do with more than two classes."""
     return isinstance(targets, ClassTargets) and targets.n_columns > 2
 
 
 def scored_columns(targets: Targets) -> slice:
-    """Those that need a score: the first of two classes has minus the second's."""
-    return slice(int(isinstance(targets, ClassTargets) and targets.n_columns == 2), None)
+    """Return the columns of Y that need a score.
+
+    The first of two classes needs none, since its score is minus the second's.
+    """
+    is_binary = isinstance(targets, ClassTargets) and targets.n_columns == 2
+    return slice(1 if is_binary else 0, None)
 
 
 def count_scores(targets: Targets) -> int:
@@ -118,21 +131,26 @@ class LabelCounts:
 
     @classmethod
     def of(cls, y: np.ndarray, weight: np.ndarray, rows: np.ndarray | None = None) -> Self:
+        """Count the labels in y. Each value stands for one row, or for as many as `rows` says."""
         labels, codes = distinct(y)
         if len(labels) > MAX_CLASSES:
             raise InputError(
-                f"y has more than {MAX_CLASSES:,} different labels ({format_values(labels[:4])}, ...), "
-                "which is the limit for classes. If it is a quantity, use regression."
+                f"y has more than {MAX_CLASSES:,} different labels "
+                f"({format_values(labels[:4])}, ...), which is the limit for classes. "
+                "If it is a quantity, use regression."
             )
         return cls(labels, np.bincount(codes, rows).astype(np.int64), np.bincount(codes, weight))
 
     def is_consistent(self) -> bool:
+        """Return whether the arrays, which may come from a file, fit together."""
         shape = (len(self.labels),)
-        counts = self.labels.shape == self.rows.shape == shape and self.rows.dtype.kind == "i"
-        return counts and _are_weights(self.weight, shape)
+        has_valid_counts = (
+            self.labels.shape == self.rows.shape == shape and self.rows.dtype.kind == "i"
+        )
+        return has_valid_counts and _are_weights(self.weight, shape)
 
     def merge(self, other: Self, sign: int = 1) -> Self:
-        """The counts of both sets of rows or, with sign -1, of these rows without the others."""
+        """Return the counts of both sets of rows or, with sign -1, of these less the others."""
         if not len(self.labels) or not len(other.labels):
             return self if len(self.labels) else other
         if is_text(self.labels) != is_text(other.labels):
@@ -148,11 +166,12 @@ class LabelCounts:
 
 
 def is_text(labels: np.ndarray) -> bool:
+    """Return whether the labels are strings or bytes, judging by the first."""
     return len(labels) > 0 and isinstance(labels[0], str | bytes)
 
 
 def distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct values of y, and the position among them of each row's."""
+    """Return the sorted distinct values of y, and the position among them of each row's value."""
     if y.dtype != object:
         return np.unique(y, return_inverse=True)
     values = y.tolist()  # hashing objects is far quicker than sorting them
@@ -170,14 +189,14 @@ def distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def positions(y: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Where each value of y stands in `labels`, or -1."""
+    """Return the position in `labels` of each value of y, or -1 for one that is not there."""
     values, codes = distinct(y)
     if values.dtype.kind in "mM" and values.dtype.kind == labels.dtype.kind:
         unit = np.result_type(values, labels)
         values, labels = values.astype(unit), labels.astype(unit)
     position = {label: i for i, label in enumerate(labels.tolist())}
-    found = [position.get(as_label(value, labels), -1) for value in values.tolist()]
-    return np.array(found, np.intp)[codes]
+    label_codes = [position.get(as_label(value, labels), -1) for value in values.tolist()]
+    return np.array(label_codes, np.intp)[codes]
 
 
 def as_label(value: Any, labels: np.ndarray) -> Any:
@@ -188,4 +207,5 @@ def as_label(value: Any, labels: np.ndarray) -> Any:
 
 
 def _are_weights(values: np.ndarray | None, shape: tuple[int, ...]) -> bool:
+    """Return whether these optional weights are absent, or floats of this shape."""
     return values is None or have_shapes((values, shape))
