@@ -12,28 +12,37 @@ from numba.extending import get_cython_function_address
 
 
 def in_place(routine: str, matrix: np.ndarray) -> bool:
-    """Run "potrf", "potri" or "trtri". False if it fails."""
+    """Run a LAPACK routine on the matrix in place, and return whether it succeeded.
+
+    "potrf" makes a Cholesky factor, "potri" turns that factor into the inverse of the matrix, and
+    "trtri" inverts a triangular matrix.
+    """
     assert matrix.flags.c_contiguous
-    info, flags = np.zeros(1, np.intc), [b"L"] + [b"N"] * (routine == "trtri")
+    info = np.zeros(1, np.intc)
+    flags = [b"L"]  # the lower triangle, as Fortran sees it
+    if routine == "trtri":
+        flags.append(b"N")  # its diagonal is not all ones
     _call("lapack", routine, matrix.dtype, *flags, len(matrix), matrix, max(len(matrix), 1), info)
     return not info[0]
 
 
 def multiply_by_triangle(buffer: np.ndarray, upper: np.ndarray) -> None:
-    """Multiply the first columns of a tile by `upper`, in place and in half the operations."""
-    _with_triangle("trmm", buffer, upper)
+    """Multiply the first columns of a buffer by `upper`, in place and in half the operations."""
+    _apply_triangle("trmm", buffer, upper)
 
 
 def divide_by_triangle(buffer: np.ndarray, upper: np.ndarray) -> None:
-    """The same, by the inverse of `upper`."""
-    _with_triangle("trsm", buffer, upper)
+    """Multiply the first columns of a buffer by the inverse of `upper`, in place."""
+    _apply_triangle("trsm", buffer, upper)
 
 
-def _with_triangle(routine: str, buffer: np.ndarray, upper: np.ndarray) -> None:
-    size, one = len(upper), np.ones(1, buffer.dtype)
+def _apply_triangle(routine: str, buffer: np.ndarray, upper: np.ndarray) -> None:
+    size = len(upper)
+    one = np.ones(1, buffer.dtype)
     assert upper.flags.c_contiguous and upper.dtype == buffer.dtype and buffer.shape[1] >= size
     assert buffer.shape[1] == 1 or buffer.strides[1] == buffer.itemsize or not len(buffer)
     stride = max(buffer.strides[0] // buffer.itemsize, size)
+    # From the left, the lower triangle, not transposed, and with a diagonal that is not all ones.
     flags = b"L", b"L", b"N", b"N"
     _call(
         "blas", routine, buffer.dtype, *flags, size, len(buffer), one, upper, size, buffer, stride
@@ -41,8 +50,9 @@ def _with_triangle(routine: str, buffer: np.ndarray, upper: np.ndarray) -> None:
 
 
 def _call(library: str, routine: str, dtype: np.dtype, *arguments: Any) -> None:
+    """Call the float32 or float64 form of a routine, with arguments in Fortran's order."""
     name = {"float32": "s", "float64": "d"}[dtype.name] + routine
-    _function(library, name, len(arguments))(*map(_by_reference, arguments))
+    _load_function(library, name, len(arguments))(*map(_by_reference, arguments))
 
 
 def _by_reference(value: bytes | int | np.ndarray) -> Any:
@@ -52,6 +62,7 @@ def _by_reference(value: bytes | int | np.ndarray) -> Any:
 
 
 @cache
-def _function(library: str, name: str, n_arguments: int) -> Any:
+def _load_function(library: str, name: str, n_arguments: int) -> Any:
+    """Return a routine of SciPy's BLAS or LAPACK as a ctypes function, which releases the GIL."""
     address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)

@@ -1,7 +1,8 @@
 """The L1 penalty on a quadratic: minimise ½ βᵀAβ - cᵀβ + strength · |β|₁.
 
-Hidden units are far too alike for coordinate descent, so this takes Newton steps from the inside,
-whose number does not depend on the conditioning. They run on a growing set of likely units.
+Hidden units are far too alike for coordinate descent, so this uses an interior-point method, whose
+number of Newton steps does not depend on the conditioning. It runs on a growing working set of the
+units that are likely to have a nonzero coefficient.
 """
 
 import numpy as np
@@ -15,88 +16,124 @@ from daskelm.maths.linear.ridge import (
     solve_factorised,
 )
 
-_FIRST_SET = 32
-_SLACK = 1e-7  # by which a unit that is left out may exceed the strength
-_GAP, _MOST_STEPS = 1e-13, 100
+_MIN_SET_GROWTH = 32  # units that may join the working set in a round; a larger set may double
+# The share by which the gradient of a unit outside the working set may exceed the strength.
+_VIOLATION_TOLERANCE = 1e-7
+_GAP_TOLERANCE = 1e-13  # the relative duality gap at which the interior-point method stops
+_MAX_STEPS = 100  # of that method
 
 
 def elastic_net(
     moments: Moments, width: int, alpha: Alpha, l1_ratio: float, start: np.ndarray | None = None
 ) -> Solution:
-    """The squared loss with both penalties, on the first `len(start)` columns of H, or on all."""
+    """Minimise Σ w ‖y - hβ - b‖² + alpha (l1_ratio |β|₁ + (1 - l1_ratio) ‖β‖²) for each target.
+
+    `start` is a guess at β, of shape (size, n_targets), and only the first `size` columns of H are
+    then used. Targets are solved in turn, each with a copy of HᵀH and a factor of part of it.
+    """
     cross = moments.scatter[:width, width:]
-    coef, error = np.zeros_like(cross) if start is None else start.copy(), 0.0
+    coef = np.zeros_like(cross) if start is None else start.copy()
     size = len(coef)
+    error = 0.0
     for j, strength in enumerate(np.resize(alpha, coef.shape[1]).tolist()):
-        A, l1 = moments.scatter[:size, :size].copy(), strength * l1_ratio / 2
+        A = moments.scatter[:size, :size].copy()
         np.fill_diagonal(A, A.diagonal() + strength * (1 - l1_ratio))
         c = cross[:size, j]
-        coef[:, j] = (
-            lasso(A, c, l1, coef[:, j]) if l1 else solve_factorised(factorise_with_jitter(A, 0), c)
-        )
-        if len(used := np.flatnonzero(coef[:, j])):
+        l1 = strength * l1_ratio / 2
+        if l1:
+            coef[:, j] = lasso(A, c, l1, coef[:, j])
+        else:
+            coef[:, j] = solve_factorised(factorise_with_jitter(A, 0), c)
+
+        active = np.flatnonzero(coef[:, j])
+        if len(active):
             # Units that are copies of each other share their weight, at no risk to the predictions.
-            factor = factorise_with_jitter(
-                A[np.ix_(used, used)], 1e-3 * l1 / np.abs(coef[:, j]).max()
-            )
-            own = moments.take(np.r_[used, width + j], 0)
-            error = max(error, rounding_errors(own, len(used), factor, coef[used, j, None]).worst)
-    return Solution(coef, moments.mean[width:] - moments.mean[:size] @ coef, min(error, 1))
+            damping = 1e-3 * l1 / np.abs(coef[:, j]).max()
+            factor = factorise_with_jitter(A[np.ix_(active, active)], damping)
+            active_moments = moments.take(np.r_[active, width + j], 0)
+            errors = rounding_errors(active_moments, len(active), factor, coef[active, j, None])
+            error = max(error, errors.worst)
+    intercept = moments.mean[width:] - moments.mean[:size] @ coef
+    return Solution(coef, intercept, min(error, 1))
 
 
 def lasso(A: np.ndarray, c: np.ndarray, strength: float, start: np.ndarray) -> np.ndarray:
-    """A is positive semidefinite. `start` is a guess at which units are in use, and their signs."""
+    """Return the β that minimises ½ βᵀAβ - cᵀβ + strength · |β|₁.
+
+    A is positive semidefinite, of shape (size, size), and `start` is a guess at which coefficients
+    are nonzero, and at their signs. It holds two matrices the size of the working set's block of A.
+    """
     working = np.flatnonzero(start)
-    beta, exact = _with_signs(A, c, strength, start), True
+    beta = _solve_with_signs(A, c, strength, start)
+    is_solved = beta is not None  # whether beta is the optimum within the working set
     if beta is None:
-        beta, exact = start, False
+        beta = start
     while True:
-        excess = np.abs(c - A @ beta) - strength * (1 + _SLACK)
-        excess[working] = -np.inf
-        if exact and not (excess > 0).any():
+        violation = np.abs(c - A @ beta) - strength * (1 + _VIOLATION_TOLERANCE)
+        violation[working] = -np.inf
+        if is_solved and not (violation > 0).any():
             return beta
-        likeliest = np.argsort(-excess)[: max(len(working), _FIRST_SET)]
-        working = np.r_[working, likeliest[excess[likeliest] > -strength / 10]]
-        beta, exact = np.zeros(len(c)), True
-        beta[working] = _from_inside(A[np.ix_(working, working)], c[working], strength)
+        likeliest = np.argsort(-violation)[: max(len(working), _MIN_SET_GROWTH)]
+        working = np.r_[working, likeliest[violation[likeliest] > -strength / 10]]
+        beta = np.zeros(len(c))
+        beta[working] = _solve_by_interior_point(A[np.ix_(working, working)], c[working], strength)
+        is_solved = True
 
 
-def _with_signs(
+def _solve_with_signs(
     A: np.ndarray, c: np.ndarray, strength: float, guess: np.ndarray
 ) -> np.ndarray | None:
-    """The best solution on the guess's units, if it has the guess's signs."""
-    used, beta = np.flatnonzero(guess), np.zeros(len(c))
-    if len(used):
-        factor = factorise_with_jitter(A[np.ix_(used, used)], 0)
-        beta[used] = solve_factorised(factor, c[used] - strength * np.sign(guess[used]))
+    """Solve Aβ = c - strength · sign(guess) on the units where the guess is nonzero.
+
+    That is the optimum on those units if it has the guess's signs. Otherwise None is returned.
+    """
+    active = np.flatnonzero(guess)
+    beta = np.zeros(len(c))
+    if len(active):
+        factor = factorise_with_jitter(A[np.ix_(active, active)], 0)
+        beta[active] = solve_factorised(factor, c[active] - strength * np.sign(guess[active]))
     return beta if np.array_equal(np.sign(beta), np.sign(guess)) else None
 
 
-def _from_inside(A: np.ndarray, c: np.ndarray, strength: float) -> np.ndarray:
-    """Mehrotra's primal-dual method, with β as the difference of two positive parts.
+def _solve_by_interior_point(A: np.ndarray, c: np.ndarray, strength: float) -> np.ndarray:
+    """Solve the lasso by Mehrotra's primal-dual predictor-corrector method.
 
-    At the optimum Aβ - c + z = 0, and each part is 0 unless its room, strength ∓ z, is.
+    β is the difference of two positive parts, and z is the dual variable. At the optimum
+
+        Aβ - c + z = 0
+
+    and each part is 0 unless its slack, strength ∓ z, is. `parts` and `slack` have a row for each
+    of the two parts. Each step factorises A plus a diagonal.
     """
-    sides, diagonal = np.array([[1.0], [-1.0]]), A.diagonal()
-    size = np.abs(c).max() / diagonal.max() if diagonal.any() else 0
-    if not size:
+    signs = np.array([[1.0], [-1.0]])
+    diagonal = A.diagonal()
+    scale = np.abs(c).max() / diagonal.max() if diagonal.any() else 0
+    if not scale:
         return np.zeros(len(c))
-    parts, room = np.full((2, len(c)), size), np.full((2, len(c)), float(strength))
-    for _ in range(_MOST_STEPS):
-        beta, z, gap = parts[0] - parts[1], (room[1] - room[0]) / 2, np.mean(parts * room)
+    parts = np.full((2, len(c)), scale)
+    slack = np.full((2, len(c)), float(strength))
+    for _ in range(_MAX_STEPS):
+        beta = parts[0] - parts[1]
+        z = (slack[1] - slack[0]) / 2
+        gap = np.mean(parts * slack)
         residual = c - A @ beta - z
-        if gap < _GAP * strength * max(np.abs(beta).max(), 1e-3 * size):
+        if gap < _GAP_TOLERANCE * strength * max(np.abs(beta).max(), 1e-3 * scale):
             break
-        give = (parts / room).sum(axis=0)
-        factor, wanted = factorise_with_jitter(A, 1 / give), -parts * room
-        for predicting in (True, False):
-            drift = (sides * wanted / room).sum(axis=0)
-            move = solve_factorised(factor, residual + drift / give)
-            room_step = -sides * (move - drift) / give
-            parts_step = (wanted - parts * room_step) / room
-            length = 1 / max(1, -np.min([parts_step / parts, room_step / room]) / 0.995)
-            next_parts, next_room = parts + length * parts_step, room + length * room_step
-            if predicting:
-                wanted += np.mean(next_parts * next_room) ** 3 / gap**2 - parts_step * room_step
-        parts, room = next_parts, next_room
-    return np.where(np.abs(beta) * diagonal > room.min(axis=0), beta, 0)
+        inverse_barrier = (parts / slack).sum(axis=0)
+        factor = factorise_with_jitter(A, 1 / inverse_barrier)
+        product_change = -parts * slack  # that a step aims for; the predictor aims at 0
+        for is_predictor in (True, False):
+            drift = (signs * product_change / slack).sum(axis=0)
+            beta_step = solve_factorised(factor, residual + drift / inverse_barrier)
+            slack_step = -signs * (beta_step - drift) / inverse_barrier
+            parts_step = (product_change - parts * slack_step) / slack
+            # The step stops just short of where a part or a slack would reach 0.
+            step_length = 1 / max(1, -np.min([parts_step / parts, slack_step / slack]) / 0.995)
+            next_parts = parts + step_length * parts_step
+            next_slack = slack + step_length * slack_step
+            if is_predictor:
+                product_change += (
+                    np.mean(next_parts * next_slack) ** 3 / gap**2 - parts_step * slack_step
+                )
+        parts, slack = next_parts, next_slack
+    return np.where(np.abs(beta) * diagonal > slack.min(axis=0), beta, 0)

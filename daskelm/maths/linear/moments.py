@@ -10,11 +10,11 @@ from daskelm.maths.features.layer import have_shapes
 from daskelm.maths.jit import kernel
 from daskelm.storage.stored_names import stored_as
 
-_MEASURED_COLUMNS = 64
+_MEASURED_COLUMNS = 64  # of a product, that are computed again in float64 to measure its rounding
 
 
 class EncodedBatch(NamedTuple):
-    """Rows that are ready for training."""
+    """A batch of rows that are ready for training, with y encoded as columns of numbers."""
 
     X: np.ndarray  # (m, n_inputs)
     Y: np.ndarray  # (m, n_targets)
@@ -24,16 +24,17 @@ class EncodedBatch(NamedTuple):
 @stored_as("Moments", "weight mean scatter rounding")
 @dataclass
 class Moments:
-    """With z = [h | y]: `scatter` is Σ w (z - mean)(z - mean)ᵀ, so it holds HᵀH and HᵀY, centred.
+    """The weighted mean and scatter of the rows z = [h | y], in float64.
 
-    Centred sums merge without the cancellation that raw squares suffer. `rounding` follows what
-    the arithmetic has cost so far: scatter[i, j] is off by about √(rounding[i] · rounding[j]).
+    `scatter` is Σ w (z - mean)(z - mean)ᵀ, so it holds HᵀH and HᵀY, centred. Centred sums merge
+    without the cancellation that raw squares suffer. `rounding` follows what the arithmetic has
+    cost so far: scatter[i, j] is off by about √(rounding[i] · rounding[j]).
     """
 
-    weight: float
-    mean: np.ndarray
-    scatter: np.ndarray
-    rounding: np.ndarray
+    weight: float  # the total of the rows' weights
+    mean: np.ndarray  # (size,), for the width + n_targets columns of z
+    scatter: np.ndarray  # (size, size)
+    rounding: np.ndarray  # (size,)
 
     @classmethod
     def empty(cls, size: int) -> Self:
@@ -41,7 +42,7 @@ class Moments:
 
     @classmethod
     def pooled(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
-        """The moments of the parts' rows, with each part taken as often as its count says."""
+        """Return the moments of the parts' rows, with each part repeated as its count says."""
         total = cls.empty(len(parts[0].mean))
         for part, count in zip(parts, map(int, counts), strict=True):
             if count and part.weight:
@@ -53,7 +54,7 @@ class Moments:
 
     @property
     def squares(self) -> np.ndarray:
-        """Of each column's distances from its mean."""
+        """Each column's weighted sum of squared distances from its mean."""
         return self.scatter.diagonal()
 
     def has_size(self, size: int) -> bool:
@@ -63,7 +64,7 @@ class Moments:
         )
 
     def merge(self, other: Self, sign: int = 1) -> Self:
-        """The moments of both sets of rows or, with sign -1, of these rows without the others."""
+        """Return the moments of both sets of rows or, with sign -1, of these less the others."""
         rounding = self.rounding + other.rounding
         total = type(self)(self.weight, self.mean, self.scatter.copy(), rounding)
         if other.weight:
@@ -73,12 +74,13 @@ class Moments:
         return total
 
     def take(self, columns: np.ndarray, constant: float) -> Self:
-        """These columns of z, in order; -1 stands for a new column that is `constant`."""
-        new = columns < 0
+        """Return the moments of these columns of z. Column -1 is a new one, all `constant`."""
+        is_new = columns < 0
         scatter = self.scatter[np.ix_(columns, columns)]
-        scatter[new], scatter[:, new] = 0, 0
-        mean = np.where(new, constant, self.mean[columns])
-        return type(self)(self.weight, mean, scatter, np.where(new, 0, self.rounding[columns]))
+        scatter[is_new] = 0
+        scatter[:, is_new] = 0
+        mean = np.where(is_new, constant, self.mean[columns])
+        return type(self)(self.weight, mean, scatter, np.where(is_new, 0, self.rounding[columns]))
 
     def add_in_place(
         self,
@@ -95,11 +97,11 @@ class Moments:
         """
         if excess is None:
             excess = np.zeros_like(mean)
-        step = mean - self.mean
+        mean_change = mean - self.mean
         total_weight = self.weight + weight
-        between = self.weight * (weight / total_weight)
-        _accumulate(self.scatter, product, float(factor), excess, between, step)
-        self.mean = self.mean + step * (weight / total_weight)
+        between_weight = self.weight * (weight / total_weight)
+        _accumulate(self.scatter, product, float(factor), excess, between_weight, mean_change)
+        self.mean = self.mean + mean_change * (weight / total_weight)
         self.weight = total_weight
 
     def __sizeof__(self) -> int:
@@ -107,19 +109,19 @@ class Moments:
 
 
 def relative_error(weighted: np.ndarray, product: np.ndarray) -> float:
-    """How far off the sums in `product` are, judged by a block of it against float64.
+    """Return the relative rounding of `product` = weightedᵀ weighted, from a block in float64.
 
-    That is less than one rounding as a rule, but many times more where values repeat, as they do
-    in saturated units and discrete data: the roundings then all fall the same way.
+    That is less than one rounding as a rule, but many times more where values repeat, as they do in
+    saturated units and discrete data: the roundings then all fall the same way.
     """
     eps = float(np.finfo(weighted.dtype).eps)
     if weighted.dtype == np.float64:
         return eps
-    part = np.s_[: min(_MEASURED_COLUMNS, max(len(product) - 1, 1))]
-    columns = weighted[:, part].astype(float)
+    block = np.s_[: min(_MEASURED_COLUMNS, max(len(product) - 1, 1))]
+    columns = weighted[:, block].astype(float)
     exact = columns.T @ columns
-    sizes = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
-    errors = (product[part, part] - exact) / np.where(sizes > 0, sizes, 1)
+    scales = np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))
+    errors = (product[block, block] - exact) / np.where(scales > 0, scales, 1)
     return max(eps / 4, float(np.sqrt(np.mean(errors**2))))
 
 
@@ -129,10 +131,14 @@ def _accumulate(
     product: np.ndarray,
     factor: float,
     excess: np.ndarray,
-    between: float,
-    step: np.ndarray,
+    between_weight: float,
+    mean_change: np.ndarray,
 ) -> None:
+    """Add three terms to `total` in place, with no temporary matrix.
+
+    They are factor · product, -excess excessᵀ and between_weight · mean_change mean_changeᵀ.
+    """
     for i in range(len(total)):
-        row, addend, a, b = total[i], product[i], excess[i], between * step[i]
+        row, addend, a, b = total[i], product[i], excess[i], between_weight * mean_change[i]
         for j in range(len(total)):
-            row[j] += factor * addend[j] - a * excess[j] + b * step[j]
+            row[j] += factor * addend[j] - a * excess[j] + b * mean_change[j]

@@ -14,16 +14,18 @@ from daskelm.storage.stored_names import stored_as
 @stored_as("Factor", "weight mean root")
 @dataclass(frozen=True)
 class QRFactor:
-    """With z = [h | y]: rootᵀ root = Σ w (z - mean)(z - mean)ᵀ, in float64.
+    """A square root of the scatter of the rows z = [h | y], in float64.
+
+        rootᵀ root = Σ w (z - mean)(z - mean)ᵀ
 
     While there are fewer rows than columns, `root` is the centred rows themselves, and nothing of
     the layer's width squared exists. Past that it is the R of their QR decomposition. Either way
     the condition number is never squared.
     """
 
-    weight: float
-    mean: np.ndarray
-    root: np.ndarray
+    weight: float  # the total of the rows' weights
+    mean: np.ndarray  # (size,), for the width + n_targets columns of z
+    root: np.ndarray  # (at most size, size)
 
     @classmethod
     def empty(cls, size: int) -> Self:
@@ -31,6 +33,10 @@ class QRFactor:
 
     @classmethod
     def of(cls, batches: Iterable[EncodedBatch], layer: Layer, n_targets: int) -> Self:
+        """Return the factor of these batches, once they have been through the layer.
+
+        Rows wait until they outnumber the columns, and are then reduced by one QR decomposition.
+        """
         h = layer.shape.width
         parts = [cls.empty(h + n_targets)]
         for X, Y, weight in batches:
@@ -42,22 +48,22 @@ class QRFactor:
             buffer *= np.sqrt(weight)[:, None]
             parts.append(cls(weight.sum(), mean, buffer))
             if sum(len(part.root) for part in parts[1:]) > len(mean):
-                parts = [cls._joined(parts)]
-        return cls._joined(parts)
+                parts = [cls._join(parts)]
+        return cls._join(parts)
 
     @classmethod
     def pooled(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
-        """The factor of the parts' rows, with each part taken as often as its count says."""
+        """Return the factor of the parts' rows, with each part repeated as its count says."""
         repeated = [
             part if count == 1 else cls(count * part.weight, part.mean, count**0.5 * part.root)
             for part, count in zip(parts, map(int, counts), strict=True)
             if count
         ]
-        return cls._joined(repeated)
+        return cls._join(repeated)
 
     @property
     def squares(self) -> np.ndarray:
-        """Of each column's distances from its mean."""
+        """Each column's weighted sum of squared distances from its mean."""
         return np.einsum("ij,ij->j", self.root, self.root)
 
     def has_size(self, size: int) -> bool:
@@ -65,12 +71,18 @@ class QRFactor:
         return have_shapes((self.mean, (size,)), (self.root, (*self.root.shape[:1], size)))
 
     def merge(self, other: Self) -> Self:
-        return self._joined([self, other])
+        """Return the factor of both sets of rows."""
+        return self._join([self, other])
 
     @classmethod
-    def _joined(cls, parts: list[Self]) -> Self:
-        """Stack the roots, with a row for each part's distance from the common mean."""
-        first, *others = [part for part in parts if part.weight] or parts[:1]
+    def _join(cls, parts: list[Self]) -> Self:
+        """Return the factor of all the parts' rows.
+
+        It stacks their roots, with a row for each part's distance from the common mean, and takes
+        the QR decomposition if that gives more rows than columns.
+        """
+        nonempty = [part for part in parts if part.weight]
+        first, *others = nonempty or parts[:1]
         if not others and len(first.root) <= len(first.mean):
             return first
         weights = np.array([part.weight for part in (first, *others)])
@@ -83,12 +95,13 @@ class QRFactor:
         return cls(weights.sum(), mean, root)
 
     def take(self, columns: np.ndarray, constant: float) -> Self:
-        """These columns of z, in order; -1 stands for a new column that is `constant`."""
+        """Return the factor of these columns of z. Column -1 is a new one, all `constant`."""
         root = self.root[:, columns]
         root[:, columns < 0] = 0
         return type(self)(self.weight, np.where(columns < 0, constant, self.mean[columns]), root)
 
     def squared(self) -> Moments:
+        """Return the moments that this factor stands for, whose scatter is rootᵀ root."""
         scatter = self.root.T @ self.root
         return Moments(self.weight, self.mean, scatter, np.finfo(float).eps * scatter.diagonal())
 
@@ -96,10 +109,11 @@ class QRFactor:
         return self.root.nbytes
 
 
-Sums = Moments | QRFactor
+Sums = Moments | QRFactor  # either summary of the rows, from which ridge can be solved
 
 
 def as_moments(sums: Sums) -> Moments:
+    """Return the sums as moments, squaring a QR factor if that is what they are."""
     return sums.squared() if isinstance(sums, QRFactor) else sums
 
 
