@@ -16,24 +16,32 @@ from daskelm.maths.features.kernel_layer import invert_factor
 from daskelm.maths.linear.ridge import factorise
 from daskelm.storage.stored_names import stored_as
 
-_LEAST_PRECISION = 1e-8  # a cavity's variance is found by dividing by it
-_MOST_ROUNDS, _LEAST_SHARE = 200, 0.1
+_MIN_PRECISION = 1e-8  # of a site, since a cavity's variance is found by dividing by it
+_MAX_ROUNDS = 200
+_MIN_STEP_SHARE = 0.1  # the smallest share of its update by which a site moves
 
 
 @stored_as("Sites", "precision pull")
 @dataclass(frozen=True)
 class Sites:
+    """The Gaussian that stands in for each row's likelihood, by its natural parameters."""
+
     precision: np.ndarray
     pull: np.ndarray  # the precision times the mean
 
     @classmethod
     def uninformative(cls, n_rows: int) -> Self:
-        return cls(np.full(n_rows, _LEAST_PRECISION), np.zeros(n_rows))
+        """Return sites that say next to nothing, from which a first run starts."""
+        return cls(np.full(n_rows, _MIN_PRECISION), np.zeros(n_rows))
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """For the kernel's values k at a new row, f has mean k·coef and variance k** - ‖k·shrink‖²."""
+    """The Gaussian posterior of the latent function f, given the sites.
+
+    For the kernel's values k at a new row, f has mean k·coef and variance k** - ‖k·shrink‖², where
+    k** is the kernel of that row with itself.
+    """
 
     coef: np.ndarray
     shrink: np.ndarray  # upper triangular
@@ -41,6 +49,11 @@ class Posterior:
 
     @classmethod
     def of(cls, K: np.ndarray, sites: Sites) -> Self:
+        """Return the posterior for the kernel matrix K, holding one more matrix like it.
+
+        With τ the sites' precisions and μ their means, shrink shrinkᵀ = (K + diag(1 / τ))⁻¹, and
+        coef is that matrix times μ.
+        """
         root = np.sqrt(sites.precision)
         shrink = K * root
         shrink *= root[:, None]
@@ -49,11 +62,14 @@ class Posterior:
         log_determinant = float(np.log(shrink.diagonal()).sum())
         invert_factor(shrink)
         shrink *= root[:, None]
-        return cls(shrink @ ((sites.pull / sites.precision) @ shrink), shrink, log_determinant)
+        coef = shrink @ ((sites.pull / sites.precision) @ shrink)
+        return cls(coef, shrink, log_determinant)
 
 
 @dataclass(frozen=True)
 class EPResult:
+    """The sites that expectation propagation ended with, and how it ended."""
+
     sites: Sites
     log_evidence: float  # the log of the marginal likelihood
     rounds: int
@@ -61,49 +77,64 @@ class EPResult:
 
 
 def run_ep(K: np.ndarray, signs: np.ndarray, sites: Sites, tol: float) -> EPResult:
-    """Start from `sites`. It ends once no site would move a row's probit by more than `tol`."""
-    share, before = 1.0, None
-    for rounds in range(1, _MOST_ROUNDS + 1):  # noqa: B007
+    """Run expectation propagation from `sites`, for a kernel matrix and labels of ±1.
+
+    It ends once no site would move a row's probit by more than `tol`. K has shape (n, n), and one
+    more matrix like it is held.
+    """
+    share = 1.0
+    previous_effect = None
+    for rounds in range(1, _MAX_ROUNDS + 1):  # noqa: B007
         posterior = Posterior.of(K, sites)
-        mean, variance = _cavities(posterior, sites)
-        log_fit, wanted = _matched(mean, variance, signs)
-        evidence = _log_evidence(posterior, sites, mean, variance) + log_fit.sum()
+        mean, variance = _compute_cavities(posterior, sites)
+        log_likelihood, matched = _match_moments(mean, variance, signs)
+        evidence = _log_evidence(posterior, sites, mean, variance) + log_likelihood.sum()
         del posterior
-        step = np.array([wanted.precision - sites.precision, wanted.pull - sites.pull])
+        step = np.array([matched.precision - sites.precision, matched.pull - sites.pull])
         effect = step * np.sqrt(1 + variance)
-        if (change := np.abs(effect).max()) <= tol:
+        change = np.abs(effect).max()
+        if change <= tol:
             break
-        if before is not None:  # sites that move at once overshoot; Aitken's rule says how far
-            turn = before - effect
-            share = np.clip(share * np.vdot(before, turn) / np.vdot(turn, turn), _LEAST_SHARE, 1)
+        # Sites that move at once overshoot, and Aitken's rule says how far.
+        if previous_effect is not None:
+            difference = previous_effect - effect
+            share = share * np.vdot(previous_effect, difference) / np.vdot(difference, difference)
+            share = np.clip(share, _MIN_STEP_SHARE, 1)
         sites = Sites(sites.precision + share * step[0], sites.pull + share * step[1])
-        before = effect
+        previous_effect = effect
     return EPResult(sites, float(evidence), rounds, bool(change <= tol))
 
 
-def _cavities(posterior: Posterior, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and variance of each row's f, given all the other rows' sites."""
+def _compute_cavities(posterior: Posterior, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and variance of each row's f, given all the other rows' sites."""
     diagonal = np.einsum("ij,ij->i", posterior.shrink, posterior.shrink)  # of (K + 1/τ)⁻¹
     mean = sites.pull / sites.precision - posterior.coef / diagonal
     return mean, np.maximum(1 / diagonal - 1 / sites.precision, 0)
 
 
-def _matched(mean: np.ndarray, variance: np.ndarray, signs: np.ndarray) -> tuple[np.ndarray, Sites]:
-    """The log of each label's chance under its cavity, and the site that acts as the label does."""
+def _match_moments(
+    mean: np.ndarray, variance: np.ndarray, signs: np.ndarray
+) -> tuple[np.ndarray, Sites]:
+    """Return each label's log likelihood under its cavity, and the site that acts as it does."""
     std = np.sqrt(1 + variance)
     z = signs * mean / std
-    log_fit = log_ndtr(z)
-    ratio = np.exp(-(z**2) / 2 - log_fit) / np.sqrt(2 * np.pi)
-    slope, bend = signs * ratio / std, ratio * (z + ratio) / std**2
-    precision = np.maximum(bend / (1 - variance * bend), _LEAST_PRECISION)
-    return log_fit, Sites(precision, precision * (mean + variance * slope) + slope)
+    log_likelihood = log_ndtr(z)
+    ratio = np.exp(-(z**2) / 2 - log_likelihood) / np.sqrt(2 * np.pi)
+    slope = signs * ratio / std
+    curvature = ratio * (z + ratio) / std**2
+    precision = np.maximum(curvature / (1 - variance * curvature), _MIN_PRECISION)
+    return log_likelihood, Sites(precision, precision * (mean + variance * slope) + slope)
 
 
 def _log_evidence(
     posterior: Posterior, sites: Sites, mean: np.ndarray, variance: np.ndarray
 ) -> float:
-    """All but the labels' own chances (equation 3.65 of Rasmussen and Williams)."""
-    centres, growth = sites.pull / sites.precision, 1 + sites.precision * variance
-    misses = sites.precision * (mean - centres) ** 2 / growth
-    total = np.sum(np.log(growth) + misses - centres * posterior.coef)
+    """Return the log marginal likelihood, less the labels' log likelihoods under their cavities.
+
+    It is equation 3.65 of Rasmussen and Williams. `mean` and `variance` are the cavities'.
+    """
+    site_means = sites.pull / sites.precision
+    variance_ratio = 1 + sites.precision * variance
+    squared_errors = sites.precision * (mean - site_means) ** 2 / variance_ratio
+    total = np.sum(np.log(variance_ratio) + squared_errors - site_means * posterior.coef)
     return float(total / 2 - posterior.log_determinant)

@@ -1,6 +1,7 @@
 """The gradient descent of Oneto et al.: from zero, with step τ / √t in iteration t.
 
-Each gradient is of all the rows. It needs no Hessian, and many passes.
+It minimises Σ w · loss + penalty, as `objective.py` sets out. Each gradient is of all the rows. It
+needs many passes but no Hessian, so it holds only a few arrays the size of the coefficients.
 """
 
 from collections import deque
@@ -18,52 +19,76 @@ from daskelm.maths.optimize.objective import (
 )
 
 _WINDOW = 20  # iterations, over which the objective must fall by `tol` for the descent to go on
-_SHARES = 2.0 ** np.arange(-12, 3)
+_STEP_MULTIPLES = 2.0 ** np.arange(-12, 3)  # of a trial step, among which τ is chosen
 
 
 class GradientDescent:
+    """Proximal gradient descent with a step that shrinks as 1 / √t. It is a `Solver`."""
+
     def __init__(self, objective: Objective, budget: SolverBudget) -> None:
-        self._goal, self._effort, self._coef = objective, budget, np.zeros(objective.shape)
+        self._objective = objective
+        self._budget = budget
+        self._coef = np.zeros(objective.shape)
         self._tau = 0.0
 
     def solve(self, penalty: Penalty) -> SolverSteps[SolverResult]:
-        """The best iterate, since with kinks the objective does not fall at every step."""
-        coef, passes, t, error = self._coef, 1, 0, np.inf
-        found = best = yield DerivativeRequest(self._goal, coef)
-        start = found.value + penalty(coef)
-        lowest = deque([start], maxlen=_WINDOW + 1)
-        if not self._tau and self._effort.max_passes > 1:
-            self._tau, passes = (yield from self._first_step(found, penalty)), 2
-        while passes < self._effort.max_passes and error > self._effort.tol:
-            if found.separates(self._goal, penalty):
+        """Minimise the objective plus this penalty, starting where any earlier call ended.
+
+        The result is the best iterate, since with kinks the objective does not fall at every step.
+        """
+        coef = self._coef
+        passes = 1
+        t = 0
+        error = np.inf
+        derivatives = yield DerivativeRequest(self._objective, coef)
+        best_derivatives = derivatives
+        start_value = derivatives.value + penalty(coef)
+        # The best value so far, as it stood after each of the last iterations.
+        lowest = deque([start_value], maxlen=_WINDOW + 1)
+        if not self._tau and self._budget.max_passes > 1:
+            self._tau = yield from self._choose_tau(derivatives, penalty)
+            passes += 1
+        while passes < self._budget.max_passes and error > self._budget.tol:
+            if derivatives.separates(self._objective, penalty):
                 return SolverResult(coef, passes, np.inf, "separable")
-            passes, t = passes + 1, t + 1
-            coef = _stepped(coef, found.gradient, penalty, self._tau / np.sqrt(t))
-            found = yield DerivativeRequest(self._goal, coef)
-            objective = found.value + penalty(coef)
-            if objective < lowest[-1]:
-                self._coef, best = coef, found
-            lowest.append(min(objective, lowest[-1]))
+            passes += 1
+            t += 1
+            coef = _take_step(coef, derivatives.gradient, penalty, self._tau / np.sqrt(t))
+            derivatives = yield DerivativeRequest(self._objective, coef)
+            value = derivatives.value + penalty(coef)
+            if value < lowest[-1]:
+                self._coef = coef
+                best_derivatives = derivatives
+            lowest.append(min(value, lowest[-1]))
             size = abs(lowest[-1])  # a loss with fences may be negative
-            if not objective <= start + abs(start):  # it diverges, so go back to the best
-                coef, found, self._tau = self._coef, best, self._tau / 4
+            if not value <= start_value + abs(start_value):  # it diverges, so go back to the best
+                coef = self._coef
+                derivatives = best_derivatives
+                self._tau /= 4
                 lowest = deque([lowest[-1]], maxlen=_WINDOW + 1)
-            elif len(lowest) > _WINDOW and objective - lowest[-1] <= 10 * self._effort.tol * size:
+            elif len(lowest) > _WINDOW and value - lowest[-1] <= 10 * self._budget.tol * size:
                 error = (lowest[0] - lowest[-1]) / size if size else 0
-        status = "converged" if error <= self._effort.tol else "unfinished"
+        status = "converged" if error <= self._budget.tol else "unfinished"
         return SolverResult(self._coef, passes, error, status)
 
-    def _first_step(self, found: Derivatives, penalty: Penalty) -> SolverSteps[float]:
-        """τ is the best step from zero, among multiples of one that would remove all the loss."""
-        reach = abs(found.value) / (np.vdot(found.gradient, found.gradient) or np.inf)
-        step = -reach * found.gradient
-        line = (yield DerivativeRequest(self._goal, step, step=step, shares=_SHARES)).line
-        ridge = Penalty(penalty.l2, 0)
-        return reach * _SHARES[np.argmin(line + _SHARES**2 * ridge(step))]
+    def _choose_tau(self, derivatives: Derivatives, penalty: Penalty) -> SolverSteps[float]:
+        """Return τ: the best step from zero, among multiples of one that would remove the loss."""
+        squared_norm = np.vdot(derivatives.gradient, derivatives.gradient)
+        trial_length = abs(derivatives.value) / (squared_norm or np.inf)
+        step = -trial_length * derivatives.gradient
+        trial = yield DerivativeRequest(self._objective, step, step=step, shares=_STEP_MULTIPLES)
+        ridge = Penalty(l2=penalty.l2, l1=0)
+        best = np.argmin(trial.line + _STEP_MULTIPLES**2 * ridge(step))
+        return trial_length * _STEP_MULTIPLES[best]
 
 
-def _stepped(coef: np.ndarray, gradient: np.ndarray, penalty: Penalty, length: float) -> np.ndarray:
-    """The penalty is applied exactly, so that L1 gives true zeros and L2 cannot overshoot."""
+def _take_step(
+    coef: np.ndarray, gradient: np.ndarray, penalty: Penalty, length: float
+) -> np.ndarray:
+    """Return the coefficients after a gradient step of this length, and then a proximal step.
+
+    The penalty is applied exactly, so that L1 gives true zeros and L2 cannot overshoot.
+    """
     coef = coef - length * gradient
     shrunk = np.sign(coef[:-1]) * np.maximum(np.abs(coef[:-1]) - length * penalty.l1, 0)
     return np.r_[shrunk, coef[-1:]] / (1 + 2 * length * penalty.ridge(len(coef))[:, None])

@@ -65,7 +65,7 @@ class Loss(LossFunction):
     @property
     @abstractmethod
     def default_scoring(self) -> Mapping[str, str]:
-        """For each task that it serves, "regression" or "classification", how a search scores it."""
+        """How a search scores it, for each task that it serves ("regression", "classification")."""
 
     @property
     @abstractmethod
@@ -90,7 +90,7 @@ class Loss(LossFunction):
         return self
 
     def multiclass_form(self) -> LossFunction | None:
-        """Return one loss on the scores of all the classes, or None to fit each against the rest."""
+        """Return one loss on all the classes' scores, or None to fit each against the rest."""
         return None
 
 
@@ -213,9 +213,14 @@ class HuberLoss(Loss):
         return 2 * self.epsilon * np.clip((scores - Y) / max(self.epsilon, smoothing), -1, 1)
 
     def curvature(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        size = np.abs(Y - scores)
+        magnitude = np.abs(Y - scores)
         zone = max(self.epsilon, smoothing)
-        return 2 * self.epsilon / np.maximum(size, zone) * np.where(size > zone, _HUBER_DAMPING, 1)
+        return (
+            2
+            * self.epsilon
+            / np.maximum(magnitude, zone)
+            * np.where(magnitude > zone, _HUBER_DAMPING, 1)
+        )
 
     def gap(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
         if smoothing <= self.epsilon:
@@ -242,19 +247,25 @@ class PiecewiseLinearLoss(Loss):
         return self.height * len(self.kinks) + abs(self.tilt)
 
     def value(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        bends = reduce(add, (size for _, size in self._distances(scores, Y, smoothing)))
+        bends = reduce(add, (magnitude for _, magnitude in self._distances(scores, Y, smoothing)))
         return self.height * bends + self._tilt(Y) * (Y - scores) - max(self.kinks)
 
     def slope(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        signs = reduce(add, (z / size for z, size in self._distances(scores, Y, smoothing)))
+        signs = reduce(
+            add, (z / magnitude for z, magnitude in self._distances(scores, Y, smoothing))
+        )
         return -self.height * signs - self._tilt(Y)
 
     def curvature(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        sizes = (size for _, size in self._distances(scores, Y, smoothing))
-        return self.height * reduce(add, ((smoothing / size) ** 2 / size for size in sizes))
+        magnitudes = (magnitude for _, magnitude in self._distances(scores, Y, smoothing))
+        return self.height * reduce(
+            add, ((smoothing / magnitude) ** 2 / magnitude for magnitude in magnitudes)
+        )
 
     def gap(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        gaps = [np.abs(z) - z / size * z for z, size in self._distances(scores, Y, smoothing)]
+        gaps = [
+            np.abs(z) - z / magnitude * z for z, magnitude in self._distances(scores, Y, smoothing)
+        ]
         return self.height * reduce(add, gaps)
 
     def _tilt(self, Y: np.ndarray) -> np.ndarray | float:

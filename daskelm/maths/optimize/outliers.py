@@ -14,8 +14,9 @@ from daskelm.maths.features.targets import RegressionTargets
 from daskelm.maths.optimize.losses import LossFunction
 from daskelm.storage.stored_names import stored_as
 
-_FENCE = 6  # in robust standard deviations from the median
-_WILD = 1e3  # times the usual distance from the median, where most rows are at the median
+_FENCE_STDS = 6  # in robust standard deviations from the median
+# Where most rows are at the median, a distance beyond this multiple of the usual one is discounted.
+_MAX_DISTANCE_RATIO = 1e3
 _REACH = 1e6  # in widths between the fences; a loss is straight beyond it, whatever its smoothing
 
 
@@ -26,7 +27,7 @@ class OutlierFences:
 
     median: np.ndarray
     std: np.ndarray  # a robust standard deviation
-    excess: np.ndarray  # the rows' mean distance beyond the fences, in units of that
+    excess: np.ndarray  # the rows' mean distance beyond the fences, in units of `std`
 
     @classmethod
     def of(
@@ -45,28 +46,29 @@ class OutlierFences:
             return None
         median = np.quantile(Y, 0.5001, axis=0, method="inverted_cdf", weights=weight)
 
-        def beyond(values: np.ndarray) -> np.ndarray:
-            return np.maximum(np.abs(values - median) / std - _FENCE, 0)
+        def distance_beyond_fences(values: np.ndarray) -> np.ndarray:
+            return np.maximum(np.abs(values - median) / std - _FENCE_STDS, 0)
 
-        excess = np.average(beyond(Y), axis=0, weights=weight)
+        excess = np.average(distance_beyond_fences(Y), axis=0, weights=weight)
         if extremes is not None:
-            excess = np.maximum(excess, beyond(extremes).max(axis=0) / n_rows)
+            excess = np.maximum(excess, distance_beyond_fences(extremes).max(axis=0) / n_rows)
         if excess.max() <= 1:
             return None
         return cls(median, std, excess)
 
     @property
     def low(self) -> np.ndarray:
-        return self.median - _FENCE * self.std
+        return self.median - _FENCE_STDS * self.std
 
     @property
     def high(self) -> np.ndarray:
-        return self.median + _FENCE * self.std
+        return self.median + _FENCE_STDS * self.std
 
     def clip(self, Y: np.ndarray) -> np.ndarray:
         return np.clip(Y, self.low, self.high)
 
     def column(self, j: int) -> Self:
+        """Return the fences of one column."""
         return type(self)(self.median[[j]], self.std[[j]], self.excess[[j]])
 
 
@@ -84,20 +86,20 @@ class FencedLoss(LossFunction):
     has_corners = True
 
     def value(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        Y = self._nearer(scores, Y)
+        Y = self._clip_far_targets(scores, Y)
         at_fence = self.loss.value(self.fences.clip(Y), Y, 0)
         return self.loss.value(scores, Y, smoothing) - at_fence
 
     def slope(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        return self.loss.slope(scores, self._nearer(scores, Y), smoothing)
+        return self.loss.slope(scores, self._clip_far_targets(scores, Y), smoothing)
 
     def curvature(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        return self.loss.curvature(scores, self._nearer(scores, Y), smoothing)
+        return self.loss.curvature(scores, self._clip_far_targets(scores, Y), smoothing)
 
     def gap(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
-        return self.loss.gap(scores, self._nearer(scores, Y), smoothing)
+        return self.loss.gap(scores, self._clip_far_targets(scores, Y), smoothing)
 
-    def _nearer(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    def _clip_far_targets(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """Bring Y in along the straight part of the loss, so that no digits are lost to it."""
         low, high = self.fences.low, self.fences.high
         reach = _REACH * (high - low)
@@ -125,13 +127,16 @@ def _robust_std(y: np.ndarray, weight: np.ndarray) -> float:
     """Return the interquartile range as a standard deviation or, if that is 0, a mean distance."""
     if not weight.any():
         return 1.0
-    shares = 0.2501, 0.5001, 0.7501  # none falls on the edge between two rows
-    low, middle, high = np.quantile(y, shares, method="inverted_cdf", weights=weight)
+    quantiles = 0.2501, 0.5001, 0.7501  # none falls on the edge between two rows
+    low, median, high = np.quantile(y, quantiles, method="inverted_cdf", weights=weight)
     if high > low:
         return float((high - low) / 1.349)
-    distances = np.abs(y - middle)
-    if not (apart := weight * (distances > 0)).any():
+    distances = np.abs(y - median)
+    weight_off_median = weight * (distances > 0)
+    if not weight_off_median.any():
         return 1.0
-    usual = np.quantile(distances, 0.5001, method="inverted_cdf", weights=apart)
-    distances[distances > _WILD * usual] = usual
+    usual_distance = np.quantile(
+        distances, 0.5001, method="inverted_cdf", weights=weight_off_median
+    )
+    distances[distances > _MAX_DISTANCE_RATIO * usual_distance] = usual_distance
     return float(np.average(distances, weights=weight))
