@@ -81,7 +81,7 @@ def test_the_area_needs_little_memory_and_no_order(seed, keys):
     truth, weight = rng.random((3000, 2)) < 0.3, rng.random(3000)
     scores = np.round(truth + rng.standard_normal(truth.shape), 3)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(roc_auc, "_MOST_KEYS", keys)
+        patch.setattr(roc_auc, "_MAX_KEYS", keys)
         first, second = (RankHistogram.of(scores[p], truth[p], weight[p]) for p in np.s_[:70, 70:])
         found, whole = second.merge(first), RankHistogram.of(scores, truth, weight)
     assert len(found.keys) <= keys

@@ -13,7 +13,9 @@ from daskelm.storage.stored_names import stored_as
 @stored_as("Calibration", "knots slopes exclusive", added="scales offsets out_of_fold stale")
 @dataclass(frozen=True)
 class Calibration:
-    """The softmax of scale · g(score) + offset, or for a yes-or-no score its logistic function.
+    """A map from scores to probabilities, by way of the logits scale · g(score) + offset.
+
+    Those go through a softmax or, for yes-or-no scores, the logistic function.
 
     g is increasing and piecewise linear, with g(0) = 0. Least squares scores are nearly linear in
     the probability, so the one slope of Platt's method fits them badly. All the columns share g,
@@ -23,7 +25,7 @@ class Calibration:
 
     knots: np.ndarray  # sorted, and 0 is one of them
     slopes: np.ndarray  # before the first knot, and after each
-    exclusive: bool  # whether the columns are rival classes
+    exclusive: bool  # whether the columns are mutually exclusive classes
     scales: np.ndarray | None = None
     offsets: np.ndarray | None = None
     out_of_fold: bool | None = None  # whether known to fit held-out rows, without class weights
@@ -31,15 +33,17 @@ class Calibration:
 
     @classmethod
     def identity(cls, exclusive: bool) -> Self:
-        """For scores that are log odds already."""
+        """Return the calibration for scores that are log odds already."""
         return cls(np.zeros(1), np.ones(2), exclusive)
 
     @property
     def steepest_slope(self) -> float:
         """The most that a logit can change for each unit of its score."""
-        return float(self.slopes.max() * (1 if self.scales is None else self.scales.max()))
+        max_scale = 1 if self.scales is None else self.scales.max()
+        return float(self.slopes.max() * max_scale)
 
     def is_consistent(self) -> bool:
+        """Return whether the knots and the slopes, which may come from a file, fit together."""
         count = len(self.knots)
         return have_shapes((self.knots, (count,)), (self.slopes, (count + 1,)))
 
@@ -49,6 +53,7 @@ class Calibration:
         return have_shapes(*((values, (n_scores,)) for values in given))
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
+        """Return scale · g(score) + offset for each score."""
         logits = Pieces.of(self.knots, scores).values(self.slopes)
         if self.scales is not None:
             logits *= self.scales
@@ -57,17 +62,18 @@ class Calibration:
         return logits
 
     def probabilities(self, scores: np.ndarray, n_columns: int) -> np.ndarray:
-        """Two classes that share one score get a column each."""
+        """Return the probabilities. Two classes that share one score get a column each."""
         logits = self.logits(scores)
         if self.exclusive:
             return scipy.special.softmax(logits, axis=1)
-        both = np.c_[-logits, logits] if n_columns > logits.shape[1] else logits
-        return scipy.special.expit(both)
+        if n_columns > logits.shape[1]:
+            logits = np.c_[-logits, logits]
+        return scipy.special.expit(logits)
 
     def odds_and_losses(
         self, scores: np.ndarray, truth: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Values that order each column as its probabilities do, and each row's log loss."""
+        """Return values that order each column as its probabilities do, and each row's log loss."""
         logits = self.logits(scores)
         if self.exclusive:
             logs = scipy.special.log_softmax(logits, axis=1)
@@ -77,25 +83,29 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Pieces:
-    """Scores placed among the knots. g is then linear in its slopes."""
+    """Scores that have been placed among the knots, so that g of them is linear in g's slopes."""
 
-    piece: np.ndarray
+    piece: np.ndarray  # the index of the linear piece that each score lies in
     beyond: np.ndarray  # each score's distance from the knot at which its piece is anchored
     spans: np.ndarray  # [i, j]: the signed length of piece j between 0 and the anchor of piece i
 
     @classmethod
     def of(cls, knots: np.ndarray, scores: np.ndarray) -> Self:
+        """Place the scores among the knots."""
         low, high = np.r_[-np.inf, knots], np.r_[knots, np.inf]
-        anchors, piece = np.clip(0, low, high), np.searchsorted(knots, scores)
-        return cls(piece, scores - anchors[piece], np.clip(anchors[:, None], low, high) - anchors)
+        anchors = np.clip(0, low, high)  # the end of each piece that is nearer to 0
+        piece = np.searchsorted(knots, scores)
+        spans = np.clip(anchors[:, None], low, high) - anchors
+        return cls(piece, scores - anchors[piece], spans)
 
     def values(self, slopes: np.ndarray) -> np.ndarray:
+        """Return g of each score, for these slopes."""
         return (self.spans @ slopes)[self.piece] + slopes[self.piece] * self.beyond
 
-    def gradient(self, pull: np.ndarray) -> np.ndarray:
-        """Of Σ pull · values."""
+    def gradient(self, factors: np.ndarray) -> np.ndarray:
+        """Return the gradient of Σ factors · values in the slopes."""
         totals, moments = (
             np.bincount(self.piece.ravel(), terms.ravel(), len(self.spans))
-            for terms in (pull, pull * self.beyond)
+            for terms in (factors, factors * self.beyond)
         )
         return totals @ self.spans + moments

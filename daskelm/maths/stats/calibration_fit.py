@@ -9,27 +9,29 @@ import scipy.stats
 
 from daskelm.maths.stats.calibration import Calibration, Pieces
 
-_QUANTILES = (0.0301, 0.2001, 0.5001, 0.8001, 0.9701)  # none falls on the edge between two rows
-_LOG_SLOPES = (-7.0, 12.0)
-_MAX_LOG_SCALE, _MAX_SHIFT = 4.0, 50.0
-_OPTIONS = {"maxcor": 60, "ftol": 1e-6, "gtol": 1e-6, "maxiter": 300}  # of L-BFGS-B
+# The quantiles of the scores that become knots. None falls on the edge between two rows.
+_QUANTILES = (0.0301, 0.2001, 0.5001, 0.8001, 0.9701)
+_LOG_SLOPE_RANGE = (-7.0, 12.0)
+_MAX_LOG_SCALE = 4.0  # in magnitude
+_MAX_SHIFT = 50.0  # of a column's logits, in magnitude
+_MINIMISER_OPTIONS = {"maxcor": 60, "ftol": 1e-6, "gtol": 1e-6, "maxiter": 300}  # of L-BFGS-B
 _SIGNIFICANCE = 0.01  # of the test that the columns need scales and offsets of their own
 
 # The factors of the squares that are added to the rows' negative log-likelihood.
 _SMOOTHING = 2.0  # of each step in the log of the slope
 _SCALE_PENALTY = 2.0  # of the log of each scale
-_OFFSET_PENALTY = 0.1
+_OFFSET_PENALTY = 0.1  # of each shift
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The scores of rows that their model had not seen, with what came true."""
+    """The scores of rows that their model had not seen, with their true labels."""
 
     scores: np.ndarray  # (rows, columns)
     truth: np.ndarray  # boolean, of the same shape
     weight: np.ndarray
-    exclusive: bool  # whether the columns are rival classes
-    n_rows: float  # that these stand for, by their weights
+    exclusive: bool  # whether the columns are mutually exclusive classes
+    n_rows: float  # the number of rows that these stand for, by their weights
     rates: np.ndarray  # for each column, the share of its rows that was sampled
 
 
@@ -43,15 +45,24 @@ def fit_calibration(rows: HeldOut, base_offsets: np.ndarray | None = None) -> Ca
     k = rows.scores.shape[1]
     likelihood = _Likelihood(rows, np.zeros(k) if base_offsets is None else base_offsets)
     shared = likelihood.maximise(np.ones(len(likelihood.knots) + 1), per_column=False)
-    own = likelihood.maximise(shared.x, per_column=True)
+    separate = likelihood.maximise(shared.x, per_column=True)
 
-    ratio = 2 * (shared.fun - own.fun) * rows.n_rows * rows.rates.max()
-    freedom = 2 * (k - 1) if rows.exclusive else 2 * k - 1
+    statistic = 2 * (shared.fun - separate.fun) * rows.n_rows * rows.rates.max()
+    degrees_of_freedom = 2 * (k - 1) if rows.exclusive else 2 * k - 1
     level = _SIGNIFICANCE if base_offsets is None else 0.5
-    if scipy.stats.chi2.sf(ratio, freedom) < level:
-        slopes, scales, offsets = likelihood.parts(own.x)
-        return Calibration(likelihood.knots, slopes, rows.exclusive, scales, offsets, True)
-    return Calibration(likelihood.knots, np.exp(shared.x), rows.exclusive, None, base_offsets, True)
+    if scipy.stats.chi2.sf(statistic, degrees_of_freedom) < level:
+        slopes, scales, offsets = likelihood.unpack(separate.x)
+        return Calibration(
+            likelihood.knots,
+            slopes,
+            rows.exclusive,
+            scales=scales,
+            offsets=offsets,
+            out_of_fold=True,
+        )
+    return Calibration(
+        likelihood.knots, np.exp(shared.x), rows.exclusive, offsets=base_offsets, out_of_fold=True
+    )
 
 
 class _Likelihood:
@@ -63,23 +74,29 @@ class _Likelihood:
     """
 
     def __init__(self, rows: HeldOut, base_offsets: np.ndarray) -> None:
-        self.knots = _knots(rows)
-        self._rows, self._base_offsets = rows, base_offsets
+        self.knots = _choose_knots(rows)
+        self._rows = rows
+        self._base_offsets = base_offsets
         self._pieces = Pieces.of(self.knots, rows.scores)
         self._share = rows.weight[:, None] / rows.weight.sum()
-        # One row is spread over the outcomes, so that no probability is exactly 0 or 1.
+        # One more row is shared among the outcomes, so that no probability is exactly 0 or 1.
         outcomes = rows.scores.shape[1] if rows.exclusive else 2
-        wanted = (rows.truth * rows.n_rows + 1 / outcomes) / (rows.n_rows + 1)
-        self._true_share = self._share * wanted
+        smoothed_truth = (rows.truth * rows.n_rows + 1 / outcomes) / (rows.n_rows + 1)
+        self._true_share = self._share * smoothed_truth
         self._prevalence = self._true_share.sum(axis=0)
         pivots = np.sum(self._true_share * rows.scores, axis=0) / self._prevalence
         self._pivots = Pieces.of(self.knots, pivots)
         self._one_row = 1 / (rows.n_rows * rows.rates)  # its share of the loss, for each column
 
     def maximise(self, log_slopes: np.ndarray, per_column: bool) -> scipy.optimize.OptimizeResult:
-        """Start from these slopes. The parameters are rescaled to have like curvatures."""
-        start, units = log_slopes, np.ones(len(log_slopes))
-        low, high = (np.full(len(start), end) for end in _LOG_SLOPES)
+        """Minimise the penalised log loss by L-BFGS-B, starting from these slopes.
+
+        With `per_column`, each column also gets a scale and a shift. The parameters are rescaled to
+        have like curvatures. The result has the parameters as `x`, and the loss as `fun`.
+        """
+        start = log_slopes
+        units = np.ones(len(log_slopes))
+        low, high = (np.full(len(start), end) for end in _LOG_SLOPE_RANGE)
         variances = self._prevalence * (1 - self._prevalence)
         if per_column:
             curvature = variances + self._one_row
@@ -95,11 +112,11 @@ class _Likelihood:
 
         bounds = scipy.optimize.Bounds(low / units, high / units)
         best = scipy.optimize.minimize(
-            rescaled, start / units, jac=True, bounds=bounds, options=_OPTIONS
+            rescaled, start / units, jac=True, bounds=bounds, options=_MINIMISER_OPTIONS
         )
         return scipy.optimize.OptimizeResult(x=best.x * units, fun=best.fun * size)
 
-    def parts(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def unpack(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the slopes, the scales and the offsets."""
         log_slopes, log_scales, shifts = self._split(parameters)
         slopes, scales = np.exp(log_slopes), np.exp(log_scales)
@@ -107,22 +124,26 @@ class _Likelihood:
         return slopes, scales, offsets
 
     def _split(self, parameters: np.ndarray) -> list[np.ndarray]:
-        n_slopes, k = len(self.knots) + 1, len(self._prevalence)
+        """Return the log slopes, log scales and shifts, with zeros for any that are not given."""
+        n_slopes = len(self.knots) + 1
+        k = len(self._prevalence)
         padded = np.pad(parameters, (0, n_slopes + 2 * k - len(parameters)))
         return np.split(padded, [n_slopes, n_slopes + k])
 
     def _objective(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the penalised mean log loss, and its gradient in the parameters."""
         log_slopes, log_scales, shifts = self._split(parameters)
-        slopes, scales, offsets = self.parts(parameters)
+        slopes, scales, offsets = self.unpack(parameters)
         values = self._pieces.values(slopes)
-        loss, pull = self._log_loss(values * scales + offsets)
+        loss, by_logit = self._log_loss(values * scales + offsets)
 
-        by_shift = pull.sum(axis=0)
-        by_scale = np.einsum("ij,ij->j", pull, values) - by_shift * self._pivots.values(slopes)
-        by_slope = self._pieces.gradient(pull * scales)
+        by_shift = by_logit.sum(axis=0)
+        by_scale = np.einsum("ij,ij->j", by_logit, values) - by_shift * self._pivots.values(slopes)
+        by_slope = self._pieces.gradient(by_logit * scales)
         by_slope += self._pivots.gradient(by_shift * (1 - scales))
 
-        steps, smoothing = np.diff(log_slopes), _SMOOTHING / self._rows.n_rows
+        steps = np.diff(log_slopes)
+        smoothing = _SMOOTHING / self._rows.n_rows
         loss += smoothing * float(steps @ steps)
         loss += self._one_row @ (_SCALE_PENALTY * log_scales**2 + _OFFSET_PENALTY * shifts**2)
         gradient = np.r_[
@@ -135,27 +156,29 @@ class _Likelihood:
     def _log_loss(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the loss, and its derivative in each logit."""
         if self._rows.exclusive:
-            top = logits.max(axis=1, keepdims=True)
-            stated = np.exp(logits - top)
-            total = stated.sum(axis=1, keepdims=True)
-            normalisers = top + np.log(total)
-            stated /= total
+            max_logit = logits.max(axis=1, keepdims=True)
+            probabilities = np.exp(logits - max_logit)
+            total = probabilities.sum(axis=1, keepdims=True)
+            normalisers = max_logit + np.log(total)
+            probabilities /= total
         else:
-            normalisers, stated = np.logaddexp(0, logits), scipy.special.expit(logits)
+            normalisers = np.logaddexp(0, logits)
+            probabilities = scipy.special.expit(logits)
         loss = np.sum(self._share * normalisers) - np.vdot(self._true_share, logits)
-        return float(loss), self._share * stated - self._true_share
+        return float(loss), self._share * probabilities - self._true_share
 
 
-def _knots(rows: HeldOut) -> np.ndarray:
-    """Return 0, and quantiles of the true columns' scores and of their rivals'."""
-    scores, truth = rows.scores, rows.truth
+def _choose_knots(rows: HeldOut) -> np.ndarray:
+    """Return 0, and quantiles of the scores of the true columns and of the false ones."""
+    scores = rows.scores
+    truth = rows.truth
     weights = np.broadcast_to(rows.weight[:, None], scores.shape)
-    rivals = ~truth
+    is_false = ~truth
     if rows.exclusive:  # only a row's strongest
-        rivals &= scores == np.where(truth, -np.inf, scores).max(axis=1, keepdims=True)
-    marks = [
-        np.quantile(scores[part], _QUANTILES, method="inverted_cdf", weights=weights[part])
-        for part in (truth, rivals)
-        if part.any()
+        is_false &= scores == np.where(truth, -np.inf, scores).max(axis=1, keepdims=True)
+    quantiles = [
+        np.quantile(scores[mask], _QUANTILES, method="inverted_cdf", weights=weights[mask])
+        for mask in (truth, is_false)
+        if mask.any()
     ]
-    return np.unique(np.round(np.concatenate([[0], *marks]), 6))
+    return np.unique(np.round(np.concatenate([[0], *quantiles]), 6))

@@ -1,4 +1,4 @@
-"""Split conformal prediction: how strange held-out rows were sets how much new ones are allowed."""
+"""Split conformal prediction: the nonconformity of held-out rows sets a limit for new ones."""
 
 import math
 from dataclasses import dataclass
@@ -15,16 +15,22 @@ from daskelm.storage.stored_names import stored_as
 )
 @dataclass(frozen=True)
 class Conformal:
+    """The nonconformity scores of the calibration rows, from which intervals and sets follow."""
+
     nonconformity: np.ndarray  # (rows, columns), with each column sorted
-    others: np.ndarray  # for classes: that of every class, for some of the rows
+    others: np.ndarray  # for classes: the nonconformity of every class, for some of the rows
     caveat: str | None = None  # why the coverage is not guaranteed, if it is not
 
     def mean_size(self, coverage: float) -> float:
-        """Of the sets."""
+        """Return the mean number of classes in a prediction set at this coverage."""
         return float(np.mean(np.sum(self.others <= self.limit(coverage), axis=1)))
 
     def limit(self, coverage: float) -> np.ndarray:
-        """The ⌈(rows + 1) · coverage⌉-th smallest of each column, or inf if there are too few."""
+        """Return the largest nonconformity that each column allows at this coverage.
+
+        It is the ⌈(rows + 1) · coverage⌉-th smallest, or inf, with a warning, if there are too few
+        rows.
+        """
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
             raise InputError(f"coverage must be between 0 and 1, such as 0.9; got {coverage!r}.")
         rows = len(self.nonconformity)

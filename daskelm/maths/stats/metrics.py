@@ -1,4 +1,9 @@
-"""Sums from which the usual scores follow. All are weighted, and agree with scikit-learn's."""
+"""Sums from which the usual scores follow. All are weighted, and agree with scikit-learn's.
+
+The functions for classes take weights with the classes, or the labels, along the last axis:
+`actual` of the rows that have a class, `predicted` of those that were given it, and
+`true_positives` of those that are both.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,31 +19,42 @@ from daskelm.storage.stored_names import stored_as
 @stored_as("Residuals", "truth squared absolute signed below")
 @dataclass(frozen=True)
 class Residuals:
-    """For regression. Scores of many targets are the plain mean of each target's."""
+    """Sums of the residuals r = y - prediction of a regression, for each target.
 
-    truth: ColumnStats
-    squared: np.ndarray
-    absolute: np.ndarray
-    signed: np.ndarray
+    A score of many targets is the plain mean of each target's.
+    """
+
+    truth: ColumnStats  # of y
+    squared: np.ndarray  # Σ w r²
+    absolute: np.ndarray  # Σ w |r|
+    signed: np.ndarray  # Σ w r
     below: np.ndarray  # the weight of the rows whose y is at most the prediction
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")  # `scores` reports an overflow
     def of(cls, Y: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> Self:
+        """Return the sums for targets and predictions of shape (rows, n_targets)."""
         r = Y - predicted
-        return cls(ColumnStats.of(Y, weight), *(weight @ v for v in (r**2, np.abs(r), r, r <= 0)))
+        return cls(
+            truth=ColumnStats.of(Y, weight),
+            squared=weight @ r**2,
+            absolute=weight @ np.abs(r),
+            signed=weight @ r,
+            below=weight @ (r <= 0),
+        )
 
     @np.errstate(over="ignore", invalid="ignore")
     def merge(self, other: Self) -> Self:
         return type(self)(
-            self.truth.merge(other.truth),
-            self.squared + other.squared,
-            self.absolute + other.absolute,
-            self.signed + other.signed,
-            self.below + other.below,
+            truth=self.truth.merge(other.truth),
+            squared=self.squared + other.squared,
+            absolute=self.absolute + other.absolute,
+            signed=self.signed + other.signed,
+            below=self.below + other.below,
         )
 
     def quantile_scores(self, quantile: float) -> dict[str, float]:
+        """Return the pinball loss at this quantile, and the share of y at most the prediction."""
         pinball = self.absolute / 2 + (quantile - 1 / 2) * self.signed
         return {
             "pinball_loss": float(np.mean(pinball / self.truth.weight)),
@@ -46,13 +62,14 @@ class Residuals:
         }
 
     def scores(self) -> dict[str, Any]:
+        """Return R², the root mean squared error and the mean absolute error, by name."""
         if not np.isfinite([self.squared, self.truth.squares]).all():
             raise InputError(
                 "y or the predictions are too large to score: their squares overflow. Look for a "
                 "value above 1e150 in y or in X, or scale y down."
             )
         return {
-            "r2": float(np.mean(explained(self.squared, self.truth.squares))),
+            "r2": float(np.mean(r2_from_sums(self.squared, self.truth.squares))),
             "rmse": float(np.mean(np.sqrt(self.squared / self.truth.weight))),
             "mae": float(np.mean(self.absolute / self.truth.weight)),
         }
@@ -61,7 +78,10 @@ class Residuals:
 @stored_as("Confusion", "labels matrix unknown")
 @dataclass(frozen=True)
 class Confusion:
-    """For one label to a row. Labels that the model does not know are counted apart, as errors."""
+    """The weighted confusion matrix of a classifier that gives one label to a row.
+
+    Labels that the model does not know are counted apart, as errors.
+    """
 
     labels: np.ndarray
     matrix: np.ndarray  # [true, predicted], with a last row for all unknown labels
@@ -69,92 +89,114 @@ class Confusion:
 
     @classmethod
     def of(cls, labels: np.ndarray, y: np.ndarray, chosen: np.ndarray, weight: np.ndarray) -> Self:
-        k, truth = len(labels), positions(y, labels)
-        new = truth < 0
-        cells = np.bincount(np.where(new, k, truth) * k + chosen, weight, (k + 1) * k)
-        return cls(labels, cells.reshape(k + 1, k), LabelCounts.of(y[new], weight[new]))
+        """Return the matrix for true labels y, and predictions `chosen` as indices of `labels`."""
+        k = len(labels)
+        truth = positions(y, labels)
+        is_unknown = truth < 0
+        cells = np.bincount(np.where(is_unknown, k, truth) * k + chosen, weight, (k + 1) * k)
+        return cls(
+            labels, cells.reshape(k + 1, k), LabelCounts.of(y[is_unknown], weight[is_unknown])
+        )
 
     def merge(self, other: Self) -> Self:
         unknown = self.unknown.merge(other.unknown)
         return type(self)(self.labels, self.matrix + other.matrix, unknown)
 
     def scores(self) -> dict[str, Any]:
-        known, zeros = self.matrix[:-1], np.zeros(len(self.unknown.labels))
-        right = np.concatenate([known.diagonal(), zeros])
+        """Return the scores of `class_scores`, with the classes and the matrix as lists."""
+        known = self.matrix[:-1]
+        zeros = np.zeros(len(self.unknown.labels))
+        true_positives = np.concatenate([known.diagonal(), zeros])
         actual = np.concatenate([known.sum(axis=1), self.unknown.weight])
-        claimed = np.concatenate([self.matrix.sum(axis=0), zeros])
-        whole = bool((known == known.round()).all())
+        predicted = np.concatenate([self.matrix.sum(axis=0), zeros])
+        is_integral = bool((known == known.round()).all())
         return {
-            **{name: float(v) for name, v in class_scores(right, actual, claimed).items()},
+            **{
+                name: float(v)
+                for name, v in class_scores(true_positives, actual, predicted).items()
+            },
             "classes": self.labels.tolist(),
-            "confusion_matrix": known.astype(int if whole else float).tolist(),
+            "confusion_matrix": known.astype(int if is_integral else float).tolist(),
         }
 
 
 @stored_as("TagConfusion", "matrices all_right")
 @dataclass(frozen=True)
 class MultilabelConfusion:
-    """For multilabel. A row is accurate if all its labels are right."""
+    """A weighted 2 × 2 confusion matrix for each label. A row is accurate if all are right."""
 
     matrices: np.ndarray  # [label, true, predicted]
-    all_right: float
+    all_right: float  # the weight of the rows whose labels are all right
 
     @classmethod
     def of(cls, truth: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> Self:
+        """Return the matrices for true and predicted labels, both of shape (rows, labels)."""
         cell = 2 * (truth != 0) + (predicted != 0)
         matrices = np.stack([weight @ (cell == i) for i in range(4)], axis=1).reshape(-1, 2, 2)
-        return cls(matrices, float(weight @ (cell % 3 == 0).all(axis=1)))
+        is_all_right = (cell % 3 == 0).all(axis=1)  # cells 0 and 3 are the diagonal
+        return cls(matrices, float(weight @ is_all_right))
 
     def merge(self, other: Self) -> Self:
         return type(self)(self.matrices + other.matrices, self.all_right + other.all_right)
 
     def scores(self) -> dict[str, Any]:
-        present, total = self.matrices[:, 1], self.matrices[0].sum()
-        actual, claimed = present.sum(axis=1), self.matrices[:, :, 1].sum(axis=1)
-        found = multilabel_scores(
-            present[:, 1], actual, claimed, total[None], np.array(self.all_right)
+        """Return the scores of `multilabel_scores`, with the matrices as lists."""
+        present = self.matrices[:, 1]
+        total = self.matrices[0].sum()
+        actual = present.sum(axis=1)
+        predicted = self.matrices[:, :, 1].sum(axis=1)
+        scores = multilabel_scores(
+            present[:, 1], actual, predicted, total=total[None], all_right=np.array(self.all_right)
         )
         return {
-            **{name: float(value) for name, value in found.items()},
+            **{name: float(value) for name, value in scores.items()},
             "confusion_matrices": self.matrices.tolist(),
         }
 
 
-# The formulas take weights with the classes, or the labels, along the last axis: `right` is what
-# was claimed for a class and has it.
+def r2_from_sums(squared: np.ndarray, total_squares: np.ndarray) -> np.ndarray:
+    """Return R² = 1 - squared / total_squares. For a constant y it is 1 if exact, and else 0."""
+    return 1 - np.where(total_squares > 0, _safe_divide(squared, total_squares), squared > 0)
 
 
-def explained(squared: np.ndarray, total_squares: np.ndarray) -> np.ndarray:
-    return 1 - np.where(total_squares > 0, _ratio(squared, total_squares), squared > 0)
+def f1(true_positives: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Return the F1 score of each class."""
+    return _safe_divide(2 * true_positives, actual + predicted)
 
 
-def f1(right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> np.ndarray:
-    return _ratio(2 * right, actual + claimed)
-
-
-def class_scores(right: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> dict[str, Any]:
+def class_scores(
+    true_positives: np.ndarray, actual: np.ndarray, predicted: np.ndarray
+) -> dict[str, Any]:
+    """Return the accuracy, the balanced accuracy and the macro-averaged F1, by name."""
     return {
-        "accuracy": right.sum(axis=-1) / actual.sum(axis=-1),
-        "balanced_accuracy": _ratio(right, actual).mean(axis=-1, where=actual > 0),
-        "f1": f1(right, actual, claimed).mean(axis=-1, where=actual + claimed != 0),
+        "accuracy": true_positives.sum(axis=-1) / actual.sum(axis=-1),
+        "balanced_accuracy": _safe_divide(true_positives, actual).mean(axis=-1, where=actual > 0),
+        "f1": f1(true_positives, actual, predicted).mean(axis=-1, where=actual + predicted != 0),
     }
 
 
 def multilabel_scores(
-    right: np.ndarray,
+    true_positives: np.ndarray,
     actual: np.ndarray,
-    claimed: np.ndarray,
+    predicted: np.ndarray,
     total: np.ndarray,
     all_right: np.ndarray,
 ) -> dict[str, Any]:
-    without = np.where(total - actual > 1e-12 * total, total - actual, 0)
-    recalls = _ratio(right, actual) + _ratio(without - claimed + right, without) * (without > 0)
+    """Return the subset accuracy, and the labels' mean balanced accuracy and F1, by name.
+
+    `total` is the weight of all the rows, and `all_right` of those whose labels are all right.
+    """
+    negatives = np.where(total - actual > 1e-12 * total, total - actual, 0)
+    specificity = _safe_divide(negatives - predicted + true_positives, negatives) * (negatives > 0)
+    recalls = _safe_divide(true_positives, actual) + specificity
+    n_recalls = np.where(actual * negatives > 0, 2, 1)  # a label may be in every row, or in none
     return {
         "accuracy": all_right / total[..., 0],
-        "balanced_accuracy": np.mean(recalls / (1 + (actual * without > 0)), axis=-1),
-        "f1": f1(right, actual, claimed).mean(axis=-1),
+        "balanced_accuracy": np.mean(recalls / n_recalls, axis=-1),
+        "f1": f1(true_positives, actual, predicted).mean(axis=-1),
     }
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return top / np.where(bottom > 0, bottom, 1)
+def _safe_divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """Divide, taking 1 in place of a denominator that is not positive."""
+    return numerator / np.where(denominator > 0, denominator, 1)

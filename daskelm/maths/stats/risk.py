@@ -1,4 +1,4 @@
-"""The losses in [0, 1] that the bounds speak of. It stands in for a `Scorer` in a search."""
+"""The losses in [0, 1] that the generalisation bounds are for."""
 
 from dataclasses import dataclass
 
@@ -18,10 +18,11 @@ from daskelm.storage.stored_names import stored_as
 @stored_as("Risk", "targets clip slopes")
 @dataclass(frozen=True)
 class Risk:
-    """A row's loss is the mean over its targets or labels.
+    """A loss in [0, 1] for each row, which is the mean over the row's targets or labels.
 
-    For numbers it is min(|residual| / clip, 1). For classes it is a mistake or, with `slopes`, the
-    ramp clip(1 - slope · margin, 0, 1) at each of them, which is never less.
+    For regression it is min(|residual| / clip, 1). For classes it is a mistake or, with `slopes`,
+    the ramp clip(1 - slope · margin, 0, 1) at each of them, which is never less. In a search it
+    stands in for a `Scorer`.
     """
 
     targets: Targets
@@ -39,19 +40,21 @@ class Risk:
 
     @property
     def columns(self) -> slice:
+        """The columns of Y that have a score."""
         return scored_columns(self.targets)
 
     @property
     def description(self) -> str:
+        """The mean loss in words, for a certificate."""
+        if isinstance(self.targets, ClassTargets):
+            return "the error rate"
         if not isinstance(self.targets, RegressionTargets):
-            return (
-                "the error rate"
-                if isinstance(self.targets, ClassTargets)
-                else "the share of wrong labels"
-            )
-        clips = " or ".join(f"{clip:.6g}" for clip in self.clip[:4]) + " ..." * (len(self.clip) > 4)
-        several = " over the targets" * (self.targets.n_columns > 1)
-        return f"the mean{several} of min(|error| / {clips}, 1)"
+            return "the share of wrong labels"
+        clips = " or ".join(f"{clip:.6g}" for clip in self.clip[:4])
+        if len(self.clip) > 4:
+            clips += " ..."
+        over_targets = " over the targets" if self.targets.n_columns > 1 else ""
+        return f"the mean{over_targets} of min(|error| / {clips}, 1)"
 
     @property
     def error_name(self) -> str:
@@ -71,7 +74,10 @@ class Risk:
         return self.slopes is not None and len(self.slopes) > 1
 
     def losses(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
-        """From scores of shape (rows, ..., columns), shape (rows, ..., slopes or 1)."""
+        """Return the loss of each row and candidate, at each slope.
+
+        `scores` has shape (rows, ..., columns), and the result (rows, ..., slopes or 1).
+        """
         Y = np.expand_dims(Y[:, self.columns], tuple(range(1, scores.ndim - 1)))
         if isinstance(self.targets, RegressionTargets):
             return np.minimum(np.abs(Y - scores) / self.clip, 1).mean(axis=-1, keepdims=True)
@@ -87,14 +93,16 @@ class Risk:
     def sums(
         self, scores: np.ndarray, Y: np.ndarray, weight: np.ndarray, centre: np.ndarray
     ) -> np.ndarray:
+        """Return each candidate's weighted sum of losses, stacked with the rows' total weight."""
         total = np.tensordot(weight, self.losses(scores, Y), 1)
         return np.stack(np.broadcast_arrays(total, weight.sum()), axis=-2)
 
     def finish(self, sums: np.ndarray) -> np.ndarray:
+        """Return minus the mean loss, from the total of `sums`."""
         return -sums[..., 0, :] / sums[..., 1, :]
 
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
-        """The most that a mean of such losses can have."""
+        """Return the largest standard error that a mean of losses in [0, 1] can have."""
         return np.full_like(score, 0.5 / np.sqrt(rows))
 
     def standard_error_of_mean(self, error: np.ndarray, rows: int) -> np.ndarray:
@@ -105,19 +113,24 @@ class Risk:
         return np.sqrt(variance / rows)
 
     def risks_by_radius(self, risks: np.ndarray, norms: np.ndarray) -> np.ndarray:
-        """The risk within each of Rademacher's balls. Classes can be scaled into any of them."""
+        """Return the risk for each of the radii of the Rademacher bound, along the last axis.
+
+        It is inf where the coefficients lie outside that ball. A classifier's can be scaled into
+        any.
+        """
         if self.normalises:
             return risks
         return np.where(norms[..., None] / self.clip.min() <= RADII, risks, np.inf)
 
     def _margins(self, scores: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        """Return y · score or, where classes compete, the true class's lead over the best other."""
         if self.n_competing == 1:
             return Y * scores
-        own = np.where(Y > 0, scores, -np.inf).max(axis=-1, keepdims=True)
-        return own - np.where(Y > 0, -np.inf, scores).max(axis=-1, keepdims=True)
+        true_score = np.where(Y > 0, scores, -np.inf).max(axis=-1, keepdims=True)
+        return true_score - np.where(Y > 0, -np.inf, scores).max(axis=-1, keepdims=True)
 
 
 def norms(coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-    """‖w‖ √(h + 1) with the intercepts, over the first and the last axis of `coef`."""
+    """Return ‖w‖ √(h + 1), with w the intercepts and the first and last axes of `coef`."""
     squares = np.sum(np.square(coef, dtype=float), axis=(0, -1)) + np.sum(intercept**2, axis=-1)
     return np.sqrt(np.maximum(squares, 1e-300) * (len(coef) + 1))

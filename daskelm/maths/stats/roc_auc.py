@@ -7,10 +7,10 @@ import numpy as np
 
 from daskelm.storage.stored_names import stored_as
 
-_MOST_KEYS = 2**18
-RANKING_BYTES = 24 * _MOST_KEYS
+_MAX_KEYS = 2**18  # in a histogram
+RANKING_BYTES = 24 * _MAX_KEYS  # of a full histogram, with two weights for each key
 
-_MOST_COLUMNS = 256  # with more, each would have too few keys
+_MAX_COLUMNS = 256  # with more, each would have too few keys
 
 
 @stored_as("Ranking", "keys weights dropped_bits weight")
@@ -29,31 +29,49 @@ class RankHistogram:
 
     @classmethod
     def of(cls, scores: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> Self:
-        if scores.shape[1] > _MOST_COLUMNS:
+        """Return the histogram of scores and boolean truths, both of shape (rows, columns).
+
+        With too many columns it is empty, and has no area.
+        """
+        if scores.shape[1] > _MAX_COLUMNS:
             scores, truth = scores[:, :0], truth[:, :0]
         bits = (scores.astype(np.float32) + 0).view(np.int32).astype(np.int64)
-        keys = np.where(bits < 0, ~bits, bits + 2**31) + (np.arange(scores.shape[1]) << 32)
+        keys = np.where(bits < 0, ~bits, bits + 2**31)  # which sort as the floats do
+        keys = keys + (np.arange(scores.shape[1]) << 32)
         weights = np.stack([~truth, truth]) * weight[:, None]
-        return cls._summed(keys.ravel(), weights.reshape(2, -1), 0, float(weight.sum()))
+        return cls._sum_by_key(keys.ravel(), weights.reshape(2, -1), 0, float(weight.sum()))
 
     def merge(self, other: Self) -> Self:
-        keys, weights = np.r_[self.keys, other.keys], np.c_[self.weights, other.weights]
+        """Return the histogram of both sets of rows."""
+        keys = np.r_[self.keys, other.keys]
+        weights = np.c_[self.weights, other.weights]
         dropped = max(self.dropped_bits, other.dropped_bits)
-        return self._summed(keys, weights, dropped, self.weight + other.weight)
+        return self._sum_by_key(keys, weights, dropped, self.weight + other.weight)
 
     def area(self) -> float | None:
-        """The mean over the columns that have both true and false rows, if any has."""
+        """Return the mean area over the columns that have both true and false rows, or None."""
         areas = []
-        for false, true in np.split(self.weights, np.flatnonzero(np.diff(self.keys >> 32)) + 1, 1):
-            if false.any() and true.any():
-                areas.append(true @ (np.cumsum(false) - false / 2) / (true.sum() * false.sum()))
+        column_starts = np.flatnonzero(np.diff(self.keys >> 32)) + 1
+        for negatives, positives in np.split(self.weights, column_starts, axis=1):
+            if negatives.any() and positives.any():
+                areas.append(
+                    positives
+                    @ (np.cumsum(negatives) - negatives / 2)
+                    / (positives.sum() * negatives.sum())
+                )
         return float(np.mean(areas)) if areas else None
 
     @classmethod
-    def _summed(cls, keys: np.ndarray, weights: np.ndarray, dropped: int, weight: float) -> Self:
+    def _sum_by_key(
+        cls, keys: np.ndarray, weights: np.ndarray, dropped: int, weight: float
+    ) -> Self:
+        """Sum the weights of equal keys, dropping more bits until few enough keys are left."""
         order = keys.argsort(kind="stable")
         keys = keys[order]
-        while len(firsts := np.flatnonzero(np.diff(keys >> dropped, prepend=-1))) > _MOST_KEYS:
+        while True:
+            starts = np.flatnonzero(np.diff(keys >> dropped, prepend=-1))
+            if len(starts) <= _MAX_KEYS:
+                break
             dropped += 1
-        sums = np.add.reduceat(weights[:, order], firsts, axis=1) if len(keys) else weights
-        return cls(keys[firsts], sums, dropped, weight)
+        sums = np.add.reduceat(weights[:, order], starts, axis=1) if len(keys) else weights
+        return cls(keys[starts], sums, dropped, weight)
