@@ -76,13 +76,17 @@ class BlockGraph:
         return self._graph.add_task(name, _apply, self._store, function, *inputs)
 
     def compute(self, nodes: list[TaskRef]) -> list[np.ndarray]:
-        """Return the arrays of these nodes. It ends the graph, so no block outlives its last use."""
+        """Return the arrays of these nodes.
+
+        It ends the graph, so that no block outlives its last use.
+        """
         root = self._graph.add_task("collecting", _load_all, List(*nodes))
         (task,) = self._executor.persist([Delayed(root.key, dict(self._graph))])
         self._graph.clear()
         return self._executor.compute(task)
 
     def _run_locally(self, jobs: list[Pass[Block]], rows: Rows, plan: Plan) -> Iterator[TaskRef]:
+        """Run the passes one after another, and yield a node for each block once it is stored."""
         assert self._store is not None
         for job in jobs:
             block = execute_resumably(job, rows, plan, Progress.hidden())
@@ -108,11 +112,11 @@ class BlockGraph:
         for job in jobs:
             plan = replan_for_cluster(plan, job.name, rows, job.cost)
             key = key_of(job, rows) if saved else ""
-            (task,) = self._executor.persist([_block_task(job, rows, plan, saved, key)])
+            (task,) = self._executor.persist([_block_task(job, rows, plan, saved=saved, key=key)])
             self._graph.update(task.dask)
             running.append((task, key))
-            slots = plan.threads * plan.machine.processes
-            while (len(running) - 1) * len(plan.leaves) >= slots:
+            total_threads = plan.threads * plan.machine.processes
+            while (len(running) - 1) * len(plan.leaves) >= total_threads:
                 yield finish_oldest()
         while running:
             yield finish_oldest()
@@ -126,11 +130,10 @@ def block_graph(*, total_bytes: int, block_bytes: int, threads: int) -> Iterator
         with Executor(machine) as executor:
             yield BlockGraph(machine, executor, None)
         return
+    threads_per_task = machine.threads // threads
     with (
         ScratchFile(total_bytes) as file,
-        Executor(
-            this_process(), threads=threads, blas_threads=machine.threads // threads
-        ) as executor,
+        Executor(this_process(), threads=threads, blas_threads=threads_per_task) as executor,
     ):
         yield BlockGraph(machine, executor, _BlockStore(file, block_bytes))
 
@@ -143,16 +146,17 @@ class _BlockStore:
         self._slot_bytes = slot_bytes
 
     def put(self, array: np.ndarray) -> StoredArray | np.ndarray:
+        """Return a reference to the array in the file or, if it suits no slot, the array."""
         if self._slot_bytes / 16 < array.nbytes <= self._slot_bytes:
             return self._file.store(array, self._slot_bytes)
         return array
 
 
 def _apply(store: _BlockStore | None, function: Callable[..., np.ndarray], *inputs: Any) -> Any:
-    """Run one task: between reads and a write of the scratch file, or on a worker."""
+    """Run one task. With a store, it reads its inputs from there and puts its result there."""
     if store:
         return store.put(function(*_load_all(inputs)))
-    release_memory()  # what the worker has spilled
+    release_memory()  # that of the blocks that the worker has spilled to disk
     with blas_threads(1):
         return function(*inputs)
 
@@ -162,9 +166,9 @@ def _load_all(arrays: Any) -> list[np.ndarray]:
 
 
 def _block_task(
-    job: Pass[Block], rows: Rows, plan: Plan, saved: Checkpoint | None, key: str
+    job: Pass[Block], rows: Rows, plan: Plan, *, saved: Checkpoint | None, key: str
 ) -> Delayed:
-    """Return a task for one block. The workers save it in the checkpoint, and read it from there."""
+    """Return a task for one block, which the workers read from the checkpoint or add to it."""
     if saved and (result := saved.recall(key, [Block])):
         rows_done, _ = result
         if rows_done == rows.stop:

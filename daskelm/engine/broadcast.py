@@ -15,13 +15,13 @@ from dask.delayed import Delayed
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-_PIECE_BYTES = 4 * 2**20
+_PIECE_BYTES = 4 * 2**20  # of the pickle, in one task
 _SMALL_BUFFER_BYTES = 2**18  # smaller arrays stay inside the pickle, to keep the pieces few
 
 
 def broadcast(client: "Client", name: str, value: Any) -> "Future | None":
     """Return a future of the value, or None if it is small enough to be a node of a graph."""
-    parts = _pickled(value)
+    parts = _pickle(value)
     if sum(map(len, parts)) <= _PIECE_BYTES:
         return None
     key = f"{name.replace(' ', '_')}-{uuid.uuid4().hex}"
@@ -32,7 +32,7 @@ def broadcast(client: "Client", name: str, value: Any) -> "Future | None":
         ]
         for part in parts
     ]
-    return client.submit(_unpickled, pieces, key=key)
+    return client.submit(_unpickle, pieces, key=key)
 
 
 def as_delayed(client: "Client | None", name: str, value: Any) -> Delayed:
@@ -42,7 +42,7 @@ def as_delayed(client: "Client | None", name: str, value: Any) -> Delayed:
     return dask.delayed(value, name=f"{name}-{uuid.uuid4().hex}", traverse=False)
 
 
-def _pickled(value: Any) -> list[np.ndarray]:
+def _pickle(value: Any) -> list[np.ndarray]:
     """Return the bytes of the pickle, and then those of each large array, which are not copied."""
     from distributed.protocol.pickle import dumps
 
@@ -60,7 +60,8 @@ def _pickled(value: Any) -> list[np.ndarray]:
     return [np.frombuffer(part, np.uint8) for part in (outer, *large)]
 
 
-def _unpickled(pieces: list[list[np.ndarray]]) -> Any:
+def _unpickle(pieces: list[list[np.ndarray]]) -> Any:
+    """Return the value from the pieces of each part that `_pickle` gave."""
     outer, *large = (np.concatenate(part) for part in pieces)
     inner, buffers = pickle.loads(outer.data, buffers=large)
     return pickle.loads(inner, buffers=buffers)

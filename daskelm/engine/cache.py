@@ -1,4 +1,7 @@
-"""Keeps a record made from each row for later passes: in memory, on disk or on the workers."""
+"""Keeps a record made from each row for later passes: in memory, on disk or on the workers.
+
+A record is one element of a NumPy array with a structured dtype, such as a row of H with its Y.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,10 +22,10 @@ from daskelm.engine.running import run_pass
 from daskelm.engine.scratch import ScratchFile
 from daskelm.engine.sources import StoredSource, cut_points
 
-# A function that yields the records of a leaf in blocks, each with the number of its first row.
+# A function that yields the records of a leaf in slices, each after the number of its first row.
 MakeRecords = Callable[[Batches], Iterator[tuple[int, np.ndarray]]]
 
-_WORKER_CHUNK_BYTES = 2**25
+_WORKER_CHUNK_BYTES = 2**25  # the size of a chunk of records on a cluster, if there are enough
 
 
 @contextmanager
@@ -47,7 +50,8 @@ def cache_records(
             cost = replace(cost, shared_bytes=cost.shared_bytes + size)
         else:
             records = _RecordsOnDisk(stack.enter_context(ScratchFile(size)), len(rows), dtype)
-        run_pass(Pass("storing", partial(_fill, records, make_records), cost), rows, this_process())
+        job = Pass("storing", partial(_store_leaf, records, make_records), cost)
+        run_pass(job, rows, this_process())
         yield Rows.of(X=records), this_process()
 
 
@@ -60,18 +64,18 @@ class _RecordsOnDisk(StoredSource):
         super().__init__((n_rows,), dtype, 1)
         self._file = file
 
-    def __setitem__(self, rows: slice, block: np.ndarray) -> None:
-        self._file.write(rows.start * self.row_bytes, block)
+    def __setitem__(self, rows: slice, records: np.ndarray) -> None:
+        self._file.write(rows.start * self.row_bytes, records)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self._file.map(start * self.row_bytes, stop - start, self.dtype)
 
 
-def _fill(
+def _store_leaf(
     records: np.ndarray | _RecordsOnDisk, make_records: MakeRecords, batches: Batches
 ) -> NoSummary:
-    for start, block in make_records(batches):
-        records[start : start + len(block)] = block
+    for start, part in make_records(batches):
+        records[start : start + len(part)] = part
     return NoSummary()
 
 
@@ -82,13 +86,15 @@ def _cache_on_workers(
     rows_per_thread = -(-len(rows) // (machine.processes * machine.threads))
     max_rows = min(_WORKER_CHUNK_BYTES // dtype.itemsize, rows_per_thread)
     step = cost.leaf_step or 1
-    leaves = list(pairwise(cut_points(0, len(rows), max(max_rows // step, 1) * step)))
+    leaf_rows = max(max_rows // step, 1) * step
+    leaves = list(pairwise(cut_points(0, len(rows), leaf_rows)))
     chunk_bytes = leaves[0][1] * dtype.itemsize
     cost = replace(cost, task_bytes=cost.task_bytes + 2 * chunk_bytes)
     plan = replace(make_plan("storing", rows, cost, machine), leaves=leaves)
 
     with Executor(machine) as executor, Progress("storing", len(rows), machine.client) as progress:
-        tasks = leaf_tasks("storing", partial(_join_records, make_records), rows, plan, progress)
+        join_leaf = partial(_join_records, make_records)
+        tasks = leaf_tasks("storing", join_leaf, rows, plan=plan, progress=progress)
         chunks = [
             da.from_delayed(task, (stop - start,), dtype)
             for task, (start, stop) in zip(tasks, leaves, strict=True)
@@ -99,5 +105,6 @@ def _cache_on_workers(
 
 
 def _join_records(make_records: MakeRecords, batches: Batches) -> np.ndarray:
-    # The blocks may all be one buffer, so each is copied before the next is made.
-    return np.concatenate([block.copy() for _, block in make_records(batches)])
+    """Return all the records of one leaf as one array."""
+    # The slices may all be one buffer, so each is copied before the next is made.
+    return np.concatenate([part.copy() for _, part in make_records(batches)])

@@ -34,53 +34,62 @@ FORMAT_VERSION = 1
 
 log = logging.getLogger("daskelm")
 
-_MARK = "daskelm-checkpoint.json"
-_working: set[str] = set()  # the folders that this process has used
+_MARKER_FILE = "daskelm-checkpoint.json"  # holds the format's version, the seed and the fit
+_opened_folders: set[str] = set()  # those that this process has used
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A folder with one file for each saved result, and a marker file that says whose they are."""
+
     folder: Path
 
     def claim(self, parameters: dict[str, Any], rows: Rows) -> None:
-        """Make this the folder of one fit. That of another is refused."""
-        plain = str | int | float | None
-        described = {
-            k: repr(v) if isinstance(v, plain) else digest(v) for k, v in parameters.items()
+        """Make this the folder of one fit, and refuse it if it holds the results of another."""
+        this_fit = {
+            "settings": {name: _describe(value) for name, value in parameters.items()},
+            "data": {name: digest(source) for name, source in rows.sources.items()},
         }
-        mine = {"settings": described, "data": {k: digest(s) for k, s in rows.sources.items()}}
         has_results = any(name.endswith(".result") for name in _names_in(self.folder))
         if not has_results:  # any earlier fit was refused, or did nothing
-            self._write_mark(self._mark() | {"fit": mine})
+            self._write_marker(self._open_marker() | {"fit": this_fit})
             return
-        theirs = self._noted("fit", mine)
-        for part, values in mine.items():
-            # A setting that the folder lacks was added by a later release.
-            names = theirs[part].keys() | (values.keys() if part == "data" else set())
-            if others := sorted(k for k in names if values.get(k) != theirs[part].get(k)):
+        stored_fit = self._set_default("fit", this_fit)
+        for part, values in this_fit.items():
+            stored_values = stored_fit[part]
+            names = stored_values.keys()  # a setting that it lacks was added by a later release
+            if part == "data":
+                names = names | values.keys()
+            differing = sorted(k for k in names if values.get(k) != stored_values.get(k))
+            if differing:
                 raise InputError(
                     f"The checkpoint {self.folder} was made from other {part}: they differ in "
-                    f"{format_values(others, 4)}. Delete it, or name another folder with checkpoint=."
+                    f"{format_values(differing, 4)}. Delete it, or name another folder with "
+                    "checkpoint=."
                 )
-        if theirs is not mine:
+        if stored_fit is not this_fit:
             log.info("Resuming from %s.", self.folder)
 
     @property
     def is_of_first_release(self) -> bool:
-        """Whether release 0.1.0 began the folder. It did not name itself in the mark."""
-        return "written_by" not in self._mark()
+        """Whether release 0.1.0 began the folder. It did not name itself in the marker."""
+        return "written_by" not in self._open_marker()
 
     def seed(self, drawn: int) -> int:
-        """The first seed that was drawn here, so that a job without one resumes too."""
-        return self._noted("seed", drawn)
+        """Return the first seed that was drawn for this folder, so an unseeded job resumes too."""
+        return self._set_default("seed", drawn)
 
     def holds(self, key: str) -> bool:
+        """Return whether a result is saved under this key. It is False if that cannot be told."""
         with suppress(OSError):
             return exists(self._file(key))
         return False
 
     def recall(self, key: str, types: Sequence[type]) -> Any:
-        """None if there is no such result, or it cannot be read."""
+        """Return the result saved under this key, or None if it is absent or cannot be read.
+
+        `types` are the classes that it holds, beside plain values and arrays.
+        """
         try:
             return _format(types).read(self._file(key))["result"]
         except OSError:
@@ -90,7 +99,7 @@ class Checkpoint:
             return None
 
     def record(self, key: str, types: Sequence[type], result: Any) -> None:
-        """A job is worth more than its checkpoint, so it goes on if this fails."""
+        """Save a result under this key. If that fails the job goes on, since it is worth more."""
         try:
             with atomic_replace(self._file(key)) as file:
                 _format(types).write(file, {"result": result})
@@ -101,56 +110,63 @@ class Checkpoint:
     def _file(self, key: str) -> Path:
         return self.folder / f"{key}.result"
 
-    def _noted(self, name: str, value: Any) -> Any:
-        """What the folder's mark has under this name, which is `value` if it had nothing."""
-        mark = self._mark()
-        if name not in mark:
-            mark[name] = value
-            self._write_mark(mark)
-        return mark[name]
+    def _set_default(self, name: str, value: Any) -> Any:
+        """Return the marker's entry of this name, after setting it to `value` if it was absent."""
+        marker = self._open_marker()
+        if name not in marker:
+            marker[name] = value
+            self._write_marker(marker)
+        return marker[name]
 
-    def _mark(self) -> dict[str, Any]:
-        """A new or an empty folder gets one."""
-        folder, file = self.folder, self.folder / _MARK
+    def _open_marker(self) -> dict[str, Any]:
+        """Return the contents of the marker file. A new or an empty folder is given one."""
+        folder, file = self.folder, self.folder / _MARKER_FILE
         try:
-            mark = json.loads(with_retries(file, file.read_bytes))
-            _format(()).require_known(folder, mark["version"])
-            return mark
+            marker = json.loads(with_retries(file, file.read_bytes))
+            _format(()).require_known(folder, marker["version"])
+            return marker
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedFileError(f"The checkpoint {folder} is damaged. Delete it.") from error
         except (FileNotFoundError, NotADirectoryError):
             pass
-        if is_file(folder) or (exists(folder) and _has_others(folder)):
+        if is_file(folder) or (exists(folder) and _has_other_files(folder)):
             raise InputError(f"{folder} holds other files. A checkpoint needs a folder of its own.")
         if not is_remote(folder):
             folder.mkdir(parents=True, exist_ok=True)
         check_output(file, overwrite=True)
-        self._write_mark(mark := {"version": FORMAT_VERSION, "written_by": daskelm.__version__})
-        return mark
+        marker = {"version": FORMAT_VERSION, "written_by": daskelm.__version__}
+        self._write_marker(marker)
+        return marker
 
-    def _write_mark(self, mark: dict[str, Any]) -> None:
-        with atomic_replace(self.folder / _MARK) as file:
-            file.write_text(json.dumps(mark, indent=1))
+    def _write_marker(self, marker: dict[str, Any]) -> None:
+        with atomic_replace(self.folder / _MARKER_FILE) as file:
+            file.write_text(json.dumps(marker, indent=1))
 
 
 def current() -> Checkpoint | None:
-    """The checkpoint that the user has asked for."""
+    """Return the checkpoint that the user has asked for, or None if there is none."""
     if not (folder := settings.checkpoint()):
         return None
-    found = Checkpoint(resolve_path(locate(folder)))
+    checkpoint = Checkpoint(resolve_path(locate(folder)))
     try:
-        found._mark()
+        checkpoint._open_marker()
     except OSError:
-        if str(found.folder) not in _working:  # or a job that is under way goes on without it
+        # A job that is under way goes on without its checkpoint, but none starts without it.
+        if str(checkpoint.folder) not in _opened_folders:
             raise
-    _working.add(str(found.folder))
-    return found
+    _opened_folders.add(str(checkpoint.folder))
+    return checkpoint
 
 
-def _has_others(folder: Path) -> bool:
-    return any(not name.startswith((_MARK, ".")) for name in _names_in(folder))
+def _describe(setting: Any) -> str:
+    """Return a plain setting as it is written, and any other as its digest."""
+    return repr(setting) if isinstance(setting, str | int | float | None) else digest(setting)
+
+
+def _has_other_files(folder: Path) -> bool:
+    return any(not name.startswith((_MARKER_FILE, ".")) for name in _names_in(folder))
 
 
 def _names_in(folder: Path) -> list[str]:
@@ -158,6 +174,6 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def _format(types: Sequence[type]) -> Format:
-    return Format(
-        "checkpoint", FORMAT_VERSION, {stored_name(kind).name: kind for kind in types}, {}
-    )
+    """Return the file format of a result that holds these types."""
+    parts = {stored_name(kind).name: kind for kind in types}
+    return Format("checkpoint", FORMAT_VERSION, parts=parts, texts={})

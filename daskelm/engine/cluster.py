@@ -1,4 +1,4 @@
-"""What can go wrong on a cluster, said plainly."""
+"""Checks that a cluster has the client's daskelm, and explains what goes wrong on it."""
 
 import hashlib
 import logging
@@ -18,22 +18,25 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("daskelm")
 
-_checked: "weakref.WeakKeyDictionary[Client, set[str]]" = weakref.WeakKeyDictionary()
+# The addresses of each client's workers that are known to have our build.
+_checked_workers: "weakref.WeakKeyDictionary[Client, set[str]]" = weakref.WeakKeyDictionary()
 
 
 @cache
 def build() -> str:
-    """The version, and a digest of the source, by which two copies are known to be the same."""
+    """Return the version and a digest of the source, by which two copies are known to be equal."""
     files = sorted(Path(daskelm.__file__).parent.rglob("*.py"))
     source = b"".join(file.read_bytes().replace(b"\r\n", b"\n") for file in files)
     return f"{daskelm.__version__} (build {hashlib.sha256(source).hexdigest()[:8]})"
 
 
-def require_build(expected: str, found: str, place: str) -> None:
-    if found != expected:
+def require_build(expected: str, actual: str, place: str) -> None:
+    """Raise a ClusterError if `place` has another build than the client. "" stands for none."""
+    if actual != expected:
+        installed = f"daskelm {actual}" if actual else "no daskelm"
         raise ClusterError(
-            f"{place} has {(found and f'daskelm {found}') or 'no daskelm'}, but this client has "
-            f"{expected}. Install the same daskelm on the scheduler and on every worker."
+            f"{place} has {installed}, but this client has {expected}. Install the same daskelm on "
+            "the scheduler and on every worker."
         )
 
 
@@ -51,17 +54,18 @@ def check_builds(client: "Client", workers: list[str]) -> None:
             return getattr(daskelm, "__version__", "")
         return build()
 
-    if client not in _checked:
+    if client not in _checked_workers:
         require_build(build(), client.run_on_scheduler(report), "The scheduler")
-        _checked[client] = set()
-    if new := [address for address in workers if address not in _checked[client]]:
-        for address, found in client.run(report, workers=new, on_error="ignore").items():
-            require_build(build(), found, f"The worker {address}")
-            _checked[client].add(address)
+        _checked_workers[client] = set()
+    unchecked = [address for address in workers if address not in _checked_workers[client]]
+    if unchecked:
+        for address, actual in client.run(report, workers=unchecked, on_error="ignore").items():
+            require_build(build(), actual, f"The worker {address}")
+            _checked_workers[client].add(address)
 
 
 def wait_for_worker(client: "Client") -> None:
-    """Run an empty task, since an adaptive cluster starts no worker until there is one."""
+    """Wait for a worker by running an empty task, without which an adaptive cluster starts none."""
     log.info("The cluster has no workers yet. The job will start when one joins.")
     with explain_cluster_errors(client):
         client.submit(int, pure=False).result()
@@ -69,7 +73,10 @@ def wait_for_worker(client: "Client") -> None:
 
 @contextmanager
 def explain_cluster_errors(client: "Client") -> Iterator[None]:
-    """Around the sending of a graph, and the wait for it."""
+    """Turn dead workers, cancellation or a lost scheduler within the block into a ClusterError.
+
+    It belongs around the sending of a graph, and the wait for it.
+    """
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
@@ -90,6 +97,7 @@ def explain_cluster_errors(client: "Client") -> Iterator[None]:
 
 
 def lost_cluster_error(error: Exception) -> ClusterError:
+    """Return the error for a job that was cancelled or has lost its scheduler."""
     return ClusterError(
         f"The job was cancelled, or the scheduler was lost ({str(error).strip() or 'no reason'}). "
         "With checkpoint=, a job can resume from where it was."

@@ -17,18 +17,22 @@ from daskelm.engine.rows import Rows
 from daskelm.engine.sources import InMemorySource, Source, to_dense
 from daskelm.storage.stored_names import stored_name
 
-_BATCH_BYTES = 2**22
+_BATCH_BYTES = 2**22  # of the rows that are hashed together, so a change would change the digests
 
 
 def digest(value: Any) -> str:
-    """Of plain values, arrays, rows, and the objects and partial functions that hold them."""
-    total = hashlib.sha256()
-    for piece in _pieces(value):
-        total.update(piece.encode() + b"\0" if isinstance(piece, str) else piece)
-    return total.hexdigest()[:32]
+    """Return 32 hexadecimal digits that identify a value by its contents.
+
+    It takes plain values, arrays, rows, and the objects and partial functions that hold them.
+    """
+    hasher = hashlib.sha256()
+    for piece in _serialise(value):
+        hasher.update(piece.encode() + b"\0" if isinstance(piece, str) else piece)
+    return hasher.hexdigest()[:32]
 
 
-def _pieces(value: Any) -> Iterator[Any]:
+def _serialise(value: Any) -> Iterator[Any]:
+    """Yield the text and the bytes that stand for a value in its digest."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Stage):
@@ -39,13 +43,13 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif isinstance(value, np.ndarray):
         yield ascii(value.tolist())
     elif isinstance(value, Source):
-        yield _of_source(value)
+        yield _source_digest(value)
     elif (parts := _parts(value)) is None:
         yield ascii(value)
     else:
         yield str(len(parts))
         for part in parts:
-            yield from _pieces(part)
+            yield from _serialise(part)
 
 
 def _parts(value: Any) -> list[Any] | None:
@@ -90,26 +94,30 @@ def _stored_parts(instance: Any) -> list[Any]:
 
 
 def _name_of(function: Any) -> str:
+    """Return a function's stored name if it is private, and otherwise its Python name."""
     return stored_name(function).name if _is_private(function) else function.__name__
 
 
 def _is_private(thing: Any) -> bool:
     """Return whether a class or a function is ours, and has a Python name that may change."""
-    ours = (getattr(thing, "__module__", None) or "").startswith("daskelm.")
-    return ours and thing.__name__ not in daskelm.__all__
+    is_ours = (getattr(thing, "__module__", None) or "").startswith("daskelm.")
+    return is_ours and thing.__name__ not in daskelm.__all__
 
 
-def _of_source(source: Source) -> str:
-    """Rows that come with no signature are read for one."""
+def _source_digest(source: Source) -> str:
+    """Return a source's digest, and keep it there. One that has no signature is read for it."""
     if source.digest is None:
         signature = source.signature()
-        source.digest = digest(signature or (source.shape, _read(source)))
+        source.digest = digest(signature or (source.shape, _sum_of_batch_digests(source)))
     return source.digest
 
 
 @dataclass(frozen=True)
-class _Sum:
-    """Of the digests of tiles, each with its place. It does not depend on how they are merged."""
+class _DigestSum:
+    """The sum of the digests of batches, each with its first row's number.
+
+    It does not depend on the order in which summaries are merged.
+    """
 
     value: int
 
@@ -121,13 +129,20 @@ class _Sum:
         return type(self)(self.value + other.value)
 
 
-def _read(source: Source) -> int:
-    rows, step = Rows.of(X=source), max(_BATCH_BYTES // source.row_bytes, 1)
+def _sum_of_batch_digests(source: Source) -> int:
+    """Read all of a source, and return the `_DigestSum` of its rows as a number."""
+    rows = Rows.of(X=source)
+    step = max(_BATCH_BYTES // source.row_bytes, 1)
     if isinstance(source, InMemorySource):  # which need not go to a cluster for this
         batches = ((i, to_dense(source.array[i : i + step])) for i in range(0, len(rows), step))
         return sum(int(digest(batch), 16) for batch in batches)
-    cost = Cost(100 * source.row_bytes, 2 * source.row_bytes, batch_rows=step, whole_batches=True)
-    job = Pass("identifying", _Sum.of, cost)
+    cost = Cost(
+        flops=100 * source.row_bytes,
+        row_bytes=2 * source.row_bytes,
+        batch_rows=step,
+        whole_batches=True,
+    )
+    job = Pass("identifying", _DigestSum.of, cost)
     plan = make_plan(job.name, rows, cost)
     with Progress(job.name, len(rows), plan.machine.client) as progress:
         return execute(job, rows, plan, progress).value

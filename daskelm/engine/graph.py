@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Graph(dict[Any, Any]):
-    """A dask graph whose keys are its own, and begin with the names that the dashboard shows."""
+    """A dask graph whose keys are unique, and begin with the names that the dashboard shows."""
 
     def __init__(self, client: "Client | None") -> None:
         self._client = client

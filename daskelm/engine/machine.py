@@ -20,30 +20,30 @@ from daskelm.engine import cluster, settings
 if TYPE_CHECKING:
     from distributed import Client, Worker
 
-_MOST_THREADS = 1024  # a plan that does not fit is tried with each smaller number
-_SHARE_OF_FREE = 0.75
-_SHARE_OF_WORKER = 0.7  # dask pauses a worker at 0.8
-_WORKER_BYTES = 250 * 10**6  # that one holds once it has loaded the libraries and the kernels
+_MAX_THREADS = 1024  # a plan that does not fit is tried with each smaller number
+_SHARE_OF_FREE = 0.75  # of the free memory that a job may take, if the user has set no limit
+_SHARE_OF_WORKER = 0.7  # of a worker's memory that a job may take; dask pauses a worker at 0.8
+_WORKER_BYTES = 250 * 10**6  # what a worker holds once it has loaded libraries and compiled code
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
 class Machine:
-    """This process, or each of a cluster's worker processes."""
+    """The threads and memory of this process, or of each of a cluster's worker processes."""
 
     threads: int  # in one process
     limit: int  # bytes that the process may hold
     held: int  # bytes that it holds already
-    processes: int = 1
-    client: "Client | None" = None
+    processes: int = 1  # the number of workers, on a cluster
+    client: "Client | None" = None  # that of the cluster, or None for this process
     scheduler: Any = None  # the user's choice in dask's configuration, if not threads or a client
     is_assumed: bool = False  # whether the sizes are a guess, for a cluster with no workers yet
 
     @classmethod
     def current(cls) -> Self:
-        """The cluster of the active client if there is one, and otherwise this process."""
+        """Return the cluster of the active client if there is one, and otherwise this process."""
         if client := active_client():
-            return cls._cluster(client)
+            return cls._of_cluster(client)
         return replace(cls.local(), scheduler=configured_scheduler())
 
     @classmethod
@@ -52,15 +52,20 @@ class Machine:
 
         A task of a dask worker or of joblib gets its share, since others run beside it.
         """
-        held, worker = psutil.Process().memory_info().rss, _current_worker()
-        threads = 1 if worker else _joblib_threads() or CPU_COUNT
-        share = 1 / max(worker.state.nthreads, CPU_COUNT) if worker else threads / CPU_COUNT
+        held = psutil.Process().memory_info().rss
+        worker = _current_worker()
+        if worker:
+            threads = 1
+            share = 1 / max(worker.state.nthreads, CPU_COUNT)
+        else:
+            threads = _joblib_threads() or CPU_COUNT
+            share = threads / CPU_COUNT
         limit = settings.memory_limit() or held + int(share * _SHARE_OF_FREE * _free_memory(held))
-        if worker and (whole := _worker_limit(worker.memory_manager.memory_limit)):
-            room = max(whole - _WORKER_BYTES, 0) // worker.state.nthreads
-            limit = min(max(held, _WORKER_BYTES) + room, whole)
+        if worker and (worker_limit := _worker_limit(worker.memory_manager.memory_limit)):
+            task_room = max(worker_limit - _WORKER_BYTES, 0) // worker.state.nthreads
+            limit = min(max(held, _WORKER_BYTES) + task_room, worker_limit)
         threads = dask.config.get("num_workers", None) or threads
-        return cls(min(threads, _MOST_THREADS), limit, held)
+        return cls(threads=min(threads, _MAX_THREADS), limit=limit, held=held)
 
     def wait_for_workers(self) -> Self:
         """Return this machine once it has a worker, and is no longer a guess."""
@@ -68,7 +73,7 @@ class Machine:
         while machine.is_assumed:
             assert machine.client is not None
             cluster.wait_for_worker(machine.client)
-            machine = self._cluster(machine.client)
+            machine = self._of_cluster(machine.client)
         return machine
 
     def with_memory_released(self) -> Self:
@@ -80,18 +85,27 @@ class Machine:
 
     @staticmethod
     def free_memory() -> int:
+        """Return the bytes of memory that this process could still take, whatever its limit."""
         return _free_memory(psutil.Process().memory_info().rss)
 
     @classmethod
-    def _cluster(cls, client: "Client") -> Self:
+    def _of_cluster(cls, client: "Client") -> Self:
+        """Describe a cluster by the most threads and the least memory of any of its workers."""
         if client.status != "running":
             raise cluster.lost_cluster_error(ConnectionError(f"the client is {client.status}"))
-        members = client.scheduler_info(n_workers=-1)["workers"]
-        cluster.check_builds(client, list(members))
-        workers = list(members.values())
+        by_address = client.scheduler_info(n_workers=-1)["workers"]
+        cluster.check_builds(client, list(by_address))
+        workers = list(by_address.values())
         if not workers:  # an adaptive cluster starts them once there is work; assume modest ones
             limit = settings.memory_limit() or 4 * 10**9
-            return cls(1, limit, _WORKER_BYTES, 16, client, is_assumed=True)
+            return cls(
+                threads=1,
+                limit=limit,
+                held=_WORKER_BYTES,
+                processes=16,
+                client=client,
+                is_assumed=True,
+            )
         limits = [size for w in workers if (size := _worker_limit(w["memory_limit"]))]
         unmanaged = [w["metrics"]["memory"] - w["metrics"]["managed_bytes"] for w in workers]
         return cls(
@@ -113,7 +127,7 @@ def release_memory(collect: bool = False) -> None:
 
 
 def configured_scheduler() -> Any:
-    """Return the local scheduler that the user has set, or None if our own threads are to be used."""
+    """Return the local scheduler that the user has set, or None to use our own threads."""
     scheduler = dask.config.get("scheduler", None)
     if scheduler in ("threads", "threading") or _current_worker() or active_client():
         return None
@@ -121,6 +135,7 @@ def configured_scheduler() -> Any:
 
 
 def active_client() -> "Client | None":
+    """Return the `distributed.Client` that jobs are to use, or None to run them in this process."""
     if "distributed" not in sys.modules:  # then there is none, and the import is slow
         return None
     from distributed import Client, default_client
@@ -163,12 +178,13 @@ def _joblib_threads() -> int | None:
 
 
 def _free_memory(held: int) -> int:
-    """What the machine has free or, if that is less, what a container leaves to this process."""
+    """Return the free memory of the computer or, if less, what a container leaves this process."""
     return max(int(min(psutil.virtual_memory().available, _container_limit() - held)), 0)
 
 
 @cache  # reading the files would take longer than a small fit
 def _container_limit() -> float:
+    """Return the least of the cgroup memory limits in bytes, or inf if there is none."""
     limit = math.inf
     for file in _cgroup_files():
         with suppress(OSError, ValueError):  # absent, or "max"
@@ -177,12 +193,18 @@ def _container_limit() -> float:
 
 
 def _cgroup_files() -> list[Path]:
-    """Limits at the root, as a container has them, and above this process, as Slurm sets them."""
-    files = [Path(name) for name in _CGROUP_FILES]
+    """Return the files that may hold a cgroup's memory limit for this process.
+
+    A container has its limit at the root. Slurm sets one on the process's group or on one above it.
+    """
+    version_2, version_1 = map(Path, _CGROUP_FILES)
+    files = [version_2, version_1]
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controller, group = line.split(":", 2)
             if controller in ("", "memory"):
-                root, path = files[controller == "memory"], Path(group.lstrip("/"))
-                files += [root.parent / part / root.name for part in (path, *path.parents)][:-1]
+                root_file = version_1 if controller == "memory" else version_2
+                path = Path(group.lstrip("/"))
+                groups = [path, *path.parents][:-1]  # the last is the root
+                files += [root_file.parent / folder / root_file.name for folder in groups]
     return files

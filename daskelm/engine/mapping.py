@@ -26,21 +26,22 @@ from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
 
-_LAZY_BYTES = 64 * 2**20
-_ROUND_BYTES = 8 * 2**20
+_LAZY_CHUNK_BYTES = 64 * 2**20  # the size of a lazy result's chunks, if those of X are too long
+_ROUND_BYTES = 8 * 2**20  # of the results of one round, for each process
 _INSTANT = 0.02  # seconds of work that are not worth a plan
 
 
 @stored_as("Collected", "parts")
 @dataclass(frozen=True)
 class BatchResults(Generic[T]):
-    """A summary that keeps each tile's result, in order."""
+    """A summary that keeps each batch's result, in order."""
 
     parts: list[T]
 
     @classmethod
     @stored_as("of")
     def of(cls, function: Callable[[Batch], T], batches: Batches) -> Self:
+        """Apply the function to each batch of a leaf."""
         return cls([function(batch) for batch in batches])
 
     def merge(self, other: Self) -> Self:
@@ -49,21 +50,22 @@ class BatchResults(Generic[T]):
 
 @dataclass(frozen=True)
 class RowMap:
-    """A function from a tile to an array with one row for each of the tile's."""
+    """A function from a batch to an array with one row for each of the batch's, and its cost."""
 
-    name: str
+    name: str  # as in "predicting": shown in the progress bar, the dashboard and messages
     apply: Callable[[Batch], np.ndarray]
-    row_shape: tuple[int, ...]
+    row_shape: tuple[int, ...]  # of one row of the result
     dtype: np.dtype
     cost: Cost
 
     @property
     def row_bytes(self) -> int:
+        """The size of one row of the result."""
         return math.prod(self.row_shape) * self.dtype.itemsize
 
 
 def map_in_memory(function: RowMap, X: Any) -> np.ndarray:
-    """The results for rows that are in this process's memory."""
+    """Apply the function to rows that are in this process's memory, and return one array."""
     if X.shape[0] * function.cost.flops < _INSTANT * FLOPS_PER_SECOND:
         return _apply_in_batches(function, Batch(0, X.shape[0], X))
 
@@ -73,19 +75,19 @@ def map_in_memory(function: RowMap, X: Any) -> np.ndarray:
         out[batch.start : batch.stop] = function.apply(batch)
 
     cost = replace(function.cost, shared_bytes=function.cost.shared_bytes + out.nbytes)
-    run_pass(
-        Pass(function.name, partial(BatchResults.of, fill), cost), Rows.of(X=X), this_process()
-    )
+    job = Pass(function.name, partial(BatchResults.of, fill), cost)
+    run_pass(job, Rows.of(X=X), this_process())
     return out
 
 
 def map_lazily(function: RowMap, X: da.Array) -> da.Array:
-    """The results as a dask array. Nothing is computed, not even unknown chunk sizes."""
-    X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
-    most = max(_LAZY_BYTES // function.row_bytes, 1)
-    if not math.isnan(X.shape[0]) and max(X.chunks[0]) > 2 * most:
+    """Return the function's results as a dask array. Nothing is computed, not even chunk sizes."""
+    if X.numblocks[1] > 1:
+        X = X.rechunk({1: -1})
+    chunk_rows = max(_LAZY_CHUNK_BYTES // function.row_bytes, 1)
+    if not math.isnan(X.shape[0]) and max(X.chunks[0]) > 2 * chunk_rows:
         stored = StoredSource.find_behind(X)
-        X = X.rechunk({0: stored.block_rows(most) if stored else most})
+        X = X.rechunk({0: stored.block_rows(chunk_rows) if stored else chunk_rows})
     starts = np.cumsum([0, *X.chunks[0]])
     token = uuid.uuid4().hex
     shared = as_delayed(active_client(), f"{function.name}-setup", (function, starts))
@@ -104,47 +106,56 @@ def map_lazily(function: RowMap, X: da.Array) -> da.Array:
 def stream_results(
     name: str, function: Callable[[Batch], T], rows: Rows, cost: Cost, result_bytes: int
 ) -> Iterator[T]:
-    """Each tile's result, in order. Rounds of rows keep the results that wait to a fixed size."""
+    """Yield the function's result for each batch, in order.
+
+    The rows are taken in rounds, so that the results that wait to be yielded have a bounded size.
+    `result_bytes` is the size of one row's result.
+    """
     machine = Machine.current()
-    step = 2 ** max(_ROUND_BYTES * machine.processes // result_bytes, 1).bit_length()
+    round_rows = 2 ** max(_ROUND_BYTES * machine.processes // result_bytes, 1).bit_length()
+    waiting_bytes = 2 * min(round_rows, len(rows)) * result_bytes
     job = Pass(
         name,
-        partial(BatchResults.of, function),
-        replace(cost, shared_bytes=cost.shared_bytes + 2 * min(step, len(rows)) * result_bytes),
-        Memo("predicting", (BatchResults,)),
+        summarise=partial(BatchResults.of, function),
+        cost=replace(cost, shared_bytes=cost.shared_bytes + waiting_bytes),
+        memo=Memo("predicting", (BatchResults,)),
     )
     with Progress(name, len(rows), machine.client) as progress:
-        for start, stop in pairwise(cut_points(rows.start, rows.stop, step)):
+        for start, stop in pairwise(cut_points(rows.start, rows.stop, round_rows)):
             part = rows.between(start, stop)
             if machine.client:  # workers may have joined
                 machine = Machine.current()
-            yield from execute_resumably(
-                job, part, make_plan(name, part, job.cost, machine), progress
-            ).parts
+            plan = make_plan(name, part, job.cost, machine)
+            yield from execute_resumably(job, part, plan, progress).parts
 
 
 def map_batches(function: Callable[[Batch], T], rows: Rows, cost: Cost) -> list[T]:
-    """For a few rows."""
+    """Return the function's result for each batch. All are held at once, so it suits few rows."""
     return run_pass(Pass("sampling", partial(BatchResults.of, function), cost), rows).parts
 
 
 def first_rows(source: Source, count: int) -> np.ndarray:
+    """Read the first `count` rows of a source into an array."""
     return np.concatenate(map_batches(attrgetter("X"), Rows.of(X=source).head(count), Cost()))
 
 
 def _apply_to_chunk(
     X: Any, shared: tuple[RowMap, np.ndarray], block_id: tuple[int, ...] = (0,)
 ) -> np.ndarray:
+    """Apply the function to one chunk of a dask array. dask supplies `block_id`."""
     function, starts = shared
-    start = int(np.nan_to_num(starts[block_id[0]]))  # from the chunk's start, if sizes are unknown
-    with blas_threads(1 if len(starts) > 2 else Machine.local().threads):
+    # If the chunks' sizes are unknown, rows are numbered from the start of each chunk.
+    start = int(np.nan_to_num(starts[block_id[0]]))
+    has_many_chunks = len(starts) > 2
+    with blas_threads(1 if has_many_chunks else Machine.local().threads):
         return _apply_in_batches(function, Batch(start, start + X.shape[0], as_sliceable(X)))
 
 
-def _apply_in_batches(function: RowMap, block: Batch) -> np.ndarray:
-    out = np.empty((len(block), *function.row_shape), function.dtype)
-    for first in range(0, len(block), function.cost.batch_rows):
-        X = to_dense(block.X[first : first + function.cost.batch_rows])
-        start = block.start + first
+def _apply_in_batches(function: RowMap, rows: Batch) -> np.ndarray:
+    """Apply the function to any number of rows, a batch at a time, in this thread."""
+    out = np.empty((len(rows), *function.row_shape), function.dtype)
+    for first in range(0, len(rows), function.cost.batch_rows):
+        X = to_dense(rows.X[first : first + function.cost.batch_rows])
+        start = rows.start + first
         out[first : first + len(X)] = function.apply(Batch(start, start + len(X), X))
     return out

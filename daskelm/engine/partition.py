@@ -67,7 +67,7 @@ class Partitions:
         with Progress(name, count, None, unit=" batches") as progress:
             progress.advance(count - len(missing))
 
-            def keep(position: int, result: list[T]) -> None:
+            def keep_result(position: int, result: list[T]) -> None:
                 index = missing[position]
                 results[index] = result
                 if saved:
@@ -83,7 +83,7 @@ class Partitions:
                     run(shared, self.pieces[i], dask_key_name=(f"{label}-{token}", i))
                     for i in missing
                 ]
-                executor.compute_each(tasks, keep)
+                executor.compute_each(tasks, keep_result)
         return [item for result in results for item in result or ()]
 
 
@@ -91,9 +91,9 @@ class Partitions:
 def partition_rows(
     partitioner: Partitioner, rows: Rows, *, count: int, size: int, cost: Cost
 ) -> Iterator[Partitions]:
-    """Sort the rows into `count` partitions of about `size` bytes in all. It takes one pass.
+    """Sort the rows into `count` partitions of about `size` bytes in all, in one pass.
 
-    The partitions stay on a cluster's workers, or else in a scratch file, until the block ends.
+    The partitions stay on a cluster's workers, or else in a scratch file, until the `with` ends.
     """
     cost = replace(cost, task_bytes=cost.task_bytes + 3 * _WRITE_BUFFER_BYTES)
     identity = (partitioner, rows)
@@ -105,7 +105,7 @@ def partition_rows(
             Executor(machine) as executor,
         ):
             split_leaf = partial(_split_leaf, partitioner, count)
-            leaves = leaf_tasks("drawing", split_leaf, rows, plan, progress)
+            leaves = leaf_tasks("drawing", split_leaf, rows, plan=plan, progress=progress)
             join = dask.delayed(np.concatenate)
             take = dask.delayed(getitem)
             joined = [join([take(leaf, i) for leaf in leaves]) for i in range(count)]
@@ -148,6 +148,7 @@ class _PartitionWriter:
         self.pieces: list[list[StoredArray]] = [[] for _ in range(count)]
 
     def write_leaf(self, batches: Batches) -> NoSummary:
+        """Write the records of one leaf. Several threads may do so at once."""
         buffered: list[tuple[np.ndarray, np.ndarray]] = []
         for batch in batches:
             buffered.append(self._partitioner(batch))
@@ -158,6 +159,7 @@ class _PartitionWriter:
         return NoSummary()
 
     def _flush(self, buffered: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        """Write the buffered records, and empty the buffer."""
         records, partitions = map(np.concatenate, zip(*buffered, strict=True))
         buffered.clear()
         for i in np.unique(partitions).tolist():

@@ -1,4 +1,9 @@
-"""The memory plan: the sizes with which a pass fits within the limit, chosen before it runs."""
+"""The memory plan: the sizes with which a pass fits within the limit, chosen before it runs.
+
+A pass states its `Cost`. `make_plan` goes through the possible numbers of threads, leaves and rows
+in a batch from the fastest to the smallest, predicts the peak memory of each, and returns the first
+`Plan` that fits.
+"""
 
 import math
 from collections.abc import Iterator
@@ -21,16 +26,21 @@ _MB = 2**20
 FLOPS_PER_SECOND = 5e10
 _BYTES_PER_SECOND = 5e8
 
-_SHORTEST_LEAF, _USUAL_LEAF = 0.05, 5.0  # seconds
-_LEAVES_PER_THREAD = 4  # enough to even out fast and slow cores
+_SHORTEST_LEAF = 0.05  # seconds of work below which a leaf is not worth a thread
+_USUAL_LEAF = 5.0  # seconds of work in a leaf, if the limits below allow that many leaves
+_LEAVES_PER_THREAD = 4  # in one process: enough to even out fast and slow cores
 _LEAVES_PER_WORKER_THREAD = 1000  # a lost worker costs little, yet the graph stays small
-_MOST_LEAVES = 20_000  # a scheduler spends about a millisecond on each
+_MAX_LEAVES = 20_000  # a scheduler spends about a millisecond on each
 _MERGES_PER_LEAF = 60  # a leaf takes at least this many times as long as its summary's merge
-_BATCH_BYTES, _LEAF_BYTES, _MERGE_BYTES = 96 * _MB, 48 * _MB, 16 * _MB
-_THIN_BATCH = 512  # below this many rows, the matrix products slow down a lot
 
-# Compiled code, stacks, BLAS's packing buffers and what the allocator keeps back.
-_PROCESS_OVERHEAD, _THREAD_OVERHEAD = 24 * _MB, 12 * _MB
+_BATCH_BYTES = 96 * _MB  # the most that a batch takes, unless the summary is over twice as large
+_LEAF_BYTES = 48 * _MB  # of a dask array's chunks in one leaf, which holds them all at once
+_MERGE_BYTES = 16 * _MB  # of the summaries that one task merges, if there are more than two
+_MIN_FAST_BATCH_ROWS = 512  # below this many rows, the matrix products slow down a lot
+
+# The memory of compiled code, stacks, BLAS's packing buffers and what the allocator keeps back.
+_PROCESS_OVERHEAD = 24 * _MB
+_THREAD_OVERHEAD = 12 * _MB
 
 
 @stored_as(
@@ -41,36 +51,41 @@ _PROCESS_OVERHEAD, _THREAD_OVERHEAD = 24 * _MB, 12 * _MB
 )
 @dataclass(frozen=True)
 class Cost:
-    """What a pass needs beyond reading its rows. Sizes are in bytes."""
+    """The time and memory that a pass needs beyond reading its rows, and how they may be cut.
 
-    flops: float = 0  # for each row, counted as float32 operations
-    row_bytes: int = 0  # for each row of a tile
-    task_bytes: int = 0  # for each running leaf, beside its summary
-    summary_bytes: int = 0
-    shared_bytes: int = 0  # once in each process
-    later_bytes: int = 0  # that this process will hold by the time of a pass planned ahead
-    finish_bytes: int = 0  # after the pass, beside the summary
-    finish_flops: float = 0
-    batch_rows: int = 8192  # the best size, memory allowing
-    whole_batches: bool = False  # if so, tiles have exactly that size and no leaf splits one
-    leaf_step: int = 0  # if given, leaves begin at its multiples
-    advice: str = ""  # how the user can make the pass smaller
+    Its finish is what the calling process then does with the summary, such as a solve.
+    """
+
+    flops: float = 0  # the work for each row, counted as float32 operations
+    row_bytes: int = 0  # the working memory for each row of a batch
+    task_bytes: int = 0  # the rest of a running leaf's memory, apart from its summary
+    summary_bytes: int = 0  # the size of one summary
+    shared_bytes: int = 0  # needed once in each process, as the hidden layer is
+    later_bytes: int = 0  # that the calling process does not hold yet, but will during the pass
+    finish_bytes: int = 0  # the memory of the finish, apart from the summary
+    finish_flops: float = 0  # the work of the finish
+    batch_rows: int = 8192  # the best size of a batch; a plan takes less if memory is short
+    whole_batches: bool = False  # if so, batches have exactly that size, and no leaf splits one
+    leaf_step: int = 0  # if not 0, leaves begin only at multiples of this many rows
+    advice: str = ""  # how the user can shrink the pass; it completes "Raise the limit, or ..."
 
     @property
-    def cut(self) -> int:
-        """If not 0, the rows may be cut only at its multiples."""
+    def cut_step(self) -> int:
+        """The number at whose multiples the rows may be cut, or 0 if they may be cut anywhere."""
         return self.batch_rows if self.whole_batches else self.leaf_step
 
 
 @dataclass(frozen=True)
 class Plan:
-    machine: Machine
-    threads: int  # leaves that run at once in a process
-    leaves: list[tuple[int, int]]
-    batch_rows: int
-    fan_in: int  # 1 stands for a running total, which holds the fewest summaries
-    peak_bytes: int
-    core_seconds: float
+    """How a pass is to run, and the memory and the time that it is predicted to take."""
+
+    machine: Machine  # where it runs
+    threads: int  # how many leaves run at once in each process
+    leaves: list[tuple[int, int]]  # the range of rows of each leaf, as (start, stop)
+    batch_rows: int  # the most rows in a batch
+    fan_in: int  # how many summaries a task merges; 1 means a running total, which holds fewest
+    peak_bytes: int  # the most memory that one process will hold, counting what it holds already
+    core_seconds: float  # the time of the pass and its finish on one core of `FLOPS_PER_SECOND`
 
 
 @dataclass(frozen=True)
@@ -84,25 +99,28 @@ class PlannedPass:
 
 
 def make_plan(name: str, rows: Rows, cost: Cost, machine: Machine | None = None) -> Plan:
-    """The fastest plan that fits, or a MemoryLimitError that gives both sizes."""
+    """Return the fastest plan that fits, or raise a MemoryLimitError that gives both sizes.
+
+    `name` is that of the pass, for the message. The default machine is the current one.
+    """
     machine = machine or Machine.current()
-    plan = _fitting(rows, cost, machine)
+    plan = _first_plan_that_fits(rows, cost, machine)
     if plan is None:
         machine = machine.with_memory_released()
-        plan = _fitting(rows, cost, machine)
+        plan = _first_plan_that_fits(rows, cost, machine)
     if plan is None:
-        smallest = min(plan.peak_bytes for plan in _candidates(rows, cost, machine))
-        raise _refusal(name, smallest, machine, _advice(rows, cost, machine))
-    _check_client(name, cost, machine)
+        smallest = min(plan.peak_bytes for plan in _candidate_plans(rows, cost, machine))
+        raise _memory_error(name, smallest, machine, _choose_advice(rows, cost, machine))
+    _check_client_memory(name, cost, machine)
     return plan
 
 
 def replan_for_cluster(plan: Plan, name: str, rows: Rows, cost: Cost) -> Plan:
-    """A new plan if workers have joined or left, and one fits."""
+    """Return a new plan if workers have joined or left and one fits, and otherwise the old one."""
     if plan.machine.client:
         old, new = plan.machine, Machine.current()
-        changed = (new.processes, new.threads) != (old.processes, old.threads)
-        if changed and not new.is_assumed:
+        has_changed = (new.processes, new.threads) != (old.processes, old.threads)
+        if has_changed and not new.is_assumed:
             with suppress(MemoryLimitError):
                 return make_plan(name, rows, cost, new)
     return plan
@@ -118,172 +136,251 @@ def plan_for_first_workers(plan: Plan, name: str, rows: Rows, cost: Cost) -> Pla
     return make_plan(name, rows, cost, replace(machine, processes=processes))
 
 
-def plan_for_part(plan: Plan, part: Rows, cost: Cost) -> Plan:
-    """For some of the rows, in leaves that are no longer, and enough to keep every thread busy."""
-    longest, slots = max(b - a for a, b in plan.leaves), plan.threads * plan.machine.processes
-    count = math.ceil(len(part) / longest / slots) * slots
-    return replace(plan, leaves=_split(part, min(count, len(part)), cost.cut))
+def plan_for_round(plan: Plan, round_rows: Rows, cost: Cost) -> Plan:
+    """Return the plan with its leaves replaced by those of one round.
+
+    They are no longer than the plan's own, and there are enough to keep every thread busy.
+    """
+    longest_leaf = max(stop - start for start, stop in plan.leaves)
+    total_threads = plan.threads * plan.machine.processes
+    n_leaves = math.ceil(len(round_rows) / longest_leaf / total_threads) * total_threads
+    n_leaves = min(n_leaves, len(round_rows))
+    return replace(plan, leaves=_cut_into_leaves(round_rows, n_leaves, cost.cut_step))
 
 
 def max_parallel_tasks(name: str, cost: Cost, machine: Machine) -> int:
-    """How many tasks of `cost.task_bytes`, which read no rows, a process can run at once."""
-    held = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
-    each = cost.task_bytes + _THREAD_OVERHEAD
-    if held + (least := each * (machine.threads if machine.client else 1)) > machine.limit:
-        raise _refusal(name, held + least, machine, cost.advice)
-    return min(machine.threads, (machine.limit - held) // each)
+    """Return how many tasks of `cost.task_bytes`, which read no rows, a process can run at once.
+
+    It raises a MemoryLimitError if one does not fit or, on a cluster, if one for each of a worker's
+    threads does not.
+    """
+    process_bytes = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
+    thread_bytes = cost.task_bytes + _THREAD_OVERHEAD
+    min_threads = machine.threads if machine.client else 1
+    needed = process_bytes + thread_bytes * min_threads
+    if needed > machine.limit:
+        raise _memory_error(name, needed, machine, cost.advice)
+    return min(machine.threads, (machine.limit - process_bytes) // thread_bytes)
 
 
 def plan_tasks(name: str, count: int, cost: Cost) -> Plan:
-    """For such tasks, whose work in all is `cost.finish_flops`."""
+    """Plan `count` tasks that read no rows, and whose work in all is `cost.finish_flops`."""
     machine = Machine.current()
-    threads, seconds = max_parallel_tasks(name, cost, machine), cost.finish_flops / FLOPS_PER_SECOND
-    peak = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
-    peak += threads * (cost.task_bytes + _THREAD_OVERHEAD)
-    return Plan(machine, threads, [(0, cost.batch_rows)] * count, cost.batch_rows, 1, peak, seconds)
-
-
-def _fitting(rows: Rows, cost: Cost, machine: Machine) -> Plan | None:
-    return next(
-        (p for p in _candidates(rows, cost, machine) if p.peak_bytes <= machine.limit), None
+    threads = max_parallel_tasks(name, cost, machine)
+    process_bytes = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
+    return Plan(
+        machine,
+        threads=threads,
+        leaves=[(0, cost.batch_rows)] * count,
+        batch_rows=cost.batch_rows,
+        fan_in=1,
+        peak_bytes=process_bytes + threads * (cost.task_bytes + _THREAD_OVERHEAD),
+        core_seconds=cost.finish_flops / FLOPS_PER_SECOND,
     )
 
 
-def _candidates(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
-    """Plans from fastest to smallest: thinner tiles and fewer leaves, then fewer threads."""
+def _first_plan_that_fits(rows: Rows, cost: Cost, machine: Machine) -> Plan | None:
+    for plan in _candidate_plans(rows, cost, machine):
+        if plan.peak_bytes <= machine.limit:
+            return plan
+    return None
+
+
+def _candidate_plans(rows: Rows, cost: Cost, machine: Machine) -> Iterator[Plan]:
+    """Yield plans from the fastest to the smallest.
+
+    Other leaves and smaller batches are tried first, then fewer threads, and last the batches that
+    are too small to multiply fast. A cluster's workers always use all their threads.
+    """
     read_bytes = sum(
-        s.row_bytes for s in rows.sources.values() if not isinstance(s, InMemorySource)
+        source.row_bytes
+        for source in rows.sources.values()
+        if not isinstance(source, InMemorySource)
     )
-    seconds = len(rows) * (cost.flops / FLOPS_PER_SECOND + read_bytes / _BYTES_PER_SECOND)
+    pass_seconds = len(rows) * (cost.flops / FLOPS_PER_SECOND + read_bytes / _BYTES_PER_SECOND)
+    core_seconds = pass_seconds + cost.finish_flops / FLOPS_PER_SECOND
     batch_sizes = _batch_sizes(rows, cost)
-    roomy = [size for size in batch_sizes if size >= _THIN_BATCH] or batch_sizes[:1]
+    fast_sizes = [size for size in batch_sizes if size >= _MIN_FAST_BATCH_ROWS] or batch_sizes[:1]
+    slow_sizes = batch_sizes[len(fast_sizes) :]
     thread_counts = [machine.threads] if machine.client else range(machine.threads, 0, -1)
     fan_ins = _fan_ins(cost, machine)
-    total = seconds + cost.finish_flops / FLOPS_PER_SECOND
 
-    for sizes in (roomy, batch_sizes[len(roomy) :]):
-        for threads in thread_counts:
-            splits = [
-                _split(rows, count, cost.cut)
-                for count in _leaf_counts(rows, seconds, cost.summary_bytes, threads, machine)
-            ]
-            for size, leaves, fan_in in product(sizes, splits, fan_ins):
-                running = min(threads, len(leaves))
-                added = _peak(rows, cost, running, leaves, size, fan_in, machine.processes)
-                yield Plan(machine, running, leaves, size, fan_in, machine.held + added, total)
+    for sizes, threads in product((fast_sizes, slow_sizes), thread_counts):
+        leaf_counts = _leaf_counts(rows, cost, machine, threads=threads, seconds=pass_seconds)
+        leaf_lists = [_cut_into_leaves(rows, count, cost.cut_step) for count in leaf_counts]
+        for batch_rows, leaves, fan_in in product(sizes, leaf_lists, fan_ins):
+            busy_threads = min(threads, len(leaves))
+            added_bytes = _added_peak_bytes(
+                rows,
+                cost,
+                threads=busy_threads,
+                leaves=leaves,
+                batch_rows=batch_rows,
+                fan_in=fan_in,
+                processes=machine.processes,
+            )
+            yield Plan(
+                machine,
+                threads=busy_threads,
+                leaves=leaves,
+                batch_rows=batch_rows,
+                fan_in=fan_in,
+                peak_bytes=machine.held + added_bytes,
+                core_seconds=core_seconds,
+            )
 
 
 def _fan_ins(cost: Cost, machine: Machine) -> list[int]:
-    """In one process a tree saves no time, so large summaries go straight into a running total."""
-    wide = min(max(_MERGE_BYTES // max(cost.summary_bytes, 1), 2), 16)
+    """Return the values of `Plan.fan_in` to try, the best first.
+
+    In one process a tree saves no time, so large summaries go straight into a running total.
+    """
+    tree_fan_in = min(max(_MERGE_BYTES // max(cost.summary_bytes, 1), 2), 16)
     if machine.client:
-        return [wide]
-    return [1] if cost.summary_bytes > _MERGE_BYTES else [wide, 1]
+        return [tree_fan_in]
+    return [1] if cost.summary_bytes > _MERGE_BYTES else [tree_fan_in, 1]
 
 
 def _batch_sizes(rows: Rows, cost: Cost) -> list[int]:
-    """Powers of two, largest first. They line up with the chunks of our own stores."""
+    """Return the numbers of rows in a batch to try, the largest first.
+
+    They are powers of two, which line up with the chunks of our own stores.
+    """
     if cost.whole_batches:
         return [cost.batch_rows]
     row_bytes = max(cost.row_bytes + rows.widest.row_bytes, 1)
-    most = min(cost.batch_rows, max(_BATCH_BYTES, cost.summary_bytes // 2) // row_bytes)
-    largest = max(most, 1).bit_length() - 1
-    return [2**power for power in range(largest, max(min(largest - 4, 5), 0) - 1, -1)]
+    max_rows = min(cost.batch_rows, max(_BATCH_BYTES, cost.summary_bytes // 2) // row_bytes)
+    max_power = max(max_rows, 1).bit_length() - 1
+    min_power = max(min(max_power - 4, 5), 0)  # 32 rows, or a 16th of the largest if that is fewer
+    return [2**power for power in range(max_power, min_power - 1, -1)]
 
 
 def _leaf_counts(
-    rows: Rows, seconds: float, summary_bytes: int, threads: int, machine: Machine
+    rows: Rows, cost: Cost, machine: Machine, *, threads: int, seconds: float
 ) -> list[int]:
-    """How many leaves to cut the rows into, the best number first."""
-    slots = threads * machine.processes
-    fewest = max(min(slots, int(seconds / _SHORTEST_LEAF)), 1)
-    best = max(fewest, int(seconds / _USUAL_LEAF) // slots * slots)
-    best = min(best, max(_MOST_LEAVES // slots, _LEAVES_PER_THREAD) * slots)
-    best = min(best, (_LEAVES_PER_WORKER_THREAD if machine.client else _LEAVES_PER_THREAD) * slots)
-    merging = _MERGES_PER_LEAF * summary_bytes / _BYTES_PER_SECOND
-    best = min(best, max(fewest, int(seconds / max(merging, 1e-12)) // slots * slots))
-    best = min(best, max(fewest, -(-len(rows) // rows.widest.chunk_rows)))
+    """Return the numbers of leaves to try, the best first, for `seconds` of work on one core."""
+    total_threads = threads * machine.processes
+    min_leaves = max(min(total_threads, int(seconds / _SHORTEST_LEAF)), 1)
 
-    held = len(rows) * sum(
-        s.packed_row_bytes for s in rows.sources.values() if isinstance(s, DaskSource)
+    def count_of_length(leaf_seconds: float) -> int:
+        """Return how many leaves of this length there are, if each thread gets as many."""
+        return max(min_leaves, int(seconds / leaf_seconds) // total_threads * total_threads)
+
+    max_per_thread = min(
+        _LEAVES_PER_WORKER_THREAD if machine.client else _LEAVES_PER_THREAD,
+        max(_MAX_LEAVES // total_threads, _LEAVES_PER_THREAD),
     )
-    if held:  # a leaf holds all its rows, so more leaves are smaller ones
-        counts = [max(best, -(-held // (_LEAF_BYTES >> halvings))) for halvings in (0, 2, 4)]
-        counts = [-(-count // fewest) * fewest for count in counts]
+    seconds_worth_a_merge = _MERGES_PER_LEAF * cost.summary_bytes / _BYTES_PER_SECOND
+    n_chunks = -(-len(rows) // rows.widest.chunk_rows)
+    best = min(
+        count_of_length(_USUAL_LEAF),
+        count_of_length(max(seconds_worth_a_merge, 1e-12)),
+        max_per_thread * total_threads,
+        max(min_leaves, n_chunks),
+    )
+
+    dask_bytes = len(rows) * sum(
+        source.packed_row_bytes
+        for source in rows.sources.values()
+        if isinstance(source, DaskSource)
+    )
+    if dask_bytes:  # a leaf holds all its rows of a dask array, so more leaves take less memory
+        leaf_sizes = (_LEAF_BYTES, _LEAF_BYTES // 4, _LEAF_BYTES // 16)
+        counts = [max(best, -(-dask_bytes // leaf_bytes)) for leaf_bytes in leaf_sizes]
+        counts = [-(-count // min_leaves) * min_leaves for count in counts]
+    elif machine.client:
+        counts = [best]
     else:
-        counts = [best] if machine.client else [best, fewest]
+        counts = [best, min_leaves]
     return list(dict.fromkeys(min(count, len(rows)) for count in counts))
 
 
-def _split(rows: Rows, count: int, step: int) -> list[tuple[int, int]]:
-    """About equal ranges, which end on a multiple of `step` or else, if they can, with a chunk."""
+def _cut_into_leaves(rows: Rows, count: int, step: int) -> list[tuple[int, int]]:
+    """Return at most `count` ranges of about equal length that cover the rows.
+
+    They end on multiples of `step`. If that is 0, they end with a dask array's chunks if they can.
+    """
     cuts = rows.start + np.linspace(0, len(rows), count + 1)[1:-1].astype(np.int64)
     widest = rows.widest
     if step:
         cuts = (cuts + step // 2) // step * step
     elif isinstance(widest, DaskSource) and widest.chunk_rows * count <= 2 * len(rows):
         cuts = widest.bounds[np.searchsorted(widest.bounds, cuts)]
-    inner = {cut for cut in cuts.tolist() if rows.start < cut < rows.stop}
-    return list(pairwise([rows.start, *sorted(inner), rows.stop]))
+    inner_cuts = {cut for cut in cuts.tolist() if rows.start < cut < rows.stop}
+    return list(pairwise([rows.start, *sorted(inner_cuts), rows.stop]))
 
 
-def _peak(
+def _added_peak_bytes(
     rows: Rows,
     cost: Cost,
+    *,
     threads: int,
     leaves: list[tuple[int, int]],
     batch_rows: int,
     fan_in: int,
     processes: int,
 ) -> int:
-    """The most that one process adds to what it holds: in the leaves, a merge, or the finish."""
+    """Return the most memory that a pass adds to one process: in its leaves, merges or finish."""
     leaf_rows = max(stop - start for start, stop in leaves)
     batch_rows = min(batch_rows, leaf_rows)
-    reading = sum(s.held_bytes(threads, leaf_rows, batch_rows) for s in rows.sources.values())
-    leaf = cost.summary_bytes + cost.task_bytes + batch_rows * cost.row_bytes
+    reading_bytes = sum(
+        source.held_bytes(threads, leaf_rows, batch_rows) for source in rows.sources.values()
+    )
+    leaf_bytes = cost.summary_bytes + cost.task_bytes + batch_rows * cost.row_bytes
+    n_queued = max(len(leaves) // processes - threads, 0)  # leaves that must wait for a thread
+    n_unmerged = _max_unmerged_summaries(n_queued, threads, fan_in)
+    summarising = reading_bytes + threads * leaf_bytes + n_unmerged * cost.summary_bytes
 
-    # Finished summaries wait for their siblings, up to fan_in - 1 on each level of the tree.
-    later = max(len(leaves) // processes - threads, 0)
-    if fan_in == 1:
-        waiting = min(later, threads)
-    else:
-        waiting = min(later, (fan_in - 1) * math.ceil(math.log(later + 1, fan_in)) + threads - 1)
-    summarising = reading + threads * leaf + waiting * cost.summary_bytes
     merging = 0
     if len(leaves) > 1:  # a merge holds its inputs and its result while other leaves go on
-        others = threads - 1 if later else threads - 2
-        merging = (max(waiting, 1) + 2) * cost.summary_bytes + others * leaf + reading * bool(later)
-    finishing = cost.summary_bytes + cost.finish_bytes if processes == 1 else 0
-    overhead = _PROCESS_OVERHEAD + threads * _THREAD_OVERHEAD
-    held = cost.shared_bytes + cost.later_bytes * (processes == 1)
-    return overhead + held + max(summarising, merging, finishing)
+        merging = (max(n_unmerged, 1) + 2) * cost.summary_bytes
+        if n_queued:
+            merging += (threads - 1) * leaf_bytes + reading_bytes
+        else:
+            merging += (threads - 2) * leaf_bytes
+
+    fixed_bytes = _PROCESS_OVERHEAD + threads * _THREAD_OVERHEAD + cost.shared_bytes
+    finishing = 0
+    if processes == 1:
+        fixed_bytes += cost.later_bytes
+        finishing = cost.summary_bytes + cost.finish_bytes
+    return fixed_bytes + max(summarising, merging, finishing)
 
 
-def _check_client(name: str, cost: Cost, machine: Machine) -> None:
-    """The last summary of a cluster's pass comes back to this process, and is finished here."""
+def _max_unmerged_summaries(n_queued: int, threads: int, fan_in: int) -> int:
+    """Return how many finished summaries can be waiting for their siblings in one process."""
+    if fan_in == 1:
+        return min(n_queued, threads)
+    levels = math.ceil(math.log(n_queued + 1, fan_in))  # up to fan_in - 1 wait on each
+    return min(n_queued, (fan_in - 1) * levels + threads - 1)
+
+
+def _check_client_memory(name: str, cost: Cost, machine: Machine) -> None:
+    """Refuse a cluster's pass if this process has no room to receive and finish its summary."""
     if machine.client:
-        here = Machine.local()
-        needed = here.held + _PROCESS_OVERHEAD + cost.shared_bytes + cost.later_bytes
+        local = Machine.local()
+        needed = local.held + _PROCESS_OVERHEAD + cost.shared_bytes + cost.later_bytes
         needed += cost.summary_bytes + cost.finish_bytes
-        if needed > here.limit:
-            raise _refusal(name, needed, here, cost.advice)
+        if needed > local.limit:
+            raise _memory_error(name, needed, local, cost.advice)
 
 
-def _advice(rows: Rows, cost: Cost, machine: Machine) -> str:
-    chunk = max(source.chunk_rows * source.row_bytes for source in rows.sources.values())
+def _choose_advice(rows: Rows, cost: Cost, machine: Machine) -> str:
+    """Return how to make a pass fit, or "" if even an empty pass would exceed the limit."""
+    chunk_bytes = max(source.chunk_rows * source.row_bytes for source in rows.sources.values())
     if machine.held + _PROCESS_OVERHEAD + _THREAD_OVERHEAD > machine.limit:
         return ""
-    if chunk > max(cost.summary_bytes, _BATCH_BYTES // 4):
-        return (
-            f"store the data in smaller chunks: one chunk, of {format_size(chunk)}, is read whole"
-        )
+    if chunk_bytes > max(cost.summary_bytes, _BATCH_BYTES // 4):
+        size = format_size(chunk_bytes)
+        return f"store the data in smaller chunks: one chunk, of {size}, is read whole"
     return cost.advice
 
 
-def _refusal(name: str, needed: float, machine: Machine, advice: str) -> MemoryLimitError:
+def _memory_error(name: str, needed: float, machine: Machine, advice: str) -> MemoryLimitError:
     process = "each worker" if machine.client else "this process"
+    remedy = f"Raise the limit, or {advice}." if advice else "Raise the limit."
     return MemoryLimitError(
         f"{name.capitalize()} needs at least {format_size(needed)} in {process}, counting the "
         f"{format_size(machine.held)} that it holds already, but the memory limit is "
-        f"{format_size(machine.limit)}. Raise the limit{advice and f', or {advice}'}."
+        f"{format_size(machine.limit)}. {remedy}"
     )

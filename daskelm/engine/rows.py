@@ -1,4 +1,4 @@
-"""X, y and weights, however each is chunked, as one stream of aligned tiles."""
+"""X, y and weights, however each is chunked, as one stream of aligned batches."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -14,9 +14,12 @@ from daskelm.storage.stored_names import stored_as
 
 @dataclass(frozen=True)
 class Batch:
-    """The same rows of each array. An array that the pass does not read is None."""
+    """The same rows of each array, which a leaf works on at once.
 
-    start: int
+    An array that the pass does not read is None.
+    """
+
+    start: int  # the number of the first row in all the data
     stop: int
     X: Any = None
     y: Any = None
@@ -28,16 +31,18 @@ class Batch:
         return self.stop - self.start
 
     def with_row_numbers(self) -> Self:
-        """With numbers that stay with the rows when some are selected."""
+        """Return the batch with `row_numbers`, which stay with the rows when some are selected."""
         return replace(self, row_numbers=np.arange(self.start, self.stop))
 
     def select(self, rows: Any) -> Self:
-        """Some of the rows, by a mask or a slice. They are numbered from the same start."""
+        """Return some of the rows, chosen by a mask or a slice. The batch keeps its `start`."""
         arrays = {name: a[rows] for name, a in self._arrays().items()}
-        return replace(self, stop=self.start + len(next(iter(arrays.values()))), **arrays)
+        n_selected = len(next(iter(arrays.values())))
+        return replace(self, stop=self.start + n_selected, **arrays)
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
+        """Return the rows of several batches as one batch, whose `start` is 0."""
         names = parts[0]._arrays()
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return cls(0, sum(map(len, parts)), **arrays)
@@ -49,7 +54,10 @@ class Batch:
 @stored_as("Rows", "sources start stop")
 @dataclass(frozen=True)
 class Rows:
-    """A range of rows of arrays that have the same length, by their names in a Tile."""
+    """A range of rows of arrays of the same length, which have not been read yet.
+
+    Each source goes by the name of the field of `Batch` that it fills.
+    """
 
     sources: dict[str, Source]
     start: int
@@ -57,13 +65,15 @@ class Rows:
 
     @classmethod
     def of(cls, **arrays: Any) -> Self:
+        """Return all the rows of the named arrays. Those that are None are left out."""
         sources = {name: as_source(a) for name, a in arrays.items() if a is not None}
-        (lead, n), *others = [(name, source.shape[0]) for name, source in sources.items()]
+        (first_name, n), *others = [(name, source.shape[0]) for name, source in sources.items()]
         for name, count in others:
             if count != n:
+                argument = "sample_weight" if name == "weight" else name
                 raise InputError(
-                    f"{lead} has {n:,} rows but {'sample_weight' if name == 'weight' else name} "
-                    f"has {count:,}. They must have one row for each sample."
+                    f"{first_name} has {n:,} rows but {argument} has {count:,}. They must have one "
+                    "row for each sample."
                 )
         return cls(sources, 0, n)
 
@@ -77,38 +87,47 @@ class Rows:
         return name in self.sources
 
     def between(self, start: int, stop: int) -> Self:
+        """Return the rows from `start` to `stop`, which are counted in all the data."""
         return replace(self, start=start, stop=min(stop, self.stop))
 
     def head(self, count: int) -> Self:
+        """Return the first `count` rows."""
         return self.between(self.start, self.start + count)
 
     def without(self, *names: str) -> Self:
+        """Return the same rows, of all the arrays but the named ones."""
         return replace(self, sources={k: v for k, v in self.sources.items() if k not in names})
 
     @property
     def widest(self) -> Source:
-        """The source whose chunking matters most."""
+        """The source with the most bytes in a row, whose chunks therefore matter most."""
         return max(self.sources.values(), key=lambda source: source.row_bytes)
 
 
-def batches(
-    blocks: dict[str, Iterable[np.ndarray]], start: int, stop: int, batch_rows: int
+def cut_into_batches(
+    slices: dict[str, Iterable[np.ndarray]], start: int, stop: int, batch_rows: int
 ) -> Iterator[Batch]:
-    """Cut each array's blocks at the multiples of `batch_rows`."""
-    spans = list(pairwise(cut_points(start, stop, batch_rows)))
-    streams = {name: _recut(iter(stream), spans) for name, stream in blocks.items()}
-    for first, last in spans:
+    """Yield the rows from `start` to `stop` in batches that end at multiples of `batch_rows`.
+
+    `slices` gives those rows of each array, by its name, in consecutive slices of any lengths.
+    """
+    ranges = list(pairwise(cut_points(start, stop, batch_rows)))
+    streams = {name: _recut(iter(stream), ranges) for name, stream in slices.items()}
+    for first, last in ranges:
         yield Batch(first, last, **{name: next(stream) for name, stream in streams.items()})
 
 
-def _recut(blocks: Iterator[np.ndarray], spans: list[tuple[int, int]]) -> Iterator[np.ndarray]:
-    rest = np.empty(0)
-    for first, last in spans:
-        parts, wanted = [], last - first
-        while wanted:
+def _recut(slices: Iterator[np.ndarray], ranges: list[tuple[int, int]]) -> Iterator[np.ndarray]:
+    """Yield an array for each range of rows. It is a copy only if it spans several slices."""
+    rest = np.empty(0)  # the rows of the current slice that have not been used yet
+    for first, last in ranges:
+        parts = []
+        n_needed = last - first
+        while n_needed:
             while not len(rest):
-                rest = next(blocks)
-            parts.append(rest[:wanted])
-            rest = rest[wanted:] if wanted < len(rest) else np.empty(0)
-            wanted -= len(parts[-1])
+                rest = next(slices)
+            parts.append(rest[:n_needed])
+            # An empty view would keep a used slice in memory.
+            rest = rest[n_needed:] if n_needed < len(rest) else np.empty(0)
+            n_needed -= len(parts[-1])
         yield parts.pop() if len(parts) == 1 else np.concatenate(parts)

@@ -19,7 +19,7 @@ from daskelm.engine.machine import Machine
 from daskelm.engine.settings import format_size
 from daskelm.errors import InputError
 
-# The bytes that one core reads in a second.
+# The bytes that one core reads in a second, from a file that fits in free memory and from the disk.
 _PAGE_CACHE_RATE = 4e9
 _DISK_RATE = 3e8
 

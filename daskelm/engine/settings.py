@@ -35,7 +35,7 @@ def config(
     """
     changes: dict[str, Any] = {}
     if memory_limit is not None:
-        _in_bytes(memory_limit)
+        _parse_limit(memory_limit)  # refuses a bad one now
         changes["daskelm.memory-limit"] = memory_limit
     if progress is not None:
         if progress not in (True, False, "auto"):
@@ -53,20 +53,22 @@ def config(
 
 
 def memory_limit() -> int | None:
-    """The limit that the user has set, in bytes."""
-    return _in_bytes(dask.config.get("daskelm.memory-limit", "auto"))
+    """Return the memory limit that the user has set, in bytes, or None if it is automatic."""
+    return _parse_limit(dask.config.get("daskelm.memory-limit", "auto"))
 
 
 def progress() -> bool | str:
+    """Return the setting for progress bars: True, False or "auto"."""
     return dask.config.get("daskelm.progress", "auto")
 
 
 def checkpoint() -> PathLike | None:
+    """Return the checkpoint's folder or URL, or None if there is to be no checkpoint."""
     return dask.config.get("daskelm.checkpoint", None) or None
 
 
 def format_size(size: float) -> str:
-    """A number of bytes in the decimal units in which limits are usually given."""
+    """Return a number of bytes as text, in the decimal units in which limits are usually given."""
     for unit in ("bytes", "kB", "MB", "GB", "TB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
@@ -74,11 +76,13 @@ def format_size(size: float) -> str:
     return f"{size:,.0f} PB" if size < 10**6 else f"{size:.3g} PB"
 
 
-def _in_bytes(limit: Any) -> int | None:
+def _parse_limit(limit: Any) -> int | None:
+    """Return a memory limit in bytes, or None if it is automatic."""
     if limit in ("auto", None):
         return None
     try:
-        size = parse_bytes(limit) if any(map(str.isdigit, str(limit))) else math.nan
+        has_number = any(map(str.isdigit, str(limit)))  # dask would take "GB" for 1 GB
+        size = parse_bytes(limit) if has_number else math.nan
     except (ValueError, TypeError, AttributeError, OverflowError):
         size = math.nan
     if not size > 0:

@@ -1,4 +1,8 @@
-"""The three places that rows come from: memory, storage, and other dask tasks."""
+"""The three places that rows come from: memory, storage, and other dask tasks.
+
+A source gives a leaf its rows of one array as consecutive slices, whose lengths suit its chunks.
+`rows.cut_into_batches` then lines up the slices of X, y and the weights.
+"""
 
 import math
 import uuid
@@ -16,9 +20,10 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from daskelm.errors import InputError
 
-_OBJECT_BYTES = 64  # a pointer and a short string
-_LAZY_CHUNK_BYTES = 16 * 2**20
+_OBJECT_BYTES = 64  # assumed for a Python object in an array: a pointer and a short string
+_LAZY_CHUNK_BYTES = 16 * 2**20  # of a chunk of the dask array that `to_dask` makes
 
+# The source of each array that `to_dask` has made.
 _by_dask_name: "weakref.WeakValueDictionary[str, StoredSource]" = weakref.WeakValueDictionary()
 
 
@@ -27,7 +32,7 @@ class Source(ABC):
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    chunk_rows: int = 1  # rows that are loaded together, whether or not all are wanted
+    chunk_rows: int = 1  # rows that are loaded together, whether or not all are needed
     digest: str | None = None  # of its rows, once a checkpoint has needed it
 
     @property
@@ -36,43 +41,45 @@ class Source(ABC):
 
     @property
     def n_columns(self) -> int:
-        """A vector has one."""
+        """The number of values in a row. A vector has one."""
         return math.prod(self.shape[1:])
 
     @property
     def row_bytes(self) -> int:
+        """The size of one row in memory, when it is dense."""
         size = _OBJECT_BYTES if self.dtype.hasobject else self.dtype.itemsize
         return self.n_columns * size
 
     def signature(self) -> Any:
-        """Plain values that change whenever the rows do, if there are any to be had cheaply."""
+        """Return plain values that change whenever the rows do, or None if none come cheaply."""
         return None
 
     @abstractmethod
     def task(self, start: int, stop: int, batch_rows: int) -> Task:
-        """A part of a leaf's task, which evaluates to these rows in consecutive blocks."""
+        """Return the part of a leaf's task that evaluates to these rows, in consecutive slices."""
 
     @abstractmethod
     def graph(self) -> Mapping[Any, Any]:
-        """Everything that `task` refers to."""
+        """Return the nodes of the dask graph that `task` refers to."""
 
     @abstractmethod
     def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
-        """The memory that reading takes while this many leaves run."""
+        """Return the memory that reading takes while `threads` leaves of this length run."""
 
 
 class InMemorySource(Source):
-    """A NumPy array, or anything else at hand whose rows can be sliced, such as a CSR matrix."""
+    """A NumPy array, or anything else in memory whose rows can be sliced, such as a CSR matrix."""
 
     def __init__(self, array: Any) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
 
     def task(self, start: int, stop: int, batch_rows: int) -> Task:
-        whole = stop - start == self.shape[0]  # slicing a sparse matrix copies it
-        rows = DataNode(None, self.array if whole else self.array[start:stop])
-        return Task(
-            None, _trimmed, List(List(rows)), DataNode(None, [start, stop]), start, stop, batch_rows
-        )
+        is_whole = stop - start == self.shape[0]  # slicing a sparse matrix copies it
+        chunk = DataNode(None, self.array if is_whole else self.array[start:stop])
+        bounds = DataNode(None, [start, stop])
+        return Task(None, _slice_chunks, List(List(chunk)), bounds, start, stop, batch_rows)
 
     def graph(self) -> Mapping[Any, Any]:
         return {}
@@ -80,29 +87,35 @@ class InMemorySource(Source):
     def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
         if isinstance(self.array, np.ndarray):
             return 0
-        copied = _sparse_bytes(self.array) * (leaf_rows < self.shape[0])
-        return copied + 2 * threads * batch_rows * self.row_bytes
+        # Each leaf gets a copy of its rows of a sparse matrix, and makes its batches dense.
+        copied_bytes = _sparse_bytes(self.array) if leaf_rows < self.shape[0] else 0
+        return copied_bytes + 2 * threads * batch_rows * self.row_bytes
 
 
 class StoredSource(Source):
-    """Rows that a leaf reads for itself, block by block, so a long leaf takes no more memory."""
+    """Rows that a leaf reads for itself, a slice at a time, so a long leaf takes no more memory."""
 
     path: Path | None = None
     schema: Any = None  # of the table that the rows were made from
-    copies = 3  # of a block while it is read: compressed, decoded and assembled
+    copies = 3  # of a slice while it is read: compressed, decoded and assembled
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, chunk_rows: int) -> None:
-        self.shape, self.dtype, self.chunk_rows = shape, dtype, max(chunk_rows, 1)
-        # Never named after the path: a cluster would serve a rewritten store's old blocks.
+        self.shape = shape
+        self.dtype = dtype
+        self.chunk_rows = max(chunk_rows, 1)
+        # Never named after the path: a cluster would serve a rewritten store's old rows.
         self._key = f"source-{uuid.uuid4().hex}"
 
     @abstractmethod
-    def read(self, start: int, stop: int) -> np.ndarray: ...
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Read the rows from `start` to `stop` into an array."""
 
-    def block_rows(self, wanted: int) -> int:
-        return -(-wanted // self.chunk_rows) * self.chunk_rows
+    def block_rows(self, min_rows: int) -> int:
+        """Return how many rows to read at a time: `min_rows`, rounded up to whole chunks."""
+        return -(-min_rows // self.chunk_rows) * self.chunk_rows
 
     def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
+        """Read the rows from `start` to `stop`, in slices of as many chunks as a batch needs."""
         for first, last in pairwise(cut_points(start, stop, self.block_rows(batch_rows))):
             yield self.read(first, last)
 
@@ -113,12 +126,14 @@ class StoredSource(Source):
         return {self._key: DataNode(self._key, self)}
 
     def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
-        rows = max(self.chunk_rows, min(self.block_rows(batch_rows), leaf_rows))
-        lingering = rows < leaf_rows  # the block before is still in use
-        return threads * (self.copies + lingering) * min(rows, self.shape[0]) * self.row_bytes
+        slice_rows = max(self.chunk_rows, min(self.block_rows(batch_rows), leaf_rows))
+        copies = self.copies
+        if slice_rows < leaf_rows:  # the slice before is still in use
+            copies += 1
+        return threads * copies * min(slice_rows, self.shape[0]) * self.row_bytes
 
     def to_dask(self) -> da.Array:
-        """A dask array, which `as_source` can trace back to this source."""
+        """Return the rows as a dask array, which `as_source` can trace back to this source."""
         rows = self.block_rows(max(_LAZY_CHUNK_BYTES // max(self.row_bytes, 1), 1))
         array = da.from_array(
             self,
@@ -132,16 +147,16 @@ class StoredSource(Source):
 
     @staticmethod
     def find_behind(array: Any) -> "StoredSource | None":
-        """The source of an array that `to_dask` made and that has not been changed since."""
+        """Return the source of an unchanged array from `to_dask`, and None for any other."""
         return _by_dask_name.get(array.name) if isinstance(array, da.Array) else None
 
     def __getitem__(self, index: tuple[Any, ...]) -> np.ndarray:
         rows, *columns = index
         if not isinstance(rows, slice):
             return self.read(rows, rows + 1)[(0, *columns)]
-        wanted = range(*rows.indices(self.shape[0]))
-        first, last = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
-        return self.read(first, last + 1)[(slice(None, None, wanted.step), *columns)]
+        indices = range(*rows.indices(self.shape[0]))
+        first, last = sorted((indices[0], indices[-1])) if indices else (0, -1)
+        return self.read(first, last + 1)[(slice(None, None, indices.step), *columns)]
 
 
 class RowRange(StoredSource):
@@ -149,9 +164,13 @@ class RowRange(StoredSource):
 
     def __init__(self, source: StoredSource, start: int, stop: int) -> None:
         super().__init__((stop - start, *source.shape[1:]), source.dtype, source.chunk_rows)
-        self.source, self.offset = source, start
-        self.path, self.schema = source.path, source.schema
-        self.copies = source.copies + bool(start % source.chunk_rows)  # tiles then span two chunks
+        self.source = source
+        self.offset = start
+        self.path = source.path
+        self.schema = source.schema
+        self.copies = source.copies
+        if start % source.chunk_rows:  # batches then span two chunks
+            self.copies += 1
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.source.read(self.offset + start, self.offset + stop)
@@ -167,22 +186,23 @@ class RowArray(da.Array):
 
     @classmethod
     def of(cls, array: da.Array, schema: Any) -> Self:
+        """Return the same dask array, with this schema."""
         meta = da.utils.meta_from_array(array)
-        twin = cls(array.__dask_graph__(), array.name, array.chunks, meta=meta)
-        twin.schema = schema
-        return twin
+        row_array = cls(array.__dask_graph__(), array.name, array.chunks, meta=meta)
+        row_array.schema = schema
+        return row_array
 
     def __getitem__(self, index: Any) -> Any:
-        rows, *columns = (index or [Ellipsis]) if isinstance(index, tuple) else [index]
-        every_column = all(
-            c is Ellipsis or (type(c) is slice and c == slice(None)) for c in columns
+        if isinstance(index, tuple):
+            rows, *columns = index or [Ellipsis]
+        else:
+            rows, columns = index, []
+        takes_every_column = all(
+            column is Ellipsis or (type(column) is slice and column == slice(None))
+            for column in columns
         )
-        if (
-            not every_column
-            or len(columns) >= max(self.ndim, 2)
-            or rows is None
-            or rows is Ellipsis
-        ):
+        has_extra_axes = len(columns) >= max(self.ndim, 2)
+        if not takes_every_column or has_extra_axes or rows is None or rows is Ellipsis:
             return super().__getitem__(index)
         if isinstance(rows, slice) and (source := StoredSource.find_behind(self)):
             start, stop, step = rows.indices(source.shape[0])
@@ -199,32 +219,37 @@ class RowArray(da.Array):
 
 
 class DaskSource(Source):
-    """Any other dask array. Its chunks are other tasks' results, so a leaf holds all of its own."""
+    """A dask array that does not come straight from a stored source.
+
+    Its chunks are the results of other tasks, so a leaf holds all of its chunks at once.
+    """
 
     def __init__(self, array: da.Array) -> None:
         if any(math.isnan(size) for size in array.shape):
             array = array.copy().compute_chunk_sizes()
         if array.ndim > 2:
             array = array.rechunk(dict.fromkeys(range(2, array.ndim), -1))
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
-        self.bounds = np.cumsum([0, *array.chunks[0]])
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.bounds = np.cumsum([0, *array.chunks[0]])  # each chunk's first row, and then the end
         self.chunk_rows = max(*array.chunks[0], 1)
-        self.packed_row_bytes = self.row_bytes
+        self.packed_row_bytes = self.row_bytes  # of a row as a chunk holds it, dense or sparse
         if hasattr(da.utils.meta_from_array(array), "nnz"):  # sparse: judge by the first chunks
-            first = dask.compute(*array.to_delayed()[:1].ravel())
-            self.packed_row_bytes = 1 + 2 * sum(map(_sparse_bytes, first)) // max(
-                first[0].shape[0], 1
-            )
+            first_chunks = dask.compute(*array.to_delayed()[:1].ravel())
+            n_rows = max(first_chunks[0].shape[0], 1)
+            self.packed_row_bytes = 1 + 2 * sum(map(_sparse_bytes, first_chunks)) // n_rows
 
     def task(self, start: int, stop: int, batch_rows: int) -> Task:
         first = int(np.searchsorted(self.bounds, start, side="right")) - 1
         last = int(np.searchsorted(self.bounds, stop))
-        across = list(np.ndindex(self.array.numblocks[1:]))
+        column_indices = list(np.ndindex(self.array.numblocks[1:]))
         chunks = [
-            List(*(TaskRef((self.array.name, i, *j)) for j in across)) for i in range(first, last)
+            List(*(TaskRef((self.array.name, i, *j)) for j in column_indices))
+            for i in range(first, last)
         ]
         bounds = DataNode(None, self.bounds[first : last + 1])
-        return Task(None, _trimmed, List(*chunks), bounds, start, stop, batch_rows)
+        return Task(None, _slice_chunks, List(*chunks), bounds, start, stop, batch_rows)
 
     def graph(self) -> Mapping[Any, Any]:
         return self.array.__dask_graph__()
@@ -232,15 +257,16 @@ class DaskSource(Source):
     def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
         # Each running leaf has its chunks, the next leaf's are arriving, and making one takes
         # about two more.
-        loaded = min((threads + 1) * (leaf_rows + self.chunk_rows), self.shape[0])
-        making = 2 * min(threads * self.chunk_rows, self.shape[0])
-        batches = (
-            2 * threads * batch_rows * self.row_bytes * (self.packed_row_bytes != self.row_bytes)
-        )
-        return (loaded + making) * self.packed_row_bytes + batches
+        loaded_rows = min((threads + 1) * (leaf_rows + self.chunk_rows), self.shape[0])
+        temporary_rows = 2 * min(threads * self.chunk_rows, self.shape[0])
+        size = (loaded_rows + temporary_rows) * self.packed_row_bytes
+        if self.packed_row_bytes != self.row_bytes:  # sparse chunks are made into dense batches
+            size += 2 * threads * batch_rows * self.row_bytes
+        return size
 
 
 def as_source(array: Source | da.Array | np.ndarray) -> Source:
+    """Return the source that reads an array. For one from `to_dask`, that is the stored source."""
     if isinstance(array, Source):
         return array
     if isinstance(array, da.Array):
@@ -249,43 +275,49 @@ def as_source(array: Source | da.Array | np.ndarray) -> Source:
 
 
 def cut_points(start: int, stop: int, step: int) -> list[int]:
-    """start, the multiples of `step` that follow it, and stop."""
+    """Return `start`, the multiples of `step` between it and `stop`, and `stop`."""
     return [start, *range((start // step + 1) * step, stop, step), stop]
 
 
-def _trimmed(
+def _slice_chunks(
     chunks: list[list[Any]], bounds: Any, start: int, stop: int, batch_rows: int
 ) -> Iterator[np.ndarray]:
-    for across, (first, last) in zip(chunks, pairwise(bounds), strict=True):
-        if across[0].shape[0] != last - first:
+    """Yield the rows from `start` to `stop` as dense slices of at most `batch_rows` rows.
+
+    `chunks[i]` lists the chunks that lie side by side from row `bounds[i]` to row `bounds[i + 1]`.
+    """
+    for side_by_side, (first, last) in zip(chunks, pairwise(bounds), strict=True):
+        if side_by_side[0].shape[0] != last - first:
             raise InputError(
                 f"The dask chunk at row {first:,} should have {last - first:,} rows but has "
-                f"{across[0].shape[0]:,}. Call compute_chunk_sizes() on the array."
+                f"{side_by_side[0].shape[0]:,}. Call compute_chunk_sizes() on the array."
             )
-        across = [as_sliceable(chunk) for chunk in across]
-        for a, b in pairwise(cut_points(max(start, first), min(stop, last), batch_rows)):
-            parts = [to_dense(chunk[a - first : b - first]) for chunk in across]
+        side_by_side = [as_sliceable(chunk) for chunk in side_by_side]
+        for low, high in pairwise(cut_points(max(start, first), min(stop, last), batch_rows)):
+            parts = [to_dense(chunk[low - first : high - first]) for chunk in side_by_side]
             yield parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
 def schema_of(array: Any) -> Any:
-    """The schema that a dask array's rows were made by, if it is known."""
-    described = array if isinstance(array, RowArray) else StoredSource.find_behind(array)
-    return None if described is None else described.schema
+    """Return the schema by which a dask array's rows were made, or None if it is not known."""
+    holder = array if isinstance(array, RowArray) else StoredSource.find_behind(array)
+    return None if holder is None else holder.schema
 
 
-def as_sliceable(block: Any) -> Any:
-    return block.tocsr() if hasattr(block, "tocsr") else block
+def as_sliceable(array: Any) -> Any:
+    """Return a sparse matrix as CSR, whose rows can be sliced, and any other array as it is."""
+    return array.tocsr() if hasattr(array, "tocsr") else array
 
 
-def _sparse_bytes(block: Any) -> int:
-    return getattr(block, "nnz", 0) * (block.dtype.itemsize + 8)
+def _sparse_bytes(array: Any) -> int:
+    """Return the memory of a sparse matrix's values and their indices, or 0 for a dense array."""
+    return getattr(array, "nnz", 0) * (array.dtype.itemsize + 8)
 
 
-def to_dense(block: Any) -> np.ndarray:
-    """A block as a plain NumPy array, in which a masked cell is a missing value."""
-    if hasattr(block, "todense"):
-        return np.asarray(block.todense())
-    if np.ma.is_masked(block):
-        return block.astype(float if block.dtype.kind in "biuf" else object).filled(np.nan)
-    return np.asarray(block)
+def to_dense(array: Any) -> np.ndarray:
+    """Return a plain NumPy array, in which a masked cell has become a missing value."""
+    if hasattr(array, "todense"):
+        return np.asarray(array.todense())
+    if np.ma.is_masked(array):
+        return array.astype(float if array.dtype.kind in "biuf" else object).filled(np.nan)
+    return np.asarray(array)

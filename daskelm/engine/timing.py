@@ -8,22 +8,23 @@ import numpy as np
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.plan import FLOPS_PER_SECOND, Plan
 
-_EFFICIENCY = 0.75  # of a pass, against one large matrix product on an otherwise idle machine
+_EFFICIENCY = 0.75  # the speed of a pass, over that of one large product on an idle machine
 
 
 def predicted_seconds(plan: Plan) -> float:
-    """A cluster's cores are taken to be as fast as this process's."""
-    cores = min(
-        plan.machine.threads * plan.machine.processes, max(len(plan.leaves), plan.machine.threads)
-    )
-    return plan.core_seconds * FLOPS_PER_SECOND / (_EFFICIENCY * _core_rate() * cores)
+    """Return a plan's time on the clock. A cluster's cores are taken to be as fast as ours."""
+    machine = plan.machine
+    cores = min(machine.threads * machine.processes, max(len(plan.leaves), machine.threads))
+    return plan.core_seconds * FLOPS_PER_SECOND / (_EFFICIENCY * _measure_core_flops() * cores)
 
 
 @cache
-def _core_rate() -> float:
-    """Float32 operations a second, on one core."""
-    size, fastest = 768, np.inf
-    matrix, out = np.ones((size, size), np.float32), np.empty((size, size), np.float32)
+def _measure_core_flops() -> float:
+    """Return the float32 operations that one core does in a second, by timing a matrix product."""
+    size = 768
+    matrix = np.ones((size, size), np.float32)
+    out = np.empty((size, size), np.float32)
+    fastest = np.inf
     with blas_threads(1):
         for _ in range(5):
             start = time.perf_counter()

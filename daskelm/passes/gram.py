@@ -49,7 +49,7 @@ class GramSums:
     method: SolveMethod  # that they were summed for
 
     def merge(self, other: Self) -> Self:
-        """Return the summary of both sets of rows. The engine calls this at each node of its tree."""
+        """Return the summary of both sets of rows. The engine calls it at each node of its tree."""
         sums = merge_sums(self.sums, other.sums)
         return type(self)(sums, self.row_counts.merge(other.row_counts), self.method)
 

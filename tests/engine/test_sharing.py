@@ -40,13 +40,17 @@ def global_state():
 def test_dasks_settings_are_untouched_during_and_after_two_jobs(
     job, many_tasks, planned_predictions
 ):
-    seen, batches = [], reduce.batches
+    seen, batches = [], reduce.cut_into_batches
 
     def observed(*arguments):
         seen.append(global_state())
         return batches(*arguments)
 
-    with Callback(), mock.patch.object(reduce, "batches", observed), ThreadPoolExecutor(2) as pool:
+    with (
+        Callback(),
+        mock.patch.object(reduce, "cut_into_batches", observed),
+        ThreadPoolExecutor(2) as pool,
+    ):
         before = global_state()
         for future in [pool.submit(JOBS[job]), pool.submit(JOBS[job])]:
             future.result()
