@@ -63,8 +63,10 @@ def test_an_absurd_width_is_refused_with_its_size(store, hidden, options):
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("width", [1, 6, 7])
 def test_the_planned_size_of_a_record_is_its_real_size(precision, width):
-    load = SolverGroup(LayerShape(5, width), n_targets=3, solvers=1, scores=1, precision=precision)
-    assert load.record_bytes == load.record.itemsize
+    load = SolverGroup(
+        LayerShape(5, width), n_targets=3, solvers=1, n_scores=1, precision=precision
+    )
+    assert load.record_bytes == load.record_dtype.itemsize
 
 
 def test_a_y_too_large_to_score_is_named(store):
