@@ -1,4 +1,4 @@
-"""Brings some of the rows, or all of a few, into memory to be a kernel's centres."""
+"""Reads a kernel's centres into memory: a sample of the rows, or all of them if they are few."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,24 +21,26 @@ from daskelm.storage.stored_names import stored_as
 @stored_as("Centres", "most keys X numbers", renamed={"most": "max_rows", "numbers": "row_numbers"})
 @dataclass(frozen=True)
 class CentreSample:
-    """The distinct rows that have the least random keys, in that order.
+    """A random sample of distinct rows of X: those with the least keys, in the keys' order.
 
-    A key follows from a row's values, so neither the order of the rows nor their repeats matter.
+    A key is a hash of a row's values, so neither the order of the rows nor their repeats matter.
     """
 
     max_rows: int
-    keys: np.ndarray
+    keys: np.ndarray  # in ascending order
     X: np.ndarray
     row_numbers: np.ndarray
 
     @classmethod
     def draw(cls, rows: Rows, missing: str, max_rows: int, seed: int) -> Self:
-        summarise = partial(cls._of, missing, max_rows, seed)
+        """Draw at most `max_rows` of the usable rows, in one pass."""
+        summarise = partial(cls._sample_leaf, missing, max_rows, seed)
         memo = Memo("drawing centres", (cls,))
         return run_pass(Pass("drawing centres", summarise, cls.cost(rows, max_rows), memo), rows)
 
     @staticmethod
     def cost(rows: Rows, max_rows: int) -> Cost:
+        """Return the cost of the pass that `draw` runs."""
         row_bytes = 8 * rows["X"].shape[1] + 16
         size = min(max_rows, len(rows)) * row_bytes
         return Cost(
@@ -50,38 +52,44 @@ class CentreSample:
         )
 
     def layer(self, kernel: Kernel, scaler: Scaler, count: int) -> KernelLayer:
-        """The Nyström features of the first centres."""
+        """Return the layer of Nyström features whose centres are the first `count` rows."""
         X = self.X[:count]
         return KernelLayer.from_rows(kernel, scaler, X, self.row_numbers[:count]).with_whitening(X)
 
     def merge(self, other: Self) -> Self:
-        both = zip(self._arrays, other._arrays, strict=True)
-        return self._least(self.max_rows, *map(np.concatenate, both))
+        return self._keep_least(
+            self.max_rows,
+            keys=np.concatenate([self.keys, other.keys]),
+            X=np.concatenate([self.X, other.X]),
+            row_numbers=np.concatenate([self.row_numbers, other.row_numbers]),
+        )
 
     @classmethod
     @stored_as("_of")
-    def _of(cls, missing: str, max_rows: int, seed: int, batches: Batches) -> Self:
-        found: Self | None = None
+    def _sample_leaf(cls, missing: str, max_rows: int, seed: int, batches: Batches) -> Self:
+        sample: Self | None = None
         for batch in batches:
-            usable = filter_rows(batch.with_row_numbers(), missing)[0]
-            keys = hash_rows(X := as_floats(usable.X), seed)
-            full = found is not None and len(found.keys) == max_rows
-            new = keys < found.keys[-1] if found and full else slice(None)
-            part = cls._least(max_rows, keys[new], X[new], usable.row_numbers[new])
-            found = found.merge(part) if found else part
-        assert found is not None
-        return found
+            usable, _ = filter_rows(batch.with_row_numbers(), missing)
+            X = as_floats(usable.X)
+            keys = hash_rows(X, seed)
+            eligible: slice | np.ndarray = slice(None)
+            if sample is not None and len(sample.keys) == max_rows:  # only lesser keys can enter
+                eligible = keys < sample.keys[-1]
+            part = cls._keep_least(
+                max_rows, keys[eligible], X[eligible], usable.row_numbers[eligible]
+            )
+            sample = part if sample is None else sample.merge(part)
+        assert sample is not None
+        return sample
 
     @classmethod
-    def _least(
+    def _keep_least(
         cls, max_rows: int, keys: np.ndarray, X: np.ndarray, row_numbers: np.ndarray
     ) -> Self:
-        first = np.unique(keys, return_index=True)[1][:max_rows]
-        return cls(max_rows, keys[first], X[first], row_numbers[first])
-
-    @property
-    def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.keys, self.X, self.row_numbers
+        """Return the sample of the rows with the `max_rows` least distinct keys."""
+        _, first_rows = np.unique(keys, return_index=True)
+        chosen = first_rows[:max_rows]
+        return cls(max_rows, keys[chosen], X[chosen], row_numbers[chosen])
 
     def __sizeof__(self) -> int:
         return self.X.nbytes
@@ -89,20 +97,26 @@ class CentreSample:
 
 @dataclass(frozen=True)
 class AllRows:
-    """The usable rows, for a method that works on the kernel's whole matrix."""
+    """A summary that keeps every usable row, for a method that works on the whole kernel matrix."""
 
     parts: list[Batch]
     row_counts: RowCounts
 
     @classmethod
     def read(cls, name: str, rows: Rows, missing: str, cost: Cost) -> tuple[Batch, RowCounts]:
-        found = run_pass(Pass(name, partial(cls._of, missing), cost), rows)
-        return Batch.joined(found.parts), found.row_counts
+        """Read the usable rows in a pass of this name. Return them as a batch, and their counts."""
+        summary = run_pass(Pass(name, partial(cls._read_leaf, missing), cost), rows)
+        return Batch.joined(summary.parts), summary.row_counts
 
     @staticmethod
     def cost(rows: Rows, n_usable: int, matrices: int, factorings: float, advice: str) -> Cost:
-        """With so many of the kernel's matrices held at once, and so many of them factorised."""
-        n, d = n_usable, rows["X"].shape[1]
+        """Return the cost of reading the rows and of then working on their n × n kernel matrix.
+
+        The work holds `matrices` matrices of that size at once, and makes `factorings`
+        factorisations.
+        """
+        n = n_usable
+        d = rows["X"].shape[1]
         return Cost(
             flops=100 * d + 2000,
             row_bytes=10 * d,
@@ -116,10 +130,9 @@ class AllRows:
         return type(self)(self.parts + other.parts, self.row_counts.merge(other.row_counts))
 
     @classmethod
-    def _of(cls, missing: str, batches: Batches) -> Self:
-        screened = (
-            filter_rows(batch.with_row_numbers(), missing, sketch=True) for batch in batches
-        )
-        return merge_all(
-            cls([replace(batch, X=np.array(batch.X))], row_counts) for batch, row_counts in screened
-        )
+    def _read_leaf(cls, missing: str, batches: Batches) -> "AllRows":
+        def copy_batch(batch: Batch) -> AllRows:
+            usable, row_counts = filter_rows(batch.with_row_numbers(), missing, sketch=True)
+            return cls([replace(usable, X=np.array(usable.X))], row_counts)
+
+        return merge_all(map(copy_batch, batches))

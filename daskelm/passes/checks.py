@@ -1,4 +1,4 @@
-"""Every tile is checked here before any arithmetic, since an activation would hide an inf."""
+"""Finds a batch's missing values before any arithmetic, since an activation would hide an inf."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,64 +10,78 @@ from daskelm.errors import InputError
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.storage.stored_names import stored_as
 
-MISSING = ("error", "impute", "drop")
+MISSING = ("error", "impute", "drop")  # the policies for missing values
 
 
 @stored_as("Tally", "rows dropped imputed sketch")
 @dataclass(frozen=True)
 class RowCounts:
-    """What became of the rows. Those of weight 0 are in none of the counts."""
+    """How many rows were usable or dropped, and how many values were imputed.
 
-    rows: int = 0
-    dropped: int = 0
-    imputed: int = 0  # cells
+    Rows of weight 0 are in none of the counts.
+    """
+
+    rows: int = 0  # that are usable
+    dropped: int = 0  # rows, for their missing values
+    imputed: int = 0  # values of X
     sketch: RowSketch | None = None  # of the usable rows of X, if it was asked for
 
     def merge(self, other: Self) -> Self:
-        mine, theirs = self.sketch, other.sketch
-        counts = self.rows + other.rows, self.dropped + other.dropped, self.imputed + other.imputed
-        return type(self)(*counts, mine.merge(theirs) if mine and theirs else mine or theirs)
+        if self.sketch and other.sketch:
+            sketch: RowSketch | None = self.sketch.merge(other.sketch)
+        else:
+            sketch = self.sketch or other.sketch
+        return type(self)(
+            rows=self.rows + other.rows,
+            dropped=self.dropped + other.dropped,
+            imputed=self.imputed + other.imputed,
+            sketch=sketch,
+        )
 
 
 def filter_rows(batch: Batch, missing: str, sketch: bool = False) -> tuple[Batch, RowCounts]:
-    """The usable rows of a tile, with their weights as float64.
+    """Return the usable rows of a batch, with their weights as float64, and their counts.
 
-    A row of weight 0 is as if absent. Otherwise a value that is not finite is missing: "error"
-    refuses it, "drop" drops its row, and "impute" leaves it in X for the scaler to fill. No
-    target is ever imputed: its row is dropped.
+    A row of weight 0 is as if absent. In any other, a value that is not finite is missing: "error"
+    refuses it, "drop" drops its row, and "impute" leaves it in X for the scaler to fill. No target
+    is ever imputed: its row is dropped. With `sketch`, the counts include a sketch of X.
     """
-    weight = _weights(batch)
-    keep = weight > 0
-    n_weighted, holes = int(keep.sum()), None
+    weight = _read_weights(batch)
+    is_usable = weight > 0
+    n_weighted = int(is_usable.sum())
+    n_imputed = 0
     for name in ("y", "X"):
         values = getattr(batch, name)
-        if values is None or (absent := find_missing(values)) is None:
+        if values is None or (is_missing := find_missing(values)) is None:
             continue
-        absent = absent.reshape(len(batch), -1) & keep[:, None]
-        if missing == "error" and absent.any():
-            raise _missing_error(name, values, absent, batch.start)
+        is_missing = is_missing.reshape(len(batch), -1) & is_usable[:, None]
+        if missing == "error" and is_missing.any():
+            raise _missing_error(name, values, is_missing, batch.start)
         if name == "X" and missing == "impute":
-            holes = absent
+            n_imputed = int(is_missing.sum())
         else:
-            keep &= ~absent.any(axis=1)
+            is_usable &= ~is_missing.any(axis=1)
 
-    n_kept = int(keep.sum())
+    n_usable = int(is_usable.sum())
     batch = replace(batch, weight=weight)
-    batch = batch if n_kept == len(batch) else batch.select(keep)
-    imputed = 0 if holes is None else int(holes.sum())
+    if n_usable < len(batch):
+        batch = batch.select(is_usable)
     return batch, RowCounts(
-        n_kept, n_weighted - n_kept, imputed, RowSketch.of(batch.X) if sketch else None
+        rows=n_usable,
+        dropped=n_weighted - n_usable,
+        imputed=n_imputed,
+        sketch=RowSketch.of(batch.X) if sketch else None,
     )
 
 
 def refuse_missing(batch: Batch) -> None:
-    """The check for prediction, where no row may be dropped."""
-    if (absent := find_missing(batch.X)) is not None:
-        raise _missing_error("X", batch.X, absent, batch.start)
+    """Raise an InputError if X has a missing value. It is for prediction, which drops no row."""
+    if (is_missing := find_missing(batch.X)) is not None:
+        raise _missing_error("X", batch.X, is_missing, batch.start)
 
 
 def find_missing(values: np.ndarray) -> np.ndarray | None:
-    """Where values are missing, or None if none is."""
+    """Return a mask of the values that are missing, or None if none is."""
     if values.dtype.kind in "fmM":
         present = np.isfinite(values)
     elif values.dtype == object:
@@ -87,12 +101,14 @@ def _is_missing(value: Any) -> bool:
         return True
 
 
-def _weights(batch: Batch) -> np.ndarray:
+def _read_weights(batch: Batch) -> np.ndarray:
+    """Return a batch's weights as float64, or ones if it has none. Bad ones are refused."""
     if batch.weight is None:
         return np.ones(len(batch))
     weight = np.array(batch.weight, dtype=float)
-    if not (valid := np.isfinite(weight) & (weight >= 0)).all():
-        row = int(np.argmin(valid))
+    is_valid = np.isfinite(weight) & (weight >= 0)
+    if not is_valid.all():
+        row = int(np.argmin(is_valid))
         raise InputError(
             f"sample_weight is {weight[row]} in row {batch.start + row:,} (counting from 0). "
             "Weights must be finite and not negative."
@@ -100,12 +116,16 @@ def _weights(batch: Batch) -> np.ndarray:
     return weight
 
 
-def _missing_error(name: str, values: np.ndarray, absent: np.ndarray, start: int) -> InputError:
-    row, column = np.argwhere(absent)[0]
+def _missing_error(name: str, values: np.ndarray, is_missing: np.ndarray, start: int) -> InputError:
+    """Return the error that names the first missing value of a batch and its place."""
+    row, column = np.argwhere(is_missing)[0]
     value = values.reshape(len(values), -1)[row, column]
-    place = f"row {start + row:,}" + (f", column {column}" if values.ndim > 1 else "")
+    shown = "NaN" if str(value) == "nan" else value
+    place = f"row {start + row:,}"
+    if values.ndim > 1:
+        place += f", column {column}"
     remedy = "'drop' or 'impute'" if name == "X" else "'drop'"
     return InputError(
-        f"{name} contains {'NaN' if str(value) == 'nan' else value} in {place} (counting from 0). "
+        f"{name} contains {shown} in {place} (counting from 0). "
         f"Correct the data, or train with missing={remedy}."
     )

@@ -1,4 +1,8 @@
-"""Conformal intervals and sets: the pass that calibrates them, and their functions of a tile."""
+"""Conformal intervals and sets: the pass that calibrates them, and how a batch gets them.
+
+A row's nonconformity says how badly a target fits the model's scores. An interval or a set holds
+every target whose nonconformity is within a limit, which is a quantile of that of held-out rows.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -19,13 +23,16 @@ from daskelm.passes.evaluate import rows_with_targets
 from daskelm.passes.predict import Predictor
 from daskelm.passes.statistics import indicators, require_rows
 
-_KEPT_SCORES, _FEWEST_KEPT = 2**17, 2**12  # a random sample of the rows is as valid as them all
-_KEPT_OTHERS = 2**14
+# Calibration keeps a random sample of the rows, which is as valid as all of them.
+_MAX_SAMPLE_SCORES = 2**17  # unless that would leave too few rows
+_MIN_SAMPLE_ROWS = 2**12
+_MAX_CLASS_SCORES = 2**14  # of every class, from which the mean size of the sets is estimated
 
 
 def calibration_cost(predictor: Predictor, n_rows: int) -> Cost:
-    max_rows, columns = _kept_shape(predictor)
-    size = 8 * min(max_rows, n_rows) * (columns + 1)
+    """Return the cost of the pass that `calibrate` runs on this many rows."""
+    max_rows, n_columns = _sample_shape(predictor)
+    size = 8 * min(max_rows, n_rows) * (n_columns + 1)
     cost = predictor.cost
     # Each merge joins two samples before it cuts them down, and the last is copied to be sorted.
     return replace(
@@ -33,51 +40,73 @@ def calibration_cost(predictor: Predictor, n_rows: int) -> Cost:
     )
 
 
-def _kept_shape(predictor: Predictor) -> tuple[int, int]:
-    """Return the most rows whose scores are kept, and the scores of each."""
-    columns = predictor.targets.n_columns if isinstance(predictor.targets, RegressionTargets) else 1
-    return max(_KEPT_SCORES // columns, _FEWEST_KEPT), columns
+def _sample_shape(predictor: Predictor) -> tuple[int, int]:
+    """Return the most rows in the sample, and the number of nonconformity scores of each."""
+    targets = predictor.targets
+    n_columns = targets.n_columns if isinstance(targets, RegressionTargets) else 1
+    return max(_MAX_SAMPLE_SCORES // n_columns, _MIN_SAMPLE_ROWS), n_columns
 
 
 def calibrate(predictor: Predictor, rows: Rows) -> tuple[Conformal, RowCounts]:
-    max_rows, cost = _kept_shape(predictor)[0], calibration_cost(predictor, len(rows))
-    found = run_pass(Pass("calibrating", partial(_Sample.of, predictor, max_rows), cost), rows)
-    require_rows(found.row_counts)
-    return Conformal(np.sort(found.own.values, axis=0), found.others.values), found.row_counts
+    """Measure the nonconformity of a sample of held-out rows, in one pass that also counts them."""
+    max_rows, _ = _sample_shape(predictor)
+    summarise = partial(_CalibrationSample.of, predictor, max_rows)
+    sample = run_pass(Pass("calibrating", summarise, calibration_cost(predictor, len(rows))), rows)
+    require_rows(sample.row_counts)
+    conformal = Conformal(np.sort(sample.of_truth.values, axis=0), sample.of_classes.values)
+    return conformal, sample.row_counts
 
 
 def intervals_or_sets(predictor: Predictor, limit: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Intervals, of shape (rows, [targets,] 2), or whether each class is in each row's set."""
-    limit = limit + _rounding(predictor, limit)
-    if isinstance(targets := predictor.targets, RegressionTargets):
+    """Return the answers whose nonconformity with these scores is at most `limit`.
+
+    They are intervals of shape (rows, [targets,] 2), or whether each class is in each row's set.
+    """
+    limit = limit + _rounding_allowance(predictor, limit)
+    targets = predictor.targets
+    if isinstance(targets, RegressionTargets):
         return np.stack([targets.decode(scores + sign * limit) for sign in (-1, 1)], axis=-1)
-    return _of_classes(predictor, scores) <= limit
+    return _class_nonconformity(predictor, scores) <= limit
 
 
 def intervals_or_sets_map(predictor: Predictor, limit: np.ndarray) -> RowMap:
+    """Return the map from rows of X to their intervals or sets."""
     example = intervals_or_sets(predictor, limit, np.empty((0, len(predictor.intercept))))
-    apply = partial(_cover_batch, predictor, limit)
-    return RowMap("predicting", apply, example.shape[1:], example.dtype, predictor.cost)
+    return RowMap(
+        "predicting",
+        apply=partial(_intervals_or_sets_of_batch, predictor, limit),
+        row_shape=example.shape[1:],
+        dtype=example.dtype,
+        cost=predictor.cost,
+    )
 
 
-def _rounding(predictor: Predictor, limit: np.ndarray) -> np.ndarray:
-    """With discrete inputs many rows tie with the limit, and a score's last bits vary by batch."""
+def _rounding_allowance(predictor: Predictor, limit: np.ndarray) -> np.ndarray:
+    """Return what to add to the limit, so that rounding leaves out no answer that ties with it.
+
+    With discrete inputs many rows tie with the limit, and a score's last bits vary by batch.
+    """
     eps = max(float(np.finfo(predictor.features.precision).eps), 1e-13)
-    slack = 8 * eps * np.linalg.norm(predictor.coef, axis=0) + 1e-14 * np.abs(predictor.intercept)
+    error = 8 * eps * np.linalg.norm(predictor.coef, axis=0) + 1e-14 * np.abs(predictor.intercept)
     if not isinstance(predictor.targets, RegressionTargets):
-        slack = slack.max() * (
-            predictor.calibration.steepest_slope + 1 if predictor.calibration else 1
-        )
-    return slack + 8 * eps * np.abs(np.nan_to_num(limit, posinf=0, neginf=0))
+        error = error.max()
+        if predictor.calibration:
+            error = error * (predictor.calibration.steepest_slope + 1)
+    return error + 8 * eps * np.abs(np.nan_to_num(limit, posinf=0, neginf=0))
 
 
-def _cover_batch(predictor: Predictor, limit: np.ndarray, batch: Batch) -> np.ndarray:
+def _intervals_or_sets_of_batch(
+    predictor: Predictor, limit: np.ndarray, batch: Batch
+) -> np.ndarray:
     return intervals_or_sets(predictor, limit, predictor.scores(batch))
 
 
-def _of_classes(predictor: Predictor, scores: np.ndarray) -> np.ndarray:
-    """How strange each class would be: minus its score or, if it has rivals, its probability."""
-    if scores.shape[1] < predictor.targets.n_columns:
+def _class_nonconformity(predictor: Predictor, scores: np.ndarray) -> np.ndarray:
+    """Return the nonconformity that each row would have with each class.
+
+    It is minus the class's score or, for a calibrated multiclass model, minus its probability.
+    """
+    if scores.shape[1] < predictor.targets.n_columns:  # two classes share one score
         return np.c_[scores, -scores]
     if predictor.calibration and predictor.calibration.exclusive:
         return -predictor.calibration.probabilities(scores, scores.shape[1])
@@ -85,52 +114,69 @@ def _of_classes(predictor: Predictor, scores: np.ndarray) -> np.ndarray:
 
 
 def _nonconformity(predictor: Predictor, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row's truth and, for classes, of every class."""
-    targets, scores = predictor.targets, predictor.unchecked_scores(batch.X)
+    """Return each row's nonconformity with its true target, and with every class if it has any.
+
+    The first is the absolute error in regression, inf for a class that the model does not know,
+    and the greatest of the true labels' for a multilabel row.
+    """
+    targets = predictor.targets
+    scores = predictor.unchecked_scores(batch.X)
     if isinstance(targets, RegressionTargets):
         return np.abs(targets.encode(batch.y, batch.weight)[0] - scores), scores[:, :0]
-    each = _of_classes(predictor, scores)
+    of_classes = _class_nonconformity(predictor, scores)
     if isinstance(targets, ClassTargets):
         codes = positions(batch.y.ravel(), targets.labels)
-        return np.where(codes < 0, np.inf, each[np.arange(len(codes)), codes])[:, None], each
-    return np.where(indicators(batch.y), each, -np.inf).max(axis=1, keepdims=True), each
+        of_truth = np.where(codes < 0, np.inf, of_classes[np.arange(len(codes)), codes])[:, None]
+    else:
+        of_truth = np.where(indicators(batch.y), of_classes, -np.inf).max(axis=1, keepdims=True)
+    return of_truth, of_classes
 
 
-class _Lowest(NamedTuple):
-    """The values of the rows that drew the lowest lots, in the order of those."""
+class _BottomKSample(NamedTuple):
+    """A random sample that can be merged: the values of the rows with the least random keys."""
 
     max_rows: int
-    lots: np.ndarray
+    keys: np.ndarray  # in ascending order
     values: np.ndarray
 
     @classmethod
-    def of(cls, max_rows: int, lots: np.ndarray, values: np.ndarray) -> Self:
-        kept = lots.argsort(kind="stable")[:max_rows]
-        return cls(max_rows, lots[kept], values[kept])
+    def of(cls, max_rows: int, keys: np.ndarray, values: np.ndarray) -> Self:
+        """Keep the `max_rows` of these rows that have the least keys."""
+        chosen = keys.argsort(kind="stable")[:max_rows]
+        return cls(max_rows, keys[chosen], values[chosen])
 
     def merge(self, other: Self) -> Self:
-        return self.of(
-            self.max_rows, np.r_[self.lots, other.lots], np.r_[self.values, other.values]
-        )
+        keys = np.r_[self.keys, other.keys]
+        return self.of(self.max_rows, keys, np.r_[self.values, other.values])
 
 
-class _Sample(NamedTuple):
-    own: _Lowest
-    others: _Lowest
+class _CalibrationSample(NamedTuple):
+    """The summary of some rows: a sample of each of the two results of `_nonconformity`."""
+
+    of_truth: _BottomKSample
+    of_classes: _BottomKSample
     row_counts: RowCounts
 
     @classmethod
-    def of(cls, predictor: Predictor, max_rows: int, batches: Batches) -> "_Sample":
-        def of_batch(batch: Batch) -> _Sample:
-            batch, row_counts = rows_with_targets(predictor, batch.with_row_numbers())
-            lots, (own, others) = (
-                uniform_from_hash(batch.row_numbers, 3),
-                _nonconformity(predictor, batch),
-            )
-            few = _KEPT_OTHERS // max(others.shape[1], 1)
-            return cls(_Lowest.of(max_rows, lots, own), _Lowest.of(few, lots, others), row_counts)
+    def of(cls, predictor: Predictor, max_rows: int, batches: Batches) -> "_CalibrationSample":
+        """Sample the rows of one leaf."""
 
-        return merge_all(map(of_batch, batches))
+        def sample_batch(batch: Batch) -> _CalibrationSample:
+            batch, row_counts = rows_with_targets(predictor, batch.with_row_numbers())
+            keys = uniform_from_hash(batch.row_numbers, 3)
+            of_truth, of_classes = _nonconformity(predictor, batch)
+            max_class_rows = _MAX_CLASS_SCORES // max(of_classes.shape[1], 1)
+            return cls(
+                _BottomKSample.of(max_rows, keys, of_truth),
+                _BottomKSample.of(max_class_rows, keys, of_classes),
+                row_counts,
+            )
+
+        return merge_all(map(sample_batch, batches))
 
     def merge(self, other: Self) -> Self:
-        return type(self)(*(mine.merge(theirs) for mine, theirs in zip(self, other, strict=True)))  # type: ignore[attr-defined]
+        return type(self)(
+            self.of_truth.merge(other.of_truth),
+            self.of_classes.merge(other.of_classes),
+            self.row_counts.merge(other.row_counts),
+        )

@@ -23,28 +23,44 @@ from daskelm.passes.predict import Predictor
 from daskelm.passes.statistics import indicators, require_rows
 from daskelm.storage.stored_names import stored_as
 
-Observer = Callable[[Batch, np.ndarray], Any]  # from usable rows and their scores to a summary
+# A function that makes a summary of its own from a batch's usable rows and their scores. Its
+# return type must be annotated, since a checkpoint needs to know it.
+Observer = Callable[[Batch, np.ndarray], Any]
+
+_SUMMARY_TYPES = (  # that a checkpoint of an evaluation holds
+    Residuals,
+    ColumnStats,
+    Confusion,
+    MultilabelConfusion,
+    LabelCounts,
+    RankHistogram,
+    RowCounts,
+    RowSketch,
+)
 
 
 @stored_as("Comparison", "sums tally ranking log_loss observed", renamed={"tally": "row_counts"})
 @dataclass(frozen=True)
 class Evaluation:
-    sums: Any  # Residuals, Confusion or TagConfusion, by the kind of target
+    """The summary of some rows: the sums from which a model's metrics on them follow."""
+
+    sums: Any  # Residuals, Confusion or MultilabelConfusion, by the kind of target
     row_counts: RowCounts
-    ranking: RankHistogram | None = None
+    ranking: RankHistogram | None = None  # for the ROC AUC, if that was asked for
     log_loss: float | None = None  # times the weight of the ranked rows
     observed: Any = None  # the observer's summary
 
     def merge(self, other: Self) -> Self:
         return type(self)(
-            self.sums.merge(other.sums),
-            self.row_counts.merge(other.row_counts),
-            self.ranking and other.ranking and self.ranking.merge(other.ranking),
-            None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
-            self.observed and self.observed.merge(other.observed),
+            sums=self.sums.merge(other.sums),
+            row_counts=self.row_counts.merge(other.row_counts),
+            ranking=self.ranking.merge(other.ranking) if self.ranking and other.ranking else None,
+            log_loss=None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
+            observed=self.observed.merge(other.observed) if self.observed else None,
         )
 
     def scores(self) -> dict[str, Any]:
+        """Return the metrics by name, with "roc_auc" and "log_loss" where they are known."""
         scores = self.sums.scores()
         if self.ranking and (area := self.ranking.area()) is not None:
             scores["roc_auc"] = area
@@ -60,12 +76,12 @@ class ScoredRows:
 
     scores: np.ndarray  # (rows, columns)
     Y: np.ndarray  # as the targets encode y
-    weight: np.ndarray  # of training
-    sample_weight: np.ndarray
+    weight: np.ndarray  # as training weighs the rows, with any class weights
+    sample_weight: np.ndarray  # as the user gave it
 
     @property
     def truth(self) -> np.ndarray:
-        """For a classifier, which scores should be high."""
+        """A mask of the scores that should be high, for a classifier."""
         return self.Y[:, -self.scores.shape[1] :] > 0
 
     def merge(self, other: Self) -> Self:
@@ -75,107 +91,126 @@ class ScoredRows:
 def evaluate_predictor(
     predictor: Predictor, rows: Rows, ranks: bool = False, observer: Observer | None = None
 ) -> Evaluation:
-    """With `ranks`, a classifier is also scored on how it orders the rows."""
+    """Compare a model's predictions with y, in one pass.
+
+    With `ranks`, a classifier is also scored on how it orders the rows.
+    """
     ranks &= not isinstance(predictor.targets, RegressionTargets)
-    cost = evaluation_cost(predictor, ranks)
-    types = (
-        Evaluation,
-        Residuals,
-        ColumnStats,
-        Confusion,
-        MultilabelConfusion,
-        LabelCounts,
-        RankHistogram,
+    types: tuple[type, ...] = (Evaluation, *_SUMMARY_TYPES)
+    if observer:
+        types += (get_type_hints(observer)["return"],)
+    job = Pass(
+        "evaluating",
+        summarise=partial(_evaluate_leaf, predictor, ranks, observer),
+        cost=evaluation_cost(predictor, ranks),
+        memo=Memo("evaluating", types),
     )
-    observed = [get_type_hints(observer)["return"]] if observer else []
-    memo = Memo("evaluating", (*types, RowCounts, RowSketch, *observed))
-    summarise = partial(_summarise, predictor, ranks, observer)
-    evaluation = run_pass(Pass("evaluating", summarise, cost, memo), rows)
+    evaluation = run_pass(job, rows)
     require_rows(evaluation.row_counts)
     return evaluation
 
 
 def evaluation_cost(predictor: Predictor, ranks: bool) -> Cost:
-    targets, cost = predictor.targets, predictor.cost
-    size = 8 * targets.n_columns**2 * isinstance(targets, ClassTargets) + ranks * RANKING_BYTES
+    """Return the cost of the pass that `evaluate_predictor` runs."""
+    targets = predictor.targets
+    cost = predictor.cost
+    row_bytes = cost.row_bytes
+    summary_bytes = 0
+    if isinstance(targets, ClassTargets):
+        summary_bytes += 8 * targets.n_columns**2  # the confusion matrix
+    if ranks:
+        row_bytes += 80 * targets.n_columns
+        summary_bytes += RANKING_BYTES
     return replace(
         cost,
-        row_bytes=cost.row_bytes + ranks * 80 * targets.n_columns,
-        summary_bytes=size,
-        task_bytes=cost.task_bytes + 3 * size,
+        row_bytes=row_bytes,
+        summary_bytes=summary_bytes,
+        task_bytes=cost.task_bytes + 3 * summary_bytes,
     )
 
 
 def sample_scores(predictor: Predictor, rows: Rows, max_rows: int) -> ScoredRows:
-    """For about `max_rows` random rows, of those whose labels the model knows."""
-    job = Pass("sampling", partial(_sample, predictor, max_rows / len(rows)), predictor.cost)
-    found = run_pass(job, rows)
-    if not len(found.scores):
+    """Return the scores of about `max_rows` random rows, of those whose labels the model knows."""
+    job = Pass("sampling", partial(_sample_leaf, predictor, max_rows / len(rows)), predictor.cost)
+    sample = run_pass(job, rows)
+    if not len(sample.scores):
         raise InputError("No row has both a weight and a label that the model knows.")
-    return found
+    return sample
 
 
-def _sample(predictor: Predictor, share: float, batches: Batches) -> ScoredRows:
-    def scored(batch: Batch) -> ScoredRows:
-        batch = rows_with_targets(predictor, batch.with_row_numbers())[0]
-        batch = rows_with_known_labels(
-            predictor, batch.select(uniform_from_hash(batch.row_numbers, 0) < share)
-        )
-        return _scored(predictor, batch, predictor.unchecked_scores(batch.X))
+def _sample_leaf(predictor: Predictor, share: float, batches: Batches) -> ScoredRows:
+    def sample_batch(batch: Batch) -> ScoredRows:
+        batch, _ = rows_with_targets(predictor, batch.with_row_numbers())
+        is_drawn = uniform_from_hash(batch.row_numbers, 0) < share
+        batch = rows_with_known_labels(predictor, batch.select(is_drawn))
+        return _scored_rows(predictor, batch, predictor.unchecked_scores(batch.X))
 
-    return merge_all(map(scored, batches))
+    return merge_all(map(sample_batch, batches))
 
 
 @stored_as("_summarise")
-def _summarise(
+def _evaluate_leaf(
     predictor: Predictor, ranks: bool, observer: Observer | None, batches: Batches
 ) -> Evaluation:
-    def compared(batch: Batch) -> Evaluation:
+    def evaluate_batch(batch: Batch) -> Evaluation:
         batch, row_counts = rows_with_targets(predictor, batch)
-        found = _compare_batch(
-            predictor, ranks, batch, row_counts, scores := predictor.unchecked_scores(batch.X)
-        )
-        return replace(found, observed=observer and observer(batch, scores))
+        scores = predictor.unchecked_scores(batch.X)
+        evaluation = Evaluation(_compare_with_targets(predictor, batch, scores), row_counts)
+        if ranks:
+            ranking, log_loss = _rank_rows(predictor, batch, scores)
+            evaluation = replace(evaluation, ranking=ranking, log_loss=log_loss)
+        if observer:
+            evaluation = replace(evaluation, observed=observer(batch, scores))
+        return evaluation
 
-    return merge_all(map(compared, batches))
+    return merge_all(map(evaluate_batch, batches))
 
 
-def _compare_batch(
-    predictor: Predictor, ranks: bool, batch: Batch, row_counts: RowCounts, scores: np.ndarray
-) -> Evaluation:
-    targets, weight = predictor.targets, batch.weight
+def _compare_with_targets(
+    predictor: Predictor, batch: Batch, scores: np.ndarray
+) -> Residuals | Confusion | MultilabelConfusion:
+    """Return the sums of a batch's errors that suit the kind of target."""
+    targets = predictor.targets
+    weight = batch.weight
     if isinstance(targets, RegressionTargets):
-        return Evaluation(
-            Residuals.of(targets.encode(batch.y, weight)[0], scores, weight), row_counts
-        )
+        Y, _ = targets.encode(batch.y, weight)
+        return Residuals.of(Y, scores, weight)
     if isinstance(targets, ClassTargets):
-        sums: Any = Confusion.of(targets.labels, batch.y.ravel(), targets.choose(scores), weight)
-    else:
-        sums = MultilabelConfusion.of(indicators(batch.y), scores > 0, weight)
-    if not ranks:
-        return Evaluation(sums, row_counts)
+        return Confusion.of(targets.labels, batch.y.ravel(), targets.choose(scores), weight)
+    return MultilabelConfusion.of(indicators(batch.y), scores > 0, weight)
 
-    known = rows_with_known_labels(predictor, replace(batch, X=scores))
-    found, loss = _scored(predictor, known, known.X), None
-    scores = found.scores
-    if calibration := predictor.calibration:
-        scores, losses = calibration.odds_and_losses(scores, found.truth)
-        loss = float(known.weight @ losses)
-    return Evaluation(sums, row_counts, RankHistogram.of(scores, found.truth, known.weight), loss)
+
+def _rank_rows(
+    predictor: Predictor, batch: Batch, scores: np.ndarray
+) -> tuple[RankHistogram, float | None]:
+    """Return the ranking of the rows with known labels, and their total log loss if calibrated."""
+    known = rows_with_known_labels(predictor, replace(batch, X=scores))  # which selects scores too
+    scored = _scored_rows(predictor, known, known.X)
+    ranked_values = scored.scores
+    log_loss = None
+    if predictor.calibration:
+        ranked_values, losses = predictor.calibration.odds_and_losses(scored.scores, scored.truth)
+        log_loss = float(known.weight @ losses)
+    return RankHistogram.of(ranked_values, scored.truth, known.weight), log_loss
 
 
 def rows_with_targets(predictor: Predictor, batch: Batch) -> tuple[Batch, RowCounts]:
-    """Every row gets a prediction, so every row that has a target is scored."""
-    return filter_rows(
-        batch, "error" if predictor.features.missing == "error" else "impute", sketch=True
-    )
+    """Return the rows of a batch that can be scored, and their counts.
+
+    Every row gets a prediction, so none is dropped for its X, even if training dropped such rows.
+    """
+    missing = "error" if predictor.features.missing == "error" else "impute"
+    return filter_rows(batch, missing, sketch=True)
 
 
 def rows_with_known_labels(predictor: Predictor, batch: Batch) -> Batch:
-    if isinstance(targets := predictor.targets, ClassTargets):
+    """Return the batch without the rows of any class that the model was not trained on."""
+    targets = predictor.targets
+    if isinstance(targets, ClassTargets):
         return batch.select(positions(batch.y.ravel(), targets.labels) >= 0)
     return batch
 
 
-def _scored(predictor: Predictor, batch: Batch, scores: np.ndarray) -> ScoredRows:
-    return ScoredRows(scores, *predictor.targets.encode(batch.y, batch.weight), batch.weight)
+def _scored_rows(predictor: Predictor, batch: Batch, scores: np.ndarray) -> ScoredRows:
+    Y, weight = predictor.targets.encode(batch.y, batch.weight)
+    return ScoredRows(scores, Y, weight, sample_weight=batch.weight)

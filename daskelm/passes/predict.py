@@ -1,4 +1,4 @@
-"""A trained model as functions of a tile: hidden features, scores and predictions."""
+"""A trained model as functions of a batch: hidden features, scores and predictions."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,8 +15,10 @@ from daskelm.maths.stats.calibration import Calibration
 from daskelm.passes.checks import refuse_missing
 from daskelm.storage.stored_names import stored_as
 
-_CACHED_BYTES = 2**21  # H is made in strips of this size, so that it is used while in the cache
-_THINNEST_STRIP = 256
+_STRIP_BYTES = 2**21  # H is made in strips of this size, which stay in the processor's cache
+_MIN_STRIP_ROWS = 256
+_MAX_STRIP_ROWS = 4096
+_BATCH_VALUES = 2**21  # about the most inputs, or scores, in a batch
 
 
 def layer_cost(shape: LayerShape, precision: str) -> Cost:
@@ -34,6 +36,8 @@ def layer_cost(shape: LayerShape, precision: str) -> Cost:
 @stored_as("Features", "layer precision missing")
 @dataclass(frozen=True)
 class Features:
+    """A hidden layer as a function from a batch to its H."""
+
     layer: Layer
     precision: str
     missing: str  # with "error" a missing input is refused; otherwise it is imputed
@@ -44,34 +48,47 @@ class Features:
         return self.layer.features(batch.X, self.precision)
 
     def row_map(self) -> RowMap:
-        batch_rows = 2 ** min(11, (2**21 // self.layer.shape.n_inputs).bit_length())
-        cost = replace(layer_cost(self.layer.shape, self.precision), batch_rows=batch_rows)
+        """Return the map from rows of X to rows of H."""
+        shape = self.layer.shape
+        batch_rows = 2 ** min(11, (_BATCH_VALUES // shape.n_inputs).bit_length())
         return RowMap(
-            "transforming", self, (self.layer.shape.width,), np.dtype(self.precision), cost
+            "transforming",
+            apply=self,
+            row_shape=(shape.width,),
+            dtype=np.dtype(self.precision),
+            cost=replace(layer_cost(shape, self.precision), batch_rows=batch_rows),
         )
 
 
 @stored_as("Predictor", "features coef intercept targets calibration")
 @dataclass(frozen=True)
 class Predictor:
+    """A hidden layer and an output layer: all that a task needs to predict for a batch."""
+
     features: Features
     coef: np.ndarray  # (width, n_scores)
     intercept: np.ndarray  # (n_scores,)
     targets: Targets
-    calibration: Calibration | None = None
+    calibration: Calibration | None = None  # from a classifier's scores to probabilities
 
     def without_idle_units(self) -> Self:
-        """The same function, without the units that an L1 penalty has switched off."""
-        layer, used = self.features.layer, np.count_nonzero(self.coef, axis=1) > 0
-        used[0] = used[layer.shape.n_hidden :] = True
-        if used.all():
+        """Return the same function, without the units that an L1 penalty has switched off."""
+        layer = self.features.layer
+        is_used = np.count_nonzero(self.coef, axis=1) > 0
+        is_used[0] = True  # so that the layer is never empty
+        is_used[layer.shape.n_hidden :] = True  # the direct links
+        if is_used.all():
             return self
-        layer = layer.take(np.flatnonzero(used[: layer.shape.n_hidden]))
-        return replace(self, features=replace(self.features, layer=layer), coef=self.coef[used])
+        layer = layer.take(np.flatnonzero(is_used[: layer.shape.n_hidden]))
+        return replace(self, features=replace(self.features, layer=layer), coef=self.coef[is_used])
 
     def unchecked_scores(self, X: np.ndarray) -> np.ndarray:
-        """H @ coef + intercept. The result is float64, so a large intercept costs no digits."""
-        layer, dtype = self.features.layer, self.features.precision
+        """Return H @ coef + intercept, without looking for missing values in X.
+
+        The result is float64, so a large intercept costs no digits.
+        """
+        layer = self.features.layer
+        dtype = self.features.precision
         coef = self.coef.astype(dtype, copy=False)
         strip = aligned_buffer(min(self._strip_rows, len(X)), len(coef), dtype)
         scores = np.empty((len(X), coef.shape[1]))
@@ -82,46 +99,59 @@ class Predictor:
         return scores + self.intercept
 
     def squares(self, X: np.ndarray) -> float:
-        """The sum of H²."""
-        layer, step = self.features.layer, self._strip_rows
-        strips = (
-            layer.features(X[i : i + step], self.features.precision) for i in range(0, len(X), step)
-        )
+        """Return the sum of the squares of all the entries of H."""
+        layer = self.features.layer
+        dtype = self.features.precision
+        step = self._strip_rows
+        strips = (layer.features(X[i : i + step], dtype) for i in range(0, len(X), step))
         return sum(float(np.einsum("ij,ij->i", H, H).sum(dtype=float)) for H in strips)
 
     def scores(self, batch: Batch) -> np.ndarray:
+        """Return the scores, of shape (rows, scores). It refuses missing values if it is set to."""
         if self.features.missing == "error":
             refuse_missing(batch)
         return self.unchecked_scores(batch.X)
 
     def decisions(self, batch: Batch) -> np.ndarray:
+        """Return the scores as `decision_function` does: as a vector, if each row has one."""
         scores = self.scores(batch)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predictions(self, batch: Batch) -> np.ndarray:
+        """Return the predicted targets or labels, in the form that y had."""
         return self.targets.decode(self.scores(batch))
 
     def probabilities(self, batch: Batch) -> np.ndarray:
+        """Return each row's probability of each class or label."""
         assert self.calibration is not None
         return self.calibration.probabilities(self.scores(batch), self.targets.n_columns)
 
     def probability_map(self) -> RowMap:
+        """Return the map from rows of X to their `probabilities`."""
         shape = (self.targets.n_columns,)
-        return RowMap("predicting", self.probabilities, shape, np.dtype(float), self.cost)
+        return RowMap(
+            "predicting", self.probabilities, shape, dtype=np.dtype(float), cost=self.cost
+        )
 
     def decision_map(self) -> RowMap:
-        k = len(self.intercept)
-        return RowMap("scoring", self.decisions, (k,) * (k > 1), np.dtype(float), self.cost)
+        """Return the map from rows of X to their `decisions`."""
+        n_scores = len(self.intercept)
+        shape = (n_scores,) if n_scores > 1 else ()
+        return RowMap("scoring", self.decisions, shape, dtype=np.dtype(float), cost=self.cost)
 
     def prediction_map(self) -> RowMap:
+        """Return the map from rows of X to their `predictions`."""
         example = self.targets.decode(np.empty((0, len(self.intercept))))
-        return RowMap("predicting", self.predictions, example.shape[1:], example.dtype, self.cost)
+        shape = example.shape[1:]
+        return RowMap("predicting", self.predictions, shape, dtype=example.dtype, cost=self.cost)
 
     @property
     def cost(self) -> Cost:
-        shape, k = self.features.layer.shape, len(self.intercept)
+        """The cost of a pass that computes the scores."""
+        shape = self.features.layer.shape
+        k = len(self.intercept)
         layer = layer_cost(shape, self.features.precision)
-        batch_rows = 2 ** min(13, (2**21 // max(k, shape.n_inputs)).bit_length())
+        batch_rows = 2 ** min(13, (_BATCH_VALUES // max(k, shape.n_inputs)).bit_length())
         return Cost(
             flops=layer.flops + 2 * shape.width * k,
             row_bytes=2 * shape.n_inputs + 40 * k,
@@ -133,4 +163,4 @@ class Predictor:
     @property
     def _strip_rows(self) -> int:
         row_bytes = len(self.coef) * np.dtype(self.features.precision).itemsize
-        return min(max(_CACHED_BYTES // row_bytes, _THINNEST_STRIP), 4096)
+        return min(max(_STRIP_BYTES // row_bytes, _MIN_STRIP_ROWS), _MAX_STRIP_ROWS)

@@ -24,68 +24,81 @@ from daskelm.storage.stored_names import stored_as
 )
 @dataclass(frozen=True)
 class Statistics:
+    """The summary of some rows: their counts, the statistics of X's columns and y's classes."""
+
     row_counts: RowCounts
-    weight: float
+    weight: float  # of all the usable rows
     columns: ColumnStats | None  # of X, if it was read
     labels: LabelCounts | None  # of a vector y, if it holds classes
     label_weights: np.ndarray | None  # for a matrix y of classes: the weight of each column's ones
 
     def merge(self, other: Self) -> Self:
         return type(self)(
-            self.row_counts.merge(other.row_counts),
-            self.weight + other.weight,
-            self.columns and other.columns and self.columns.merge(other.columns),
-            self.labels and other.labels and self.labels.merge(other.labels),
-            None if self.label_weights is None else self.label_weights + other.label_weights,
+            row_counts=self.row_counts.merge(other.row_counts),
+            weight=self.weight + other.weight,
+            columns=self.columns.merge(other.columns) if self.columns and other.columns else None,
+            labels=self.labels.merge(other.labels) if self.labels and other.labels else None,
+            label_weights=(
+                None if self.label_weights is None else self.label_weights + other.label_weights
+            ),
         )
 
 
 def compute_statistics(
     rows: Rows, missing: str, *, classes: bool, columns: bool, known: ColumnStats | None = None
 ) -> Statistics:
-    """Survey the usable rows, and read X only if there is no other way.
+    """Return the statistics of the usable rows. X is read only if there is no other way.
 
-    `known` holds statistics of all of X's rows, unweighted, as a store keeps them.
+    `classes` says that y holds classes, which are to be counted, and `columns` that the statistics
+    of X's columns are needed. `known` holds those of all of X's rows, unweighted, as a store keeps
+    them.
     """
-    job = partial(statistics_pass, missing=missing, classes=classes)
-    found = None
-    if "y" in rows and not must_read_inputs(rows, missing, columns, known):
-        found = replace(run_pass(job(rows.without("X")), rows.without("X")), columns=known)
-    elif known and not must_read_inputs(rows, missing, columns, known):
-        found = Statistics(RowCounts(len(rows)), len(rows), known, None, None)
-    if found is None or (columns and found.row_counts.dropped):
-        found = run_pass(job(rows), rows)
-    require_rows(found.row_counts)
-    return found
+    statistics = None
+    if not _must_read_inputs(rows, missing, columns, known):
+        if "y" in rows:
+            without_X = rows.without("X")
+            statistics = run_pass(statistics_pass(without_X, missing, classes), without_X)
+            statistics = replace(statistics, columns=known)
+        elif known:
+            statistics = Statistics(
+                RowCounts(len(rows)), len(rows), columns=known, labels=None, label_weights=None
+            )
+    # The known statistics of X are of no use if rows have been dropped for their y.
+    if statistics is None or (columns and statistics.row_counts.dropped):
+        statistics = run_pass(statistics_pass(rows, missing, classes), rows)
+    require_rows(statistics.row_counts)
+    return statistics
 
 
 def plan_statistics(
     rows: Rows, missing: str, *, classes: bool, columns: bool, known: ColumnStats | None
 ) -> PlannedPass:
     """Plan the pass that `compute_statistics` makes with these arguments."""
-    if not must_read_inputs(rows, missing, columns, known):
+    if not _must_read_inputs(rows, missing, columns, known):
         rows = rows.without("X")
     job = statistics_pass(rows, missing, classes)
     return PlannedPass("survey", rows, make_plan(job.name, rows, job.cost))
 
 
-def must_read_inputs(rows: Rows, missing: str, columns: bool, known: ColumnStats | None) -> bool:
+def _must_read_inputs(rows: Rows, missing: str, columns: bool, known: ColumnStats | None) -> bool:
+    """Return whether X must be read, for its columns' statistics or for its missing values."""
     if known is None or (columns and "weight" in rows):
         return columns or missing == "drop"  # a dropped row may take the last of a class with it
     return bool(known.n_missing) and missing != "impute"
 
 
 def require_rows(row_counts: RowCounts) -> None:
-    if not row_counts.rows:
-        raise InputError(
-            f"No rows are left after dropping the {format_count(row_counts.dropped, 'row')} with missing "
-            "values."
-            if row_counts.dropped
-            else "All sample weights are zero. At least one row must have a weight above zero."
-        )
+    """Raise an InputError that says why, if no row is usable."""
+    if row_counts.rows:
+        return
+    if row_counts.dropped:
+        dropped = format_count(row_counts.dropped, "row")
+        raise InputError(f"No rows are left after dropping the {dropped} with missing values.")
+    raise InputError("All sample weights are zero. At least one row must have a weight above zero.")
 
 
 def statistics_pass(rows: Rows, missing: str, classes: bool) -> Pass[Statistics]:
+    """Return the pass that computes the statistics of whichever arrays the rows have."""
     d = rows["X"].shape[1] if "X" in rows else 0
     cost = Cost(
         flops=100 * d + 2000,
@@ -94,43 +107,56 @@ def statistics_pass(rows: Rows, missing: str, classes: bool) -> Pass[Statistics]
         batch_rows=8192 if d else 2**17,
     )
     memo = Memo("surveying", (Statistics, RowCounts, ColumnStats, LabelCounts))
-    return Pass("surveying", partial(_summarise, missing, classes), cost, memo)
+    return Pass("surveying", partial(_summarise_leaf, missing, classes), cost, memo)
 
 
 @stored_as("_summarise")
-def _summarise(missing: str, classes: bool, batches: Batches) -> Statistics:
+def _summarise_leaf(missing: str, classes: bool, batches: Batches) -> Statistics:
     return merge_all(_summarise_batch(batch, missing, classes) for batch in batches)
 
 
 def _summarise_batch(batch: Batch, missing: str, classes: bool) -> Statistics:
     batch, row_counts = filter_rows(batch, missing)
     columns = None if batch.X is None else ColumnStats.of(batch.X, batch.weight)
-    labels = tags = None
+    labels = label_weights = None
     if classes and batch.y.shape[1:] in ((), (1,)):
-        labels = LabelCounts.of(_discrete(batch.y.ravel()), batch.weight)
+        y = batch.y.ravel()
+        _require_discrete(y)
+        labels = LabelCounts.of(y, batch.weight)
     elif classes:
-        tags = batch.weight @ indicators(batch.y)
-    return Statistics(row_counts, float(batch.weight.sum()), columns, labels, tags)
+        label_weights = batch.weight @ indicators(batch.y)
+    return Statistics(
+        row_counts,
+        weight=float(batch.weight.sum()),
+        columns=columns,
+        labels=labels,
+        label_weights=label_weights,
+    )
 
 
-def _discrete(y: np.ndarray) -> np.ndarray:
+def _require_discrete(y: np.ndarray) -> None:
+    """Raise an InputError if y, which is to hold classes, has a fractional number."""
     values = y
     if y.dtype == object:
         values = np.array([value for value in set(y.tolist()) if isinstance(value, float)])
-    if values.dtype.kind == "f" and (fractional := values != np.rint(values)).any():
+    if values.dtype.kind != "f":
+        return
+    is_fractional = values != np.rint(values)
+    if is_fractional.any():
+        examples = format_values(values[is_fractional][:2])
         raise InputError(
-            f"Unknown label type: y is continuous, with values such as "
-            f"{format_values(values[fractional][:2])}. Use regression, or give classes as whole numbers "
-            "or text."
+            f"Unknown label type: y is continuous, with values such as {examples}. Use regression, "
+            "or give classes as whole numbers or text."
         )
-    return y
 
 
 def indicators(y: np.ndarray) -> np.ndarray:
-    """A multilabel y, once it is seen to hold only 0 and 1."""
-    if (other := (y != 0) & (y != 1)).any():
+    """Return a multilabel y as booleans. It is refused if it holds anything but 0 and 1."""
+    is_invalid = (y != 0) & (y != 1)
+    if is_invalid.any():
+        example = format_values(y[is_invalid][:1])
         raise InputError(
             f"y has {y.shape[1]} columns, so it is taken as multilabel and may hold only 0 and 1, "
-            f"but it holds {format_values(y[other][:1])}. Train one classifier for each column instead."
+            f"but it holds {example}. Train one classifier for each column instead."
         )
     return y != 0

@@ -1,4 +1,4 @@
-"""The pass that draws a random sample of y, from which its robust spread is estimated."""
+"""The pass that draws a random sample of y, from which its scale is estimated robustly."""
 
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from daskelm.maths.features.targets import RegressionTargets
 from daskelm.maths.hashing import uniform_from_hash
 from daskelm.passes.checks import filter_rows
 
-_SAMPLE_VALUES = 2**17
+_SAMPLE_VALUES = 2**17  # in all the columns of the sample, unless that would leave too few rows
 _MIN_SAMPLE_ROWS = 1000
 
 
@@ -50,4 +50,5 @@ def _sample_leaf(share: float, missing: str, batches: Batches) -> TargetSample:
 
 
 def _extremes(Y: np.ndarray) -> np.ndarray:
+    """Return the least and the greatest value of each column, or no rows if Y has none."""
     return np.stack([Y.min(axis=0), Y.max(axis=0)]) if len(Y) else Y

@@ -9,65 +9,81 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Pass, merge_all
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run_pass
+from daskelm.engine.sources import Source
 from daskelm.errors import format_count
 from daskelm.maths.features.targets import MAX_CLASSES
 from daskelm.passes.checks import find_missing
 
 # Whole numbers are classes if there are few of them. More are allowed where they are numbered
 # from 0 or 1 with no gap, as codes are and as ages, years and prices are not.
-_FEW, _FEW_CODES, _ROWS_PER_CLASS = 20, 1000, 5
+_MAX_NUMERIC_CLASSES = 20
+_MAX_CODED_CLASSES = 1000
+_MIN_ROWS_PER_CLASS = 5  # on average, if there are more than two
 
 
 @dataclass(frozen=True)
 class TaskGuess:
-    task: str
+    """The task that y seems to call for, and why."""
+
+    task: str  # "classification" or "regression"
     reason: str  # completes "the target ..."
-    n_labels: int
+    n_labels: int  # the distinct values of y; they are not all counted if there are too many
     n_columns: int
 
 
 @dataclass(frozen=True)
-class _Values:
-    """The distinct values, until there are too many to be classes."""
+class _DistinctValues:
+    """A summary of the distinct values of y, which stops growing at too many to be classes."""
 
-    seen: frozenset[Any]
+    values: frozenset[Any]
 
     @classmethod
     def of(cls, batches: Batches) -> Self:
+        """Collect the values of one leaf, apart from missing ones."""
         return merge_all(cls._of_array(batch.y.ravel()) for batch in batches)
 
     @classmethod
     def _of_array(cls, y: np.ndarray) -> Self:
-        y = y if (absent := find_missing(y)) is None else y[~absent]
-        return cls(
-            frozenset((y if y.dtype == object else np.unique(y)[: MAX_CLASSES + 1]).tolist())
-        )
+        is_missing = find_missing(y)
+        if is_missing is not None:
+            y = y[~is_missing]
+        if y.dtype != object:
+            y = np.unique(y)[: MAX_CLASSES + 1]
+        return cls(frozenset(y.tolist()))
 
     def merge(self, other: Self) -> Self:
-        return self if len(self.seen) > MAX_CLASSES else type(self)(self.seen | other.seen)
+        return self if len(self.values) > MAX_CLASSES else type(self)(self.values | other.values)
 
 
 def guess_task(y: Any) -> TaskGuess:
+    """Read y in one pass, and guess from its values whether it holds classes or quantities."""
     rows = Rows.of(y=y)
     source = rows["y"]
-    cost = Cost(flops=2000, row_bytes=4 * source.row_bytes, batch_rows=2**17)
-    values = (
-        run_pass(Pass("reading targets", _Values.of, cost), rows).seen if len(rows) else frozenset()
-    )
-    k, n_columns = len(values), source.n_columns
+    values: frozenset[Any] = frozenset()
+    if len(rows):
+        cost = Cost(flops=2000, row_bytes=4 * source.row_bytes, batch_rows=2**17)
+        values = run_pass(Pass("reading targets", _DistinctValues.of, cost), rows).values
+    are_classes, reason = _judge_values(values, source)
+    task = "classification" if are_classes else "regression"
+    return TaskGuess(task, reason, n_labels=len(values), n_columns=source.n_columns)
 
-    def guess(classes: bool, reason: str) -> TaskGuess:
-        return TaskGuess("classification" if classes else "regression", reason, k, n_columns)
 
-    if source.dtype.kind not in "iuf":
-        return guess(True, f"holds {format_count(k, 'different label')}")
-    if n_columns > 1:
-        tags = values <= {0, 1}
-        return guess(tags, f"has {n_columns} columns of {'0 and 1' if tags else 'numbers'}")
+def _judge_values(values: frozenset[Any], y: Source) -> tuple[bool, str]:
+    """Return whether the distinct values of y are classes, and the reason to give the user."""
+    k = len(values)
+    if y.dtype.kind not in "iuf":
+        return True, f"holds {format_count(k, 'different label')}"
+    if y.n_columns > 1:
+        is_multilabel = values <= {0, 1}
+        contents = "0 and 1" if is_multilabel else "numbers"
+        return is_multilabel, f"has {y.n_columns} columns of {contents}"
     if not values or any(value != round(value) for value in values):
-        return guess(False, "holds fractional numbers")
-    codes = min(values) in (0, 1) and max(values) - min(values) == k - 1
-    few = k <= (_FEW_CODES if codes and source.dtype.kind != "f" else _FEW)
+        return False, "holds fractional numbers"
+
+    are_codes = min(values) in (0, 1) and max(values) - min(values) == k - 1
+    max_classes = _MAX_CODED_CLASSES if are_codes and y.dtype.kind != "f" else _MAX_NUMERIC_CLASSES
+    are_classes = k <= 2 or (k <= max_classes and y.shape[0] >= _MIN_ROWS_PER_CLASS * k)
     count = format_count(min(k, MAX_CLASSES), "different whole number")
-    classes = k <= 2 or (few and len(rows) >= _ROWS_PER_CLASS * k)
-    return guess(classes, f"holds {'over ' * (k > MAX_CLASSES)}{count}")
+    if k > MAX_CLASSES:
+        count = f"over {count}"
+    return are_classes, f"holds {count}"

@@ -12,7 +12,7 @@ from daskelm.engine.running import run_pass
 
 
 @dataclass(frozen=True)
-class _Range:
+class _WeightRange:
     """The least and the greatest weight above 0."""
 
     low: float
@@ -20,6 +20,7 @@ class _Range:
 
     @classmethod
     def of(cls, batches: Batches) -> Self:
+        """Find the range of the weights of one leaf."""
         weights = (batch.weight[batch.weight > 0].astype(float) for batch in batches)
         return merge_all(cls(w.min(initial=np.inf), w.max(initial=0)) for w in weights)
 
@@ -28,9 +29,9 @@ class _Range:
 
 
 def has_unequal_weights(rows: Rows) -> bool:
-    """It takes a pass over the weights alone. A row of weight 0 is as if absent."""
+    """Return whether the weights above 0 differ, from a pass that reads only the weights."""
     if "weight" not in rows:
         return False
-    job = Pass("reading weights", _Range.of, Cost(flops=500, row_bytes=32, batch_rows=2**17))
-    found = run_pass(job, rows.without("X", "y", "groups"))
-    return found.high > found.low * (1 + 1e-6)
+    job = Pass("reading weights", _WeightRange.of, Cost(flops=500, row_bytes=32, batch_rows=2**17))
+    weights = run_pass(job, rows.without("X", "y", "groups"))
+    return weights.high > weights.low * (1 + 1e-6)

@@ -82,7 +82,7 @@ def test_intervals_are_lazy_saved_and_undone_by_updates(here):
 
 
 def test_many_rows_are_sampled_alike_for_any_chunking(anywhere, monkeypatch):
-    monkeypatch.setattr(conformal, "_KEPT_SCORES", 1)
+    monkeypatch.setattr(conformal, "_MAX_SAMPLE_SCORES", 1)
     model = de.ELMRegressor(20).fit(X[:500], y[:500])
     first = model.calibrate(X[500:], y[500:]).predict_interval(X[:3])
     assert_close(
