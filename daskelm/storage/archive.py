@@ -7,6 +7,7 @@ it. Reading builds only plain values, arrays without objects, and the types that
 import hashlib
 import json
 import math
+import os
 import tempfile
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
@@ -25,31 +26,36 @@ from daskelm.storage.files import is_file
 from daskelm.storage.stored_names import stored_name
 from daskelm.storage.typecheck import require_types
 
-_DIGEST_LENGTH = 64
+_DIGEST_LENGTH = 64  # the hexadecimal digits of a SHA-256
 
 
 @dataclass(frozen=True)
 class Format:
-    noun: str
-    version: int
+    """One kind of file: its name, its version and the types that it may hold."""
+
+    noun: str  # "model" or "checkpoint": it is in messages, the seal and the record's name
+    version: int  # that is written, and the newest that can be read
     parts: Mapping[str, Any]  # dataclasses and named tuples; the names are part of the format
     texts: Mapping[str, Any]  # types that have `to_json` and `from_json`
     symmetric: Collection[str] = ()  # fields of which only a triangle is kept
 
     def write(self, path: Path, record: dict[str, Any]) -> None:
+        """Write the record, a dict of values, to a local file, and seal it."""
         with path.open("w+b") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 header = {"version": self.version, "written_by": daskelm.__version__}
                 codec = _ArchiveCodec(self, archive)
                 body = {key: codec.encode(value) for key, value in record.items()}
-                archive.writestr(zipfile.ZipInfo(self._record), json.dumps(header | body, indent=1))
-                archive.comment = self._seal + b"0" * _DIGEST_LENGTH
+                archive.writestr(
+                    zipfile.ZipInfo(self._record_name), json.dumps(header | body, indent=1)
+                )
+                archive.comment = self._seal_prefix + b"0" * _DIGEST_LENGTH
             file.write(_digest(file))
 
     def read(self, path: Path, skipped: Collection[str] = ()) -> dict[str, Any]:
-        """The record that `write` was given, with None for the parts that are `skipped`."""
-        with _opened(path) as file:
-            if not self._resembles(file):
+        """Return the record that `write` was given, with None for the parts named in `skipped`."""
+        with _open_local_copy(path) as file:
+            if not self._looks_like_format(file):
                 raise InputError(f"{path} is not a daskelm {self.noun} file.")
             if _digest(file) != file.read():
                 raise DamagedFileError(
@@ -58,7 +64,7 @@ class Format:
                 )
             try:
                 with zipfile.ZipFile(file) as archive:
-                    record = json.load(_member(archive, self._record))
+                    record = json.load(_open_member(archive, self._record_name))
                     self.require_known(path, record["version"])
                     codec = _ArchiveCodec(self, archive, skipped)
                     return {key: codec.decode(tree) for key, tree in record.items()}
@@ -70,13 +76,16 @@ class Format:
                 ) from error
 
     def recognises(self, path: Path) -> bool:
-        def resembles() -> bool:
-            with path.open("rb") as file:
-                return self._resembles(file)
+        """Return whether the path is a file of this kind, though it may be damaged."""
 
-        return is_file(path) and remote.with_retries(path, resembles)
+        def check_file() -> bool:
+            with path.open("rb") as file:
+                return self._looks_like_format(file)
+
+        return is_file(path) and remote.with_retries(path, check_file)
 
     def require_known(self, path: Path | str, version: int) -> None:
+        """Raise an InputError if a file's version is newer than this format's."""
         if version > self.version:
             raise InputError(
                 f"{path} has {self.noun} format {version}, and this daskelm reads up to "
@@ -84,33 +93,37 @@ class Format:
             )
 
     @property
-    def _record(self) -> str:
+    def _record_name(self) -> str:
         return f"{self.noun}.json"
 
     @property
-    def _seal(self) -> bytes:
+    def _seal_prefix(self) -> bytes:
         return f"daskelm {self.noun} sha256:".encode()
 
-    def _resembles(self, file: IO[bytes]) -> bool:
-        """Whether the file begins or ends as one of these does. It may still be damaged."""
+    def _looks_like_format(self, file: IO[bytes]) -> bool:
+        """Return whether the file begins or ends as one of these does. It may still be damaged."""
         start = file.read(64)
-        file.seek(max(file.seek(0, 2) - len(self._seal) - _DIGEST_LENGTH, 0))
-        begun = b"elm/0.npy" in start or self._record.encode() in start
-        return file.read().startswith(self._seal) or (start.startswith(b"PK") and begun)
+        names_first_member = b"elm/0.npy" in start or self._record_name.encode() in start
+        file_size = file.seek(0, os.SEEK_END)
+        file.seek(max(file_size - len(self._seal_prefix) - _DIGEST_LENGTH, 0))
+        has_seal = file.read().startswith(self._seal_prefix)
+        return has_seal or (start.startswith(b"PK") and names_first_member)
 
 
 class _ArchiveCodec(Codec):
     """Keeps each array as a member of the zip. It builds no object whose type the format lacks."""
 
-    def __init__(self, form: Format, archive: zipfile.ZipFile, skipped: Collection[str] = ()):
-        super().__init__(form.parts, form.texts)
-        self._format = form
+    def __init__(
+        self, file_format: Format, archive: zipfile.ZipFile, skipped: Collection[str] = ()
+    ):
+        super().__init__(file_format.parts, file_format.texts)
+        self._format = file_format
         self._archive = archive
         self._skipped = skipped
 
     def encode_field(self, name: str, value: Any) -> Any:
         if name in self._format.symmetric:
-            return _triangle(value, self._archive)
+            return _write_triangle(self._archive, value)
         return self.encode(value)
 
     def encode_other(self, value: Any) -> Any:
@@ -152,15 +165,18 @@ class _ArchiveCodec(Codec):
             case "objects":
                 return np.fromiter(self.decode(content), object)
             case "array":
-                _array_header(self._archive, content)
-                return np.lib.format.read_array(_member(self._archive, content), allow_pickle=False)
+                _read_array_header(self._archive, content)  # for its check of the size
+                return np.lib.format.read_array(
+                    _open_member(self._archive, content), allow_pickle=False
+                )
             case "triangle":
-                return _from_triangle(self._archive, content)
+                return _read_triangle(self._archive, content)
         raise KeyError(tag)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
+def _open_local_copy(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file for reading. A remote one is first downloaded to a temporary folder."""
     if not remote.is_remote(path):
         with path.open("rb") as file:
             yield file
@@ -173,24 +189,29 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _write_array(archive: zipfile.ZipFile, array: np.ndarray) -> str:
-    """Its order in memory is kept, since the rounding of a product depends on that."""
+    """Write an array as a new member of the zip, and return the member's name.
+
+    Its order in memory is kept, since the rounding of a product depends on that.
+    """
     fortran = array.flags.f_contiguous and not array.flags.c_contiguous
-    with _new_array(archive, array.dtype, array.shape, fortran) as member:
+    with _begin_array(archive, array.dtype, array.shape, fortran) as member:
         member.write(array.ravel("F" if fortran else "C").view(np.uint8).data)
     return archive.namelist()[-1]
 
 
-def _triangle(matrix: np.ndarray, archive: zipfile.ZipFile) -> dict[str, str]:
-    """A symmetric matrix, as the rows of its lower triangle."""
-    with _new_array(archive, matrix.dtype, (len(matrix) * (len(matrix) + 1) // 2,)) as member:
+def _write_triangle(archive: zipfile.ZipFile, matrix: np.ndarray) -> dict[str, str]:
+    """Write a symmetric matrix as the rows of its lower triangle, and return its encoded form."""
+    n_values = len(matrix) * (len(matrix) + 1) // 2
+    with _begin_array(archive, matrix.dtype, (n_values,)) as member:
         for i, row in enumerate(matrix):
             member.write(row[: i + 1].tobytes())
     return {"triangle": archive.namelist()[-1]}
 
 
-def _new_array(
+def _begin_array(
     archive: zipfile.ZipFile, dtype: np.dtype, shape: tuple[int, ...], fortran: bool = False
 ) -> IO[bytes]:
+    """Open a new .npy member of the zip and write its header, for the values to follow."""
     entry = zipfile.ZipInfo(f"elm/{len(archive.namelist())}.npy")
     member = archive.open(entry, "w", force_zip64=True)
     header = {
@@ -202,8 +223,9 @@ def _new_array(
     return member
 
 
-def _from_triangle(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    member, dtype, count = _array_header(archive, name)
+def _read_triangle(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """Return the symmetric matrix that `_write_triangle` wrote."""
+    member, dtype, count = _read_array_header(archive, name)
     size = math.isqrt(2 * count)
     matrix = np.empty((size, size))
     for i in range(size):
@@ -212,9 +234,12 @@ def _from_triangle(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     return matrix
 
 
-def _array_header(archive: zipfile.ZipFile, name: str) -> tuple[IO[bytes], np.dtype, int]:
-    """Check that an array is as large as it claims, before any memory is set aside for it."""
-    member = _member(archive, name)
+def _read_array_header(archive: zipfile.ZipFile, name: str) -> tuple[IO[bytes], np.dtype, int]:
+    """Open an array's member, and return it at its first value, with its dtype and its size.
+
+    It checks that the array is as large as it claims, before any memory is set aside for it.
+    """
+    member = _open_member(archive, name)
     np.lib.format.read_magic(member)
     shape, _, dtype = np.lib.format.read_array_header_1_0(member)
     if math.prod(shape) * max(dtype.itemsize, 1) != archive.getinfo(name).file_size - member.tell():
@@ -222,7 +247,8 @@ def _array_header(archive: zipfile.ZipFile, name: str) -> tuple[IO[bytes], np.dt
     return member, dtype, math.prod(shape)
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+def _open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    """Open a member of the zip. A compressed one is refused, since `write` makes none."""
     entry = archive.getinfo(name)
     if entry.compress_type != zipfile.ZIP_STORED or entry.file_size != entry.compress_size:
         raise ValueError(f"{name} is compressed")
@@ -230,11 +256,12 @@ def _member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
 
 
 def _digest(file: IO[bytes]) -> bytes:
-    """The digest of all but the seal's own digits, at the first of which the file is left."""
-    left, digest = max(file.seek(0, 2) - _DIGEST_LENGTH, 0), hashlib.sha256()
+    """Return the SHA-256 of all but the seal's own digits, and leave the file at the first one."""
+    n_bytes_left = max(file.seek(0, os.SEEK_END) - _DIGEST_LENGTH, 0)
+    digest = hashlib.sha256()
     file.seek(0)
-    while left and (block := file.read(min(left, 2**20))):
-        digest.update(block)
-        left -= len(block)
+    while n_bytes_left and (data := file.read(min(n_bytes_left, 2**20))):
+        digest.update(data)
+        n_bytes_left -= len(data)
     file.seek(file.tell())
     return digest.hexdigest().encode()

@@ -1,7 +1,7 @@
 """Turns objects into a tree of plain values and back, under their stored names.
 
-Model files, checkpoints and pickles all hold such a tree. They differ only in how they keep its
-leaves, such as arrays.
+Model files, checkpoints and pickles all hold such a tree. They differ only in how they keep the
+other values in it, such as arrays.
 """
 
 from abc import ABC, abstractmethod
@@ -40,9 +40,8 @@ class Codec(ABC):
         if name in self._texts:
             return {name: value.to_json()}
         fields = stored_name(kind).values(value)
-        return {"part": name} | {
-            key: self.encode_field(key, field) for key, field in fields.items()
-        }
+        encoded = {key: self.encode_field(key, field) for key, field in fields.items()}
+        return {"part": name} | encoded
 
     def decode(self, tree: Any) -> Any:
         """Return the value that `encode` was given."""

@@ -35,7 +35,7 @@ class StoredName:
         }
 
 
-DECLARED: dict[Any, StoredName] = {}
+DECLARED: dict[Any, StoredName] = {}  # by class or function
 
 
 def stored_as(
@@ -51,6 +51,7 @@ def stored_as(
     Parameters
     ----------
     name : str
+        The name that files know it by.
     field_names : str
         The stored names of the fields that the class was first released with, separated by spaces.
     added : str
@@ -58,6 +59,7 @@ def stored_as(
     renamed : dict, optional
         From a stored name to the Python name, for the fields where the two differ.
     key_form : {"record", "tuple", "object"}
+        How an instance is spelled in a checkpoint's key: see `KeyForm`.
     """
     stored = [*field_names.split(), *added.split()]
     attributes = {field: (renamed or {}).get(field, field) for field in stored}
@@ -80,6 +82,7 @@ def stored_name(thing: Any) -> StoredName:
 
 
 def _python_fields(thing: Any) -> set[str]:
+    """Return the names of a dataclass's or a named tuple's fields. Anything else has none."""
     if is_dataclass(thing):
         return {field.name for field in fields(thing)}
     return set(getattr(thing, "_fields", ()))
