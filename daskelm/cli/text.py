@@ -39,7 +39,8 @@ def format_fit(result: dict[str, Any]) -> str:
 
 def format_prediction(result: dict[str, Any]) -> str:
     """Return the output of `daskelm predict`."""
-    return f"Wrote {format_count(result['rows'], 'prediction')} to {escape_unprintable(result['out'])}."
+    predictions = format_count(result["rows"], "prediction")
+    return f"Wrote {predictions} to {escape_unprintable(result['out'])}."
 
 
 def format_scores(scores: dict[str, Any]) -> str:
