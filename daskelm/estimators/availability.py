@@ -1,4 +1,4 @@
-"""Methods that only some models have."""
+"""A decorator for the methods that only some models have, such as `predict_proba`."""
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
@@ -10,17 +10,23 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class UnavailableError(InputError, AttributeError):
-    """It says why to a caller, and tells scikit-learn's `hasattr` that the method is not there."""
+    """The error of asking a model for a method that it does not have.
+
+    Its message says why. It is an AttributeError too, so that scikit-learn's `hasattr` is false.
+    """
 
 
 def unavailable_if(objection: Callable[[Any], str | None]) -> Callable[[F], F]:
     """Withhold a method from the models for which `objection` gives a reason."""
-    return cast(Any, partial(_Offered, objection=objection))
+    return cast(Any, partial(_ConditionalMethod, objection=objection))
 
 
-class _Offered:
+class _ConditionalMethod:
+    """A descriptor that gives the bound method, or raises an UnavailableError."""
+
     def __init__(self, method: Callable[..., Any], objection: Callable[[Any], str | None]) -> None:
-        self._method, self._objection = method, objection
+        self._method = method
+        self._objection = objection
         update_wrapper(self, method)  # type: ignore[arg-type]
 
     def __get__(self, model: Any, owner: type | None = None) -> Any:

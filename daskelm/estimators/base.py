@@ -94,7 +94,7 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
         check_parameters(self.get_params(deep=False))
 
     def _unfitted_copy(self) -> Self:
-        """Return a copy for a fit to work on, so that one that fails leaves this model as it was."""
+        """Return a copy for a fit to work on, so that a failed fit leaves this model as it was."""
         return type(self)(**self.get_params(deep=False))
 
     def _take_state_of(self, fitted: Self) -> Self:
@@ -123,19 +123,19 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
         return self.scaling is not None or self.missing != "error"
 
     def _compute_statistics(self, rows: Rows, *, classes: bool, columns: bool) -> Statistics:
-        """Count the rows and any classes and, with `columns`, find the statistics of X's."""
+        """Count the rows and, where asked, count the classes and measure the columns of X."""
         known = stored_statistics(rows["X"])
         return compute_statistics(rows, self.missing, classes=classes, columns=columns, known=known)
 
     def _warn_of_likely_mistakes(self, rows: Rows, statistics: Statistics) -> None:
-        """Warn of outliers that the scaler cannot bear, and of labels that are spelled two ways."""
+        """Warn of outliers that spoil the scaling, and of labels that are spelled two ways."""
         if self._needs_column_statistics and getattr(self, "kernel", None) != "precomputed":
             warn_of_outliers(rows, statistics.columns, self.scaling, self._schema)
         labels = statistics.labels.labels if statistics.labels else np.empty(0)
-        if is_text(labels) and (twins := find_near_duplicates(map(str, labels.tolist()))):
+        if is_text(labels) and (near_duplicates := find_near_duplicates(map(str, labels.tolist()))):
             warn(
-                f"The labels {format_values(twins)} differ only in case or spacing, and count as "
-                "different classes. If they are one, spell them alike."
+                f"The labels {format_values(near_duplicates)} differ only in case or spacing, and "
+                "count as different classes. If they are one, spell them alike."
             )
 
     def _layer_context(
@@ -151,6 +151,7 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
         )
 
     def _make_scaler(self, n_inputs: int, columns: ColumnStats | None) -> Scaler:
+        """Return the scaler that was given, or the one that the columns' statistics imply."""
         if isinstance(self.scaling, Scaler):
             n_scaled = len(self.scaling.center)
             if n_scaled != n_inputs:
@@ -163,7 +164,7 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
     def _to_record(self, compact: bool) -> dict[str, Any]:
         """Return what the model file holds: the class, the parameters and the fitted attributes."""
         check_is_fitted(self)
-        self._check_parameters()  # as loading will
+        self._check_parameters()  # loading checks them too, and would refuse the file
         state = {
             model_file.stored_attribute(name): value
             for name, value in vars(self).items()

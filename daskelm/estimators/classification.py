@@ -21,6 +21,7 @@ from daskelm.maths.stats.metrics import Confusion
 from daskelm.passes.evaluate import Evaluation
 from daskelm.passes.statistics import Statistics
 
+# The message for a classifier that is asked for probabilities and has none.
 UNCALIBRATED = (
     "This model has no probabilities. Train it with loss='logistic', or have them calibrated on "
     "held-out rows by ELMClassifierCV, NNKClassifierCV or select='kfold'; one value for each "
@@ -30,8 +31,8 @@ UNCALIBRATED = (
 
 def _lacks_probabilities(model: "Classification") -> str | None:
     """Return why the model has no `predict_proba`, or None if it has or will have once fitted."""
-    will_have = model._fits_log_odds and not model.__sklearn_is_fitted__()
-    return None if model._calibration or will_have else UNCALIBRATED
+    will_have_them = model._fits_log_odds and not model.__sklearn_is_fitted__()
+    return None if model._calibration or will_have_them else UNCALIBRATED
 
 
 class Classification(ClassifierMixin, Model):
@@ -44,7 +45,7 @@ class Classification(ClassifierMixin, Model):
     _targets: ClassTargets | MultilabelTargets
 
     def decision_function(self, X: Any) -> Any:
-        """Return a score for each class or, with two classes, one that is positive for the second."""
+        """Return each class's score or, with two classes, one that is positive for the second."""
         model = self._trained()
         return map_rows(model.predictor.decision_map(), model.inputs(X))
 
@@ -119,7 +120,9 @@ class Classification(ClassifierMixin, Model):
                 )
 
     def _define_multilabel_targets(self, dtype: np.dtype, statistics: Statistics) -> None:
-        positives, total = statistics.label_weights, statistics.weight
+        """Take each column of y as a label. "balanced" weighs each one's 0s and 1s equally."""
+        positives = statistics.label_weights
+        total = statistics.weight
         assert positives is not None
         if isinstance(self.class_weight, Mapping):
             raise InputError("For multilabel y, class_weight must be 'balanced' or None.")
@@ -146,7 +149,8 @@ class Classification(ClassifierMixin, Model):
         self.classes_ = labels
 
     def _set_solution(self, solution: Solution) -> None:
-        self.coef_, self.intercept_ = solution.coef.T, solution.intercept
+        self.coef_ = solution.coef.T
+        self.intercept_ = solution.intercept
 
     def _is_consistent(self) -> bool:
         if self._calibration and not self._calibration.has_scores(np.size(self.intercept_)):

@@ -63,13 +63,14 @@ class ELMRegressor(Regression, Updatable):
         For the squared loss, "auto" takes "gram" (Cholesky of HᵀH), or "dual" with fewer rows
         than units, and moves on to "svd" (of a streaming QR) if alpha is too small for them. It
         takes "cg" (conjugate gradients) where that should be much faster, and "blocked" (HᵀH in
-        tiles) where HᵀH does not fit in memory; models of those two cannot be updated. For the
+        blocks) where HᵀH does not fit in memory; models of those two cannot be updated. For the
         other losses it takes "lbfgs". "sgd" is plain gradient descent, which needs no n_hidden²
         memory but far more passes.
     tol : float or "auto"
-        The share of the objective by which an iterative solver may miss its least. "auto" is
-        1e-6 for the smooth losses, and 3e-4 for those with kinks. For "cg" it is the share of the
-        target's spread by which predictions may miss, and "auto" is 1e-4 in float32.
+        The share of the objective by which an iterative solver may miss its minimum. "auto" is
+        1e-6 for the smooth losses, and 3e-4 for the non-smooth ones. For "cg" it is the share of
+        the target's standard deviation by which predictions may miss, and "auto" is 1e-4 in
+        float32.
     max_iter : int
         The most passes for an iterative solver.
     cache : {"auto", "memory", "disk", "none"}
@@ -78,8 +79,8 @@ class ELMRegressor(Regression, Updatable):
         What to do with NaN and inf. "impute" uses the column's mean, and drops rows that have no
         target. Prediction never drops a row: under "drop" it imputes.
     precision : {"auto", "float32", "float64"}
-        Of the matrix products. "auto" takes float32 for a large job, estimates the error of that,
-        and goes to float64 if it matters.
+        The precision of the matrix products. "auto" takes float32 for a large job, estimates the
+        error of that, and goes to float64 if it matters.
     random_state : int, NumPy generator or None
 
     Attributes
@@ -120,10 +121,11 @@ class ELMRegressor(Regression, Updatable):
     def _layer_family(self) -> LayerFamily:
         return RandomFamily.of(self)
 
-    def _share_targets(self, other: Self) -> None:
-        mine, theirs = self._targets.n_columns, other._targets.n_columns
-        if mine != theirs:
-            raise InputError(f"The models have {mine} and {theirs} targets.")
+    def _align_targets(self, other: Self) -> None:
+        n_targets = self._targets.n_columns
+        n_other_targets = other._targets.n_columns
+        if n_targets != n_other_targets:
+            raise InputError(f"The models have {n_targets} and {n_other_targets} targets.")
 
 
 @dataclass(eq=False, repr=False)
@@ -185,16 +187,20 @@ class ELMClassifier(Classification, Updatable):
         The first call fixes the hidden layer and the scaler. Any call may bring new classes, so
         `classes` is needed only to have some in `classes_` before their first rows come.
         """
-        draft = self._with_rows(X, y, sample_weight)
-        if classes is not None and draft._class_rows:
-            declared = np.asarray(classes)
-            nothing = np.zeros(len(declared))
-            if (positions(declared, draft.classes_) < 0).any():
-                draft._set_classes(
-                    draft._class_rows.merge(LabelCounts.of(declared, nothing, nothing))
-                )
-                draft._solve()
+        draft = self._copy_and_learn(X, y, sample_weight)
+        if classes is not None:
+            draft._declare_classes(classes)
         return self._take_state_of(draft)
+
+    def _declare_classes(self, classes: Any) -> None:
+        """Add any of these classes that the model lacks, with no rows, and solve again."""
+        if not self._class_rows:  # y is multilabel
+            return
+        labels = np.asarray(classes)
+        zeros = np.zeros(len(labels))
+        if (positions(labels, self.classes_) < 0).any():
+            self._set_classes(self._class_rows.merge(LabelCounts.of(labels, zeros, zeros)))
+            self._solve_from_sums()
 
     def _check_updatable(self) -> None:
         if self.class_weight == "balanced":
@@ -204,20 +210,24 @@ class ELMClassifier(Classification, Updatable):
             )
 
     def _set_classes(self, counts: LabelCounts) -> None:
-        """Give the sums a target column for each class."""
+        """Take these as the classes, and give the sums a target column for each of them."""
         labels = counts.labels
         if self._sums is not None and not np.array_equal(labels, self.classes_):
-            width, before = self._layer.shape.width, positions(labels, self.classes_)
-            columns = np.concatenate([np.arange(width), np.where(before < 0, -1, width + before)])
-            self._sums = self._sums.take(columns, constant=-1)  # no earlier row is of a new class
+            # The sums' columns are those of H and then one for each class. `take` reads -1 as a
+            # new column, and fills it with the target -1, since no earlier row is of a new class.
+            width = self._layer.shape.width
+            old_positions = positions(labels, self.classes_)
+            class_columns = np.where(old_positions < 0, -1, width + old_positions)
+            columns = np.concatenate([np.arange(width), class_columns])
+            self._sums = self._sums.take(columns, constant=-1)
             self._calibration = self._out_of_fold = None  # they were of other classes
         super()._set_classes(counts)
 
-    def _add_targets(self, found: Statistics) -> None:
-        if self._class_rows and found.labels:
-            self._set_classes(self._class_rows.merge(found.labels))
+    def _add_class_counts(self, statistics: Statistics) -> None:
+        if self._class_rows and statistics.labels:
+            self._set_classes(self._class_rows.merge(statistics.labels))
 
-    def _share_targets(self, other: Self) -> None:
+    def _align_targets(self, other: Self) -> None:
         if self.class_weight != other.class_weight or (
             self._trained().n_y_columns != other._trained().n_y_columns
         ):
@@ -227,18 +237,24 @@ class ELMClassifier(Classification, Updatable):
             self._set_classes(counts)
             other._set_classes(counts)
 
-    def _check_learned(self, found: Statistics) -> None:
-        if self._class_rows and found.labels:
-            left = self._class_rows.merge(found.labels, sign=-1)
-            short = left.weight < -1e-9 * self._class_rows.weight.sum()
-            if (short := short | (positions(left.labels, self.classes_) < 0)).any():
-                raise InputError(
-                    f"Cannot forget more of class {format_values(left.labels[short])} than was learned."
-                )
+    def _check_can_forget(self, statistics: Statistics) -> None:
+        if not (self._class_rows and statistics.labels):
+            return
+        remaining = self._class_rows.merge(statistics.labels, sign=-1)
+        is_negative = remaining.weight < -1e-9 * self._class_rows.weight.sum()
+        is_unknown = positions(remaining.labels, self.classes_) < 0
+        is_refused = is_negative | is_unknown
+        if is_refused.any():
+            labels = format_values(remaining.labels[is_refused])
+            raise InputError(f"Cannot forget more of class {labels} than was learned.")
 
-    def _drop_targets(self, found: Statistics) -> None:
-        if self._class_rows and found.labels:
-            left = self._class_rows.merge(found.labels, sign=-1)
-            touched = positions(left.labels, found.labels.labels) >= 0
-            kept = ~touched | (left.weight > 1e-12 * self._class_rows.weight)
-            self._set_classes(LabelCounts(left.labels[kept], left.rows[kept], left.weight[kept]))
+    def _subtract_class_counts(self, statistics: Statistics) -> None:
+        if not (self._class_rows and statistics.labels):
+            return
+        remaining = self._class_rows.merge(statistics.labels, sign=-1)
+        has_lost_rows = positions(remaining.labels, statistics.labels.labels) >= 0
+        has_weight_left = remaining.weight > 1e-12 * self._class_rows.weight
+        stays = ~has_lost_rows | has_weight_left  # a declared class stays, though it has no rows
+        self._set_classes(
+            LabelCounts(remaining.labels[stays], remaining.rows[stays], remaining.weight[stays])
+        )

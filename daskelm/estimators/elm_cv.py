@@ -57,7 +57,7 @@ class ELMRegressorCV(RegressorSearch):
     Attributes
     ----------
     best_estimator_ : ELMRegressor
-        Trained on all the rows, and pruned if that was asked for.
+        The chosen model, trained on all the rows, and pruned if that was asked for.
     best_params_ : dict
         "n_hidden", "sigma" and "alpha", before any pruning.
     best_score_ : float

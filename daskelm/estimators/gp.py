@@ -45,14 +45,14 @@ class GPClassifier(Classification):
     amplitude : float
         A factor of the kernel. A larger one lets the probabilities come nearer to 0 and 1.
     n_hidden, random_state
-        Of the ELM kernel.
+        The number of units of the ELM kernel, and the seed that draws them.
     bias_scale, scaling, missing
         As in `NNKRegressor`.
 
     Attributes
     ----------
     log_marginal_likelihood_ : float
-        Of the training labels at `sigma_`, summed over the processes.
+        The log marginal likelihood of the training labels at `sigma_`, summed over the processes.
     sigma_ : float
     classes_ : array of shape (n_classes,)
     coef_ : array of shape (n_classes, n_samples), or (1, n_samples) for two classes
@@ -80,7 +80,13 @@ class GPClassifier(Classification):
 
     def _layer_family(self) -> LayerFamily:
         """Return a kernel with every row as a centre. `solvers/gp.py` makes the layer itself."""
-        return KernelFamily(self.kernel, None, self.sigma, self.bias_scale, allows_exact=True)
+        return KernelFamily(
+            kernel=self.kernel,
+            n_centers=None,
+            sigma=self.sigma,
+            bias_scale=self.bias_scale,
+            allows_exact=True,
+        )
 
     def _check_parameters(self) -> None:
         parameters = self.get_params(deep=False)
@@ -88,7 +94,7 @@ class GPClassifier(Classification):
             raise InputError(
                 f"kernel must be one of {format_values(KERNELS)}; got {self.kernel!r}."
             )
-        if np.ndim(self.sigma):
+        if np.ndim(self.sigma):  # a list is checked by the rule for a search's sigmas
             parameters["sigmas"] = parameters.pop("sigma")
         check_arguments(parameters)
         if not self.n_hidden:
@@ -96,7 +102,13 @@ class GPClassifier(Classification):
 
     @property
     def _prior(self) -> gp.GPOptions:
-        return gp.GPOptions(self.kernel, self.sigma, self.amplitude, self.n_hidden, self.bias_scale)
+        return gp.GPOptions(
+            kernel=self.kernel,
+            sigma=self.sigma,
+            amplitude=self.amplitude,
+            n_hidden=self.n_hidden,
+            bias_scale=self.bias_scale,
+        )
 
     def _plan(self, rows: Rows, targets: Targets) -> FitPlan:
         return gp.plan(rows, self._prior, targets)
@@ -105,7 +117,8 @@ class GPClassifier(Classification):
         return LayerShape(rows["X"].shape[1], len(rows))
 
     def _fit(self, rows: Rows) -> None:
-        if "weight" not in rows:  # or most of the rows may have none
+        """Learn the scaler and the classes, and then run expectation propagation."""
+        if "weight" not in rows:  # with weights, most of the rows may have a weight of 0
             gp.require_row_limit(len(rows), n_scores=1)
         statistics = self._learn_targets(rows, columns=self._needs_column_statistics)
         context = self._layer_context(rows, statistics, self._targets)

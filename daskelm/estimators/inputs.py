@@ -21,30 +21,28 @@ from daskelm.storage.files import is_path
 
 
 def prepare_training_inputs(X: Any, missing: str) -> tuple[Any, Schema | None]:
-    """The X of a fit as an array, and its schema if it is a table or has named columns."""
+    """Return the X of a fit as an array, and its schema if it is a table or has named columns."""
     if is_frame(X):
         schema, array = frames.learn_schema(X, missing)
         return array, schema
     return _as_array(X), arrays.find_schema(X)
 
 
-def prepare_new_inputs(X: Any, schema: Schema | None, width: int, owner: str) -> Any:
-    """Any later X as an array that has the same columns."""
+def prepare_new_inputs(X: Any, schema: Schema | None, n_inputs: int, estimator_name: str) -> Any:
+    """Return an X that comes after the fit as an array with the columns of training."""
     if is_frame(X) and schema:
         return frames.encode(X, schema)
     array = _as_array(X)
-    if schema and (own := arrays.find_schema(X)):
-        array = match_model_columns(array, own, schema)
-    if array.shape[1] != width:
-        advice = (
-            " It was trained on a table, so give it one."
-            if schema and not schema.names_only
-            else ""
+    if schema and (new_schema := arrays.find_schema(X)):
+        array = match_model_columns(array, new_schema, schema)
+    if array.shape[1] != n_inputs:
+        message = (
+            f"X has {array.shape[1]} features, but {estimator_name} is expecting {n_inputs} "
+            "features as input."
         )
-        raise InputError(
-            f"X has {array.shape[1]} features, but {owner} is expecting {width} features as "
-            f"input.{advice}"
-        )
+        if schema and not schema.names_only:
+            message += " It was trained on a table, so give it one."
+        raise InputError(message)
     return array
 
 
@@ -54,41 +52,45 @@ def target_names(y: Any) -> tuple[str, ...] | None:
     return schema.header if schema and len(schema.header) > 1 else None
 
 
-def reorder_targets(y: Any, trained: tuple[str, ...] | None) -> Any:
+def reorder_targets(y: Any, trained_names: tuple[str, ...] | None) -> Any:
     """Return y with its columns in the order of training, where both have names in common."""
-    own = target_names(y)
-    places = names.match(trained, own) if trained and own else []
-    found = [place for place in places if place is not None]
-    if not found or places == list(range(len(places))):
+    given_names = target_names(y)
+    if not (trained_names and given_names):
         return y
-    if len(found) < len(places):
+    positions = names.match(trained_names, given_names)
+    matched = [position for position in positions if position is not None]
+    if not matched or positions == list(range(len(positions))):
+        return y
+    if len(matched) < len(positions):
         raise InputError(
-            f"y has the columns {format_values(own or ())}, but the model was trained on "
-            f"{format_values(trained or ())}."
+            f"y has the columns {format_values(given_names)}, but the model was trained on "
+            f"{format_values(trained_names)}."
         )
-    return select_columns(arrays.to_array(y, "y"), found)
+    return select_columns(arrays.to_array(y, "y"), matched)
 
 
 def align_with_targets(
-    owner: str, X: Any, y: Any, sample_weight: Any, groups: Any = None
+    estimator_name: str, X: Any, y: Any, sample_weight: Any, groups: Any = None
 ) -> Sequence[Any]:
-    """Return the four arrays with their rows in one order. `owner` is the estimator that needs y."""
+    """Return X, y, the weights and the groups with their rows in one order. y must be given."""
     if y is None:
-        raise InputError(f"{owner} requires y to be passed, but the target y is None.")
+        raise InputError(f"{estimator_name} requires y to be passed, but the target y is None.")
     return align_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
 
 
 def make_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
-    """The aligned rows of an X that has been checked."""
+    """Check any y and weights, and return them as `Rows` with an X that has been prepared."""
     inputs = arrays.to_source(X, "X")
     arrays.check_inputs(inputs)  # its length may not have been known before
     targets = weight = None
     if y is not None:
-        arrays.check_targets(targets := arrays.to_source(y, "y"))
+        targets = arrays.to_source(y, "y")
+        arrays.check_targets(targets)
     if isinstance(sample_weight, Real):
         sample_weight = np.broadcast_to(float(sample_weight), inputs.shape[:1])
     if sample_weight is not None:
-        arrays.check_weights(weight := arrays.to_source(sample_weight, "sample_weight"))
+        weight = arrays.to_source(sample_weight, "sample_weight")
+        arrays.check_weights(weight)
     rows = Rows.of(X=inputs, y=targets, weight=weight)
     for source in rows.sources.values():
         source.digest = None  # a store may have been rewritten since the last job
@@ -96,14 +98,17 @@ def make_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
 
 
 def with_groups(rows: Rows, groups: Any) -> Rows:
+    """Return the rows with their groups, if there are any, after checking those."""
     if groups is None:
         return rows
-    arrays.check_groups(source := arrays.to_source(groups, "groups"))
-    source.digest = None
+    source = arrays.to_source(groups, "groups")
+    arrays.check_groups(source)
+    source.digest = None  # as in `make_rows`
     return Rows.of(**rows.sources, groups=source)
 
 
-def require_quantities(y: Source) -> None:
+def require_numeric_targets(y: Source) -> None:
+    """Refuse a y for regression that does not hold numbers."""
     if y.dtype.kind not in "biuf":
         raise InputError(
             f"Regression needs numbers in y, but its dtype is {y.dtype}. If it holds labels, use "
@@ -112,7 +117,7 @@ def require_quantities(y: Source) -> None:
 
 
 def _as_array(X: Any) -> Any:
-    """A dask array if X is lazy, and otherwise something whose rows can be sliced."""
+    """Check X, and return a dask array if it is lazy, or else something that slices by rows."""
     if is_path(X):
         raise InputError(
             f"X must be an array or a data frame, not the path {X}. Open a store with "
@@ -122,11 +127,15 @@ def _as_array(X: Any) -> Any:
         X = arrays.to_dask(X, "X")
     elif scipy.sparse.issparse(X):
         X = X.tocsr()
-    elif not (
-        arrays.is_sliceable(X)
-        or (type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size)
-    ):
-        X = to_dense(X) if np.ma.isMaskedArray(X) else X
-        X = check_array(X, ensure_all_finite=False, input_name="X")  # `filter_rows` names the row
+    elif not (arrays.is_sliceable(X) or _is_float_matrix(X)):
+        if np.ma.isMaskedArray(X):
+            X = to_dense(X)
+        # NaN and inf are left to `filter_rows`, whose message names the row.
+        X = check_array(X, ensure_all_finite=False, input_name="X")
     arrays.check_inputs(X)
     return X
+
+
+def _is_float_matrix(X: Any) -> bool:
+    """Return whether X is a plain NumPy matrix of floats that is not empty."""
+    return type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size > 0

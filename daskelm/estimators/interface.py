@@ -50,18 +50,19 @@ def plan_estimator(estimator: Estimator, dataset: Dataset, targets: Targets) -> 
     plan: FitPlan
     if isinstance(estimator, BaseSearch):
         search = outline_search(estimator, dataset, targets)
-        rows, plan = search.rows.without("groups"), plan_search(search)
+        rows = search.rows.without("groups")
+        plan = plan_search(search)
     else:
-        model, rows = _with_rows(estimator, dataset)
+        model, rows = _copy_with_rows(estimator, dataset)
         plan = model._plan(rows, targets)
-    first = plan_statistics(
+    statistics_pass = plan_statistics(
         rows,
         estimator.missing,
         classes=not isinstance(targets, RegressionTargets),
         columns=estimator._needs_column_statistics,
         known=stored_statistics(rows["X"]),
     )
-    return replace(plan, passes=[first, *plan.passes])
+    return replace(plan, passes=[statistics_pass, *plan.passes])
 
 
 def outline_search(search: BaseSearch, dataset: Dataset, targets: Targets) -> Search:
@@ -75,7 +76,7 @@ def max_width(estimator: Estimator, dataset: Dataset, targets: Targets) -> int:
     """Return the most columns that the trained model's H can have."""
     if isinstance(estimator, BaseSearch):
         return outline_search(estimator, dataset, targets).grid.shape.width
-    model, rows = _with_rows(estimator, dataset)
+    model, rows = _copy_with_rows(estimator, dataset)
     return model._planned_shape(rows, targets).width
 
 
@@ -103,7 +104,7 @@ def record_holdout(model: Model, certificate: Certificate, conformal: Conformal)
     model._conformal = conformal
 
 
-def _with_rows(estimator: Model, dataset: Dataset) -> tuple[Model, Rows]:
-    """Return a copy of the model that has learned the dataset's columns, and the dataset's rows."""
+def _copy_with_rows(estimator: Model, dataset: Dataset) -> tuple[Model, Rows]:
+    """Return a copy of the model that has learned the dataset's columns, and the checked rows."""
     model = estimator._unfitted_copy()
     return model, model._training_rows(dataset.X, dataset.y, dataset.sample_weight)

@@ -17,11 +17,11 @@ from daskelm.estimators.parameters import check_arguments
 from daskelm.maths.features.kernels import FiniteKernel, Kernel, NamedKernel
 from daskelm.maths.features.scaling import LARGEST_INPUT
 
-_BLOCK_ROWS = 2048  # of a lazy result, each way
+_BLOCK_ROWS = 2048  # the most rows, and the most columns, in a block of a lazy result
 
 
 def nnk(X: Any, Y: Any = None, sigma: Any = 1.0) -> Any:
-    """The neural network kernel: that of infinitely many erf units (Williams, 1998).
+    """Return the neural network kernel: that of infinitely many erf units (Williams, 1998).
 
     With x̃ = [1, x] and Σ = diag(sigma²), it is
 
@@ -43,15 +43,15 @@ def nnk(X: Any, Y: Any = None, sigma: Any = 1.0) -> Any:
     array of shape (n, m), in float64
         It is a lazy dask array if X or Y is a dask or zarr array, and a number for two vectors.
     """
-    X, Y = _pair(X, Y)
-    size, bias_scale, factors = _scales(sigma, X.shape[-1])
-    return _evaluate(NamedKernel("nnk", size, bias_scale), factors, X, Y)
+    X, Y = _check_pair(X, Y)
+    max_sigma, bias_scale, factors = _split_sigma(sigma, X.shape[-1])
+    return _evaluate(NamedKernel("nnk", max_sigma, bias_scale), factors, X, Y)
 
 
 def elm_kernel(
     X: Any, Y: Any = None, n_hidden: int = 1000, sigma: Any = 1.0, random_state: int = 0
 ) -> Any:
-    """The kernel of a random layer of erf units, h(x)·h(y) / n_hidden.
+    """Return the kernel of a random layer of erf units, h(x)·h(y) / n_hidden.
 
     It tends to `nnk` as 1 / √n_hidden, and its other arguments and result are as there. The units
     are those of `RandomHiddenLayer` with bias_scale=1 and scaling=None.
@@ -64,20 +64,22 @@ def elm_kernel(
             "random_state must be a whole number, so that every call draws the same units; got "
             f"{random_state!r}."
         )
-    X, Y = _pair(X, Y)
-    size, bias_scale, factors = _scales(sigma, X.shape[-1])
-    kernel = _last_finite_kernel(
-        X.shape[-1], n_hidden, sigma=size, bias_scale=bias_scale, seed=random_state
+    X, Y = _check_pair(X, Y)
+    max_sigma, bias_scale, factors = _split_sigma(sigma, X.shape[-1])
+    kernel = _draw_finite_kernel(
+        X.shape[-1], n_hidden, sigma=max_sigma, bias_scale=bias_scale, seed=random_state
     )
     return _evaluate(kernel, factors, X, Y)
 
 
-_last_finite_kernel = lru_cache(1)(FiniteKernel.draw)  # KernelRidge calls for each pair of rows
+# The last kernel is cached, since KernelRidge calls `elm_kernel` for each pair of rows.
+_draw_finite_kernel = lru_cache(1)(FiniteKernel.draw)
 
 
-def _pair(X: Any, Y: Any) -> tuple[Any, Any]:
-    X = _array(X, "X")
-    Y = X if Y is None else _array(Y, "Y")
+def _check_pair(X: Any, Y: Any) -> tuple[Any, Any]:
+    """Return X and Y as arrays of numbers with the same columns. Y is X if it is None."""
+    X = _as_numeric_array(X, "X")
+    Y = X if Y is None else _as_numeric_array(Y, "Y")
     if X.ndim != Y.ndim or X.ndim not in (1, 2) or X.shape[-1] != Y.shape[-1] or not X.shape[-1]:
         raise InputError(
             "X and Y must be matrices with the same columns, or vectors of one length, but their "
@@ -86,15 +88,16 @@ def _pair(X: Any, Y: Any) -> tuple[Any, Any]:
     return X, Y
 
 
-def _array(values: Any, name: str) -> Any:
-    found = arrays.to_dask(values, name) if arrays.is_lazy(values) else to_dense(values)
-    if found.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold numbers, but its dtype is {found.dtype}.")
-    return found
+def _as_numeric_array(values: Any, name: str) -> Any:
+    """Return a dask array for lazy values, and a dense NumPy array for any others."""
+    array = arrays.to_dask(values, name) if arrays.is_lazy(values) else to_dense(values)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, but its dtype is {array.dtype}.")
+    return array
 
 
-def _scales(sigma: Any, n_inputs: int) -> tuple[float, float, np.ndarray]:
-    """The largest sigma and, as shares of it, those of the bias and of each input."""
+def _split_sigma(sigma: Any, n_inputs: int) -> tuple[float, float, np.ndarray]:
+    """Return the largest sigma and, as shares of it, those of the bias and of each input."""
     try:
         values = np.asarray(sigma, float)
     except (TypeError, ValueError):
@@ -104,38 +107,46 @@ def _scales(sigma: Any, n_inputs: int) -> tuple[float, float, np.ndarray]:
             f"sigma must be one number, or one for each of the {n_inputs:,} inputs, with perhaps "
             f"one before them for the bias; its shape is {values.shape}."
         )
-    if not (0 < (size := float(values.max())) < math.inf and values.min() >= 0):
+    max_sigma = float(values.max())
+    if not (0 < max_sigma < math.inf and values.min() >= 0):
         raise InputError(f"sigma must be finite, not negative, and not all 0; got {sigma!r}.")
-    shares = values.ravel() / size
+    shares = values.ravel() / max_sigma
     if len(shares) > n_inputs:
-        return size, float(shares[0]), shares[1:]
-    return size, float(np.sqrt(np.mean(shares**2))), shares
+        return max_sigma, float(shares[0]), shares[1:]
+    return max_sigma, float(np.sqrt(np.mean(shares**2))), shares
 
 
 def _evaluate(kernel: Kernel, factors: np.ndarray, X: Any, Y: Any) -> Any:
+    """Return kernel(X · factors, Y · factors): a number, a NumPy matrix or a lazy one."""
     if X.ndim == 1:
-        return float(_block(kernel, factors, to_dense(X)[None], to_dense(Y)[None])[0, 0])
+        matrix = _evaluate_block(kernel, factors, to_dense(X)[None], to_dense(Y)[None])
+        return float(matrix[0, 0])
     if not isinstance(X, da.Array) and not isinstance(Y, da.Array):
-        return _block(kernel, factors, X, Y)
-    function = dask.delayed(partial(_block, kernel, factors), traverse=False)  # sent only once
-    operands = (function, None, _in_blocks(X), "ik", _in_blocks(Y), "jk")
+        return _evaluate_block(kernel, factors, X, Y)
+    # As a task of its own, the kernel is sent to the workers only once.
+    function = dask.delayed(partial(_evaluate_block, kernel, factors), traverse=False)
+    operands = (function, None, _chunk_by_rows(X), "ik", _chunk_by_rows(Y), "jk")
     meta = np.empty((0, 0))
     return da.blockwise(call, "ij", *operands, concatenate=True, align_arrays=False, meta=meta)
 
 
-def _in_blocks(array: Any) -> da.Array:
+def _chunk_by_rows(array: Any) -> da.Array:
+    """Return a dask array whose chunks are whole rows: at most `_BLOCK_ROWS`, if that is known."""
     array = da.asarray(array)
     if not math.isnan(array.shape[0]) and max(array.chunks[0]) > _BLOCK_ROWS:
         return array.rechunk((_BLOCK_ROWS, -1))
     return array.rechunk({1: -1})
 
 
-def _block(kernel: Kernel, factors: np.ndarray, X: Any, Y: Any) -> np.ndarray:
-    rows = _scaled(X, factors, "X")
-    return kernel(rows, rows if Y is X else _scaled(Y, factors, "Y"))
+def _evaluate_block(kernel: Kernel, factors: np.ndarray, X: Any, Y: Any) -> np.ndarray:
+    """Return the kernel's matrix for two blocks of rows that are in memory."""
+    scaled_X = _scale_and_check(X, factors, "X")
+    scaled_Y = scaled_X if Y is X else _scale_and_check(Y, factors, "Y")
+    return kernel(scaled_X, scaled_Y)
 
 
-def _scaled(block: Any, factors: np.ndarray, name: str) -> np.ndarray:
+def _scale_and_check(block: Any, factors: np.ndarray, name: str) -> np.ndarray:
+    """Multiply each column by its factor, and refuse values that are not finite or are huge."""
     values = to_dense(block) * factors
     if not np.abs(values).max(initial=0) <= LARGEST_INPUT:
         raise InputError(f"{name} contains NaN, inf or a value beyond {LARGEST_INPUT:.0e}.")

@@ -21,13 +21,19 @@ class KernelModel(Model):
     sigma: float | str
     bias_scale: float | str
     solver: str
-    l1_ratio = 0.0  # it would favour the centres that happen to come first
+    l1_ratio = 0.0  # an L1 penalty would favour the centres that happen to come first
 
     _layer: KernelLayer
 
     def _layer_family(self) -> KernelFamily:
         allows_exact = self.solver in ("auto", "dual") and not self._options.iterates
-        return KernelFamily(self.kernel, self.n_centers, self.sigma, self.bias_scale, allows_exact)
+        return KernelFamily(
+            kernel=self.kernel,
+            n_centers=self.n_centers,
+            sigma=self.sigma,
+            bias_scale=self.bias_scale,
+            allows_exact=allows_exact,
+        )
 
     @property
     def centers_(self) -> np.ndarray:
@@ -37,6 +43,7 @@ class KernelModel(Model):
 
     @property
     def n_centers_(self) -> int:
+        """The number of centres."""
         return len(self.centers_)
 
     def __sklearn_tags__(self) -> Tags:
@@ -45,7 +52,8 @@ class KernelModel(Model):
         return tags
 
     def _check_parameters(self) -> None:
-        if not (callable(self.kernel) or (isinstance(self.kernel, str) and self.kernel in KERNELS)):
+        is_named = isinstance(self.kernel, str) and self.kernel in KERNELS
+        if not (is_named or callable(self.kernel)):
             raise InputError(
                 f"kernel must be one of {format_values(KERNELS)}, or a function; got "
                 f"{self.kernel!r}."

@@ -1,4 +1,4 @@
-"""Makes an estimator of a model file."""
+"""Loads an estimator from a model file."""
 
 from typing import Any
 
@@ -13,11 +13,20 @@ from daskelm.estimators.search import BaseSearch
 from daskelm.estimators.transformer import RandomHiddenLayer
 from daskelm.storage.files import PathLike
 
+# The only classes that a file can name.
 _CLASSES = {
     kind.__name__: kind
     for kind in (
-        *(ELMRegressor, ELMClassifier, ELMRegressorCV, ELMClassifierCV, RandomHiddenLayer),
-        *(NNKRegressor, NNKClassifier, NNKRegressorCV, NNKClassifierCV, GPClassifier),
+        ELMRegressor,
+        ELMClassifier,
+        ELMRegressorCV,
+        ELMClassifierCV,
+        RandomHiddenLayer,
+        NNKRegressor,
+        NNKClassifier,
+        NNKRegressorCV,
+        NNKClassifierCV,
+        GPClassifier,
     )
 }
 
@@ -32,21 +41,26 @@ def load(path: PathLike, *, compact: bool = False) -> Any:
         Leave the training sums on disk, which saves memory if the model is only to predict.
     """
     record = model_file.read(path, sums=not compact)
-    if isinstance(name := record.get("class"), str) and name not in _CLASSES:
+    name = record.get("class")
+    if isinstance(name, str) and name not in _CLASSES:
         raise InputError(
             f"{path} holds a {name!r}, which this daskelm does not have. Upgrade daskelm."
         )
     try:
-        return _restored(record)
+        return _make_estimator(record)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise DamagedFileError(f"{path} is not a valid model file: {error}") from error
 
 
-def _restored(record: dict[str, Any]) -> Any:
-    model = _CLASSES[record["class"]](**record["parameters"])
+def _make_estimator(record: dict[str, Any]) -> Any:
+    """Return the fitted estimator that a file's record describes, after checking it."""
+    model: Any = _CLASSES[record["class"]](**record["parameters"])
     if isinstance(model, BaseSearch):
-        return model._adopt_best(_restored(record["best"]))
-    state = [(model_file.python_attribute(k), v) for k, v in record["state"].items()]
-    model.__dict__.update({k: v for k, v in state if getattr(type(model), k, None) in (None, ())})
+        return model._adopt_best(_make_estimator(record["best"]))
+    for stored_name, value in record["state"].items():
+        name = model_file.python_attribute(stored_name)
+        # A file may set fitted attributes, but may not hide a method or a constant of the class.
+        if getattr(type(model), name, None) in (None, ()):
+            vars(model)[name] = value
     model._restore()
     return model

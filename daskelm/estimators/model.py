@@ -144,11 +144,12 @@ class Model(LayerEstimator):
 
     @property
     def _options(self) -> SolverOptions:
-        """The parameters for the solver. Those that this class does not have take their defaults."""
+        """The parameters for the solver. Those that this class lacks take their defaults."""
         names = vars(self).keys() & {field.name for field in fields(SolverOptions)}
         return SolverOptions(**{name: vars(self)[name] for name in names})
 
     def _fit_request(self, targets: Targets) -> FitRequest:
+        """Return what a solver needs to know of this model."""
         return FitRequest(
             family=self._layer_family(),
             targets=targets,
@@ -159,10 +160,10 @@ class Model(LayerEstimator):
         )
 
     def _training_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Rows:
-        """Check the parameters and the arrays of a fit, and remember their columns."""
+        """Check the parameters and the arrays of a fit, note the columns, and return the rows."""
         self._check_parameters()
-        owner = type(self).__name__
-        X, y, sample_weight, groups = align_with_targets(owner, X, y, sample_weight, groups)
+        name = type(self).__name__
+        X, y, sample_weight, groups = align_with_targets(name, X, y, sample_weight, groups)
         self._target_names = target_names(y)
         rows = with_groups(make_rows(self._learn_columns(X), y, sample_weight), groups)
         self._check_training_y(rows["y"])
@@ -170,13 +171,14 @@ class Model(LayerEstimator):
         return rows
 
     def _new_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        """Check the parameters, and labelled arrays that come after the fit."""
+        """Check the parameters and labelled arrays that come after the fit, and return the rows."""
         self._check_parameters()
         rows = self._trained().rows(X, y, sample_weight)
         self._check_alpha(rows)
         return rows
 
     def _check_alpha(self, rows: Rows) -> None:
+        """Refuse a list of alphas, unless it has one for each target of a regression."""
         alpha = getattr(self, "alpha", 0)  # a Gaussian process has none
         if np.ndim(alpha) and (self._classifies or np.size(alpha) != rows["y"].n_columns):
             raise InputError(
@@ -200,7 +202,8 @@ class Model(LayerEstimator):
         may_lose_rows = "weight" in rows or self.missing != "error"
         if may_lose_rows and self._layer_family().depends_on_rows:
             return  # the layer may be far smaller, so the plan waits for the usable rows' number
-        self._plan(rows, RegressionTargets(rows["y"].shape[1:]))  # the classes are not known yet
+        # The classes are not known yet, so the plan counts one target for each column of y.
+        self._plan(rows, RegressionTargets(rows["y"].shape[1:]))
 
     # The fitted attributes.
 
@@ -233,7 +236,7 @@ class Model(LayerEstimator):
         self._set_row_counts(result.row_counts)
 
     def _parameters_learned_from_rows(self) -> tuple[str, ...]:
-        """Return the parameters whose values came from the rows, of which a certificate must know."""
+        """Return the parameters whose values came from the rows. Certificates depend on them."""
         options = self._options
         is_learned = {
             "scaling": self._needs_column_statistics,
@@ -243,6 +246,7 @@ class Model(LayerEstimator):
         return tuple(name for name in is_learned if is_learned[name])
 
     def _set_row_counts(self, row_counts: RowCounts) -> None:
+        """Record what became of the training rows, and warn of any missing values."""
         self.n_samples_seen_ = row_counts.rows
         self.n_dropped_ = row_counts.dropped
         self.n_imputed_ = row_counts.imputed
@@ -271,6 +275,7 @@ class Model(LayerEstimator):
         )
 
     def _make_predictor(self) -> Predictor:
+        """Return the fitted model, with all its units, as functions of a batch of rows."""
         return Predictor(
             features=Features(self._layer, self.precision_, self.missing),
             coef=np.atleast_2d(self.coef_).T,
@@ -280,7 +285,8 @@ class Model(LayerEstimator):
         )
 
     def _is_consistent(self) -> bool:
-        width, n_columns = self._layer.shape.width, self._targets.n_columns
+        width = self._layer.shape.width
+        n_columns = self._targets.n_columns
         n_scores = count_scores(self._targets)
         shapes: list[Any] = [
             (np.atleast_2d(self.coef_), (n_scores, width)),

@@ -52,15 +52,26 @@ PARTS: dict[str, Any] = {
 TEXTS = {"schema": Schema}
 FORMAT = Format("model", FORMAT_VERSION, PARTS, TEXTS, symmetric=["scatter"])
 
-MODEL = OutputKind(
-    "daskelm model", FORMAT.recognises
-)  # one that it recognises may still be damaged
+# A model file as an output. A file that is recognised as one may still be damaged.
+MODEL = OutputKind("daskelm model", FORMAT.recognises)
 
 # The private attributes of an estimator that a file holds, beside all the public fitted ones.
 _SAVED_ATTRIBUTES = {
-    *("_layer", "_schema", "_targets", "_class_rows", "_sums", "_selection", "_calibration"),
-    *("_sketch", "_target_std", "_learned", "_conformal", "_certificate", "_sites"),
-    *("_target_names", "_dependence"),
+    "_calibration",
+    "_certificate",
+    "_class_rows",
+    "_conformal",
+    "_dependence",
+    "_layer",
+    "_learned",
+    "_schema",
+    "_selection",
+    "_sites",
+    "_sketch",
+    "_sums",
+    "_target_names",
+    "_target_std",
+    "_targets",
 }
 # From an attribute's name in files and pickles to its Python name, where the two differ.
 _PYTHON_NAMES = {"_spread": "_target_std", "_unseen": "_out_of_fold"}
@@ -83,12 +94,14 @@ def stored_attribute(name: str) -> str:
 
 
 def write(path: PathLike, record: dict[str, Any], overwrite: bool) -> None:
-    with atomic_write(path, overwrite, MODEL) as partial:
-        FORMAT.write(partial, record)
+    """Write an estimator's record as a model file, which appears only once it is whole."""
+    with atomic_write(path, overwrite, MODEL) as temporary:
+        FORMAT.write(temporary, record)
 
 
 def read(path: PathLike, sums: bool = True) -> dict[str, Any]:
-    """The record that `write` was given. Without `sums`, those are left on disk."""
-    if not is_file(found := require_existing(path)):
+    """Return the record that `write` was given. Without `sums`, the training sums stay on disk."""
+    file = require_existing(path)
+    if not is_file(file):
         raise InputError(f"{path} is not a daskelm model file.")
-    return FORMAT.read(found, skipped=() if sums else ("moments", "factor"))
+    return FORMAT.read(file, skipped=() if sums else ("moments", "factor"))

@@ -39,7 +39,7 @@ class NNKRegressor(Regression, KernelModel):
         If every row is a centre, "auto" and "dual" solve the squared loss from the kernel's
         matrix. Otherwise they are as in `ELMRegressor`, on the Nyström features.
     random_state : int, NumPy generator or None
-        For the choice of centres.
+        The seed for the choice of centres.
 
     The other parameters are those of `ELMRegressor`.
 
@@ -47,7 +47,7 @@ class NNKRegressor(Regression, KernelModel):
     ----------
     n_centers_ : int
     centers_ : array of shape (n_centers_, n_features)
-        As they are after scaling. With "precomputed", one column of row numbers.
+        The centres after scaling. With "precomputed", one column of row numbers.
     coef_ : array of shape (n_centers_,) or (n_targets, n_centers_)
         The a above. `hidden_features` gives k(x, c).
 

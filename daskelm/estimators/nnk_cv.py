@@ -24,12 +24,16 @@ class KernelSearch(BaseSearch):
 
     @property
     def widths(self) -> Any:  # type: ignore[override]
-        return self.n_centers or 0  # the family's shape has the number itself
+        """The one width of the search. The family's shape gives its real number of centres."""
+        return self.n_centers or 0
 
     def _chosen_width(
         self, layer: Layer, searched: LayerShape, family: LayerFamily, n_usable: int
     ) -> int | None:
-        """Return None if every distinct row was a centre, so that the final model can be exact."""
+        """Return the `n_centers` of the final model.
+
+        It is None if every distinct row was a centre, so that the final model can be exact.
+        """
         drew_every_row = family.search_shape(searched.n_inputs, n_usable).n_hidden == n_usable
         if drew_every_row and layer.shape.n_hidden == searched.n_hidden:
             return None

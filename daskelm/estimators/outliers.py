@@ -1,4 +1,4 @@
-"""Notices a column of X that a few extreme cells would erase, by way of the scaler."""
+"""Warns of a column of X in which a few extreme cells make the scaler flatten all the others."""
 
 import numpy as np
 
@@ -8,34 +8,46 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import warn
 from daskelm.maths.features.scaling import ColumnStats
 
-_ERASING = 30  # the standard deviation, over the range of the middle nine tenths of the values
-_LOPSIDED, _FAR = 0.3, 8  # distances from the mean to an end, in standard deviations
-_SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_ROWS = 1000, 2**20, 40
-_MOST_WARNINGS = 3
+# A column is flattened if its standard deviation is this many times the range of the middle nine
+# tenths of its values.
+_FLATTENING_RATIO = 30
+
+# A column is suspect if the distance from its mean to the nearer of its minimum and its maximum, in
+# standard deviations, is below the first (outliers on one side) or above the second (on both).
+_MIN_USUAL_DISTANCE = 0.3
+_MAX_USUAL_DISTANCE = 8
+
+# The size of the sample of first rows in which the suspects are examined.
+_SAMPLE_CELLS = 2**20
+_MIN_SAMPLE_ROWS = 40
+_MAX_SAMPLE_ROWS = 1000
+
+_MAX_WARNINGS = 3
 
 
 def warn_of_outliers(
     rows: Rows, stats: ColumnStats | None, scaling: object, schema: Schema | None
 ) -> None:
-    """The statistics single out the suspects, and only then are the first rows read."""
+    """Warn of the columns whose usual values would be nearly equal after scaling.
+
+    The statistics single out the suspects, and the first rows are read only if there are any.
+    """
     if stats is None or scaling not in ("standard", "minmax"):
         return
     with np.errstate(all="ignore"):
-        deviation = np.sqrt(stats.squares / stats.weight)
-        below, above = stats.mean - stats.low, stats.high - stats.mean
-        nearer = np.minimum(below, above) / deviation
-        is_indicator = (stats.low == 0) & (stats.high == 1)
-        suspects = np.flatnonzero(((nearer < _LOPSIDED) | (nearer > _FAR)) & ~is_indicator)
+        stds = np.sqrt(stats.squares / stats.weight)
+        suspects = _find_suspects(stats, stds)
     if not len(suspects):
         return
-    count = np.clip(_SAMPLE_CELLS // len(deviation), _FEWEST_ROWS, _SAMPLE_ROWS)
-    sample, warned = first_rows(rows["X"], int(count))[:, suspects].astype(float), 0
+    n_rows = np.clip(_SAMPLE_CELLS // len(stds), _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS)
+    sample = first_rows(rows["X"], int(n_rows))[:, suspects].astype(float)
+    n_warnings = 0
     for column, values in zip(suspects.tolist(), sample.T, strict=True):
         values = values[np.isfinite(values)]
-        if len(values) < _FEWEST_ROWS or warned == _MOST_WARNINGS:
+        if len(values) < _MIN_SAMPLE_ROWS or n_warnings == _MAX_WARNINGS:
             continue
         low, high = np.quantile(values, [0.05, 0.95], method="nearest")
-        if 0 < _ERASING * (high - low) < deviation[column]:
+        if 0 < _FLATTENING_RATIO * (high - low) < stds[column]:
             is_high = stats.high[column] - high > low - stats.low[column]
             extreme = stats.high[column] if is_high else stats.low[column]
             name = repr(schema.inputs[column]) if schema else f"{column} of X"
@@ -44,4 +56,12 @@ def warn_of_outliers(
                 f"{high:.4g}. Scaling leaves those nearly equal, so the model can hardly use them. "
                 "Correct such cells, mark them as missing, or take the column's logarithm."
             )
-            warned += 1
+            n_warnings += 1
+
+
+def _find_suspects(stats: ColumnStats, stds: np.ndarray) -> np.ndarray:
+    """Return the numbers of the columns whose statistics suggest outliers."""
+    distance = np.minimum(stats.mean - stats.low, stats.high - stats.mean) / stds
+    is_unusual = (distance < _MIN_USUAL_DISTANCE) | (distance > _MAX_USUAL_DISTANCE)
+    is_indicator = (stats.low == 0) & (stats.high == 1)
+    return np.flatnonzero(is_unusual & ~is_indicator)

@@ -1,9 +1,13 @@
-"""Checks the estimators' parameters."""
+"""Checks the estimators' parameters, and turns `random_state` into a seed.
+
+`_RULES` says, by name, which values each parameter may take. A name has the same rule in every
+estimator and function that takes it.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -22,150 +26,178 @@ from daskelm.selection.methods import METHODS
 from daskelm.solvers.direct import PRECISIONS, SOLVERS
 from daskelm.solvers.options import ITERATIVE_SOLVERS, WIDE_SOLVERS, SolverOptions
 
-Rule = tuple[str, Callable[[Any], bool]]
+
+class Rule(NamedTuple):
+    """The values that a parameter may take."""
+
+    description: str  # completes the message "<name> must be ..."
+    accepts: Callable[[Any], bool]
 
 
-def _one_of(*choices: Any) -> Rule:
-    wanted = (
-        f"one of {format_values(choices, max_values=len(choices))}"
-        if len(choices) > 1
-        else repr(choices[0])
-    )
-    return wanted, lambda value: isinstance(value, str | None) and value in choices
+def _one_of(*choices: str | None) -> Rule:
+    """Return the rule that a value is one of these."""
+    if len(choices) > 1:
+        description = f"one of {format_values(choices, max_values=len(choices))}"
+    else:
+        description = repr(choices[0])
+    return Rule(description, lambda value: isinstance(value, str | None) and value in choices)
 
 
 def _either(first: Rule, second: Rule) -> Rule:
-    return f"{first[0]}, or {second[0]}", lambda value: first[1](value) or second[1](value)
+    """Return the rule that a value meets at least one of these two."""
+    return Rule(
+        f"{first.description}, or {second.description}",
+        lambda value: first.accepts(value) or second.accepts(value),
+    )
 
 
-def _at_least_zero(value: Any) -> bool:
+def _one_or_list(rule: Rule, items: str = "them") -> Rule:
+    """Return the rule that a value meets `rule`, or is a list of values that all do.
+
+    The list may not be empty. `items` is what the description calls its values.
+    """
+
+    def accepts(value: Any) -> bool:
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
+        if isinstance(value, list | tuple | range) and len(value) > 0:
+            return all(map(rule.accepts, value))
+        return rule.accepts(value)
+
+    return Rule(f"{rule.description}, or a list of {items}", accepts)
+
+
+def _is_nonnegative(value: Any) -> bool:
+    """Return whether a value is a finite number from 0. True and False do not count."""
     return isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
 
 
-def _several(rule: Rule, plural: str) -> Rule:
-    def holds(values: Any) -> bool:
-        values = values.tolist() if isinstance(values, np.ndarray) else values
-        listing = isinstance(values, list | tuple | range) and len(values) > 0
-        return all(map(rule[1], values)) if listing else rule[1](values)
-
-    return f"{rule[0]}, or a list of {plural}", holds
+def _is_whole(value: Any) -> bool:
+    """Return whether a value is a whole number from 0."""
+    return isinstance(value, Integral) and _is_nonnegative(value)
 
 
-def _splits(cv: Any) -> bool:
-    if isinstance(cv, Integral):
-        return 2 <= int(cv) <= MAX_SPLITS
-    if isinstance(cv, Real):
-        return 1e-5 <= float(cv) <= 0.99
-    return not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
+def _is_cv(value: Any) -> bool:
+    """Return whether a value is a number of splits, a share, a splitter or a list of splits."""
+    if isinstance(value, Integral):
+        return 2 <= int(value) <= MAX_SPLITS
+    if isinstance(value, Real):
+        return 1e-5 <= float(value) <= 0.99
+    return not isinstance(value, str) and (hasattr(value, "split") or isinstance(value, Iterable))
 
 
-_WHOLE: Rule = ("a whole number from 0", lambda v: isinstance(v, Integral) and _at_least_zero(v))
-_WIDTH: Rule = ("a whole number from 0 to 1e18", lambda v: _WHOLE[1](v) and v <= 10**18)
-_NUMBER: Rule = ("a finite number from 0", _at_least_zero)
-_SCALE: Rule = ("a number up to 1e9", lambda v: _at_least_zero(v) and v <= 1e9)
-_SIGMA: Rule = ("a number above 0, up to 1e9", lambda v: _SCALE[1](v) and v > 0)
-_SHARE: Rule = ("a number between 0 and 1", lambda v: _at_least_zero(v) and 0 < v < 1)
-_COUNT: Rule = ("a whole number from 1", lambda v: _WHOLE[1](v) and v > 0)
-_FLAG: Rule = ("True or False", lambda v: isinstance(v, bool | np.bool_))
+_AUTO = _one_of("auto")
+_FLAG = Rule("True or False", lambda v: isinstance(v, bool | np.bool_))
+_WHOLE = Rule("a whole number from 0", _is_whole)
+_COUNT = Rule("a whole number from 1", lambda v: _is_whole(v) and v > 0)
+_WIDTH = Rule("a whole number from 0 to 1e18", lambda v: _is_whole(v) and v <= 10**18)
+_NONNEGATIVE = Rule("a finite number from 0", _is_nonnegative)
+_POSITIVE = Rule("a number above 0", lambda v: _is_nonnegative(v) and v > 0)
+_SCALE = Rule("a number from 0 to 1e9", lambda v: _is_nonnegative(v) and v <= 1e9)
+_POSITIVE_SCALE = Rule("a number above 0, up to 1e9", lambda v: _is_nonnegative(v) and 0 < v <= 1e9)
+_SHARE = Rule("a number between 0 and 1", lambda v: _is_nonnegative(v) and 0 < v < 1)
+_SCALER = Rule("another model's scaler_", lambda v: isinstance(v, Scaler))
+_CLASS_WEIGHTS = Rule(
+    "a dict from labels to finite weights from 0",
+    lambda v: isinstance(v, Mapping) and all(map(_is_nonnegative, v.values())),
+)
+_CV = Rule(
+    f"a number of splits from 2 to {MAX_SPLITS:,}, a share to hold out, a splitter, or pairs of "
+    "training and test rows",
+    _is_cv,
+)
+_GENERATOR = Rule(
+    "None, or one of NumPy's generators",
+    lambda v: isinstance(v, np.random.RandomState | np.random.Generator | None),
+)
 
 _RULES: dict[str, Rule] = {
+    # The hidden layer.
     "n_hidden": _WIDTH,
     "n_centers": _either(_one_of("auto", None), _COUNT),
-    "amplitude": _SIGMA,
+    "amplitude": _POSITIVE_SCALE,
     "activation": _one_of(*ACTIVATIONS),
-    "sigma": _either(_one_of("auto"), _SIGMA),
-    "bias_scale": _either(_one_of("auto"), ("a number from 0 to 1e9", _SCALE[1])),
+    "sigma": _either(_AUTO, _POSITIVE_SCALE),
+    "bias_scale": _either(_AUTO, _SCALE),
     "weights": _one_of(*DISTRIBUTIONS),
     "direct_links": _FLAG,
-    "scaling": _either(
-        _one_of(*SCALINGS), ("another model's scaler_", lambda v: isinstance(v, Scaler))
-    ),
-    "alpha": _several(_NUMBER, "one for each target"),
+    "scaling": _either(_one_of(*SCALINGS), _SCALER),
+    "random_state": _either(_WHOLE, _GENERATOR),
+    # The objective and its solver.
+    "alpha": _one_or_list(_NONNEGATIVE, "one for each target"),
     "loss": _one_of(*LOSSES),
-    "l1_ratio": ("a number from 0 to 1", lambda v: _at_least_zero(v) and v <= 1),
-    "epsilon": _either(_one_of("auto"), _NUMBER),
+    "l1_ratio": Rule("a number from 0 to 1", lambda v: _is_nonnegative(v) and v <= 1),
+    "epsilon": _either(_AUTO, _NONNEGATIVE),
     "quantile": _SHARE,
     "penalize_intercept": _FLAG,
     "solver": _one_of(*SOLVERS, *WIDE_SOLVERS, *ITERATIVE_SOLVERS),
-    "tol": _either(_one_of("auto"), _NUMBER),
+    "tol": _either(_AUTO, _NONNEGATIVE),
     "max_iter": _COUNT,
     "cache": _one_of(*CACHES),
     "missing": _one_of(*MISSING),
     "precision": _one_of(*PRECISIONS),
-    "class_weight": _either(
-        _one_of(None, "balanced"),
-        (
-            "a dict from labels to finite weights from 0",
-            lambda v: isinstance(v, Mapping) and all(map(_at_least_zero, v.values())),
-        ),
-    ),
-    "widths": _either(_one_of("auto"), _several(_WIDTH, "them")),
-    "sigmas": _either(_one_of("auto"), _several(_SIGMA, "them")),
-    "alphas": _either(_one_of("auto"), _several(_NUMBER, "them")),
+    "class_weight": _either(_one_of(None, "balanced"), _CLASS_WEIGHTS),
+    # Searches.
+    "widths": _either(_AUTO, _one_or_list(_WIDTH)),
+    "sigmas": _either(_AUTO, _one_or_list(_POSITIVE_SCALE)),
+    "alphas": _either(_AUTO, _one_or_list(_NONNEGATIVE)),
     "method": _one_of(*METHODS),
-    "cv": (
-        f"a number of splits from 2 to {MAX_SPLITS:,}, a share to hold out, a splitter, or pairs "
-        "of training and test rows",
-        _splits,
-    ),
+    "cv": _CV,
     "folds": _one_of(*FOLDS),
-    "blocks": _either(_one_of("auto"), _COUNT),
-    "block_size": _either(_one_of("auto"), _COUNT),
-    "all_pairs": _FLAG,
-    "clip": _either(
-        _one_of(None),
-        _several(
-            ("a number above 0", lambda v: _at_least_zero(v) and v > 0), "one for each target"
-        ),
-    ),
-    "delta": _SHARE,
-    "candidates": _COUNT,
     "alpha_per_target": _FLAG,
     "one_standard_error": _FLAG,
-    "prune": _either(_FLAG, ("the widths to try", _several(_WIDTH, "")[1])),
-    "random_state": _either(
-        _WHOLE,
-        (
-            "None, or one of NumPy's generators",
-            lambda v: isinstance(v, np.random.RandomState | np.random.Generator | None),
-        ),
-    ),
+    "prune": _either(_FLAG, Rule("the widths to try", _one_or_list(_WIDTH).accepts)),
+    # Certificates and stability, and the searches that go by them.
+    "blocks": _either(_AUTO, _COUNT),
+    "block_size": _either(_AUTO, _COUNT),
+    "all_pairs": _FLAG,
+    "clip": _either(_one_of(None), _one_or_list(_POSITIVE, "one for each target")),
+    "delta": _SHARE,
+    "candidates": _COUNT,
 }
 
 
 def check_arguments(arguments: dict[str, Any]) -> None:
-    for name in arguments.keys() & _RULES.keys():  # a subclass may have more
-        wanted, holds = _RULES[name]
-        if not holds(arguments[name]):
-            raise InputError(f"{name} must be {wanted}; got {arguments[name]!r}.")
+    """Raise an InputError for a value that breaks the rule of its name.
+
+    Names without a rule are let through, since a user's subclass may have more parameters.
+    """
+    for name in arguments.keys() & _RULES.keys():
+        rule = _RULES[name]
+        if not rule.accepts(arguments[name]):
+            raise InputError(f"{name} must be {rule.description}; got {arguments[name]!r}.")
 
 
 def check_parameters(parameters: dict[str, Any]) -> None:
+    """Check each of an estimator's parameters, and that no width leaves H without columns."""
     check_arguments(parameters)
-    for name in ("n_hidden", "widths", "prune") * (not parameters.get("direct_links", False)):
+    if parameters.get("direct_links", False):
+        return
+    for name in ("n_hidden", "widths", "prune"):
         widths = parameters.get(name)
-        if not isinstance(widths, str | bool | np.bool_ | None) and not np.all(widths):
+        is_numeric = not isinstance(widths, str | bool | np.bool_ | None)
+        if is_numeric and not np.all(widths):
             raise InputError(f"With {name}=0 there are no features. Set direct_links=True.")
 
 
 def check_options(options: SolverOptions, task: str) -> None:
-    """Refuse parameters of the solver that are each valid, but do not go together or with the task."""
+    """Refuse solver parameters that are each valid, but do not suit one another or the task."""
     loss, solver = options.loss, options.solver
     if loss not in loss_names(task):
-        other = "regression" if task == "classification" else "classification"
+        other_task = "regression" if task == "classification" else "classification"
         raise InputError(
-            f"loss={loss!r} is for {other}. For {task}, use one of {format_values(loss_names(task))}."
+            f"loss={loss!r} is for {other_task}. For {task}, use one of "
+            f"{format_values(loss_names(task))}."
         )
-    if not options.loss_function.is_least_squares and solver not in ("auto", *ITERATIVE_SOLVERS):
+    can_iterate = solver in ("auto", *ITERATIVE_SOLVERS)
+    if not options.loss_function.is_least_squares and not can_iterate:
         raise InputError(
             f"solver={solver!r} solves only loss='squared'. For loss={loss!r}, use solver='auto', "
             "'lbfgs' or 'sgd'."
         )
     if options.l1_ratio and solver in ("dual", "svd", *WIDE_SOLVERS):
         raise InputError(f"solver={solver!r} has no L1 penalty. Use solver='auto', or l1_ratio=0.")
-    if options.penalize_intercept and (
-        options.l1_ratio or solver not in ("auto", *ITERATIVE_SOLVERS)
-    ):
+    if options.penalize_intercept and (options.l1_ratio or not can_iterate):
         raise InputError("penalize_intercept=True needs l1_ratio=0, and solver='auto'.")
     if loss == "huber" and options.epsilon == 0:
         raise InputError("With epsilon=0 Huber's loss is 0. Raise it, or use loss='absolute'.")
@@ -174,6 +206,7 @@ def check_options(options: SolverOptions, task: str) -> None:
 
 
 def require_clips(clip: Any, n_targets: int) -> np.ndarray:
+    """Return `clip` as a vector, which must have one value, or one for each target."""
     if np.size(clip) not in (1, n_targets):
         raise InputError(
             f"clip has {np.size(clip)} values, but y has {format_count(n_targets, 'column')}."
@@ -182,17 +215,26 @@ def require_clips(clip: Any, n_targets: int) -> np.ndarray:
 
 
 def seed_from(random_state: Any) -> int:
+    """Return `random_state` if it is a whole number, or else a seed that is drawn from it.
+
+    Under a checkpoint, the first seed that was drawn is used again, so that the fit can resume.
+    """
     if isinstance(random_state, Integral):
         return int(random_state)
     if isinstance(random_state, np.random.Generator):
         drawn = int(random_state.integers(2**32))
     else:
         drawn = int(check_random_state(random_state).randint(2**32, dtype=np.int64))
-    return saved.seed(drawn) if (saved := checkpoint.current()) else drawn
+    active_checkpoint = checkpoint.current()
+    return active_checkpoint.seed(drawn) if active_checkpoint else drawn
 
 
 def claim_checkpoint(estimator: Any, rows: Rows) -> None:
-    """Parameters that leave the passes' results as they are may change between tries."""
-    if saved := checkpoint.current():
+    """Mark any checkpoint folder as that of this fit, or refuse one that another fit has used.
+
+    `cache` and `max_iter` do not change a pass's result, so they may differ between tries.
+    """
+    active_checkpoint = checkpoint.current()
+    if active_checkpoint:
         parameters = estimator.get_params(deep=False) | {"cache": None, "max_iter": None}
-        saved.claim({"class": type(estimator).__name__} | parameters, rows)
+        active_checkpoint.claim({"class": type(estimator).__name__} | parameters, rows)

@@ -58,7 +58,8 @@ def reduce_estimator(estimator: Any) -> tuple[Any, ...]:
     for name, value in estimator.__getstate__().items():
         may_hold_parts = name.startswith("_") or type(value) in _PARTS.values()
         state[model_file.stored_attribute(name)] = _Encoded(value) if may_hold_parts else value
-    return new_estimator, (kind.__name__ if is_public else kind, model_file.FORMAT_VERSION), state
+    name_or_class = kind.__name__ if is_public else kind
+    return new_estimator, (name_or_class, model_file.FORMAT_VERSION), state
 
 
 def set_state(estimator: Any, state: dict[str, Any]) -> None:
@@ -72,9 +73,9 @@ def set_state(estimator: Any, state: dict[str, Any]) -> None:
 
 def shallow_copy(estimator: Any) -> Any:
     """Return an estimator that shares all its attributes with this one."""
-    twin = object.__new__(type(estimator))
-    vars(twin).update(vars(estimator))
-    return twin
+    copy = object.__new__(type(estimator))
+    vars(copy).update(vars(estimator))
+    return copy
 
 
 def new_estimator(kind: str | type, version: int) -> Any:

@@ -7,7 +7,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source
-from daskelm.estimators.inputs import require_quantities
+from daskelm.estimators.inputs import require_numeric_targets
 from daskelm.estimators.model import Model
 from daskelm.maths.features.layer import have_shapes
 from daskelm.maths.features.targets import RegressionTargets
@@ -34,16 +34,18 @@ class Regression(MultiOutputMixin, RegressorMixin, Model):
         return self._predict_conformally(X, coverage)
 
     def _check_training_y(self, y: Source) -> None:
-        require_quantities(y)
+        require_numeric_targets(y)
 
     def _define_targets(self, rows: Rows, statistics: Statistics, has_all_rows: bool) -> None:
         self._targets = RegressionTargets(rows["y"].shape[1:])
 
     def _set_solution(self, solution: Solution) -> None:
         if self._targets.row_shape:
-            self.coef_, self.intercept_ = solution.coef.T, solution.intercept
+            self.coef_ = solution.coef.T
+            self.intercept_ = solution.intercept
         else:
-            self.coef_, self.intercept_ = solution.coef[:, 0], float(solution.intercept[0])
+            self.coef_ = solution.coef[:, 0]
+            self.intercept_ = float(solution.intercept[0])
 
     def _is_consistent(self) -> bool:
         shape = (self._targets.n_columns,)

@@ -31,10 +31,10 @@ from daskelm.selection.grid import SubsampleOptions
 from daskelm.selection.methods import METHODS
 from daskelm.selection.probabilities import calibrate_probabilities, on_final_scale
 from daskelm.selection.request import SearchRequest
-from daskelm.selection.search import Search
+from daskelm.selection.search import Search, SearchResult
 from daskelm.selection.validation import FoldModels
 from daskelm.solvers.fit import plan_for_shape, refit
-from daskelm.solvers.layer_family import LayerFamily
+from daskelm.solvers.layer_family import Candidates, LayerContext, LayerFamily
 from daskelm.solvers.request import FitRequest
 from daskelm.storage.files import PathLike
 
@@ -81,24 +81,27 @@ class BaseSearch(BaseEstimator):
         return self._fit(X, y, sample_weight, groups, with_out_of_fold=False)
 
     def predict(self, X: Any) -> Any:
-        """The predictions of `best_estimator_`."""
+        """Return the predictions of `best_estimator_`."""
         return best_model(self).predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² or the accuracy of `best_estimator_`, whatever `scoring` is."""
+        """Return the R² or the accuracy of `best_estimator_`, whatever `scoring` is."""
         return best_model(self).score(X, y, sample_weight)
 
     def hidden_features(self, X: Any) -> Any:
-        """Those of `best_estimator_`."""
+        """Return H, the hidden layer's output, of `best_estimator_`."""
         return best_model(self).hidden_features(X)
 
     def calibrate(self, X: Any, y: Any) -> Self:
-        """As `ELMRegressor.calibrate`."""
+        """Calibrate the intervals or sets of `best_estimator_`, as in `ELMRegressor.calibrate`."""
         best_model(self).calibrate(X, y)
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:
-        """As `ELMRegressor.save`, with the results. A splitter is saved by its name alone."""
+        """Write the search, with its results and its best model, to one file.
+
+        The arguments are those of `ELMRegressor.save`. A splitter is saved by its name alone.
+        """
         cv = self.cv if isinstance(self.cv, Real) else type(self.cv).__name__
         parameters = self.get_params(deep=False) | {"cv": cv}
         best = best_model(self)._to_record(compact)
@@ -122,53 +125,67 @@ class BaseSearch(BaseEstimator):
         """Search, and train the winner. A classifier always keeps its out-of-fold scores."""
         start = time.perf_counter()
         model = self._make_model()
-        grouped = model._training_rows(X, y, sample_weight, groups)
-        claim_checkpoint(self, grouped)
-        rows = grouped.without("groups")
+        grouped_rows = model._training_rows(X, y, sample_weight, groups)
+        claim_checkpoint(self, grouped_rows)
+        search, candidates, context = self._set_up_search(model, grouped_rows)
+        if dependence := _row_dependence(search, groups):
+            model._dependence = dependence
+        search.seconds["survey"] = time.perf_counter() - start
+
+        winner = search.run(candidates.make_layers, with_out_of_fold or model._classifies)
+        with search.timed("final model"):
+            self._set_winning_parameters(model, winner, search, candidates.shape)
+            _fit_winner(model, grouped_rows.without("groups"), context, winner)
+        if model._classifies and winner.out_of_fold and winner.fold_models:
+            with search.timed("calibration"):
+                _calibrate_probabilities(
+                    model, grouped_rows, winner.out_of_fold, winner.fold_models
+                )
+        return self._adopt_best(model)
+
+    def _set_up_search(
+        self, model: Model, grouped_rows: Rows
+    ) -> tuple[Search, Candidates, LayerContext]:
+        """Make the passes that come before validation, and lay out the folds and the grid.
+
+        This gives the model its targets and its seed. The result is the search, what makes its
+        hidden layers, and the scaler and the seed that those share.
+        """
+        rows = grouped_rows.without("groups")
         statistics = model._learn_targets(rows, columns=self._needs_column_statistics)
         model.random_state = seed_from(self.random_state)  # every sigma must draw the same units
         context = model._layer_context(rows, statistics, model._targets)
 
         fit = model._fit_request(model._targets)
         fit = replace(fit, options=fit.options.for_rows(rows, fit.targets, self.missing))
-        candidates = fit.family.candidates(
-            rows, self._search_shape(rows, fit, context.n_usable), context
-        )
-        request = self._request(fit, context.seed, clip=self._clip(rows, fit))
+        shape = self._search_shape(rows, fit, context.n_usable)
+        candidates = fit.family.candidates(rows, shape, context)
+        request = self._search_request(fit, context.seed, clip=self._resolve_clip(rows, fit))
         search = Search(
-            grouped,
+            grouped_rows,
             request,
             method=METHODS[self.method],
             shape=candidates.shape,
             scaler=context.scaler,
             statistics=statistics,
         )
-        if search.grid.batcher.folds.tests_later_rows:
-            model._dependence = "time"
-        elif groups is not None:
-            model._dependence = "group"
-        search.seconds["survey"] = time.perf_counter() - start
+        return search, candidates, context
 
-        winner = search.run(candidates.make_layers, with_out_of_fold or model._classifies)
-        with search.timed("final model"):
-            width = self._chosen_width(winner.layer, candidates.shape, fit.family, context.n_usable)
-            model.set_params(
-                sigma=winner.layer.sigma, alpha=winner.alpha, **{self._width_name: width}
-            )
-            final = model._fit_request(model._targets)
-            model._adopt_result(refit(rows, final, context, winner.layer, winner.summed))
-            model._selection = winner.selection
-            model._out_of_fold = winner.out_of_fold
-        if model._classifies and winner.out_of_fold and winner.fold_models:
-            with search.timed("calibration"):
-                _calibrate_probabilities(model, grouped, winner.out_of_fold, winner.fold_models)
-        return self._adopt_best(model)
+    def _set_winning_parameters(
+        self, model: Model, winner: SearchResult, search: Search, searched_shape: LayerShape
+    ) -> None:
+        """Give the model the width, sigma and alpha that won."""
+        family = search.request.fit.family
+        n_usable = search.statistics.row_counts.rows
+        width = self._chosen_width(winner.layer, searched_shape, family, n_usable)
+        model.set_params(sigma=winner.layer.sigma, alpha=winner.alpha, **{self._width_name: width})
 
     def _outline(self, model: Model, rows: Rows, targets: Targets) -> Search:
         """Return the search as far as it is known before any statistics, for planning it."""
-        fit, n_rows = model._fit_request(targets), len(rows)
+        fit = model._fit_request(targets)
+        n_rows = len(rows)
         shape = self._search_shape(rows.without("groups"), fit, n_rows)
-        request = self._request(fit, seed_from(self.random_state), clip=np.ones(1))
+        request = self._search_request(fit, seed_from(self.random_state), clip=np.ones(1))
         if self.folds == "stratified":  # the classes have not been counted
             request = replace(request, scheme=replace(request.scheme, folds="random"))
         return Search(
@@ -177,11 +194,13 @@ class BaseSearch(BaseEstimator):
             method=METHODS[self.method],
             shape=shape,
             scaler=model._make_scaler(shape.n_inputs, None),
-            statistics=Statistics(RowCounts(n_rows), n_rows, None, None, None),
+            statistics=Statistics(
+                RowCounts(n_rows), weight=n_rows, columns=None, labels=None, label_weights=None
+            ),
         )
 
     def _make_model(self) -> Model:
-        """Check the parameters, and return an unfitted model with those that all candidates share."""
+        """Check the parameters, and return an unfitted model with those that are not searched."""
         parameters = self.get_params(deep=False)
         check_parameters(parameters)
         if self.scoring not in (None, *self._scorings):
@@ -205,7 +224,9 @@ class BaseSearch(BaseEstimator):
     @property
     def _pruning(self) -> bool | np.ndarray:
         """`prune` as a plain flag, or as an array of widths."""
-        return bool(self.prune) if isinstance(self.prune, bool | np.bool_) else np.ravel(self.prune)
+        if isinstance(self.prune, bool | np.bool_):
+            return bool(self.prune)
+        return np.ravel(self.prune)
 
     def _search_shape(self, rows: Rows, fit: FitRequest, n_usable: int) -> LayerShape:
         """Return the shape of the candidates' layers, and refuse a given width that cannot fit."""
@@ -216,24 +237,23 @@ class BaseSearch(BaseEstimator):
         METHODS[self.method].check_model(fit)
         return shape
 
-    def _clip(self, rows: Rows, fit: FitRequest) -> np.ndarray:
+    def _resolve_clip(self, rows: Rows, fit: FitRequest) -> np.ndarray:
         """Return the residual that counts as wholly wrong, for the methods that clip errors."""
         if not METHODS[self.method].uses_clip or not isinstance(fit.targets, RegressionTargets):
             return np.ones(1)
-        clip = (
-            fit.options.with_target_scale(rows, self.missing).std
-            if self.clip is None
-            else self.clip
-        )
+        clip = self.clip
+        if clip is None:
+            clip = fit.options.with_target_scale(rows, self.missing).std
         return require_clips(clip, fit.targets.n_columns)
 
-    def _request(self, fit: FitRequest, seed: int, clip: np.ndarray) -> SearchRequest:
+    def _search_request(self, fit: FitRequest, seed: int, clip: np.ndarray) -> SearchRequest:
+        """Return this estimator's parameters in the form that `Search` takes."""
         default_scoring = fit.options.loss_function.default_scoring[self._model_class._task]
         return SearchRequest(
             fit=fit,
-            widths=_axis(self.widths, int),
-            sigmas=_axis(self.sigmas, float),
-            alphas=_axis(self.alphas, float),
+            widths=_grid_axis(self.widths, int),
+            sigmas=_grid_axis(self.sigmas, float),
+            alphas=_grid_axis(self.alphas, float),
             scheme=FoldScheme(self.cv, self.folds, seed),
             scoring=self.scoring or default_scoring,
             weighs_classes=self.scoring is None,
@@ -241,7 +261,7 @@ class BaseSearch(BaseEstimator):
             one_standard_error=self.one_standard_error,
             prune=self._pruning,
             subsampling=SubsampleOptions.of(
-                self.blocks, self.block_size, self.all_pairs, clip, seed
+                self.blocks, self.block_size, all_pairs=self.all_pairs, clip=clip, seed=seed
             ),
         )
 
@@ -253,14 +273,17 @@ class BaseSearch(BaseEstimator):
 
     def _adopt_best(self, model: Any) -> Self:
         """Set the fitted attributes from the trained winner, which holds the search's results."""
-        selection, self.best_estimator_ = model._selection, model
+        selection = model._selection
         grid = selection.grid.with_width_as(self._width_name)
-        self.cv_results_, self.best_index_ = grid.results(), grid.chosen_index
+        self.best_estimator_ = model
+        self.cv_results_ = grid.results()
+        self.best_index_ = grid.chosen_index
         self.best_params_ = grid.choice
-        self.best_score_, self.n_splits_ = selection.score, len(selection.grid.scores)
-        if np.ndim(model.alpha):
+        self.best_score_ = selection.score
+        self.n_splits_ = len(selection.grid.scores)
+        if np.ndim(model.alpha):  # there is one for each target
             self.best_params_["alpha"] = model.alpha
-        self.pruning_results_ = selection.pruning and selection.pruning.results()
+        self.pruning_results_ = selection.pruning.results() if selection.pruning else None
         for name in ("n_iter_", "n_features_in_", "feature_names_in_", "classes_"):
             self.__dict__.pop(name, None)
             if hasattr(model, name):
@@ -276,7 +299,7 @@ class RegressorSearch(MultiOutputMixin, RegressorMixin, BaseSearch):
     score = BaseSearch.score  # the mixin's would load all the predictions
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
-        """That of `best_estimator_`, after `calibrate`."""
+        """Return the prediction intervals of `best_estimator_`, after `calibrate`."""
         return best_model(self).predict_interval(X, coverage)
 
 
@@ -291,11 +314,11 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
     score = BaseSearch.score  # the mixin's would load all the predictions
 
     def decision_function(self, X: Any) -> Any:
-        """That of `best_estimator_`."""
+        """Return the class scores of `best_estimator_`."""
         return best_model(self).decision_function(X)
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each class in `classes_` or, for multilabel, of each label.
+        """Return the probability of each class in `classes_` or, for multilabel, of each label.
 
         They are calibrated to the observed rates, whatever the class weights. `predict` goes by
         the scores, so with rare classes or class weights it need not give the likeliest class.
@@ -303,7 +326,7 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
         return best_model(self).predict_proba(X)
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
-        """That of `best_estimator_`, after `calibrate`."""
+        """Return the prediction sets of `best_estimator_`, after `calibrate`."""
         return best_model(self).predict_set(X, coverage)
 
     def __sklearn_tags__(self) -> Tags:
@@ -313,9 +336,25 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
 
 
 def best_model(estimator: Any) -> Any:
-    """The model itself, or the one that a search chose."""
+    """Return the model that a fitted search chose, or any other fitted estimator itself."""
     check_is_fitted(estimator)
     return estimator.best_estimator_ if isinstance(estimator, BaseSearch) else estimator
+
+
+def _row_dependence(search: Search, groups: Any) -> str | None:
+    """Return "time" or "group" if the folds or the groups say that rows are not independent."""
+    if search.grid.batcher.folds.tests_later_rows:
+        return "time"
+    return None if groups is None else "group"
+
+
+def _fit_winner(model: Model, rows: Rows, context: LayerContext, winner: SearchResult) -> None:
+    """Train the model on all the rows with the winning layer, and give it the search's results."""
+    request = model._fit_request(model._targets)
+    result = refit(rows, request, context, layer=winner.layer, precomputed=winner.summed)
+    model._adopt_result(result)
+    model._selection = winner.selection
+    model._out_of_fold = winner.out_of_fold
 
 
 def _calibrate_probabilities(
@@ -329,8 +368,8 @@ def _calibrate_probabilities(
     )
 
 
-def _axis(values: Any, dtype: type) -> np.ndarray | None:
-    """The distinct values, in the order given."""
+def _grid_axis(values: Any, dtype: type) -> np.ndarray | None:
+    """Return the distinct values in the order given, or None for "auto"."""
     if isinstance(values, str):
         return None
     return np.array(list(dict.fromkeys(np.ravel(values).tolist())), dtype)

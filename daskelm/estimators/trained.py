@@ -22,7 +22,7 @@ from daskelm.estimators.inputs import (
     make_rows,
     prepare_new_inputs,
     reorder_targets,
-    require_quantities,
+    require_numeric_targets,
 )
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.targets import ClassTargets, LabelCounts, RegressionTargets, Targets
@@ -67,12 +67,12 @@ class TrainedModel(TrainedLayer):
     class_counts: LabelCounts | None  # None unless each row has one class
     target_std: np.ndarray | None  # of each training target, in regression
     target_names: tuple[str, ...] | None  # of the columns of y, if it had several
-    sketch: RowSketch | None  # of the training rows
+    sketch: RowSketch | None  # tells whether other rows overlap the training rows
     learned: tuple[str, ...]  # the parameters whose values came from the training rows
     dependence: str | None  # "group" or "time", if the training rows were not independent
     selection: Selection | None  # if a search made the model
     out_of_fold: ScoredRows | None  # from that search, unless the model has been through a file
-    conformal: Conformal | None
+    conformal: Conformal | None  # if intervals or sets have been calibrated
     certificate: Certificate | None  # from rows that the pipeline held out
 
     @cached_property
@@ -82,6 +82,7 @@ class TrainedModel(TrainedLayer):
 
     @property
     def targets(self) -> Targets:
+        """What turns y into columns of numbers, and scores back into predictions."""
         return self.full_predictor.targets
 
     @property
@@ -104,7 +105,7 @@ class TrainedModel(TrainedLayer):
         y = reorder_targets(y, self.target_names)
         rows = make_rows(self.inputs(X), y, sample_weight)
         if not self.classifies:
-            require_quantities(rows["y"])
+            require_numeric_targets(rows["y"])
         if rows["y"].n_columns != self.n_y_columns:
             raise InputError(
                 f"y has {format_count(rows['y'].n_columns, 'column')}, but the model was trained "
@@ -194,11 +195,9 @@ class TrainedModel(TrainedLayer):
 
 def map_rows(function: mapping.RowMap, X: Any) -> Any:
     """Apply a function to the rows of X: lazily for a dask array, and at once for any other."""
-    return (
-        mapping.map_lazily(function, X)
-        if isinstance(X, da.Array)
-        else mapping.map_in_memory(function, X)
-    )
+    if isinstance(X, da.Array):
+        return mapping.map_lazily(function, X)
+    return mapping.map_in_memory(function, X)
 
 
 def warn_of_missing(row_counts: RowCounts) -> None:

@@ -54,12 +54,13 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Layer
         columns = self._needs_column_statistics
         statistics = fitted._compute_statistics(rows, classes=False, columns=columns)
         fitted._warn_of_likely_mistakes(rows, statistics)
-        fitted._layer = family.fit(rows, shape, fitted._layer_context(rows, statistics, None))
+        context = fitted._layer_context(rows, statistics, targets=None)
+        fitted._layer = family.fit(rows, shape, context)
         warn_of_missing(statistics.row_counts)
         return self._take_state_of(fitted)
 
     def transform(self, X: Any) -> Any:
-        """H: a NumPy array or, if X is a dask or zarr array, a lazy dask array."""
+        """Return H: a NumPy array or, if X is a dask or zarr array, a lazy dask array."""
         X = self._trained().inputs(X)
         precision = self.precision
         if precision == "auto":
@@ -68,8 +69,8 @@ class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Layer
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        kept = ["float64", "float32"] if self.precision == "auto" else [self.precision]
-        tags.transformer_tags.preserves_dtype = kept
+        dtypes = ["float64", "float32"] if self.precision == "auto" else [self.precision]
+        tags.transformer_tags.preserves_dtype = dtypes
         return tags
 
     @property

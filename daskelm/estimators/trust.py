@@ -57,7 +57,8 @@ def certify(
         The chance that the bound fails.
     clip : float, or one for each target
         In regression, the error of a row is min(|residual| / clip, 1). Choose it before you look
-        at these rows. For "holdout" it is by default the spread of the training targets.
+        at these rows. For "holdout" it is by default the standard deviation of the training
+        targets.
     candidates : int
         How many models you have compared on these rows. A search's own are counted for you.
     blocks, block_size, all_pairs
@@ -72,8 +73,10 @@ def certify(
     if method not in METHODS:
         raise InputError(f"method must be one of {format_values(METHODS)}; got {method!r}.")
     trained = _require_trained(model, on_training_rows=method != "holdout")
-    certifier = certifier_for(trained, method, delta, clip, candidates)
-    subsampling = _subsampling(trained, certifier, blocks, block_size, all_pairs)
+    certifier = make_certifier(trained, method, delta=delta, clip=clip, candidates=candidates)
+    subsampling = _subsample_options(
+        trained, certifier, blocks=blocks, block_size=block_size, all_pairs=all_pairs
+    )
     rows = trained.estimator._new_rows(X, y, None)
     certificate = certifier.run(rows, subsampling)
     if method == "holdout":
@@ -92,7 +95,7 @@ def estimate_stability(
     block_size: int | str = "auto",
     all_pairs: bool = True,
 ) -> Stability:
-    """Estimate how much one training row matters, from little blocks that train in parallel.
+    """Estimate how much one training row matters, from small blocks of rows that train in parallel.
 
     Parameters
     ----------
@@ -102,7 +105,7 @@ def estimate_stability(
     delta : float
         The chance that the interval misses.
     clip : float
-        As for `certify`. By default it is the spread of the training targets.
+        As for `certify`. By default it is the standard deviation of the training targets.
     blocks, block_size : int or "auto"
         "auto" is about √n each, but at most 1,000 rows, and no more blocks than cost a few fits.
     all_pairs : bool
@@ -115,16 +118,18 @@ def estimate_stability(
         It prints as a sentence, and has `estimate`, `interval`, `blocks` and `block_size`.
     """
     trained = _require_trained(model, on_training_rows=True)
-    certifier = certifier_for(trained, "holdout", delta, clip)
+    certifier = make_certifier(trained, "holdout", delta=delta, clip=clip)
     rows = trained.estimator._new_rows(X, y, None)
     statistics = compute_statistics(rows, trained.estimator.missing, classes=False, columns=False)
-    subsampling = _subsampling(trained, certifier, blocks, block_size, all_pairs)
+    subsampling = _subsample_options(
+        trained, certifier, blocks=blocks, block_size=block_size, all_pairs=all_pairs
+    )
     subsampling = replace(subsampling, n_usable=statistics.row_counts.rows)
     return stability.estimate(rows, certifier.grid(rows, subsampling), trained.layer, delta)
 
 
-def certifier_for(
-    model: TrainedModel, method: str, delta: float, clip: Any, candidates: int = 1
+def make_certifier(
+    model: TrainedModel, method: str, *, delta: float, clip: Any, candidates: int = 1
 ) -> Certifier:
     """Check the arguments of a certificate, and return what makes it."""
     check_arguments({"delta": delta, "clip": clip, "candidates": candidates})
@@ -137,16 +142,20 @@ def certifier_for(
                 "counts as wholly wrong, chosen without looking at these rows."
             )
         assert model.target_std is not None
+        # The default is each target's standard deviation, to two digits, or 1 if it is constant.
         clip = [float(f"{std or 1:.2g}") for std in model.target_std]
     clips = require_clips(1 if clip is None else clip, model.n_y_columns)
-    return Certifier(_certified_model(model), method, delta, clips, candidates)
+    return Certifier(
+        _certified_model(model), method=method, delta=delta, clip=clips, compared=candidates
+    )
 
 
 def add_holdout_caveats(
     certificate: Certificate, model: TrainedModel, rows: Rows, schema: Schema | None
 ) -> Certificate:
-    """Add to a held-out certificate what its rows' weights and their own `schema` show."""
-    unmet, cautions = [], []
+    """Add to a holdout certificate the caveats that its rows' weights and `schema` call for."""
+    unmet = []
+    cautions = []
     if has_unequal_weights(rows):
         unmet.append(UNEQUAL_WEIGHTS)
     if schema and model.learned_schema_from(schema):
@@ -163,7 +172,10 @@ def add_holdout_caveats(
 
 
 def _require_trained(estimator: Any, *, on_training_rows: bool) -> TrainedModel:
-    """Return a model's state. If it is to be judged on its training rows, its layer must be blind."""
+    """Return the fitted state of one of our regressors or classifiers, and refuse anything else.
+
+    If it is to be judged `on_training_rows`, its hidden layer must not depend on those rows.
+    """
     if not isinstance(estimator, Model | BaseSearch):
         raise InputError(
             f"Give one of daskelm's regressors or classifiers, not {type(estimator).__name__}."
@@ -177,18 +189,23 @@ def _require_trained(estimator: Any, *, on_training_rows: bool) -> TrainedModel:
     return model
 
 
-def _subsampling(
-    model: TrainedModel, certifier: Certifier, blocks: Any, size: Any, all_pairs: bool
+def _subsample_options(
+    model: TrainedModel, certifier: Certifier, *, blocks: Any, block_size: Any, all_pairs: bool
 ) -> SubsampleOptions:
-    check_arguments({"blocks": blocks, "block_size": size, "all_pairs": all_pairs})
+    """Check the arguments for training on small blocks of rows, and return them with a seed."""
+    check_arguments({"blocks": blocks, "block_size": block_size, "all_pairs": all_pairs})
     random_state = model.estimator.random_state
     seed = int(random_state) if isinstance(random_state, Integral) else 0
-    return SubsampleOptions.of(blocks, size, all_pairs, certifier.clip, seed)
+    return SubsampleOptions.of(
+        blocks, block_size, all_pairs=all_pairs, clip=certifier.clip, seed=seed
+    )
 
 
 def _certified_model(model: TrainedModel) -> CertifiedModel:
     """Collect what a certificate needs to know of a model."""
-    estimator, options, selection = model.estimator, model.options, model.selection
+    estimator = model.estimator
+    options = model.options
+    selection = model.selection
     if hasattr(estimator, "epsilon_"):
         options = options.with_epsilons(np.atleast_1d(estimator.epsilon_))
     return CertifiedModel(
@@ -210,7 +227,7 @@ def _learned_bits(model: TrainedModel) -> int:
     classes = np.asarray(getattr(model.estimator, "classes_", ()))
     bits = 8 * len(repr(classes.tolist()))
     if model.schema and not model.schema.names_only:
-        # The labels have been counted, and the other two say nothing of the rows.
+        # The labels are counted above. `typed` and `learned_here` say nothing of the rows.
         schema = replace(model.schema, labels=None, typed=False, learned_here=None)
         bits += 8 * len(schema.to_json().encode())
     if "scaling" in model.learned:

@@ -1,4 +1,9 @@
-"""Adding and removing rows, which a model of the squared loss can do from its sums."""
+"""`partial_fit`, `forget` and `merge`, which a model of the squared loss does from its sums.
+
+The sums (HᵀH, HᵀY and the means) of two sets of rows can be added or subtracted, so an update reads
+only the rows that come or go, and then solves again. It works on a copy of the model, the draft,
+whose state the model takes only at the end. An update that fails thus leaves the model as it was.
+"""
 
 from abc import abstractmethod
 from copy import copy
@@ -45,7 +50,7 @@ class Updatable(Model):
 
         The first call fixes the hidden layer and the scaler.
         """
-        return self._take_state_of(self._with_rows(X, y, sample_weight))
+        return self._take_state_of(self._copy_and_learn(X, y, sample_weight))
 
     @unavailable_if(lacks_sums)
     def forget(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -53,17 +58,8 @@ class Updatable(Model):
 
         The model keeps sums, not rows, so it must be given rows and weights that it has learned.
         """
-        draft = self._editable()
-        rows = draft._new_rows(X, y, sample_weight)
-        found = draft._compute_statistics(rows, classes=self._classifies, columns=False)
-        draft._check_learned(found)
-        summed = draft._sum_rows(rows, SolveMethod("gram", draft._update_precision))
-        draft._sums = update.subtracted(draft._training_sums(), summed.sums)
-        draft._drop_targets(found)
-        draft.n_samples_seen_ -= summed.row_counts.rows
-        if draft._sketch and summed.row_counts.sketch:
-            draft._sketch = draft._sketch.merge(summed.row_counts.sketch, sign=-1)
-        draft._solve()
+        draft = self._copy_for_update()
+        draft._subtract_rows(draft._new_rows(X, y, sample_weight))
         return self._take_state_of(draft)
 
     @unavailable_if(lacks_sums)
@@ -75,7 +71,35 @@ class Updatable(Model):
         """
         if type(other) is not type(self):
             raise InputError(f"Cannot merge {type(other).__name__} into {type(self).__name__}.")
-        draft, twin = self._editable(), other._editable()
+        draft = self._copy_for_update()
+        other_draft = other._copy_for_update()  # its sums may have to gain columns for new classes
+        self._check_can_merge(other)
+        draft._add_model(other_draft)
+        return self._take_state_of(draft)
+
+    def _copy_for_update(self) -> Self:
+        """Return a shallow copy of the fitted model. Its arrays are replaced, never written to."""
+        check_is_fitted(self)
+        self._check_updatable()
+        return copy(self)
+
+    def _copy_and_learn(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        """Return a copy of the model that has learned these rows too. They may be its first."""
+        if not self.__sklearn_is_fitted__():
+            return self._copy_and_learn_first(X, y, sample_weight)
+        draft = self._copy_for_update()
+        draft._add_rows(draft._new_rows(X, y, sample_weight))
+        return draft
+
+    def _copy_and_learn_first(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        """Return a copy of the unfitted model that has learned its first rows."""
+        draft = self._unfitted_copy()
+        draft._check_updatable()
+        draft._add_first_rows(draft._training_rows(X, y, sample_weight))
+        return draft
+
+    def _check_can_merge(self, other: Self) -> None:
+        """Refuse a model whose sums are of other features, or of other named targets."""
         if not self._layer.has_units_of(other._layer):
             raise InputError(
                 "The models have different hidden layers. Train both on the same columns with "
@@ -83,104 +107,116 @@ class Updatable(Model):
             )
         if not _have_same_inputs(self._schema, other._schema):
             raise InputError("The models were trained on tables with different columns or levels.")
-        names, other_names = self._target_names or (), other._target_names or ()
+        names = self._target_names or ()
+        other_names = other._target_names or ()
         if names != other_names and set(names) & set(other_names):
             raise InputError(
-                f"The models have the targets {format_values(names)} and {format_values(other_names)}. Train "
-                "both on the same columns of y, in the same order."
+                f"The models have the targets {format_values(names)} and "
+                f"{format_values(other_names)}. Train both on the same columns of y, in the same "
+                "order."
             )
         if self.scaler_ != other.scaler_:
             raise InputError(
                 "The models scale their inputs differently. Train the second with "
                 "scaling=first.scaler_, or both with scaling=None."
             )
-        draft._share_targets(twin)
-        draft._learned = tuple(sorted({*self._learned, *other._learned}))
-        draft._dependence = self._dependence or other._dependence
-        draft._sums = merge_sums(draft._training_sums(), twin._training_sums())
-        draft._count(
-            RowCounts(other.n_samples_seen_, other.n_dropped_, other.n_imputed_, other._sketch)
-        )
-        draft._solve()
-        return self._take_state_of(draft)
 
-    def _with_rows(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        """Return a copy of the model that has learned these rows too."""
-        if not self.__sklearn_is_fitted__():
-            return self._with_first_rows(X, y, sample_weight)
-        draft = self._editable()
-        rows = draft._new_rows(X, y, sample_weight)
-        method = update.method_for_new_rows(
-            draft._fit_request(draft._targets),
-            sums=draft._training_sums(),
-            n_rows=len(rows) + draft.n_samples_seen_,
-            width=draft._layer.shape.width,
-        )
-        if self._classifies:
-            draft._add_targets(draft._compute_statistics(rows, classes=True, columns=False))
-        summed = draft._sum_rows(rows, method)
-        draft._sums = merge_sums(draft._training_sums(), summed.sums)
-        draft._count(summed.row_counts)
-        draft._solve()
-        return draft
+    # The updates themselves, each of which changes a draft in place.
 
-    def _with_first_rows(self, X: Any, y: Any, sample_weight: Any) -> Self:
-        """Return a copy that has its scaler and its hidden layer from these rows, and has learned them."""
-        draft = self._unfitted_copy()
-        draft._check_updatable()
-        rows = draft._training_rows(X, y, sample_weight)
-        request = draft._fit_request(RegressionTargets(rows["y"].shape[1:]))  # classes come later
+    def _add_first_rows(self, rows: Rows) -> None:
+        """Make the scaler and the hidden layer from these rows, and then learn them."""
+        # The classes are not known yet, so the plan counts one target for each column of y.
+        request = self._fit_request(RegressionTargets(rows["y"].shape[1:]))
         shape = request.family.shapes(rows["X"].shape[1], len(rows))[0]
         method = update.method_for_new_rows(request, sums=None, n_rows=len(rows), width=shape.width)
         update.plan_first_rows(rows, request, shape, method)
 
         columns = self._needs_column_statistics
-        statistics = draft._learn_targets(rows, columns=columns, has_all_rows=False)
-        context = draft._layer_context(rows, statistics, draft._targets)
-        draft._layer = request.family.fit(rows, shape, context)
-        draft.precision_ = method.precision
-        draft._learned = draft._parameters_learned_from_rows()
-        summed = draft._sum_rows(rows, method)
-        draft._sums = summed.sums
-        draft._set_row_counts(RowCounts())
-        draft._count(summed.row_counts)
-        draft._solve()
-        return draft
+        statistics = self._learn_targets(rows, columns=columns, has_all_rows=False)
+        context = self._layer_context(rows, statistics, self._targets)
+        self._layer = request.family.fit(rows, shape, context)
+        self.precision_ = method.precision
+        self._learned = self._parameters_learned_from_rows()
 
-    def _editable(self) -> Self:
-        """A twin to update. The arrays that the two share are replaced, never written to."""
-        check_is_fitted(self)
-        self._check_updatable()
-        return copy(self)
+        summed = self._sum_rows(rows, method)
+        self._sums = summed.sums
+        self._set_row_counts(RowCounts())  # they start at 0; `_sum_rows` has given any warning
+        self._add_row_counts(summed.row_counts)
+        self._solve_from_sums()
+
+    def _add_rows(self, rows: Rows) -> None:
+        """Add the sums of more rows, which may bring new classes, and solve again."""
+        method = update.method_for_new_rows(
+            self._fit_request(self._targets),
+            sums=self._require_sums(),
+            n_rows=len(rows) + self.n_samples_seen_,
+            width=self._layer.shape.width,
+        )
+        if self._classifies:
+            self._add_class_counts(self._compute_statistics(rows, classes=True, columns=False))
+        summed = self._sum_rows(rows, method)
+        self._sums = merge_sums(self._require_sums(), summed.sums)
+        self._add_row_counts(summed.row_counts)
+        self._solve_from_sums()
+
+    def _subtract_rows(self, rows: Rows) -> None:
+        """Subtract the sums of rows that were learned, and solve again."""
+        statistics = self._compute_statistics(rows, classes=self._classifies, columns=False)
+        self._check_can_forget(statistics)
+        precision = "float32" if self._options.precision == "float32" else "float64"
+        summed = self._sum_rows(rows, SolveMethod("gram", precision))
+        self._sums = update.subtracted(self._require_sums(), summed.sums)
+        self._subtract_class_counts(statistics)
+        self.n_samples_seen_ -= summed.row_counts.rows
+        if self._sketch and summed.row_counts.sketch:
+            self._sketch = self._sketch.merge(summed.row_counts.sketch, sign=-1)
+        self._solve_from_sums()
+
+    def _add_model(self, other: Self) -> None:
+        """Add the sums of another model's draft, and solve again."""
+        self._align_targets(other)
+        self._learned = tuple(sorted({*self._learned, *other._learned}))
+        self._dependence = self._dependence or other._dependence
+        self._sums = merge_sums(self._require_sums(), other._require_sums())
+        row_counts = RowCounts(
+            rows=other.n_samples_seen_,
+            dropped=other.n_dropped_,
+            imputed=other.n_imputed_,
+            sketch=other._sketch,
+        )
+        self._add_row_counts(row_counts)
+        self._solve_from_sums()
+
+    # The steps that the updates share.
 
     def _sum_rows(self, rows: Rows, method: SolveMethod) -> GramSums:
+        """Return the sums of these rows through the model's hidden layer, from one pass."""
         summed = accumulate_gram(rows, Problem(self._layer, self._targets, self.missing), method)
         require_rows(summed.row_counts)
         warn_of_missing(summed.row_counts)
         return summed
 
-    def _solve(self) -> None:
-        sums, width = self._training_sums(), self._layer.shape.width
+    def _solve_from_sums(self) -> None:
+        """Solve for the output layer, and drop or mark as stale what described the earlier one."""
+        sums = self._require_sums()
+        width = self._layer.shape.width
         solution, self.solver_ = update.solve_again(self._fit_request(self._targets), sums, width)
         self._set_solution(solution.select(scored_columns(self._targets)))
         self.n_iter_ = 1
         self._target_std = target_stds(sums, width)
-        self._conformal = self._certificate = None
-        self._out_of_fold = None  # they were the scores of the earlier model
+        self._conformal = self._certificate = self._out_of_fold = None
         if self._calibration:
             self._calibration = replace(self._calibration, stale=True)
 
-    def _count(self, row_counts: RowCounts) -> None:
+    def _add_row_counts(self, row_counts: RowCounts) -> None:
+        """Add more rows to the model's counts, and to its sketch of the training rows."""
         self.n_samples_seen_ += row_counts.rows
         self.n_dropped_ += row_counts.dropped
         self.n_imputed_ += row_counts.imputed
         self._sketch = RowCounts(sketch=self._sketch).merge(row_counts).sketch
 
-    @property
-    def _update_precision(self) -> str:
-        return "float32" if self._options.precision == "float32" else "float64"
-
-    def _training_sums(self) -> Sums:
+    def _require_sums(self) -> Sums:
+        """Return the sums of all the rows so far, or say why the model does not have them."""
         if self._sums is None and self.solver_ in WIDE_SOLVERS:
             raise InputError(
                 f"This model was trained by solver={self.solver_!r}, which keeps no HᵀH, so it "
@@ -195,24 +231,28 @@ class Updatable(Model):
     # What follows depends on the kind of target.
 
     @abstractmethod
-    def _share_targets(self, other: Self) -> None:
-        """Give both models' sums the same target columns."""
+    def _align_targets(self, other: Self) -> None:
+        """Give both models' sums the same target columns, or refuse if they cannot have them."""
 
     def _check_updatable(self) -> None:
         """Refuse parameters under which an update would not be exact."""
 
-    def _add_targets(self, found: Statistics) -> None:
-        """Make room for what new rows bring."""
+    def _add_class_counts(self, statistics: Statistics) -> None:
+        """Add the classes of new rows to a classifier's, with a target column for any new class."""
 
-    def _check_learned(self, found: Statistics) -> None:
+    def _check_can_forget(self, statistics: Statistics) -> None:
         """Refuse to forget rows that were plainly never learned."""
 
-    def _drop_targets(self, found: Statistics) -> None:
-        """Let go of what forgotten rows took with them."""
+    def _subtract_class_counts(self, statistics: Statistics) -> None:
+        """Subtract the classes of forgotten rows, and drop any class that has lost all its rows."""
 
 
 def _have_same_inputs(first: Schema | None, second: Schema | None) -> bool:
-    """An array's columns are taken by position, so they can stand for a store's named ones."""
+    """Return whether models with these schemas take the same columns.
+
+    A model without a schema takes an array's columns by position, so they can stand for a store's
+    named columns, but not for a table's encoded ones.
+    """
     if first and second:
         return first.inputs == second.inputs
     return all(schema is None or schema.names_only for schema in (first, second))

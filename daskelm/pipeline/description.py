@@ -1,4 +1,4 @@
-"""What a model file, a store or a table holds."""
+"""`info`, which describes what a model file, a store or a table holds."""
 
 from typing import Any
 
@@ -23,61 +23,72 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
 
     A table is read whole, with the options of `import_table`, and none of it is kept.
     """
-    found, reading = locate(path), ReadOptions.only(options)
-    if is_store(found) or found.suffix == ".zarr":
+    location = locate(path)
+    read_options = ReadOptions.only(options)
+    if is_store(location) or location.suffix == ".zarr":
         return describe_store(require_existing(path))
-    if MODEL.recognises(found) or found.suffix == ".elm":
-        return describe_model(load(path, compact=True), found)
-    with open_table(list_parts(found), TableRequest(reading, labelled=False)) as table:
-        (rows, inputs), schema = table.dataset.X.shape, schema_of(table.dataset.X)
+    if MODEL.recognises(location) or location.suffix == ".elm":
+        return describe_model(load(path, compact=True), location)
+    with open_table(list_parts(location), TableRequest(read_options, labelled=False)) as table:
+        n_rows, n_inputs = table.dataset.X.shape
+        schema = schema_of(table.dataset.X)
     columns = schema.describe()["columns"] if schema else {}
-    return {"kind": "table", "rows": rows, "inputs": inputs, "columns": columns}
+    return {"kind": "table", "rows": n_rows, "inputs": n_inputs, "columns": columns}
 
 
 def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
     """Return the facts of a fitted estimator, which has been saved as this file."""
-    name = type(model).__name__
     trained = trained_layer(model)
-    model = trained.estimator
+    estimator = trained.estimator  # of a search, this is the model that it chose
+    path = locate(file)
     facts = {
         "kind": "model",
-        "class": name,
-        "bytes": with_retries(path := locate(file), path.stat).st_size,
+        "class": type(model).__name__,
+        "bytes": with_retries(path, path.stat).st_size,
         "inputs": trained.layer.shape.n_inputs,
         "hidden": trained.layer.shape.n_hidden,
-        "sigma": model.sigma_,
+        "sigma": estimator.sigma_,
     }
     if isinstance(trained, TrainedModel):
-        facts |= {
-            "solver": model.solver_,
-            "precision": model.precision_,
-            "passes": model.n_iter_,
-            "rows": model.n_samples_seen_,
-            "dropped_rows": model.n_dropped_,
-            "imputed_cells": model.n_imputed_,
-        }
-        if hasattr(model, "alpha"):
-            facts["alpha"] = np.asarray(model.alpha).tolist()
-        else:
-            facts["log_marginal_likelihood"] = model.log_marginal_likelihood_
-        if getattr(model, "l1_ratio", 0):
-            used = np.atleast_2d(model.coef_)[:, : facts["hidden"]].any(axis=0)
-            facts["units_in_use"] = int(used.sum())
-        if hasattr(model, "epsilon_"):
-            facts["epsilon"] = np.asarray(model.epsilon_).tolist()
-        if hasattr(model, "classes_"):
-            facts["classes"] = model.classes_.tolist()
-        else:
-            facts["targets"] = int(np.size(model.intercept_))
-        if trained.conformal:
-            facts["calibration_rows"] = len(trained.conformal.nonconformity)
-        if trained.certificate:
-            facts["certificate"] = trained.certificate.describe()
-        if trained.selection:
-            facts["selection"] = trained.selection.describe()
+        facts |= _describe_training(trained)
     if schema := trained.schema:
         facts |= schema.describe()
-        facts["missing"] = model.missing if schema.names_only else schema.missing
-    parameters = model.get_params().items()
-    plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in parameters}
-    return {**facts, "parameters": plain}
+        facts["missing"] = estimator.missing if schema.names_only else schema.missing
+    facts["parameters"] = {
+        name: value.tolist() if isinstance(value, np.ndarray) else value
+        for name, value in estimator.get_params().items()
+    }
+    return facts
+
+
+def _describe_training(trained: TrainedModel) -> dict[str, Any]:
+    """Return the facts that a regressor or a classifier has, and a hidden layer alone has not."""
+    estimator = trained.estimator
+    facts = {
+        "solver": estimator.solver_,
+        "precision": estimator.precision_,
+        "passes": estimator.n_iter_,
+        "rows": estimator.n_samples_seen_,
+        "dropped_rows": estimator.n_dropped_,
+        "imputed_cells": estimator.n_imputed_,
+    }
+    if hasattr(estimator, "alpha"):
+        facts["alpha"] = np.asarray(estimator.alpha).tolist()
+    else:  # it is a Gaussian process
+        facts["log_marginal_likelihood"] = estimator.log_marginal_likelihood_
+    if getattr(estimator, "l1_ratio", 0):
+        unit_coef = np.atleast_2d(estimator.coef_)[:, : trained.layer.shape.n_hidden]
+        facts["units_in_use"] = int(unit_coef.any(axis=0).sum())
+    if hasattr(estimator, "epsilon_"):
+        facts["epsilon"] = np.asarray(estimator.epsilon_).tolist()
+    if hasattr(estimator, "classes_"):
+        facts["classes"] = estimator.classes_.tolist()
+    else:
+        facts["targets"] = int(np.size(estimator.intercept_))
+    if trained.conformal:
+        facts["calibration_rows"] = len(trained.conformal.nonconformity)
+    if trained.certificate:
+        facts["certificate"] = trained.certificate.describe()
+    if trained.selection:
+        facts["selection"] = trained.selection.describe()
+    return facts

@@ -1,4 +1,8 @@
-"""Holds some rows out of a fit, to certify the model and to calibrate its intervals or sets."""
+"""Holds some rows out of a fit, to certify the model and to calibrate its intervals or sets.
+
+This is `holdout=` of `train`. It is apart from the selection method "holdout", which splits the
+rows that are left for training.
+"""
 
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -17,7 +21,7 @@ from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.interface import record_holdout, trained_model
 from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import check_arguments
-from daskelm.estimators.trust import add_holdout_caveats, certifier_for
+from daskelm.estimators.trust import add_holdout_caveats, make_certifier
 from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import Targets, count_scores
@@ -29,163 +33,228 @@ from daskelm.selection.fold_assignment import GroupSizes, group_keys
 from daskelm.selection.methods import METHODS
 from daskelm.solvers.layer_family import precompile_training
 
-_SEED = 2**40
-_FEW_GROUPS = 10_000  # up to which their number is known, so that the share held out is exact
-_GROWTH_BYTES = 48 * 2**20  # of the process during the fit, beside the model
+_SEED = 2**40  # of the hash that decides which rows or groups are held out
+_MAX_COUNTED_GROUPS = 10_000  # up to which their number is known, so the share held out is exact
+_FEW_HELD_ROWS = 1000  # if fewer are expected, the split is checked for an empty side
+_GROWTH_BYTES = 48 * 2**20  # by which the process grows during the fit, beside the model
 
 
-def follows_time(parameters: dict[str, Any]) -> bool:
+def has_time_folds(parameters: dict[str, Any]) -> bool:
+    """Return whether the parameters ask for validation on later rows than those of training."""
     return parameters.get("folds") == "time" or isinstance(parameters.get("cv"), TimeSeriesSplit)
 
 
 @dataclass(frozen=True)
-class Holdout:
-    """Takes random rows, or whole groups if there are any, or the last rows if they are in time."""
+class HoldoutSplitter:
+    """Splits a share of the rows off before a fit, and judges the model on them afterwards.
+
+    It takes the last rows if they are in time order, whole groups if there are any, and random rows
+    otherwise. The random choice is a hash of the row's number or its group, so it is never stored.
+    """
 
     share: float
-    delta: float
-    clip: float | None
-    in_time: bool
+    delta: float  # the chance that the certificate's bound fails
+    clip: float | None  # the residual that the certificate counts as wholly wrong
+    is_in_time_order: bool
 
     @classmethod
     def take(cls, share: float | None, delta: float, parameters: dict[str, Any]) -> Self | None:
-        """Remove `clip` from the parameters, unless a search by a bound has a use for it."""
-        check_arguments({"delta": delta, "clip": (clip := parameters.get("clip"))})
-        clipping = [name for name, method in METHODS.items() if method.uses_clip]
-        if parameters.get("select", parameters.get("method")) not in clipping:
+        """Check the arguments of `train`, and return its splitter, or None if it has no share.
+
+        This removes `clip` from the parameters, unless their selection method uses it too.
+        """
+        clip = parameters.get("clip")
+        check_arguments({"delta": delta, "clip": clip})
+        methods_with_clip = [name for name, method in METHODS.items() if method.uses_clip]
+        if parameters.get("select", parameters.get("method")) not in methods_with_clip:
             parameters.pop("clip", None)
         if share is None:
             return None
         if not isinstance(share, Real) or not 0 < share < 1:
             raise InputError(f"holdout must be a share between 0 and 1; got {share!r}.")
-        return cls(share, delta, clip, follows_time(parameters))
+        return cls(share, delta, clip, is_in_time_order=has_time_folds(parameters))
 
-    def training_rows(self, n_rows: int, groups: Any) -> "_Side":
-        """Return a source that is 1 for each training row, and 0 for each that is held out."""
-        if self.in_time:
-            return _Side(n_rows, first_held=self._first_held(n_rows))
-        if groups is None:
-            side = _Side(n_rows, share=self.share)
-            if n_rows < 1000 / self.share and len(np.unique(side.read(0, n_rows))) < 2:
-                raise self._too_few(format_count(n_rows, "row"))
-            return side
-        share, sizes = self.share, GroupSizes.of(Rows.of(groups=groups))
-        if sizes.count < 2:
-            raise InputError("holdout= keeps groups whole, but all the rows are in one group.")
-        if sizes.count <= _FEW_GROUPS:
-            count = min(max(round(share * sizes.count), 1), sizes.count - 1)
-            share = float(np.sort(uniform_from_hash(sizes.keys, _SEED))[count])
-        return _Side(n_rows, share=share, groups=as_source(groups))
+    def training_rows(self, n_rows: int, groups: Any) -> StoredSource:
+        """Return a mask that is 1 for each training row, and 0 for each that is held out."""
+        if self.is_in_time_order:
+            return _FirstRowsMask(n_rows, self._first_held_row(n_rows))
+        if groups is not None:
+            threshold = self._threshold_for_groups(groups)
+            return _HashMask(n_rows, threshold, groups=as_source(groups))
+        mask = _HashMask(n_rows, threshold=self.share)
+        if n_rows < _FEW_HELD_ROWS / self.share and len(np.unique(mask.read(0, n_rows))) < 2:
+            raise self._empty_side_error(n_rows)
+        return mask
 
     def split(self, dataset: Dataset) -> tuple[Dataset, Dataset]:
-        """Return the training rows and the held ones. Those of the other side have weight 0."""
-        if self.in_time:
-            first = self._first_held(len(dataset.X))
-            return dataset[:first], dataset[first:]
-        side = self.training_rows(len(dataset.X), dataset.groups)
-        return _weighted(dataset, side), _weighted(dataset, _Complement(side))
+        """Return the training rows and the held-out ones.
 
-    def plan(self, held: Dataset, width: int, targets: Targets) -> PlannedPass:
-        """Plan the passes of `settle` before training, for a model with that many features."""
-        rows = make_rows(held.X, held.y, held.sample_weight)
-        predictor, k = _stand_in(rows["X"].shape[1], width, targets), targets.n_columns
+        Rows in time order are sliced. Otherwise each dataset has all the rows, and gives those of
+        the other a weight of 0.
+        """
+        if self.is_in_time_order:
+            first_held = self._first_held_row(len(dataset.X))
+            return dataset[:first_held], dataset[first_held:]
+        mask = self.training_rows(len(dataset.X), dataset.groups)
+        return _apply_mask(dataset, mask), _apply_mask(dataset, _InverseMask(mask))
+
+    def plan(self, held_out: Dataset, width: int, targets: Targets) -> PlannedPass:
+        """Plan `certify_and_calibrate` before training, for a model whose H has this width.
+
+        Its two passes are given as two repeats of the one that takes more memory.
+        """
+        rows = make_rows(held_out.X, held_out.y, held_out.sample_weight)
+        predictor = _stand_in_predictor(rows["X"].shape[1], width, targets)
+        k = targets.n_columns
         sums_bytes = 8 * min(width + k, len(rows)) * (width + k)
         model_bytes = _GROWTH_BYTES + 16 * width * k + sums_bytes
         precompile_training("erf", "float64")  # so that the compiler's memory is counted
-        share, plans = 1 if self.in_time else self.share, {}
-        for name, cost in (
-            ("evaluating", evaluation_cost(predictor, ranks=False)),
-            ("calibrating", calibration_cost(predictor, len(rows))),
-        ):
-            cost = replace(cost, flops=share * cost.flops, advice="leave out holdout=")
-            plans[name] = make_plan(name, rows, replace(cost, later_bytes=model_bytes))
-        largest = max(plans.values(), key=lambda plan: plan.peak_bytes)
+
+        costs = {
+            "evaluating": evaluation_cost(predictor, ranks=False),
+            "calibrating": calibration_cost(predictor, len(rows)),
+        }
+        share_computed = 1 if self.is_in_time_order else self.share  # the others have weight 0
+        plans = []
+        for name, cost in costs.items():
+            cost = replace(
+                cost,
+                flops=share_computed * cost.flops,
+                later_bytes=model_bytes,
+                advice="leave out holdout=",
+            )
+            plans.append(make_plan(name, rows, cost))
+        largest = max(plans, key=lambda plan: plan.peak_bytes)
         return PlannedPass("holdout", rows, largest, repeats=len(plans))
 
-    def certify_and_calibrate(self, estimator: Model, held: Dataset) -> None:
-        """Give the model its certificate and its calibration."""
-        model = trained_model(estimator)
-        rows = model.rows(held.X, held.y, held.sample_weight)
-        certifier = certifier_for(model, "holdout", self.delta, self.clip)
-        calibrating = rows
-        if held.groups is not None and model.dependence == "group":
-            certificate, groups = certify_groups(
-                certifier, Rows.of(**rows.sources, groups=held.groups)
-            )
+    def certify_and_calibrate(self, model: Model, held_out: Dataset) -> None:
+        """Give a trained model a certificate, and calibrate its intervals or sets."""
+        trained = trained_model(model)
+        rows = trained.rows(held_out.X, held_out.y, held_out.sample_weight)
+        certifier = make_certifier(trained, "holdout", delta=self.delta, clip=self.clip)
+        if held_out.groups is not None and trained.dependence == "group":
+            grouped_rows = Rows.of(**rows.sources, groups=held_out.groups)
+            certificate, group_errors = certify_groups(certifier, grouped_rows)
             # Rows of one group are not exchangeable with a new group's, but one row of each is.
-            calibrating = Rows.of(X=rows["X"], y=rows["y"], weight=_Listed(len(rows), groups.drawn))
+            one_per_group = _ListedRowsMask(len(rows), group_errors.drawn)
+            calibration_rows = Rows.of(X=rows["X"], y=rows["y"], weight=one_per_group)
         else:
             certificate = certifier.finish(
-                evaluate_predictor(model.predictor, rows, observer=certifier.observe)
+                evaluate_predictor(trained.predictor, rows, observer=certifier.observe)
             )
+            calibration_rows = rows
 
-        schema = schema_of(held.X)
+        schema = schema_of(held_out.X)
         if schema and schema.learned_here is None:  # a store of format 1 does not say
             schema = replace(schema, learned_here=True)
-        certificate = add_holdout_caveats(certificate, model, rows, schema)
-        conformal = model.fit_conformal(calibrating, caveat=" ".join(certificate.unmet) or None)
-        record_holdout(estimator, certificate, conformal)
+        certificate = add_holdout_caveats(certificate, trained, rows, schema)
+        caveat = " ".join(certificate.unmet) or None
+        record_holdout(model, certificate, trained.fit_conformal(calibration_rows, caveat))
 
-    def _first_held(self, n_rows: int) -> int:
-        if not 0 < (first := round(n_rows * (1 - self.share))) < n_rows:
-            raise self._too_few(format_count(n_rows, "row"))
-        return first
+    def _threshold_for_groups(self, groups: Any) -> float:
+        """Return the hash below which a group is held out. This takes a pass over the groups."""
+        sizes = GroupSizes.of(Rows.of(groups=groups))
+        if sizes.count < 2:
+            raise InputError("holdout= keeps groups whole, but all the rows are in one group.")
+        if sizes.count > _MAX_COUNTED_GROUPS:
+            return self.share
+        n_held = round(self.share * sizes.count)
+        n_held = min(max(n_held, 1), sizes.count - 1)  # each side gets at least one group
+        return float(np.sort(uniform_from_hash(sizes.keys, _SEED))[n_held])
 
-    def _too_few(self, rows: str) -> InputError:
+    def _first_held_row(self, n_rows: int) -> int:
+        """Return the number of the first row that is held out, for rows in time order."""
+        first_held = round(n_rows * (1 - self.share))
+        if not 0 < first_held < n_rows:
+            raise self._empty_side_error(n_rows)
+        return first_held
+
+    def _empty_side_error(self, n_rows: int) -> InputError:
+        """Return the error for a share that leaves no rows to train on, or none to hold out."""
+        rows = format_count(n_rows, "row")
         if self.share < 0.5:
             return InputError(f"holdout={self.share:g} holds out none of the {rows}. Raise it.")
         return InputError(f"holdout={self.share:g} leaves one side none of the {rows}. Lower it.")
 
 
-class _Side(StoredSource):
-    """1 for the training rows. A row's lot follows from its number, or from its group."""
+class _Mask(StoredSource):
+    """A weight of 1 or 0 for each row, which is computed as it is read and so takes no memory."""
 
-    def __init__(
-        self, n_rows: int, *, share: float = 0, first_held: int | None = None, groups: Any = None
-    ) -> None:
-        super().__init__((n_rows,), np.dtype(np.float32), groups.chunk_rows if groups else 1)
-        self._share, self._first_held, self._groups = share, first_held, groups
+    def __init__(self, n_rows: int, chunk_rows: int = 1) -> None:
+        super().__init__((n_rows,), np.dtype(np.float32), chunk_rows)
+
+
+class _FirstRowsMask(_Mask):
+    """A mask that is 1 for the first `n_first` rows."""
+
+    def __init__(self, n_rows: int, n_first: int) -> None:
+        super().__init__(n_rows)
+        self._n_first = n_first
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        keys = np.arange(start, stop)
-        if self._first_held is not None:
-            return (keys < self._first_held).astype(self.dtype)
+        return (np.arange(start, stop) < self._n_first).astype(self.dtype)
+
+
+class _HashMask(_Mask):
+    """A mask that is 1 where a row's group, or else its number, hashes to `threshold` or more."""
+
+    def __init__(self, n_rows: int, threshold: float, groups: Any = None) -> None:
+        super().__init__(n_rows, groups.chunk_rows if groups else 1)
+        self._threshold = threshold
+        self._groups = groups
+
+    def read(self, start: int, stop: int) -> np.ndarray:
         if self._groups:
             keys = group_keys(Batch(start, stop, groups=self._groups.read(start, stop)))
-        return (uniform_from_hash(keys, _SEED) >= self._share).astype(self.dtype)
+        else:
+            keys = np.arange(start, stop)
+        return (uniform_from_hash(keys, _SEED) >= self._threshold).astype(self.dtype)
 
 
-class _Complement(StoredSource):
-    def __init__(self, side: StoredSource) -> None:
-        super().__init__(side.shape, side.dtype, side.chunk_rows)
-        self._side = side
+class _InverseMask(_Mask):
+    """A mask that is 1 where another is 0."""
 
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return 1 - self._side.read(start, stop)
-
-
-class _Listed(StoredSource):
-    """1 for the rows with these numbers."""
-
-    def __init__(self, n_rows: int, numbers: np.ndarray) -> None:
-        super().__init__((n_rows,), np.dtype(np.float32), 1)
-        self._numbers = numbers
+    def __init__(self, mask: StoredSource) -> None:
+        super().__init__(mask.shape[0], mask.chunk_rows)
+        self._mask = mask
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return np.isin(np.arange(start, stop), self._numbers).astype(self.dtype)
+        return 1 - self._mask.read(start, stop)
 
 
-def _weighted(dataset: Dataset, side: StoredSource) -> Dataset:
-    weight = side.to_dask()
+class _ListedRowsMask(_Mask):
+    """A mask that is 1 for the rows with these numbers."""
+
+    def __init__(self, n_rows: int, row_numbers: np.ndarray) -> None:
+        super().__init__(n_rows)
+        self._row_numbers = row_numbers
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return np.isin(np.arange(start, stop), self._row_numbers).astype(self.dtype)
+
+
+def _apply_mask(dataset: Dataset, mask: StoredSource) -> Dataset:
+    """Return the dataset with its sample weights multiplied by the mask."""
+    weight = mask.to_dask()
     if dataset.sample_weight is not None:
         weight = weight * dataset.sample_weight
     return replace(dataset, sample_weight=weight)
 
 
-def _stand_in(n_inputs: int, width: int, targets: Targets) -> Predictor:
+def _stand_in_predictor(n_inputs: int, width: int, targets: Targets) -> Predictor:
     """Return a predictor that costs what the trained one will, and takes no memory."""
     n_scores = count_scores(targets)
-    weights = np.broadcast_to(np.float32(0), (width, n_inputs))
-    layer = RandomLayer("erf", 1.0, weights, np.zeros(width), False, Scaler.identity(n_inputs))
-    coef = np.broadcast_to(0.0, (width, n_scores))
-    return Predictor(Features(layer, "float64", "error"), coef, np.zeros(n_scores), targets)
+    layer = RandomLayer(
+        activation="erf",
+        sigma=1.0,
+        weights=np.broadcast_to(np.float32(0), (width, n_inputs)),
+        bias=np.zeros(width),
+        direct_links=False,
+        scaler=Scaler.identity(n_inputs),
+    )
+    return Predictor(
+        features=Features(layer, "float64", "error"),
+        coef=np.broadcast_to(0.0, (width, n_scores)),
+        intercept=np.zeros(n_scores),
+        targets=targets,
+    )

@@ -20,77 +20,108 @@ from daskelm.estimators.loading import load
 from daskelm.estimators.trained import TrainedModel
 from daskelm.storage.files import PathLike, is_path, locate, resolve_path
 
-_INPUTS_ALONE: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
+# The arguments with which `open_dataset` opens only X.
+_ONLY_X: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
 
 
 @dataclass(frozen=True)
-class Data:
-    """Where the rows are, and how to read them."""
+class DataFiles:
+    """The store or the tables that hold a command's rows, and how to read them."""
 
-    parts: list[Part]  # a store is one
+    parts: list[Part]  # the tables' files, or the one store
     is_store: bool
-    x: str
+    x: str  # this and the next are for a store, as in `open_dataset`
     absent_chunks: str
-    options: ReadOptions
+    options: ReadOptions  # for tables
 
     @classmethod
     def take(cls, data: Paths, arguments: dict[str, Any]) -> Self:
-        """Remove the options for reading from `arguments`."""
-        single = locate(data) if is_path(data) else None
-        stored = single is not None and is_store(single)
-        parts = [Part(single)] if single and stored else list_parts(data)
-        x, absent = arguments.pop("x", "X"), arguments.pop("absent_chunks", "warn")
-        return cls(parts, stored, x, absent, ReadOptions.take(arguments))
+        """Find the files that `data` names, and remove the options for reading from `arguments`."""
+        path = locate(data) if is_path(data) else None
+        names_store = path is not None and is_store(path)
+        return cls(
+            parts=[Part(path)] if path and names_store else list_parts(data),
+            is_store=names_store,
+            x=arguments.pop("x", "X"),
+            absent_chunks=arguments.pop("absent_chunks", "warn"),
+            options=ReadOptions.take(arguments),
+        )
 
     @property
     def paths(self) -> list[Path]:
         return [part.path for part in self.parts]
 
     @property
-    def inputs(self) -> list[PathLike]:
-        return [*self.paths, *filter(None, [self.options.labels])]
+    def all_paths(self) -> list[PathLike]:
+        """Every path that is read, with any file of labels. No output may replace one of them."""
+        paths: list[PathLike] = list(self.paths)
+        if self.options.labels:
+            paths.append(self.options.labels)
+        return paths
 
     @contextmanager
     def open(self, request: TableRequest, output: PathLike | None = None) -> Iterator[Table]:
-        """A table's scratch file goes beside the output, where there is known to be a disk."""
+        """Open the rows for the length of a `with` block.
+
+        A table's scratch file goes beside the output, where there is known to be a disk.
+        """
         if self.is_store:
             yield self._open_store(request)
             return
-        near = None if output in (None, "-") else resolve_path(locate(output)).parent
-        with open_table(self.parts, replace(request, options=self.options), near) as table:
+        scratch_folder = None if output in (None, "-") else resolve_path(locate(output)).parent
+        request = replace(request, options=self.options)
+        with open_table(self.parts, request, scratch_folder) as table:
             yield table
 
     def _open_store(self, request: TableRequest) -> Table:
-        path, target = self.paths[0], request.target
+        """Open the store's arrays that the request needs, and refuse any options for tables."""
+        path = self.paths[0]
         if request.drop or request.keep or self.options != ReadOptions():
             raise InputError(
                 f"{path} is a store, so the options for tables' columns and cells do not apply."
             )
-        if target not in (None, "y"):
-            inputs = open_dataset(path, x=self.x, absent_chunks="ignore", **_INPUTS_ALONE)
-            if (schema := schema_of(inputs.X)) and schema.target:  # its column became the array y
-                column = schema.header[names.find(target, schema.header, str(path))]
-                target = None if column == schema.target else target
-        named = {"y": str(target or "y"), "groups": str(request.groups or "groups")}
-        others: dict[str, Any] = named if request.labelled else _INPUTS_ALONE
-        dataset = open_dataset(path, x=self.x, absent_chunks=self.absent_chunks, **others)
+        names_of_arrays: dict[str, Any] = {
+            "y": self._target_array(request.target),
+            "groups": str(request.groups or "groups"),
+        }
+        if not request.labelled:
+            names_of_arrays = _ONLY_X
+        dataset = open_dataset(path, x=self.x, absent_chunks=self.absent_chunks, **names_of_arrays)
         if request.labelled and dataset.y is None:
             raise InputError(f"{path} has no array 'y'. Name the array of targets with target=.")
         if request.groups is not None and dataset.groups is None:
             raise InputError(f"{path} has no array 'groups'.")
         return Table(dataset)
 
+    def _target_array(self, target: names.ColumnName | None) -> str:
+        """Return the name of the store's array that holds this target.
+
+        In a store that was imported from a table, the target's column has become the array "y".
+        """
+        if target is None or target == "y":
+            return "y"
+        path = self.paths[0]
+        schema = schema_of(open_dataset(path, x=self.x, absent_chunks="ignore", **_ONLY_X).X)
+        if schema and schema.target:
+            column = schema.header[names.find(target, schema.header, str(path))]
+            if column == schema.target:
+                return "y"
+        return str(target or "y")
+
 
 def open_model(model: PathLike | Estimator) -> TrainedModel:
     """Return the fitted state of a regressor or a classifier, which may be given as its file."""
-    found = load(model, compact=True) if is_path(model) else model  # type: ignore[arg-type]
-    if not isinstance(found, Estimator):
-        raise InputError(f"A {type(found).__name__} makes no predictions.")
-    return trained_model(found)
+    estimator = load(model, compact=True) if is_path(model) else model  # type: ignore[arg-type]
+    if not isinstance(estimator, Estimator):
+        raise InputError(f"A {type(estimator).__name__} makes no predictions.")
+    return trained_model(estimator)
 
 
-def schema_for(model: TrainedModel) -> Schema:
-    """How a table becomes this model's inputs. One trained on arrays takes numbers by position."""
+def input_schema(model: TrainedModel) -> Schema:
+    """Return the schema that turns a table into this model's inputs.
+
+    A model that was trained on arrays takes the table's columns as numbers, by position.
+    """
     if model.schema:
         return model.schema
     return Schema.of_names(names.positional_names(model.estimator.n_features_in_), named=False)

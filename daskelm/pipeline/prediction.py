@@ -1,4 +1,4 @@
-"""Using a trained model on a store or on tables."""
+"""`predict` and `evaluate`, which use a trained model on a store or on tables."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,12 +18,12 @@ from daskelm.estimators.classification import UNCALIBRATED, describe_unknown_lab
 from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.interface import Estimator
 from daskelm.estimators.trained import TrainedModel, warn_of_missing
-from daskelm.estimators.trust import add_holdout_caveats, certifier_for
+from daskelm.estimators.trust import add_holdout_caveats, make_certifier
 from daskelm.maths.features.targets import ClassTargets, as_label
 from daskelm.passes.conformal import intervals_or_sets
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
-from daskelm.pipeline.inputs import Data, open_model, schema_for
+from daskelm.pipeline.inputs import DataFiles, input_schema, open_model
 from daskelm.storage.files import PathLike
 from daskelm.storage.stored_names import stored_as
 
@@ -60,35 +60,20 @@ def predict(
     **options
         Those of `import_table` for reading tables, and `x` and `absent_chunks` for stores.
     """
-    source = _data(data, options)
-    check_destination(
-        out, overwrite, source.inputs + ([] if isinstance(model, Estimator) else [model])
-    )
+    files = _find_files(data, options)
+    input_paths = files.all_paths
+    if not isinstance(model, Estimator):
+        input_paths = [*input_paths, model]
+    check_destination(out, overwrite, input_paths)
     trained = open_model(model)
-    if probabilities and not trained.calibration:
-        raise InputError(
-            UNCALIBRATED
-            if trained.classifies
-            else "A regressor has no probabilities. For intervals, use coverage=."
-        )
-    if probabilities and trained.probability_caveat:
-        warn(trained.probability_caveat)
-    predictor, titles = trained.predictor, _spelled_classes(trained)
+    if probabilities:
+        _check_probabilities(trained)
     is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
-    if (
-        is_csv
-        and isinstance(predictor.targets, ClassTargets)
-        and predictor.targets.labels.dtype == bool
-    ):
-        predictor = replace(predictor, targets=replace(predictor.targets, labels=titles))
-    limit = None if coverage is None else trained.conformal_limit(coverage)
-    make = partial(_predictions, predictor, probabilities, limit)
-    example = make(Batch(0, 0, np.empty((0, trained.layer.shape.n_inputs))))
-    results = RowOutputs(make, example, predictor.cost, titles)
-    request = TableRequest(schema=schema_for(trained), labelled=False, keep=as_list(keep))
-    with source.open(request, out) as table:
-        rows = make_rows(trained.inputs(table.dataset.X), None, None)
-        write_rows(out, results, rows, overwrite, table.passthrough)
+    outputs = _make_outputs(trained, probabilities=probabilities, coverage=coverage, is_csv=is_csv)
+    request = TableRequest(schema=input_schema(trained), labelled=False, keep=as_list(keep))
+    with files.open(request, out) as table:
+        rows = make_rows(trained.inputs(table.dataset.X), y=None, sample_weight=None)
+        write_rows(out, outputs, rows, overwrite=overwrite, passthrough=table.passthrough)
     return len(rows)
 
 
@@ -110,18 +95,18 @@ def evaluate(
     -------
     dict
         "rows", and for regression "r2", "rmse" and "mae", with "pinball_loss" and "share_below"
-        for a quantile. For classification: "accuracy",
-        "balanced_accuracy", "f1" and "roc_auc" (means over the classes), "log_loss" if the model
-        has probabilities, "classes" and "confusion_matrix" (true class by row). Multilabel has
-        "confusion_matrices" in place of the last two. "certificate" holds the fields of
-        `certify`'s by holdout, at `delta` and `clip`.
+        for a quantile. For classification: "accuracy", "balanced_accuracy", "f1" and "roc_auc"
+        (means over the classes), "log_loss" if the model has probabilities, "classes" and
+        "confusion_matrix" (true class by row). Multilabel has "confusion_matrices" in place of the
+        last two. "certificate" holds the fields of `certify`'s by holdout, at `delta` and `clip`.
     """
-    source, trained = _data(data, options), open_model(model)
-    certifier = certifier_for(trained, "holdout", delta, clip)
+    files = _find_files(data, options)
+    trained = open_model(model)
+    certifier = make_certifier(trained, "holdout", delta=delta, clip=clip)
     classes = getattr(trained.estimator, "classes_", None)
     task = "regression" if classes is None else "classification"
-    request = TableRequest(schema=schema_for(trained), target=target, task=task, classes=classes)
-    with source.open(request) as table:
+    request = TableRequest(schema=input_schema(trained), target=target, task=task, classes=classes)
+    with files.open(request) as table:
         dataset = table.dataset
         rows = trained.rows(dataset.X, dataset.y, dataset.sample_weight)
         evaluation = evaluate_predictor(
@@ -129,9 +114,8 @@ def evaluate(
         )
         if dataset.groups is not None:
             certifier = replace(certifier, subject=replace(certifier.subject, related=True))
-        certificate = add_holdout_caveats(
-            certifier.finish(evaluation), trained, rows, schema_of(dataset.X)
-        )
+        certificate = certifier.finish(evaluation)
+        certificate = add_holdout_caveats(certificate, trained, rows, schema_of(dataset.X))
     warn_of_missing(evaluation.row_counts)
     if message := describe_unknown_labels(evaluation):
         if evaluation.sums.unknown.rows.sum() == evaluation.row_counts.rows:
@@ -143,35 +127,65 @@ def evaluate(
     return scores | {"certificate": certificate.describe()}
 
 
+def _check_probabilities(trained: TrainedModel) -> None:
+    """Refuse a model that has no probabilities, and warn if they are not the rates to expect."""
+    if not trained.calibration:
+        if trained.classifies:
+            raise InputError(UNCALIBRATED)
+        raise InputError("A regressor has no probabilities. For intervals, use coverage=.")
+    if trained.probability_caveat:
+        warn(trained.probability_caveat)
+
+
+def _make_outputs(
+    trained: TrainedModel, *, probabilities: bool, coverage: float | None, is_csv: bool
+) -> RowOutputs:
+    """Return what computes the output's columns for each batch, and names them."""
+    predictor = trained.predictor
+    targets = predictor.targets
+    class_names = _spelled_classes(trained)
+    if is_csv and isinstance(targets, ClassTargets) and targets.labels.dtype == bool:
+        predictor = replace(predictor, targets=replace(targets, labels=class_names))
+    limit = None if coverage is None else trained.conformal_limit(coverage)
+    predict_batch = partial(_predict_batch, predictor, probabilities, limit)
+    empty_batch = Batch(0, 0, np.empty((0, trained.layer.shape.n_inputs)))
+    return RowOutputs(
+        predict_batch, example=predict_batch(empty_batch), cost=predictor.cost, titles=class_names
+    )
+
+
 @stored_as("_predictions")
-def _predictions(
+def _predict_batch(
     predictor: Predictor, probabilities: bool, limit: np.ndarray | None, batch: Batch
 ) -> dict[str, np.ndarray]:
+    """Return a batch's predictions, any probabilities and, given a `limit`, intervals or sets."""
     scores = predictor.scores(batch)
     arrays = {"prediction": predictor.targets.decode(scores)}
     if probabilities and (calibration := predictor.calibration):
         arrays["probability"] = calibration.probabilities(scores, predictor.targets.n_columns)
     if limit is not None:
-        found = intervals_or_sets(predictor, limit, scores)
-        arrays |= (
-            {"in_set": found}
-            if found.dtype == bool
-            else {"lower": found[..., 0], "upper": found[..., 1]}
-        )
+        regions = intervals_or_sets(predictor, limit, scores)
+        if regions.dtype == bool:
+            arrays["in_set"] = regions
+        else:
+            arrays["lower"] = regions[..., 0]
+            arrays["upper"] = regions[..., 1]
     return arrays
 
 
 def _spelled_classes(trained: TrainedModel) -> Any:
     """Return a model's classes, with booleans as the CSV file that it was trained on had them."""
-    classes, schema = getattr(trained.estimator, "classes_", np.empty(0)), trained.schema
+    classes = getattr(trained.estimator, "classes_", np.empty(0))
+    schema = trained.schema
     if classes.dtype != bool or not (schema and schema.labels) or schema.typed:
         return classes
     spellings = {as_label(word, classes): word for word in schema.labels}
     return np.array([spellings.get(label, str(label)) for label in classes.tolist()], object)
 
 
-def _data(data: Paths, options: dict[str, Any]) -> Data:
-    source = Data.take(data, options)
+def _find_files(data: Paths, options: dict[str, Any]) -> DataFiles:
+    """Return the files to read, and refuse any option that is not for reading them."""
+    files = DataFiles.take(data, options)
     if options:
         raise TypeError(f"Unexpected argument {format_values(options)}.")
-    return source
+    return files

@@ -1,18 +1,21 @@
-"""Training on a store or on tables."""
+"""`train`, which fits a model to a store or to tables, and saves it with any report."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from daskelm import report as reports
+from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
 from daskelm.errors import InputError, warn
 from daskelm.estimators.interface import fit_estimator, max_width, trained_model
+from daskelm.estimators.model import Model
 from daskelm.estimators.model_file import MODEL
-from daskelm.pipeline.holdout import Holdout
-from daskelm.pipeline.inputs import Data
-from daskelm.pipeline.job import Job, dependence_of, request_for, task_for
+from daskelm.pipeline.estimator_factory import resolve_task
+from daskelm.pipeline.holdout import HoldoutSplitter
+from daskelm.pipeline.inputs import DataFiles
+from daskelm.pipeline.job import Job, make_table_request, row_dependence
 from daskelm.report.style import require_matplotlib
 from daskelm.storage.files import PathLike, check_output
 
@@ -66,49 +69,75 @@ def train(
         For the estimators and their searches; the options of `import_table` for reading tables;
         and `x` and `absent_chunks`, as for `open_dataset`.
     """
-    source, task = Data.take(data, parameters), task_for(task, parameters)
-    holding = Holdout.take(holdout, delta, parameters)
-    outputs = [
-        check_output(path, overwrite, source.inputs, kind)
-        for path, kind in ((model, MODEL), (report, None))
-        if path is not None
-    ]
-    if report is not None:
-        require_matplotlib()
-        if len(set(map(str, outputs))) < len(outputs):
-            raise InputError("The model and the report need different names.")
-    request = request_for(target, drop, groups, task, parameters, holding)
-    with source.open(request, model) as table:
-        dataset, held = holding.split(table.dataset) if holding else (table.dataset, None)
+    files = DataFiles.take(data, parameters)
+    task = resolve_task(task, parameters)
+    splitter = HoldoutSplitter.take(holdout, delta, parameters)
+    _check_outputs(files, model, report, overwrite)
+    request = make_table_request(
+        parameters, target=target, drop=drop, groups=groups, task=task, splitter=splitter
+    )
+    with files.open(request, model) as table:
+        dataset, held_out = splitter.split(table.dataset) if splitter else (table.dataset, None)
         job = Job(dataset, task)
-        estimator = job.estimator(parameters)
-        if holding and held:  # a job that would fail after training is refused before it
-            holding.plan(held, max_width(estimator, dataset, job.targets), job.targets)
+        estimator = job.choose_estimator(parameters)
+        if splitter and held_out:  # a job that would fail after training is refused before it
+            splitter.plan(held_out, max_width(estimator, dataset, job.targets), job.targets)
         fitted = fit_estimator(
             estimator,
             dataset,
-            dependence=dependence_of(dataset, parameters),
+            dependence=row_dependence(dataset, parameters),
             with_out_of_fold=report is not None,
         )
         try:
-            if holding and held:
-                with _keeping_the_model("certified", model):
-                    holding.certify_and_calibrate(fitted, held)
+            if splitter and held_out:
+                with _after_training("certified", model):
+                    splitter.certify_and_calibrate(fitted, held_out)
         finally:
             if model is not None:
                 fitted.save(model, overwrite=overwrite, compact=compact)
         if report is not None:
-            shown = held or (None if trained_model(fitted).out_of_fold else dataset)
-            arrays = (shown.X, shown.y, shown.sample_weight) if shown else ()
-            title = ", ".join(path.name for path in source.paths[:3])
-            with _keeping_the_model("reported on", model):
+            arrays = _arrays_for_report(fitted, dataset, held_out)
+            title = ", ".join(path.name for path in files.paths[:3])
+            with _after_training("reported on", model):
                 reports.write(fitted, report, *arrays, title=title, overwrite=overwrite)
     return fitted
 
 
+def _check_outputs(
+    files: DataFiles, model: PathLike | None, report: PathLike | None, overwrite: bool
+) -> None:
+    """Refuse, before any work, a model's file or a report that could not be written."""
+    model_path = None
+    if model is not None:
+        model_path = check_output(model, overwrite, files.all_paths, MODEL)
+    if report is not None:
+        report_path = check_output(report, overwrite, files.all_paths)
+        require_matplotlib()
+        if model_path is not None and str(model_path) == str(report_path):
+            raise InputError("The model and the report need different names.")
+
+
+def _arrays_for_report(
+    model: Model, training: Dataset, held_out: Dataset | None
+) -> tuple[Any, ...]:
+    """Return the X, y and weights on which the report is to show the model's errors.
+
+    They are the held-out rows if there are any. Otherwise there are none if the model has
+    out-of-fold scores to show, and they are the training rows if it has not.
+    """
+    if held_out is None and trained_model(model).out_of_fold:
+        return ()
+    dataset = held_out or training
+    return dataset.X, dataset.y, dataset.sample_weight
+
+
 @contextmanager
-def _keeping_the_model(step: str, path: PathLike | None) -> Iterator[None]:
-    """Around a step that follows training. An error would lose a model that has no file."""
+def _after_training(step: str, path: PathLike | None) -> Iterator[None]:
+    """Keep the failure of a step that follows training from costing the user the model.
+
+    If the model has a file at `path`, the error says so. If it has none, an error would lose it, so
+    there is only a warning. `step` completes "The model could not be ...".
+    """
     try:
         yield
     except (InputError, OSError, MemoryError) as error:

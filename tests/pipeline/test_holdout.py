@@ -13,7 +13,7 @@ import daskelm as de
 from daskelm.cli import main
 from daskelm.errors import DataWarning, InputError, MemoryLimitError
 from daskelm.maths.stats.bounds import kl_inverse
-from daskelm.pipeline.holdout import Holdout
+from daskelm.pipeline.holdout import HoldoutSplitter
 from tests.helpers import assert_close, regression, room_for
 
 pytestmark = [
@@ -84,7 +84,7 @@ def test_the_bound_for_groups_is_on_their_mean_errors(anywhere):
     groups = np.sqrt(np.arange(600)).astype(int)  # of many sizes
     data = de.write_dataset("d.zarr", X, y, groups=groups)
     model = de.pipeline.train("d.zarr", holdout=0.4, clip=1, **PINNED)
-    held = Holdout(0.4, DELTA, 1, False).training_rows(600, data.groups).read(0, 600) == 0
+    held = HoldoutSplitter(0.4, DELTA, 1, False).training_rows(600, data.groups).read(0, 600) == 0
     assert not set(groups[held]) & set(groups[~held])
     assert_close(model.predict(X), de.ELMRegressor(**PINNED).fit(X[~held], y[~held]).predict(X))
     errors = (
@@ -116,7 +116,7 @@ def test_unequal_weights_get_no_guarantee_where_the_bound_would_be_false():
 
 
 def test_the_schema_learns_nothing_from_held_rows():
-    held = Holdout(0.3, DELTA, None, False).training_rows(600, None).read(0, 600) == 0
+    held = HoldoutSplitter(0.3, DELTA, None, False).training_rows(600, None).read(0, 600) == 0
     table = pd.DataFrame({"a": np.where(held, 50, X[:, 0]), "shop": np.where(held, "new", "old")})
     table = table.assign(a=table["a"].mask(table.index % 7 == 0), y=y)
     table.to_csv("all.csv", index=False)
@@ -200,7 +200,7 @@ def test_a_holdout_that_cannot_fit_is_refused_before_training(monkeypatch):
 
 
 def test_a_trained_model_is_not_lost_to_a_later_step():
-    held = Holdout(0.3, DELTA, None, False).training_rows(600, None).read(0, 600) == 0
+    held = HoldoutSplitter(0.3, DELTA, None, False).training_rows(600, None).read(0, 600) == 0
     de.write_dataset("d.zarr", X, np.where(held, np.nan, y))
     expected = de.ELMRegressor(**PINNED).fit(X[~held], y[~held]).predict(X)
     with pytest.raises(InputError, match=r"saved as m\.elm, but could not be certified.*NaN"):
