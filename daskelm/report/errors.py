@@ -1,5 +1,6 @@
 """Plots of a model's errors, on the rows given or else on those that its search held out."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,81 +12,81 @@ from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.maths.stats.metrics import Confusion
 from daskelm.passes.evaluate import ScoredRows, sample_scores
-from daskelm.report.style import BLUE, GREY, RED, axes, label
+from daskelm.report.style import BLUE, GREY, RED, axes_or_new, format_label
 from daskelm.selection.probabilities import RescaledRows
 
-_SAMPLE_SCORES = 2**18
-_POINTS = 5000
-_MOST_CLASSES, _ANNOTATED_CLASSES = 40, 12
-_BINS = 12
+_SAMPLE_SCORES = 2**18  # about how many scores are computed for a plot, over all the columns
+_MAX_POINTS = 5000  # in a scatter plot
+_MAX_CLASSES = 40  # in a confusion matrix
+_MAX_ANNOTATED_CLASSES = 12  # with more, its cells have no room for their numbers
+_MAX_PROBABILITY_BINS = 12
+
+# The running mean of the residuals has a point for each bin.
+_MAX_RESIDUAL_BINS = 24
+_MIN_ROWS_PER_RESIDUAL_BIN = 30
 
 
 def plot_confusion(
     model: Any, X: Any = None, y: Any = None, sample_weight: Any = None, *, ax: Any = None
 ) -> Any:
-    """The share of each true class that goes to each predicted one, for the commonest classes."""
-    model = trained_model(model)
-    if not isinstance(targets := model.targets, ClassTargets):
+    """Plot the share of each true class that goes to each predicted one.
+
+    Only the commonest classes are shown.
+    """
+    trained = trained_model(model)
+    targets = trained.targets
+    if not isinstance(targets, ClassTargets):
         raise InputError("A confusion matrix needs a classifier with one label to a row.")
     if X is None:
-        found = _scored(model, None, None, None)
-        scores = found.fold_scores if isinstance(found, RescaledRows) else found.scores
-        truth, chosen = targets.decode(found.Y), targets.choose(scores)
-        matrix = Confusion.of(targets.labels, truth, chosen, found.sample_weight).matrix[:-1]
+        confusion = _out_of_fold_confusion(trained, targets)
     else:
-        matrix = model.evaluate(model.rows(X, y, sample_weight)).sums.matrix[:-1]
-    totals, ax = matrix.sum(axis=1), axes(ax)
-    shown = np.sort(np.argsort(-totals, kind="stable")[:_MOST_CLASSES])
+        confusion = trained.evaluate(trained.rows(X, y, sample_weight)).sums
+    matrix = confusion.matrix[:-1]  # the last row is for labels that the model does not know
+    totals = matrix.sum(axis=1)
+    shown = np.sort(np.argsort(-totals, kind="stable")[:_MAX_CLASSES])
     shares = (matrix / np.where(totals > 0, totals, 1)[:, None])[np.ix_(shown, shown)]
 
-    from matplotlib.colors import PowerNorm
-
-    image = ax.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label="share of the true class")
-    for (i, j), share in np.ndenumerate(shares) if len(shown) <= _ANNOTATED_CLASSES else ():
-        colour, text = "white" if share > 0.4 else "black", f"{share:.1%}" if share else ""
-        ax.text(j, i, text, ha="center", va="center", color=colour, fontsize=10 - len(shown) // 3)
-    names, size = [label(name) for name in targets.labels[shown]], 9 - len(shown) // 10
-    long = sum(map(len, names)) > 40 and max(map(len, names)) > 2
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if long else {}
-    ax.set_xticks(range(len(shown)), names, fontsize=size, **slant)
-    ax.set_yticks(range(len(shown)), names, fontsize=size)
-    ax.set(xlabel="predicted", ylabel="true")
+    ax = axes_or_new(ax)
+    _draw_shares(ax, shares)
+    _label_classes(ax, [format_label(name) for name in targets.labels[shown]])
     return ax
 
 
 def plot_calibration(
     model: Any, X: Any = None, y: Any = None, sample_weight: Any = None, *, ax: Any = None
 ) -> Any:
-    """How often an outcome comes, against the probability that it was given.
+    """Plot how often an outcome occurs, against the probability that the model gave it.
 
     With more than two classes, the outcome is that the likeliest class is right.
     """
-    model = trained_model(model)
-    if (calibration := model.calibration) is None:
+    trained = trained_model(model)
+    calibration = trained.calibration
+    if calibration is None:
         raise InputError(UNCALIBRATED)
-    found, ax = _scored(model, X, y, sample_weight), axes(ax)
-    stated, came = calibration.probabilities(found.scores, 1), found.truth
+    scored = _scored_rows(trained, X, y, sample_weight)
+    ax = axes_or_new(ax)
+
+    probabilities = calibration.probabilities(scored.scores, 1)
+    outcomes = scored.truth
     if calibration.exclusive:
-        came = came[np.arange(len(came)), stated.argmax(axis=1)]
-        stated, name = stated.max(axis=1), "probability of the likeliest class"
+        outcomes = outcomes[np.arange(len(outcomes)), probabilities.argmax(axis=1)]
+        probabilities = probabilities.max(axis=1)
+        xlabel = "probability of the likeliest class"
+    elif isinstance(trained.targets, ClassTargets):  # there are two classes
+        xlabel = f"probability of {format_label(trained.estimator.classes_[1])}"
     else:
-        binary = isinstance(model.targets, ClassTargets)
-        name = f"probability of {label(model.estimator.classes_[1]) if binary else 'a label'}"
-    if model.has_weighted_probabilities:
-        name = f"class-weighted {name}"
-    weight = np.repeat(found.sample_weight, stated.size // len(stated))
-    count = int(np.clip(np.sqrt(stated.size) / 5, 3, _BINS))
-    bins = np.minimum((stated.ravel() * count).astype(int), count - 1)
-    rows, mass, said, happened = (
-        np.bincount(bins, terms)[np.bincount(bins) > 0]
-        for terms in (None, weight, weight * stated.ravel(), weight * came.ravel())
-    )
-    x, right = said / mass, happened / mass
+        xlabel = "probability of a label"
+    if trained.has_weighted_probabilities:
+        xlabel = f"class-weighted {xlabel}"
+
+    weight = np.repeat(scored.sample_weight, probabilities.size // len(probabilities))
+    stated, observed, counts = _bin_by_probability(probabilities.ravel(), outcomes.ravel(), weight)
+    bars = 2 * np.sqrt(stated * (1 - stated) / counts)
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=1, linestyle="--", label="stated = observed")
-    bars = 2 * np.sqrt(x * (1 - x) / rows)
-    ax.errorbar(x, right, bars, marker="o", color=BLUE, label="the model, ± 2 standard errors")
-    ax.set(xlabel=name, ylabel="observed share", xlim=(0, 1), ylim=(-0.02, 1.02))
+    ax.errorbar(
+        stated, observed, bars, marker="o", color=BLUE, label="the model, ± 2 standard errors"
+    )
+    ax.set(xlabel=xlabel, ylabel="observed share", xlim=(0, 1), ylim=(-0.02, 1.02))
     ax.grid(alpha=0.25)
     ax.legend(fontsize=8, loc="upper left")
     return ax
@@ -100,31 +101,104 @@ def plot_residuals(
     target: int = 0,
     ax: Any = None,
 ) -> Any:
-    """The residuals of one column of y against its predictions, with their running mean."""
-    model = trained_model(model)
-    if not isinstance(model.targets, RegressionTargets):
+    """Plot the residuals of one column of y against its predictions, with their running mean."""
+    trained = trained_model(model)
+    if not isinstance(trained.targets, RegressionTargets):
         raise InputError("Residuals need a regressor.")
-    found, ax = _scored(model, X, y, sample_weight), axes(ax)
-    order = np.argsort(found.scores[:, target])
-    predicted, weight = found.scores[order, target], found.sample_weight[order]
-    residual, step = found.Y[order, target] - predicted, -(-len(order) // _POINTS)
-    faint = np.clip(500 / len(order[::step]), 0.2, 0.8)
-    ax.scatter(predicted[::step], residual[::step], 7, BLUE, alpha=faint, lw=0, rasterized=True)
-    parts = np.array_split(np.arange(len(order)), np.clip(len(order) // 30, 1, 2 * _BINS))
-    means = ([np.average(v[p], weights=weight[p]) for p in parts] for v in (predicted, residual))
+    scored = _scored_rows(trained, X, y, sample_weight)
+    ax = axes_or_new(ax)
+
+    order = np.argsort(scored.scores[:, target])
+    predicted = scored.scores[order, target]
+    residuals = scored.Y[order, target] - predicted
+    weight = scored.sample_weight[order]
+
+    step = math.ceil(len(order) / _MAX_POINTS)
+    opacity = np.clip(500 / len(order[::step]), 0.2, 0.8)
+    ax.scatter(
+        predicted[::step], residuals[::step], s=7, c=BLUE, alpha=opacity, lw=0, rasterized=True
+    )
     ax.axhline(0, color=GREY, linewidth=1)
-    ax.plot(*means, color=RED, label="running mean")
-    name = model.schema and model.schema.target
-    ax.set(xlabel=f"predicted {label(name or 'y')}", ylabel="true − predicted")
+    ax.plot(
+        _bin_means(predicted, weight),
+        _bin_means(residuals, weight),
+        color=RED,
+        label="running mean",
+    )
+    name = trained.schema.target if trained.schema else None
+    ax.set(xlabel=f"predicted {format_label(name or 'y')}", ylabel="true − predicted")
     ax.locator_params(nbins=6)
     ax.legend(fontsize=8)
     return ax
 
 
-def _scored(model: TrainedModel, X: Any, y: Any, sample_weight: Any) -> ScoredRows:
-    if X is not None:
-        most = max(_SAMPLE_SCORES // model.targets.n_columns, _POINTS)
-        return sample_scores(model.predictor, model.rows(X, y, sample_weight), most)
-    if model.out_of_fold is None:
+def _scored_rows(trained: TrainedModel, X: Any, y: Any, sample_weight: Any) -> ScoredRows:
+    """Return the scores of a sample of these rows or, without X, the out-of-fold scores."""
+    if X is None:
+        return _require_out_of_fold(trained)
+    max_rows = max(_SAMPLE_SCORES // trained.targets.n_columns, _MAX_POINTS)
+    return sample_scores(trained.predictor, trained.rows(X, y, sample_weight), max_rows)
+
+
+def _require_out_of_fold(trained: TrainedModel) -> ScoredRows:
+    """Return the scores of the rows that the model's search held out, or ask for X and y."""
+    if trained.out_of_fold is None:
         raise InputError("This model holds no scores of unseen rows. Give X and y to plot.")
-    return model.out_of_fold
+    return trained.out_of_fold
+
+
+def _out_of_fold_confusion(trained: TrainedModel, targets: ClassTargets) -> Confusion:
+    """Return the confusion matrix of the folds' models, on the rows that each had not seen."""
+    scored = _require_out_of_fold(trained)
+    scores = scored.fold_scores if isinstance(scored, RescaledRows) else scored.scores
+    truth = targets.decode(scored.Y)
+    return Confusion.of(targets.labels, truth, targets.choose(scores), scored.sample_weight)
+
+
+def _draw_shares(ax: Any, shares: np.ndarray) -> None:
+    """Draw a confusion matrix of shares, with the number in each cell if there is room."""
+    from matplotlib.colors import PowerNorm
+
+    image = ax.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="share of the true class")
+    if len(shares) > _MAX_ANNOTATED_CLASSES:
+        return
+    font_size = 10 - len(shares) // 3
+    for (i, j), share in np.ndenumerate(shares):
+        colour = "white" if share > 0.4 else "black"
+        text = f"{share:.1%}" if share else ""
+        ax.text(j, i, text, ha="center", va="center", color=colour, fontsize=font_size)
+
+
+def _label_classes(ax: Any, names: list[str]) -> None:
+    """Put the classes' names on both axes of a confusion matrix, slanted if they are long."""
+    font_size = 9 - len(names) // 10
+    are_long = sum(map(len, names)) > 40 and max(map(len, names)) > 2
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if are_long else {}
+    ax.set_xticks(range(len(names)), names, fontsize=font_size, **slant)
+    ax.set_yticks(range(len(names)), names, fontsize=font_size)
+    ax.set(xlabel="predicted", ylabel="true")
+
+
+def _bin_by_probability(
+    probabilities: np.ndarray, outcomes: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the mean probability, the mean outcome and the count of each bin that is not empty.
+
+    The bins divide the range from 0 to 1 equally, and the means are weighted.
+    """
+    n_bins = int(np.clip(np.sqrt(len(probabilities)) / 5, 3, _MAX_PROBABILITY_BINS))
+    bins = np.minimum((probabilities * n_bins).astype(int), n_bins - 1)
+    counts = np.bincount(bins)
+    is_filled = counts > 0
+    bin_weights = np.bincount(bins, weight)[is_filled]
+    stated = np.bincount(bins, weight * probabilities)[is_filled] / bin_weights
+    observed = np.bincount(bins, weight * outcomes)[is_filled] / bin_weights
+    return stated, observed, counts[is_filled]
+
+
+def _bin_means(values: np.ndarray, weight: np.ndarray) -> list[float]:
+    """Return the weighted means of consecutive runs of values, which are about equally long."""
+    n_bins = np.clip(len(values) // _MIN_ROWS_PER_RESIDUAL_BIN, 1, _MAX_RESIDUAL_BINS)
+    bins = np.array_split(np.arange(len(values)), n_bins)
+    return [np.average(values[rows], weights=weight[rows]) for rows in bins]

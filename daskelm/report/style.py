@@ -1,23 +1,36 @@
-"""What the plots share."""
+"""The colours, axes and labels that the plots share."""
 
 from importlib.util import find_spec
 from typing import Any
 
 from daskelm.errors import InputError, escape_unprintable
 
-BLUE, RED, GREY = "#1f5fa8", "#c8372d", "#777777"
-CHOSEN: dict[str, Any] = {"marker": "*", "color": RED, "s": 170, "zorder": 5, "label": "chosen"}
+BLUE = "#1f5fa8"
+RED = "#c8372d"
+GREY = "#777777"
+LIGHT_GREY = "#999999"
 
-_SCORES = {"r2": "R²", "f1": "F1", "f1_macro": "F1, mean over classes"}
-_LONGEST_LABEL = 24
+# The marker of the candidate that a search chose.
+CHOSEN_MARKER: dict[str, Any] = {
+    "marker": "*",
+    "color": RED,
+    "s": 170,
+    "zorder": 5,
+    "label": "chosen",
+}
+
+_SCORE_NAMES = {"r2": "R²", "f1": "F1", "f1_macro": "F1, mean over classes"}
+_MAX_LABEL_LENGTH = 24  # characters
 
 
 def require_matplotlib() -> None:
+    """Raise an InputError that says how to install matplotlib, if it is missing."""
     if not find_spec("matplotlib"):
         raise InputError("Plots need matplotlib. Install it with: pip install 'daskelm[plot]'")
 
 
-def axes(ax: Any) -> Any:
+def axes_or_new(ax: Any) -> Any:
+    """Return `ax` or, if it is None, the axes of a new figure."""
     if ax is None:
         require_matplotlib()
         from matplotlib import pyplot
@@ -27,12 +40,14 @@ def axes(ax: Any) -> Any:
 
 
 def score_name(scoring: str) -> str:
+    """Return the name of a score, such as "neg_log_loss", as a reader should see it."""
     words = scoring.replace("neg_", "− ").replace("class_weighted", "class-weighted")
-    return _SCORES.get(scoring, words.replace("_", " "))
+    return _SCORE_NAMES.get(scoring, words.replace("_", " "))
 
 
-def label(value: Any) -> str:
-    """A user's text, cut short, in which matplotlib sees no formula."""
+def format_label(value: Any) -> str:
+    """Return a user's text cut short, and escaped so that matplotlib sees no formula in it."""
     text = escape_unprintable(value)
-    text = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+    if len(text) > _MAX_LABEL_LENGTH:
+        text = f"{text[: _MAX_LABEL_LENGTH - 1]}…"
     return text.replace("$", r"\$")
