@@ -16,9 +16,10 @@ from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import COUNTS, Scorer
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.fold_batches import FoldBatcher
-from daskelm.selection.grid import PRUNING, CandidateGrid, Schedule
+from daskelm.selection.grid import PRUNING, CandidateGrid
 from daskelm.selection.methods import SelectionMethod
 from daskelm.selection.request import SearchRequest
+from daskelm.selection.schedule import Schedule
 from daskelm.solvers.request import FitRequest
 
 MAX_CANDIDATES = 100_000

@@ -1,7 +1,6 @@
 """What a search compares, what that costs, and how it is cut up to fit in memory."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,7 +9,6 @@ import numpy as np
 from daskelm.engine.plan import Cost, Plan, make_plan
 from daskelm.engine.reduce import Stage
 from daskelm.engine.rows import Rows
-from daskelm.errors import MemoryLimitError
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.linear import ridge_path
 from daskelm.maths.linear.pruning import ranked
@@ -33,9 +31,6 @@ KEPT_BYTES = 64 * 2**20  # of each layer's solutions, with which unseen rows are
 VALIDATION = Stage("validating", stored_name="validating")
 SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
 PRUNING = Stage("pruning", stored_name="pruning")
-
-_MOST_CELLS = 64  # more would leave each too few rows of a tile
-_EFFICIENT_BATCH_ROWS = 2048
 
 
 @stored_as(
@@ -238,62 +233,3 @@ class CandidateGrid:
         one = np.dtype(method.precision).itemsize * self._path_numbers(rows, method)[0]
         every = one * self.batcher.folds.n_splits
         return n_layers * (every if self.scores_in_a_pass else min(every, max(one, KEPT_BYTES)))
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """Each round takes a batch of the layers, and a batch of the splits."""
-
-    layers: int  # in a batch
-    splits: list[range]
-    plans: dict[str, Plan]  # of the first round's passes
-    is_memory_bound: bool  # whether it is for want of memory that the splits take turns
-
-    @classmethod
-    def of(cls, rows: Rows, grid: CandidateGrid, n_layers: int, method: SolveMethod) -> "Schedule":
-        """The fewest rounds that fit. Raises a MemoryLimitError if even the smallest do not.
-
-        Another round for some layers costs only a read, so it is preferred to thin tiles or idle
-        cores. Another round for some splits costs a whole fit, so it is not.
-        """
-        splits = range(grid.batcher.folds.n_splits)
-        sizes = _batch_sizes(len(splits))
-        while len(sizes) > 1 and grid.on(splits[: sizes[0]]).batcher.folds.n_cells > _MOST_CELLS:
-            del sizes[0]
-
-        def attempt(layers: int, size: int) -> Schedule:
-            batches = [splits[first : first + size] for first in splits[::size]]
-            kept = layers < n_layers or len(batches) > 1
-            plans = grid.on(batches[0]).plans(rows, layers, method, kept)
-            return cls(layers, batches, plans, size < sizes[0])
-
-        def fitting(layers: int, size: int) -> Schedule | None:
-            with suppress(MemoryLimitError):
-                return attempt(layers, size)
-            return None
-
-        alone = next(filter(None, (fitting(1, size) for size in sizes[:-1])), None) or attempt(1, 1)
-        part = grid.on(alone.splits[0])
-        for layers in (
-            []
-            if alone.is_memory_bound or grid.name not in alone.plans
-            else _batch_sizes(n_layers)[:-1]
-        ):
-            small = (
-                part.costs(rows, layers, method)[grid.name].summary_bytes <= grid.max_summary_bytes
-            )
-            if small and (found := fitting(layers, sizes[0])) and found._keeps_up_with(alone):
-                return found
-        return alone
-
-    def _keeps_up_with(self, other: "Schedule") -> bool:
-        return all(
-            mine.threads >= theirs.threads
-            and mine.batch_rows >= min(theirs.batch_rows, _EFFICIENT_BATCH_ROWS)
-            for mine, theirs in zip(self.plans.values(), other.plans.values(), strict=True)
-        )
-
-
-def _batch_sizes(count: int) -> list[int]:
-    """The sizes that cut `count` things into 1, 2, 3 ... even batches."""
-    return list(dict.fromkeys(-(-count // batches) for batches in range(1, count + 1)))

@@ -21,11 +21,12 @@ from daskelm.passes.gram import GramSums
 from daskelm.passes.sampling import RowSampler
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.default_grid import default_alphas, make_grid, pruning_grid, sigmas_for
-from daskelm.selection.grid import SIGMA_TRIAL, CandidateGrid, Schedule
+from daskelm.selection.grid import SIGMA_TRIAL, CandidateGrid
 from daskelm.selection.leaderboard import Choice, Leaderboard
 from daskelm.selection.methods import KFold, SelectionMethod
 from daskelm.selection.request import SearchRequest
 from daskelm.selection.results import ScoreTable, Selection
+from daskelm.selection.schedule import Schedule
 from daskelm.selection.validation import FoldModels, ValidationResult, validate
 from daskelm.solvers.layer_family import MakeLayers
 from daskelm.solvers.options import SolverOptions

@@ -25,8 +25,9 @@ from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows
 from daskelm.selection import fold_passes
 from daskelm.selection.fold_batches import FoldBatcher
-from daskelm.selection.grid import KEPT_BYTES, CandidateGrid, Schedule
+from daskelm.selection.grid import KEPT_BYTES, CandidateGrid
 from daskelm.selection.iterative_paths import IterativePaths
+from daskelm.selection.schedule import Schedule
 from daskelm.solvers.direct import FallbackChain, require_finite, skip_failing_methods
 
 _PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path gives up

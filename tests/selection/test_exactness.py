@@ -10,7 +10,7 @@ from sklearn import model_selection as ms
 from sklearn.base import clone
 
 import daskelm as de
-from daskelm.selection.grid import Schedule
+from daskelm.selection.schedule import Schedule
 from tests.helpers import (
     assert_close,
     chunkings,
