@@ -20,12 +20,15 @@ class Certificate:
     Attributes
     ----------
     method : str
+        The theorem that gave the bound.
     bound : float
-        At most 1.
+        The upper limit on the true error, which is at most 1.
     empirical_error : float
-        On the rows that were given. For "hypothesis_stability" each was left out.
+        The error on the rows that were given. For "hypothesis_stability" each was left out.
     delta : float
+        The chance that the bound fails.
     rows : int
+        The number of rows that it rests on.
     candidates : int
         The models that were compared, and that the bound pays for.
     error : str
@@ -61,16 +64,20 @@ class Certificate:
         return self.bound >= self.trivial
 
     def describe(self) -> dict[str, Any]:
-        """The attributes and the sentence as plain values, as `--json` gives them."""
+        """Return the attributes and the sentence as plain values, as `--json` gives them."""
         return asdict(self) | {"vacuous": self.vacuous, "text": str(self)}
 
     def __str__(self) -> str:
-        paid = f", among {self.candidates:,} candidates" * (self.candidates > 1)
-        rows, error, place = format_count(self.rows, "row"), self.error, "on new rows like these"
+        rows = format_count(self.rows, "row")
+        error = self.error
+        place = "on new rows like these"
         if self.groups is not None:
             rows += f" in {format_count(self.groups, 'group')}"
-            error, place = f"{error}, averaged over groups,", "on new groups like these"
-        basis = f"{self.method.replace('_', ' ')}: {self.empirical_error:.2%} on {rows}{paid}"
+            error += ", averaged over groups,"
+            place = "on new groups like these"
+        basis = f"{self.method.replace('_', ' ')}: {self.empirical_error:.2%} on {rows}"
+        if self.candidates > 1:
+            basis += f", among {self.candidates:,} candidates"
         bound = f"{math.ceil(self.bound * 1e4) / 1e4:.2%}"
         if self.unmet:
             text = (

@@ -17,8 +17,9 @@ from daskelm.maths.stats.bounds import kl_inverse
 from daskelm.passes.evaluate import evaluate_predictor, rows_with_targets
 from daskelm.selection.fold_assignment import group_keys
 
-_MOST_GROUPS = 2**17  # a random sample of the groups is as valid as them all
-_ORDER_SEED, _LOT_SEED = 4, 5
+_MAX_GROUPS = 2**17  # a random sample of the groups is as valid as them all
+_GROUP_SEED = 4  # of the random order of the groups
+_ROW_SEED = 5  # of the choice of one row in each
 _INDEPENDENT_GROUPS = (
     "The groups are independent, and drawn from the same distribution as new ones."
 )
@@ -35,53 +36,72 @@ class GroupErrors:
 
     @classmethod
     def of(cls, certifier: Certifier, rows: Rows) -> "GroupErrors":
-        cost = replace(
-            certifier.subject.predictor.cost, summary_bytes=32 * min(_MOST_GROUPS, len(rows))
-        )
-        return run_pass(Pass("evaluating groups", partial(cls._of_batches, certifier), cost), rows)
+        """Sum the errors of the certifier's model on each group of the rows, in one pass."""
+        summary_bytes = 32 * min(_MAX_GROUPS, len(rows))
+        cost = replace(certifier.subject.predictor.cost, summary_bytes=summary_bytes)
+        return run_pass(Pass("evaluating groups", partial(cls._sum_leaf, certifier), cost), rows)
 
     def merge(self, other: Self) -> Self:
-        return self._summed(*(np.r_[a, getattr(other, name)] for name, a in vars(self).items()))
+        return self._sum_by_key(
+            keys=np.r_[self.keys, other.keys],
+            rows=np.r_[self.rows, other.rows],
+            errors=np.r_[self.errors, other.errors],
+            drawn=np.r_[self.drawn, other.drawn],
+        )
 
     @classmethod
-    def _of_batches(cls, certifier: Certifier, batches: Batches) -> "GroupErrors":
-        def of_batch(batch: Batch) -> GroupErrors:
-            keyed = replace(
-                batch.with_row_numbers(), groups=hash_integers(group_keys(batch), _ORDER_SEED)
-            )
+    def _sum_leaf(cls, certifier: Certifier, batches: Batches) -> "GroupErrors":
+        def sum_batch(batch: Batch) -> GroupErrors:
+            keys = hash_integers(group_keys(batch), _GROUP_SEED)
+            keyed = replace(batch.with_row_numbers(), groups=keys)
             usable = rows_with_targets(certifier.subject.predictor, keyed)[0]
-            errors = certifier.row_errors(usable)
-            return cls._summed(usable.groups, np.ones(len(usable)), errors, usable.row_numbers)
+            return cls._sum_by_key(
+                keys=usable.groups,
+                rows=np.ones(len(usable)),
+                errors=certifier.row_errors(usable),
+                drawn=usable.row_numbers,
+            )
 
-        return merge_all(map(of_batch, batches))
+        return merge_all(map(sum_batch, batches))
 
     @classmethod
-    def _summed(
-        cls, keys: np.ndarray, rows: np.ndarray, errors: np.ndarray, drawn: np.ndarray
+    def _sum_by_key(
+        cls, *, keys: np.ndarray, rows: np.ndarray, errors: np.ndarray, drawn: np.ndarray
     ) -> Self:
-        by_lot = uniform_from_hash(drawn, _LOT_SEED).argsort()
-        distinct, first, codes = np.unique(keys[by_lot], return_index=True, return_inverse=True)
-        sums = (np.bincount(codes, values[by_lot]) for values in (rows, errors))
-        return cls(*(values[:_MOST_GROUPS] for values in (distinct, *sums, drawn[by_lot][first])))
+        """Add up the entries that have the same key, and keep the groups with the lowest keys.
+
+        A group's drawn row is the one whose number has the least hash, however the rows are split.
+        """
+        order = uniform_from_hash(drawn, _ROW_SEED).argsort()
+        distinct, first, codes = np.unique(keys[order], return_index=True, return_inverse=True)
+        return cls(
+            keys=distinct[:_MAX_GROUPS],
+            rows=np.bincount(codes, rows[order])[:_MAX_GROUPS],
+            errors=np.bincount(codes, errors[order])[:_MAX_GROUPS],
+            drawn=drawn[order][first][:_MAX_GROUPS],
+        )
 
 
 def certify_groups(certifier: Certifier, rows: Rows) -> tuple[Certificate, GroupErrors]:
     """Bound the mean error of a new group, by kl⁻¹ on the mean errors of whole held-out groups."""
     certifier = replace(certifier, subject=replace(certifier.subject, related=False))
-    by_rows = certifier.finish(
-        evaluate_predictor(
-            certifier.subject.predictor, rows.without("groups"), observer=certifier.observe
-        )
+    evaluation = evaluate_predictor(
+        certifier.subject.predictor, rows.without("groups"), observer=certifier.observe
     )
+    by_rows = certifier.finish(evaluation)
     groups = GroupErrors.of(certifier, rows)
-    count, error = len(groups.keys), float(np.mean(groups.errors / groups.rows))
-    conditions = [_INDEPENDENT_GROUPS if c == INDEPENDENT else c for c in by_rows.conditions]
+    n_groups = len(groups.keys)
+    error = float(np.mean(groups.errors / groups.rows))
+    conditions = [
+        _INDEPENDENT_GROUPS if condition == INDEPENDENT else condition
+        for condition in by_rows.conditions
+    ]
     certificate = replace(
         by_rows,
-        bound=kl_inverse(error, math.log(certifier.compared / certifier.delta) / count),
+        bound=kl_inverse(error, math.log(certifier.n_compared / certifier.delta) / n_groups),
         empirical_error=error,
         rows=int(groups.rows.sum()),
         conditions=tuple(conditions),
-        groups=count,
+        groups=n_groups,
     )
     return certificate, groups

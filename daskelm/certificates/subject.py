@@ -10,7 +10,8 @@ from daskelm.passes.problem import Problem
 from daskelm.solvers.options import SolverOptions
 from daskelm.storage.stored_names import stored_as
 
-_LEARNED = {
+# Why a bound fails if one of these parameters took its value from the certified rows.
+_UNMET_IF_LEARNED = {
     "scaling": "The scaler was fitted on the training rows. Fit with scaling= the scaler_ of a "
     "model that saw only other rows.",
     "class_weight": "The class weights were counted on the training rows. Give them as a dict.",
@@ -31,17 +32,19 @@ class CertifiedModel:
     options: SolverOptions
     alpha: np.ndarray
     sketch: RowSketch | None  # of its training rows
-    candidates: int
-    nats: float  # what choosing among them costs
-    learned_bits: int  # beside the coefficients
+    candidates: int  # the number of models that a search chose it from
+    nats: float  # the log of the number that could have come out, which a bound pays
+    learned_bits: int  # that describe what it has learned, beside its coefficients
     learned: tuple[str, ...]  # the parameters whose values came from the training rows
-    has_levels: bool  # or fills, that a table's schema has learned
+    has_levels: bool  # whether a table's schema has learned levels or fills
     related: bool  # whether the rows are known to come in groups, or in time order
 
-    def unmet(self, *names: str) -> tuple[str, ...]:
-        return tuple(_LEARNED[name] for name in names if name in self.learned)
+    def unmet_conditions(self, *names: str) -> tuple[str, ...]:
+        """Return a sentence for each of these parameters that was learned from the rows."""
+        return tuple(_UNMET_IF_LEARNED[name] for name in names if name in self.learned)
 
     @property
     def problem(self) -> Problem:
+        """What a pass needs to turn rows into H and Y as training did."""
         features = self.predictor.features
         return Problem(features.layer, self.predictor.targets, features.missing)

@@ -1,7 +1,7 @@
 """The Bag of Little Bootstraps (Kleiner et al.), as Oneto et al. select with it.
 
-A little subset of the rows is resampled to the size of them all, by way of weights. Models trained
-on that are scored on rows outside the subset.
+Each small subsample of the rows is resampled to the size of the whole data, by way of weights. The
+models that are trained on it are scored on the rows outside it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,98 +31,131 @@ from daskelm.selection.validation import ValidationResult
 from daskelm.solvers import in_memory
 from daskelm.storage.stored_names import stored_as
 
-_EXPONENT = 0.7  # the paper's 0.5 leaves too few rows, and chooses models that underfit
-_SUBSETS, _RESAMPLES = 5, 2
-_BATCH_ROWS = 2048
+# A subsample has n to this power of the n rows. The paper's 0.5 leaves too few, and chooses models
+# that underfit.
+_SIZE_EXPONENT = 0.7
+_DEFAULT_SUBSAMPLES = 5
+_RESAMPLES = 2  # of each subsample
+_BATCH_ROWS = 2048  # of a subsample, that go through the layer at a time for ridge
 
 
-def folds_for(n_rows: int, n_usable: int, count: int | None, size: int | None, seed: int) -> Folds:
-    """A split for each resample of each subset."""
-    size = size or round(n_usable**_EXPONENT)
+def make_folds(
+    *, n_rows: int, n_usable: int, count: int | None, size: int | None, seed: int
+) -> Folds:
+    """Return a split for each resample of each subsample. `count` and `size` have defaults."""
+    size = size or round(n_usable**_SIZE_EXPONENT)
     if not 2 <= size < n_usable:
         raise InputError(
             f"A subset needs from 2 rows to fewer than the data's {n_usable:,}; got {size:,}."
         )
-    blocks = Subsamples(min(count or _SUBSETS, n_usable // size), size, n_usable, n_rows, seed)
-    train = np.repeat(np.eye(blocks.count, blocks.count + 1, dtype=int), _RESAMPLES, axis=0)
-    return Folds("little subsets", blocks, train, 1 - train)
+    count = min(count or _DEFAULT_SUBSAMPLES, n_usable // size)
+    subsamples = Subsamples(count=count, size=size, n_usable=n_usable, n_rows=n_rows, seed=seed)
+    train = np.repeat(np.eye(count, count + 1, dtype=int), _RESAMPLES, axis=0)
+    return Folds("little subsets", subsamples, train, 1 - train)
 
 
 def validate(
     rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]
 ) -> Iterator[ValidationResult]:
-    batcher, blocks = grid.batcher, subsamples_of(grid)
-    tested, row_counts = (
-        np.full(batcher.folds.n_splits, grid.subsampling.n_tested),
-        RowCounts(blocks.n_usable),
-    )
-    with blocks.draw(rows, batcher.targets, batcher.missing) as partitions:
+    """Yield each layer's results: train on every resample, and score them all in one pass."""
+    batcher = grid.batcher
+    subsamples = subsamples_of(grid)
+    method = SolveMethod("gram")
+    test_rows = np.full(batcher.folds.n_splits, grid.subsampling.n_tested)
+    row_counts = RowCounts(subsamples.n_usable)
+    with subsamples.draw(rows, batcher.targets, batcher.missing) as partitions:
         for layer in layers:
-            work = partial(blocks.each, partial(_resampled, grid, layer))
-            subsets = partitions.map("training subsets", work, cost(rows, grid), [RidgePath])
-            if len(subsets) < blocks.count:
+            work = partial(subsamples.apply_to_each, partial(_train_resamples, grid, layer))
+            trained = partitions.map("training subsets", work, cost(rows, grid), [RidgePath])
+            if len(trained) < subsamples.count:
                 raise InputError("A subset has no usable rows. Raise block_size=.")
-            paths = dict(enumerate(each for found, _ in subsets for each in found))
-            scoring = grid.costs(rows, 1, SolveMethod("gram"))["scoring"]
-            job = fold_passes.scoring(
-                [layer], [paths], grid.scored_batcher, grid.scorers, subsets[0][1], scoring
+            paths = dict(enumerate(path for resamples, _ in trained for path in resamples))
+            _, y_mean = trained[0]
+            job = fold_passes.scoring_pass(
+                [layer],
+                [paths],
+                batcher=grid.scoring_batcher,
+                scorers=grid.scorers,
+                centre=y_mean,
+                cost=grid.pass_costs(rows, 1, method)["scoring"],
             )
             scores, tiebreak = grid.finish_scores(run_pass(job, rows).sums, 0, list(paths))
-            nothing = GramSums(Moments.empty(0), row_counts, SolveMethod("gram"))
-            yield ValidationResult(layer, scores, tiebreak, tested, nothing, paths, batcher)
+            yield ValidationResult(
+                layer=layer,
+                scores=scores,
+                tiebreak=tiebreak,
+                test_rows=test_rows,
+                summed=GramSums(Moments.empty(0), row_counts, method),  # no pass sums all the rows
+                paths=paths,
+                batcher=batcher,
+            )
 
 
 def cost(rows: Rows, grid: CandidateGrid) -> Cost:
-    blocks, size = subsamples_of(grid), grid.shape.width + grid.batcher.targets.n_columns
-    rank, layer = min(blocks.size, size), layer_cost(grid.shape, "float64")
-    held = _BATCH_ROWS if grid.options.is_ridge else 3 * blocks.size
-    solving = ridge_path.flops(grid.sizes, len(grid.alphas), False) * (rank / size) ** 2
-    one = blocks.size * (layer.flops + 2 * size * rank) + solving
+    """Return the cost of training one layer on every resample."""
+    subsamples = subsamples_of(grid)
+    targets = grid.batcher.targets
+    layer = layer_cost(grid.shape, "float64")
+    n_columns = grid.shape.width + targets.n_columns
+    rank = min(subsamples.size, n_columns)
+    rows_held = _BATCH_ROWS if grid.options.is_ridge else 3 * subsamples.size
+    solve_flops = ridge_path.flops(grid.sizes, len(grid.alphas), False) * (rank / n_columns) ** 2
+    resample_flops = subsamples.size * (layer.flops + 2 * n_columns * rank) + solve_flops
+    slowdown = 1 if grid.options.is_ridge else 30
+    training_bytes = 8 * n_columns * (rows_held + 6 * rank)
     return replace(
         layer,
-        task_bytes=blocks.partition_bytes(rows, grid.batcher.targets)
-        + 8 * size * (held + 6 * rank),
-        finish_flops=grid.batcher.folds.n_splits * one * (1 if grid.options.is_ridge else 30),
+        task_bytes=subsamples.partition_bytes(rows, targets) + training_bytes,
+        finish_flops=grid.batcher.folds.n_splits * resample_flops * slowdown,
         advice="search narrower models, or lower block_size=",
     )
 
 
 def subsamples_of(grid: CandidateGrid) -> Subsamples:
+    """Return the subsamples of a grid whose folds came from `make_folds`."""
     assert isinstance(grid.batcher.folds.assigner, Subsamples)
     return grid.batcher.folds.assigner
 
 
 @stored_as("_resampled")
-def _resampled(
-    grid: CandidateGrid, layer: Layer, number: int, subset: EncodedBatch
+def _train_resamples(
+    grid: CandidateGrid, layer: Layer, number: int, subsample: EncodedBatch
 ) -> tuple[list[RidgePath], np.ndarray]:
-    """A path for each resample, and the mean of Y."""
-    blocks, m = subsamples_of(grid), len(subset.X)
-    rng, paths = np.random.default_rng([blocks.seed, number]), []
-    for counts in rng.multinomial(blocks.n_usable, np.full(m, 1 / m), _RESAMPLES):
-        X, Y, weight = (array[counts > 0] for array in subset)
-        paths.append(_path(grid, layer, EncodedBatch(X, Y, weight * counts[counts > 0])))
-    return paths, subset.Y.mean(axis=0)
+    """Return a path for each resample of one subsample, and the subsample's mean of Y."""
+    subsamples = subsamples_of(grid)
+    m = len(subsample.X)
+    rng = np.random.default_rng([subsamples.seed, number])
+    solve_path = _solve_ridge_path if grid.options.is_ridge else _solve_other_path
+    paths = []
+    for counts in rng.multinomial(subsamples.n_usable, np.full(m, 1 / m), _RESAMPLES):
+        is_drawn = counts > 0
+        X, Y, weight = (array[is_drawn] for array in subsample)
+        paths.append(solve_path(grid, layer, EncodedBatch(X, Y, weight * counts[is_drawn])))
+    return paths, subsample.Y.mean(axis=0)
 
 
-def _path(grid: CandidateGrid, layer: Layer, rows: EncodedBatch) -> RidgePath:
-    targets, width = grid.batcher.targets, grid.shape.width
-    if not grid.options.is_ridge:
-        H = grid.features(layer, rows.X, "float64")
-        found = [
-            in_memory.solutions(
-                grid.options, targets, H[:, :size], rows.Y, rows.weight, grid.alphas
-            )
-            for size in grid.sizes
-        ]
-        return RidgePath.of_solutions(grid.natural_order, found)
-    firsts = range(0, len(rows.X), _BATCH_ROWS)
+def _solve_ridge_path(grid: CandidateGrid, layer: Layer, resample: EncodedBatch) -> RidgePath:
+    """Solve ridge on one resample at every width and alpha, from its sums."""
+    n_targets = grid.batcher.targets.n_columns
+    width = grid.shape.width
     batches = (
-        EncodedBatch(*(array[first : first + _BATCH_ROWS] for array in rows)) for first in firsts
+        EncodedBatch(*(array[first : first + _BATCH_ROWS] for array in resample))
+        for first in range(0, len(resample.X), _BATCH_ROWS)
     )
-    if 2 * len(rows.X) < width:
-        sums: QRFactor | Moments = QRFactor.of(batches, layer, targets.n_columns)
+    if 2 * len(resample.X) < width:
+        sums: QRFactor | Moments = QRFactor.of(batches, layer, n_targets)
     else:
-        sums = sum_moments(batches, layer, targets.n_columns, dtype="float64", max_rows=_BATCH_ROWS)
-    solved = RidgePath.of(sums, width, grid.sizes, grid.alphas, grid.natural_order)
-    return solved.for_scoring(grid.scorer.columns, "float64")
+        sums = sum_moments(batches, layer, n_targets, dtype="float64", max_rows=_BATCH_ROWS)
+    path = RidgePath.of(sums, width, grid.sizes, grid.alphas, order=grid.natural_order)
+    return path.for_scoring(grid.scorer.columns, "float64")
+
+
+def _solve_other_path(grid: CandidateGrid, layer: Layer, resample: EncodedBatch) -> RidgePath:
+    """Solve a model other than ridge on one resample at every width and alpha, from its H."""
+    X, Y, weight = resample
+    H = grid.features(layer, X, "float64")
+    solve = partial(in_memory.solve, grid.options, grid.batcher.targets)
+    solutions = [
+        solve(H=H[:, :size], Y=Y, weight=weight, alphas=grid.alphas) for size in grid.sizes
+    ]
+    return RidgePath.of_solutions(grid.natural_order, solutions)

@@ -33,7 +33,7 @@ _N_OTHER_WIDTHS = 3
 _SIGMA_STEPS = range(-3, 4)  # powers of 2
 _RIDGE_ALPHA_STEPS = range(1, -9, -1)  # powers of 10
 _OTHER_ALPHA_STEPS = range(-2, -8, -1)
-_PRUNING_STEPS = 15  # of √2
+_PRUNING_STEPS = 15  # widths, each √2 times the next
 
 # A default grid is wide, so reading the rows again for each sigma costs next to nothing. Its sigmas
 # therefore share a pass only while their sums are this small.
@@ -155,7 +155,8 @@ def _widest_that_fits(
         grid = grid_of([widest >> halvings for halvings in reversed(range(n_widths))])
         if widest <= _MIN_WIDEST:
             return grid
-        in_float64 = replace(grid.methods(rows, 1)[0], precision="float64")  # which may be needed
+        # Rounding may call for float64, so that must fit too.
+        in_float64 = replace(grid.solve_methods(rows, 1)[0], precision="float64")
         with suppress(MemoryLimitError):
             if not Schedule.of(rows, grid.with_startup_headroom, 1, in_float64).is_memory_bound:
                 return grid
@@ -163,4 +164,5 @@ def _widest_that_fits(
 
 
 def _powers_of_ten(about: float, steps: range) -> np.ndarray:
+    """Return the powers of 10 that lie these steps from the one nearest to `about`."""
     return np.array([float(f"1e{round(math.log10(about)) + step}") for step in steps])

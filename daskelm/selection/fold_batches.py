@@ -19,6 +19,8 @@ from daskelm.storage.stored_names import stored_as
 
 
 class CellBatch(NamedTuple):
+    """A batch whose rows are all in one cell."""
+
     cell: int
     encoded: EncodedBatch
     sample_weight: np.ndarray  # the batch's weights, without those of the classes
@@ -27,37 +29,15 @@ class CellBatch(NamedTuple):
 @stored_as("Feed", "targets missing folds thinning", renamed={"thinning": "sampler"})
 @dataclass(frozen=True)
 class FoldBatcher:
+    """How the passes of a search turn rows into batches of one cell each. `CellSorter` does it."""
+
     targets: Targets
-    missing: str
+    missing: str  # the policy for missing values
     folds: Folds
-    sampler: RowSampler | None = None
+    sampler: RowSampler | None = None  # if only a sample of the rows is used
 
-    def batches(
-        self, batches: Batches, running_counts: list[RowCounts], wanted: np.ndarray
-    ) -> Iterator[CellBatch]:
-        """The rows of the `wanted` cells, in batches of at most `batches.max_rows`. Adds to `running_counts`."""
-        waiting: dict[int, list[Batch]] = defaultdict(list)
-        for batch in self.folds.assign(batches):
-            usable, row_counts = filter_rows(
-                batch.with_row_numbers(), self.missing, sketch=bool(running_counts)
-            )
-            running_counts[:] = [total.merge(row_counts) for total in running_counts]
-            if self.sampler:
-                usable = self.sampler.apply(usable)
-            cells = usable.groups
-            for cell in np.flatnonzero(np.bincount(cells, minlength=len(wanted)) * wanted).tolist():
-                waiting[cell].append(usable.select(cells == cell))
-                if sum(map(len, waiting[cell])) >= batches.max_rows:
-                    full = Batch.joined(waiting.pop(cell))
-                    if len(full) > batches.max_rows:
-                        waiting[cell].append(full.select(np.arange(batches.max_rows, len(full))))
-                    yield self._encoded(cell, full.select(slice(batches.max_rows)))
-        while waiting:
-            cell, parts = waiting.popitem()
-            yield self._encoded(cell, Batch.joined(parts))
-
-    def cost(self, rows: Rows, cost: Cost) -> Cost:
-        """A pass's cost, with that of dealing and of the rows that wait."""
+    def add_cost(self, rows: Rows, cost: Cost) -> Cost:
+        """Return a pass's cost, with that of assigning cells and of the rows that wait in them."""
         row_bytes = sum(source.row_bytes for source in rows.sources.values()) + 24
         share = float(self.sampler.rates.min()) if self.sampler else 1
         return replace(
@@ -67,7 +47,57 @@ class FoldBatcher:
             leaf_step=self.folds.assigner.leaf_step,
         )
 
-    def _encoded(self, cell: int, batch: Batch) -> CellBatch:
-        return CellBatch(
-            cell, EncodedBatch(batch.X, *self.targets.encode(batch.y, batch.weight)), batch.weight
+
+class CellSorter:
+    """Yields a leaf's usable rows cell by cell, in batches of at most `batches.max_rows`.
+
+    Rows wait until their cell has a full batch, or the leaf ends. Those of a cell for which
+    `is_needed` is False are skipped. With `counts_rows`, `row_counts` counts the rows that were
+    read, whatever their cell and whether or not they are in the sample.
+    """
+
+    def __init__(
+        self,
+        batcher: FoldBatcher,
+        batches: Batches,
+        is_needed: np.ndarray,
+        *,
+        counts_rows: bool = False,
+    ) -> None:
+        self._batcher = batcher
+        self._batches = batches
+        self._is_needed = is_needed
+        self._counts_rows = counts_rows
+        self.row_counts = RowCounts()
+
+    def __iter__(self) -> Iterator[CellBatch]:
+        max_rows = self._batches.max_rows
+        waiting: dict[int, list[Batch]] = defaultdict(list)
+        for batch in self._batcher.folds.assign(self._batches):
+            usable = self._filter(batch)
+            cells = usable.groups
+            has_rows = np.bincount(cells, minlength=len(self._is_needed)) > 0
+            for cell in np.flatnonzero(has_rows & self._is_needed).tolist():
+                waiting[cell].append(usable.select(cells == cell))
+                if sum(map(len, waiting[cell])) >= max_rows:
+                    full = Batch.joined(waiting.pop(cell))
+                    if len(full) > max_rows:
+                        waiting[cell].append(full.select(np.arange(max_rows, len(full))))
+                    yield self._encode(cell, full.select(slice(max_rows)))
+        while waiting:
+            cell, parts = waiting.popitem()
+            yield self._encode(cell, Batch.joined(parts))
+
+    def _filter(self, batch: Batch) -> Batch:
+        """Return the rows that are usable, and in the sample if there is one."""
+        usable, row_counts = filter_rows(
+            batch.with_row_numbers(), self._batcher.missing, sketch=self._counts_rows
         )
+        if self._counts_rows:
+            self.row_counts = self.row_counts.merge(row_counts)
+        sampler = self._batcher.sampler
+        return sampler.apply(usable) if sampler else usable
+
+    def _encode(self, cell: int, batch: Batch) -> CellBatch:
+        Y, weight = self._batcher.targets.encode(batch.y, batch.weight)
+        return CellBatch(cell, EncodedBatch(batch.X, Y, weight), batch.weight)

@@ -15,11 +15,7 @@ from daskelm.engine.mapping import first_rows
 from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import InputError, format_count
 from daskelm.maths.features.targets import LabelCounts
-from daskelm.selection.fold_assignment import (
-    AsListed,
-    FoldAssigner,
-    InOrder,
-)
+from daskelm.selection.fold_assignment import AsListed, FoldAssigner, InOrder
 from daskelm.storage.stored_names import stored_as
 
 GROUPS_NEEDED_MESSAGE = "Folds by group need each row's group. Give them with groups=."
@@ -34,23 +30,25 @@ MAX_SPLITS = 1000
 )
 @dataclass(frozen=True)
 class Folds:
-    kind: str
+    """The splits of a validation: each row's cell, and the cells that train and test in each."""
+
+    kind: str  # such as "random" or "time", for the report
     assigner: FoldAssigner
     train: np.ndarray  # [split, cell]: how many times the cell's rows count
     test: np.ndarray
     is_leave_one_out: bool = False  # one split, which tests each row by a model of the others
-    renumbering: np.ndarray | None = None  # from the dealer's cells to these
+    renumbering: np.ndarray | None = None  # from the assigner's cells to these
 
     @classmethod
     def whole(cls) -> Self:
-        """One split, which tests the rows that it trains on."""
+        """Return one split, which tests the rows that it trains on."""
         return cls(
             "training rows", InOrder(np.empty(0)), np.ones((1, 1), int), np.ones((1, 1), int)
         )
 
     @classmethod
     def in_time(cls, bounds: np.ndarray) -> Self:
-        """Return splits that each train on the rows before a bound, and test those up to the next."""
+        """Return splits that each train on the rows before a bound, and test up to the next."""
         n_splits = len(bounds)
         train = np.tri(n_splits, n_splits + 1, dtype=int)
         test = np.eye(n_splits, n_splits + 1, k=1, dtype=int)
@@ -70,25 +68,26 @@ class Folds:
         if not isinstance(self.assigner, AsListed) or self.n_splits < 2:
             return self.kind == "time"
         cells = self.assigner.cell_of_row
-        first = np.unique(cells, return_index=True)[1]
-        last = len(cells) - 1 - np.unique(cells[::-1], return_index=True)[1]
+        first_row = np.unique(cells, return_index=True)[1]
+        last_row = len(cells) - 1 - np.unique(cells[::-1], return_index=True)[1]
         return all(
-            last[train > 0].max(initial=-1) < first[test > 0].min(initial=len(cells))
+            last_row[train > 0].max(initial=-1) < first_row[test > 0].min(initial=len(cells))
             for train, test in zip(self.train, self.test, strict=True)
         )
 
     @stored_as("deal")
     def assign(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Yield the consecutive batches of a leaf, with each row's cell in place of its group."""
         for batch in self.assigner.assign(batches):
             cells = batch.groups if self.renumbering is None else self.renumbering[batch.groups]
             yield replace(batch, groups=cells)
 
     def take(self, splits: Sequence[int]) -> Self:
-        """Some of the splits. Cells that they do not tell apart become one."""
+        """Return the folds with only these splits. Cells that they treat alike become one."""
         if len(splits) == self.n_splits:
             return self
-        cell = _alike(self.n_cells, (*self.train[splits], *self.test[splits]))
-        examples = np.unique(cell, return_index=True)[1]
+        cell = _number_by_traits(self.n_cells, (*self.train[splits], *self.test[splits]))
+        examples = np.unique(cell, return_index=True)[1]  # an old cell for each new one
         train, test = (counts[splits][:, examples] for counts in (self.train, self.test))
         renumbering = cell if self.renumbering is None else cell[self.renumbering]
         return replace(self, train=train, test=test, renumbering=renumbering)
@@ -116,15 +115,17 @@ class FoldScheme:
 
 
 def folds_from_splitter(cv: Any, rows: Rows) -> Folds:
-    """A splitter lists rows by number, so y, the groups and those lists are held in memory."""
+    """Return the folds of a scikit-learn splitter, or of pairs of training and test indices.
+
+    These list the rows by number, so y, the groups and those lists are held in memory.
+    """
     n = len(rows)
     if hasattr(cv, "split"):
-        y, groups = (
-            first_rows(rows[name], n) if name in rows else None for name in ("y", "groups")
-        )
+        y = first_rows(rows["y"], n) if "y" in rows else None
+        groups = first_rows(rows["groups"], n) if "groups" in rows else None
         cv = cv.split(np.broadcast_to(0.0, (n, 1)), y, groups)
     try:
-        pairs = [[_times(part, n) for part in pair] for pair in islice(cv, MAX_SPLITS + 1)]
+        pairs = [[_count_listings(part, n) for part in pair] for pair in islice(cv, MAX_SPLITS + 1)]
     except (ValueError, IndexError, TypeError) as error:
         raise InputError(f"cv could not split the {format_count(n, 'row')}: {error}") from error
     if len(pairs) > MAX_SPLITS:
@@ -134,24 +135,24 @@ def folds_from_splitter(cv: Any, rows: Rows) -> Folds:
         )
     if not pairs or any(len(pair) != 2 for pair in pairs):
         raise InputError("cv must give pairs of training rows and test rows, and at least one.")
-    cell = _alike(n, (times for pair in pairs for times in pair))
-    examples = np.unique(cell, return_index=True)[1]
+    cell = _number_by_traits(n, (times for pair in pairs for times in pair))
+    examples = np.unique(cell, return_index=True)[1]  # a row of each cell
     train, test = (
         np.array([times[examples] for times in side]) for side in zip(*pairs, strict=True)
     )
     return Folds("given", AsListed(cell.astype(np.min_scalar_type(len(examples)))), train, test)
 
 
-def _times(indices: Any, n_rows: int) -> np.ndarray:
-    """How often each row is listed."""
+def _count_listings(indices: Any, n_rows: int) -> np.ndarray:
+    """Return how many times each row is listed."""
     times = np.bincount(np.arange(n_rows)[np.asarray(indices)], minlength=n_rows)
     return times.astype(np.min_scalar_type(times.max()))
 
 
-def _alike(size: int, traits: Iterable[np.ndarray]) -> np.ndarray:
-    """A number for each of `size` things, which is the same for those alike in every trait."""
-    kind = np.zeros(size, np.int64)
+def _number_by_traits(size: int, traits: Iterable[np.ndarray]) -> np.ndarray:
+    """Number `size` things from 0 on, so that those alike in every trait get the same number."""
+    numbers = np.zeros(size, np.int64)
     for trait in traits:
-        refined = kind * (int(trait.max()) + 1) + trait
-        kind = (np.cumsum(np.bincount(refined) > 0) - 1)[refined]
-    return kind
+        refined = numbers * (int(trait.max()) + 1) + trait
+        numbers = (np.cumsum(np.bincount(refined) > 0) - 1)[refined]  # which closes the gaps
+    return numbers

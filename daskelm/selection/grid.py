@@ -1,8 +1,12 @@
-"""What a search compares, what that costs, and how it is cut up to fit in memory."""
+"""The candidates that a search compares, and the cost of the passes that compare them.
+
+`default_grid.py` makes a grid, `schedule.py` cuts its work into rounds that fit in memory, and
+`validation.py` does that work.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +17,7 @@ from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.linear import ridge_path
 from daskelm.maths.linear.pruning import ranked
 from daskelm.maths.linear.qr import Sums, as_moments
+from daskelm.maths.stats.bounds import RADII
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer
 from daskelm.passes.gradient import GradientPasses
@@ -26,7 +31,9 @@ from daskelm.solvers.options import SolverOptions
 from daskelm.solvers.rounding import is_large_job
 from daskelm.storage.stored_names import stored_as
 
-KEPT_BYTES = 64 * 2**20  # of each layer's solutions, with which unseen rows are scored later
+# The bytes of each layer's paths that are kept to score held-out rows later, if no pass of the
+# validation needs them all.
+MAX_PATH_BYTES = 64 * 2**20
 
 VALIDATION = Stage("validating", stored_name="validating")
 SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
@@ -40,26 +47,41 @@ PRUNING = Stage("pruning", stored_name="pruning")
 )
 @dataclass(frozen=True)
 class SubsampleOptions:
-    """The settings of the methods that train on little blocks of rows, or rank by a bound."""
+    """The settings of the methods that train on subsamples of the rows, or rank by a bound."""
 
-    count: int | None  # of the blocks, if the user has set it
-    size: int | None
-    all_pairs: bool
-    clip: np.ndarray
+    count: int | None  # of the subsamples, if the user has set it
+    size: int | None  # the rows of each, likewise
+    all_pairs: bool  # whether stability is a mean over all pairs of a subsample's rows, or one
+    clip: np.ndarray  # the error of a regression that counts as a loss of 1
     seed: int
-    n_usable: int = 0
+    n_usable: int = 0  # the rows that have a weight and are not dropped, once they are counted
     max_tested: int | None = None  # of the rows, if a sample of them is to be scored
 
     @classmethod
     def of(
         cls, count: int | str, size: int | str, all_pairs: bool, clip: np.ndarray, seed: int
     ) -> Self:
-        count_, size_ = (None if value == "auto" else int(value) for value in (count, size))
-        return cls(count_, size_, all_pairs, clip, seed)
+        """Return the options for the user's parameters, where count and size may be "auto"."""
+        return cls(
+            count=None if count == "auto" else int(count),
+            size=None if size == "auto" else int(size),
+            all_pairs=all_pairs,
+            clip=clip,
+            seed=seed,
+        )
 
     @property
     def n_tested(self) -> int:
+        """The number of rows that are scored."""
         return min(self.max_tested or self.n_usable, self.n_usable)
+
+
+class _SplitSize(NamedTuple):
+    """How large the sums and the path of one split are."""
+
+    rank: int  # of its sums
+    sums_bytes: int
+    path_numbers: int  # the coefficients, and for leave-one-out the eigenvectors
 
 
 @stored_as(
@@ -77,8 +99,8 @@ class SubsampleOptions:
 class CandidateGrid:
     """The widths and alphas to try on layers of one shape, and the rows to try them on."""
 
-    shape: LayerShape
-    widths: Sequence[int]
+    shape: LayerShape  # of the widest layer
+    widths: Sequence[int]  # the numbers of hidden units
     alphas: np.ndarray
     batcher: FoldBatcher
     scorers: Sequence[Scorer | Risk]  # a second one settles ties
@@ -87,19 +109,21 @@ class CandidateGrid:
     stage: Stage = VALIDATION
     ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
     max_summary_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
-    headroom: int = 8 * 2**20  # for what the process grows by between the plan and the pass
+    headroom: int = 8 * 2**20  # the bytes that the process may grow between the plan and the pass
 
     @property
     def name(self) -> str:
+        """The name of the pass that sums the cells, as plans and progress bars show it."""
         return self.stage.label
 
     @property
     def scorer(self) -> Scorer | Risk:
+        """The scorer by which the candidates are ranked."""
         return self.scorers[0]
 
     @property
     def sizes(self) -> list[int]:
-        """The columns of H at each width."""
+        """The number of columns of H at each width, which counts any direct links."""
         return [width + self.shape.width - self.shape.n_hidden for width in self.widths]
 
     @property
@@ -108,128 +132,189 @@ class CandidateGrid:
         return not isinstance(self.batcher.folds.assigner, Subsamples)
 
     @property
-    def scores_in_a_pass(self) -> bool:
-        unsummed = self.options.iterates or not self.sums_cells
-        return self.batcher.folds.is_leave_one_out or unsummed or not self.scorer.from_moments
+    def needs_scoring_pass(self) -> bool:
+        """Whether the scores take a pass of their own, and do not follow from the cells' sums."""
+        if self.options.iterates or not self.sums_cells:
+            return True
+        return self.batcher.folds.is_leave_one_out or not self.scorer.from_moments
 
     @property
-    def scored_batcher(self) -> FoldBatcher:
+    def scoring_batcher(self) -> FoldBatcher:
+        """The batcher of the scoring pass, which takes a sample if there are too many test rows."""
         subsampling = self.subsampling
-        sample = RowSampler.even(subsampling.n_tested, subsampling.n_usable, subsampling.seed)
-        return replace(self.batcher, sampler=self.batcher.sampler or sample)
+        sampler = RowSampler.even(subsampling.n_tested, subsampling.n_usable, subsampling.seed)
+        return replace(self.batcher, sampler=self.batcher.sampler or sampler)
 
     @property
     def natural_order(self) -> np.ndarray | None:
-        """The columns of H in the order in which widths take them. Direct links come first."""
+        """The columns of H in the order in which widths take them, or None if that is their own.
+
+        Direct links are the last columns, but come first here, since every width has them.
+        """
         h, width = self.shape.n_hidden, self.shape.width
         return np.r_[h:width, :h] if width > h else None
 
     @property
     def with_startup_headroom(self) -> Self:
-        """For planning before the search's first pass, which loads code and fills caches."""
+        """The grid to plan with before the first pass, which loads code and fills caches."""
         return replace(self, headroom=40 * 2**20)
 
-    def on(self, splits: Sequence[int]) -> Self:
+    def on_splits(self, splits: Sequence[int]) -> Self:
+        """Return the grid with only these of its splits."""
         return replace(self, batcher=replace(self.batcher, folds=self.batcher.folds.take(splits)))
 
-    def order(self, sums: Sums) -> np.ndarray | None:
-        """The natural order or, for pruning, the best units first."""
+    def column_order(self, sums: Sums) -> np.ndarray | None:
+        """Return the order in which widths take the columns of H, for a fit to these sums.
+
+        It is the natural order or, for pruning, the direct links and then the best units.
+        """
         if self.ranking_alpha is None:
             return self.natural_order
         width = self.shape.width
         links = np.arange(self.shape.n_hidden, width)
-        count = max((size for size in self.sizes if size < width), default=0)
-        return ranked(as_moments(sums), width, self.ranking_alpha, links, count)[: max(self.sizes)]
+        n_ranked = max((size for size in self.sizes if size < width), default=0)
+        order = ranked(as_moments(sums), width, self.ranking_alpha, links, n_ranked)
+        return order[: max(self.sizes)]
 
     def features(self, layer: Layer, X: np.ndarray, dtype: str) -> np.ndarray:
-        """H in its natural order."""
+        """Return H for these rows, with its columns in their natural order."""
         H = layer.features(X, dtype)
         return H if self.natural_order is None else H.take(self.natural_order, axis=1)
 
     def finish_scores(
         self, sums: dict[tuple[int, ...], np.ndarray], layer: int, splits: list[int]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A layer's scores and its tiebreak, as `ValidationResult` holds them."""
-        scored, *second = (
-            np.array([each.finish(sums[layer, split, j]) for split in splits]).swapaxes(1, 2)
-            for j, each in enumerate(self.scorers)
-        )
-        scores = np.zeros((self.batcher.folds.n_splits, *scored.shape[1:]))
-        scores[splits] = scored
-        return scores, second[0].sum(axis=0).mean(axis=-1, keepdims=True) if second else np.zeros(1)
+        """Return one layer's scores and tiebreak, as `ValidationResult` holds them.
 
-    def methods(self, rows: Rows, n_layers: int) -> list[SolveMethod]:
-        """As for one fit, except that with few rows one method serves every alpha."""
-        options, few = self.options, 2 * len(rows) < self.shape.width
+        `sums` are those of `ScoreSums`. A split that is not among `splits` scores 0.
+        """
+
+        def scores_by(index: int) -> np.ndarray:
+            by_split = [self.scorers[index].finish(sums[layer, split, index]) for split in splits]
+            return np.array(by_split).swapaxes(1, 2)  # [split, alpha, width, target]
+
+        split_scores = scores_by(0)
+        scores = np.zeros((self.batcher.folds.n_splits, *split_scores.shape[1:]))
+        scores[splits] = split_scores
+        if len(self.scorers) == 1:
+            return scores, np.zeros(1)
+        return scores, scores_by(1).sum(axis=0).mean(axis=-1, keepdims=True)
+
+    def solve_methods(self, rows: Rows, n_layers: int) -> list[SolveMethod]:
+        """Return the methods to try in turn, from the fastest to the most exact.
+
+        They are those of a single fit, except that with few rows one SVD serves every alpha.
+        """
+        options = self.options
         if options.iterates:
             precisions = iterative.precisions(self.shape, len(rows), options.precision)
             return [SolveMethod("gram", precision) for precision in precisions]
         solver = "gram" if options.l1_ratio else options.solver
-        if solver in ("svd", "dual") or (solver == "auto" and few):
+        has_few_rows = 2 * len(rows) < self.shape.width
+        if solver in ("svd", "dual") or (solver == "auto" and has_few_rows):
             return [SolveMethod("svd")]
-        single = SolveMethod("gram", "float32")
+        in_float32 = SolveMethod("gram", "float32")
         if options.precision == "float32":
-            return [single]
-        large = is_large_job(len(rows) * self.costs(rows, n_layers, single)[self.name].flops)
-        methods = [single] * (large and options.precision == "auto") + [SolveMethod("gram")]
-        return methods + [SolveMethod("svd")] * (solver == "auto")
+            return [in_float32]
+
+        methods = []
+        flops = len(rows) * self.pass_costs(rows, n_layers, in_float32)[self.name].flops
+        if options.precision == "auto" and is_large_job(flops):
+            methods.append(in_float32)
+        methods.append(SolveMethod("gram"))
+        if solver == "auto":
+            methods.append(SolveMethod("svd"))
+        return methods
 
     def gradient_passes(self, rows: Rows, precision: str) -> GradientPasses:
-        """For an iterative solver on every split and width of one layer."""
-        one = iterative.solver_group(self.shape, self.batcher.targets, self.options, precision)
-        solvers = one.solvers * self.batcher.folds.n_splits * len(self.widths)
-        return iterative.plan_passes(rows, replace(one, solvers=solvers), self.options)
+        """Plan the passes of an iterative solver on every split and width of one layer."""
+        one_fit = iterative.solver_group(self.shape, self.batcher.targets, self.options, precision)
+        n_solvers = one_fit.solvers * self.batcher.folds.n_splits * len(self.widths)
+        return iterative.plan_passes(rows, replace(one_fit, solvers=n_solvers), self.options)
 
-    def costs(self, rows: Rows, n_layers: int, method: SolveMethod) -> dict[str, Cost]:
-        """Of the passes that score this many layers together, by name."""
-        folds, n_alphas, k = self.batcher.folds, len(self.alphas), self.batcher.targets.n_columns
-        numbers, matrix, rank = self._path_numbers(rows, method)
-        solving = ridge_path.flops(
-            self.sizes, n_alphas, folds.is_leave_one_out or method.solver != "gram"
-        )
-        reordered = self.shape.direct_links or self.ranking_alpha is not None
-        gathering = replace(
-            fold_passes.gathering_cost(rows, self.shape, n_layers, self.batcher, method),
-            # The sums of all the rows and of a split, and an eigendecomposition's three matrices.
-            finish_bytes=(5 + reordered) * matrix
-            + 8 * numbers
-            + self._held(rows, n_layers, method),
-            finish_flops=n_layers * folds.n_splits * solving * (rank / self.shape.width) ** 2,
-            advice="search narrower models" + ", or use method='holdout'" * folds.is_leave_one_out,
-        )
-        if not self.scores_in_a_pass:
-            return {self.name: gathering}
-        size = len(self.widths) * n_alphas * max(k, 32 * self.scorer.normalises), numbers
-        scoring = fold_passes.scoring_cost(
-            rows, self.shape, n_layers, self.scored_batcher, method.precision, size
-        )
-        return {self.name: gathering, "scoring": scoring}
+    def pass_costs(self, rows: Rows, n_layers: int, method: SolveMethod) -> dict[str, Cost]:
+        """Return the cost of each pass that validates this many layers together, by its name."""
+        costs = {self.name: self._summing_cost(rows, n_layers, method)}
+        if self.needs_scoring_pass:
+            costs["scoring"] = self._scoring_cost(rows, n_layers, method)
+        return costs
 
-    def plans(self, rows: Rows, n_layers: int, method: SolveMethod, kept: bool) -> dict[str, Plan]:
-        """With room for what the passes before leave here: if `kept`, an earlier layer's too."""
-        matrix = self._path_numbers(rows, method)[1]
-        before = self.headroom + kept * (matrix + self._held(rows, 1, method))
-        plans, costs = {}, self.costs(rows, n_layers, method)
+    def plan_passes(
+        self, rows: Rows, n_layers: int, method: SolveMethod, *, has_other_rounds: bool
+    ) -> dict[str, Plan]:
+        """Plan the passes of one round, by name. Raises a MemoryLimitError if one does not fit.
+
+        Each leaves room for what this process holds from the passes before it. If there are other
+        rounds, that includes the sums and paths of an earlier layer.
+        """
+        costs = self.pass_costs(rows, n_layers, method)
         if not self.sums_cells:
             return {"scoring": make_plan("scoring", rows, costs["scoring"])}
+        layer_bytes = self._split_size(rows, method).sums_bytes + self._path_bytes(rows, method)
+        held_bytes = self.headroom
+        if has_other_rounds:
+            held_bytes += layer_bytes
+        plans = {}
         for name, cost in costs.items():
-            plans[name] = make_plan(name, rows, replace(cost, later_bytes=before))
-            before += n_layers * matrix + self._held(rows, n_layers, method)
+            plans[name] = make_plan(name, rows, replace(cost, later_bytes=held_bytes))
+            held_bytes += n_layers * layer_bytes
             if name == self.name and self.options.iterates:
                 plans["iterating"] = self.gradient_passes(rows, method.precision).plan
         return plans
 
-    def _path_numbers(self, rows: Rows, method: SolveMethod) -> tuple[int, int, int]:
-        """The numbers in one split's solutions, the bytes of its sums, and their rank."""
-        width, k = self.shape.width, self.batcher.targets.n_columns
-        rank = width if method.solver == "gram" else min(len(rows), width)
-        each = [
-            len(self.alphas) * k + min(rank, s) * self.batcher.folds.is_leave_one_out
-            for s in self.sizes
-        ]
-        return int(np.dot(self.sizes, each)), 8 * rank * (width + k), rank
+    def _summing_cost(self, rows: Rows, n_layers: int, method: SolveMethod) -> Cost:
+        """Return the cost of summing the cells, and of solving every split from those sums."""
+        folds = self.batcher.folds
+        rank, sums_bytes, path_numbers = self._split_size(rows, method)
+        needs_spectrum = folds.is_leave_one_out or method.solver != "gram"
+        path_flops = ridge_path.flops(self.sizes, len(self.alphas), needs_spectrum)
+        # These are the sums of all the rows and of a split, and three for an eigendecomposition.
+        n_matrices = 5
+        if self.shape.direct_links or self.ranking_alpha is not None:
+            n_matrices += 1  # a copy with its columns in another order
+        solving_bytes = n_matrices * sums_bytes + 8 * path_numbers
+        advice = "search narrower models"
+        if folds.is_leave_one_out:
+            advice += ", or use method='holdout'"
+        cost = fold_passes.cell_sums_cost(
+            rows, self.shape, n_layers=n_layers, batcher=self.batcher, method=method
+        )
+        return replace(
+            cost,
+            finish_bytes=solving_bytes + n_layers * self._path_bytes(rows, method),
+            finish_flops=n_layers * folds.n_splits * path_flops * (rank / self.shape.width) ** 2,
+            advice=advice,
+        )
 
-    def _held(self, rows: Rows, n_layers: int, method: SolveMethod) -> int:
-        one = np.dtype(method.precision).itemsize * self._path_numbers(rows, method)[0]
-        every = one * self.batcher.folds.n_splits
-        return n_layers * (every if self.scores_in_a_pass else min(every, max(one, KEPT_BYTES)))
+    def _scoring_cost(self, rows: Rows, n_layers: int, method: SolveMethod) -> Cost:
+        """Return the cost of the pass that scores every candidate on the test rows."""
+        n_columns = self.batcher.targets.n_columns
+        if self.scorer.normalises:  # a row then has a loss at each of Rademacher's radii
+            n_columns = max(n_columns, len(RADII))
+        return fold_passes.scoring_cost(
+            rows,
+            self.shape,
+            n_layers=n_layers,
+            batcher=self.scoring_batcher,
+            precision=method.precision,
+            n_scores=len(self.widths) * len(self.alphas) * n_columns,
+            path_numbers=self._split_size(rows, method).path_numbers,
+        )
+
+    def _split_size(self, rows: Rows, method: SolveMethod) -> _SplitSize:
+        width = self.shape.width
+        n_targets = self.batcher.targets.n_columns
+        rank = width if method.solver == "gram" else min(len(rows), width)
+        path_numbers = sum(self.sizes) * len(self.alphas) * n_targets
+        if self.batcher.folds.is_leave_one_out:
+            path_numbers += sum(size * min(rank, size) for size in self.sizes)
+        return _SplitSize(rank, 8 * rank * (width + n_targets), int(path_numbers))
+
+    def _path_bytes(self, rows: Rows, method: SolveMethod) -> int:
+        """Return the bytes of the paths that are held for one layer, once it has been solved."""
+        itemsize = np.dtype(method.precision).itemsize
+        one_split = itemsize * self._split_size(rows, method).path_numbers
+        all_splits = one_split * self.batcher.folds.n_splits
+        if self.needs_scoring_pass:
+            return all_splits
+        return min(all_splits, max(one_split, MAX_PATH_BYTES))

@@ -1,4 +1,4 @@
-"""Picks a candidate from the scores."""
+"""Collects the scores of a search, one sigma at a time, and chooses a candidate by them."""
 
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -12,105 +12,143 @@ from daskelm.selection.grid import CandidateGrid
 from daskelm.selection.results import AXES, ScoreTable
 from daskelm.selection.validation import ValidationResult, validate
 
-_NUDGE = 1e-9  # far less than one row in any score
+_TIEBREAK_WEIGHT = 1e-9  # which moves any score far less than one row does
 
 
 class Choice(NamedTuple):
-    """A width and each target's alpha, by position."""
+    """A candidate of one sigma, by its indices in the grid, and its mean score."""
 
-    width: int
-    alpha: np.ndarray  # one entry if the targets share it
+    width_index: int
+    alpha_indices: np.ndarray  # one for each target, or a single one that they share
     score: float
 
     @classmethod
     def best(cls, scores: np.ndarray) -> Self:
-        """From mean scores by [alpha, width, target]. NaN cannot win, and the first wins a tie."""
+        """Return the candidate with the best of these mean scores, by [alpha, width, target].
+
+        NaN cannot win. A tie goes to the earlier alpha, and then to the earlier width.
+        """
         scores = np.where(np.isnan(scores), -np.inf, scores)
-        alphas, by_width = scores.argmax(axis=0), scores.max(axis=0).mean(axis=1)
-        width = int(np.lexsort((alphas[:, 0], -by_width))[0])
-        return cls(width, alphas[width], float(by_width[width]))
+        best_alphas = scores.argmax(axis=0)  # [width, target]
+        by_width = scores.max(axis=0).mean(axis=1)
+        width = int(np.lexsort((best_alphas[:, 0], -by_width))[0])
+        return cls(width, best_alphas[width], float(by_width[width]))
 
     @classmethod
     def simplest(
-        cls, scores: np.ndarray, least: float, widths: np.ndarray, alphas: np.ndarray
+        cls, scores: np.ndarray, min_score: float, widths: np.ndarray, alphas: np.ndarray
     ) -> Self:
-        """The fewest units, and then the largest alphas, that score at least `least`."""
+        """Return the fewest units, and then the largest alphas, that score at least `min_score`."""
         scores = np.where(np.isnan(scores), -np.inf, scores)
-        tops = scores.max(axis=0)
-        width = int(np.argmin(np.where(tops.mean(axis=1) >= least, widths, np.inf)))
-        enough = scores[:, width] >= tops[width] - (tops[width].mean() - least)
-        alpha = np.where(enough, alphas[:, None], -np.inf).argmax(axis=0)
+        best_scores = scores.max(axis=0)  # [width, target]
+        width = int(np.argmin(np.where(best_scores.mean(axis=1) >= min_score, widths, np.inf)))
+        slack = best_scores[width].mean() - min_score  # which each target may give up
+        is_enough = scores[:, width] >= best_scores[width] - slack
+        alpha = np.where(is_enough, alphas[:, None], -np.inf).argmax(axis=0)
         return cls(width, alpha, float(scores[alpha, width, np.arange(len(alpha))].mean()))
 
 
 class Leaderboard:
-    """Takes each sigma's results as they come, and holds on to the sums of the best alone."""
+    """The scores of every sigma so far, and the whole result of the best sigma: the leader.
+
+    A result holds the sums of all the rows, which are large, so only the leader's is kept.
+    """
 
     def __init__(self, grid: CandidateGrid, sigmas: np.ndarray, alpha_per_target: bool) -> None:
-        self._study, self._per_target = grid, alpha_per_target
+        self._grid = grid
         self._sigmas = sigmas
-        self._scores: dict[int, np.ndarray] = {}  # by sigma's place: [split, alpha, width]
-        self._errors: dict[int, np.ndarray] = {}
+        self._alpha_per_target = alpha_per_target
+        self._scores: dict[int, np.ndarray] = {}  # by sigma's index: [split, alpha, width]
+        self._errors: dict[int, np.ndarray] = {}  # likewise, standard errors: [alpha, width]
         self._leader: ValidationResult | None = None
 
     @property
     def table(self) -> ScoreTable:
-        """Of the sigmas that have been entered, with the leader's best as the choice."""
+        """The scores of the sigmas so far, with the leader's best candidate as the choice."""
         assert self._leader is not None
-        return self._table(self._leader, Choice.best(self._merits(self._leader)))
+        return self._make_table(self._leader, self._best_choice(self._leader))
 
-    def enter(self, found: ValidationResult) -> None:
-        scores, place = found.scores.mean(axis=-1), self._place(found)
-        self._scores[place], self._errors[place] = scores, self._standard_errors(found, scores)
-        self._leader = min(found, self._leader or found, key=self._rank)
+    def add(self, result: ValidationResult) -> None:
+        """Record one sigma's scores, and keep its result if it is the best so far."""
+        scores = result.scores.mean(axis=-1)
+        index = self._sigma_index(result)
+        self._scores[index] = scores
+        self._errors[index] = self._standard_errors(result, scores)
+        if self._leader is None or self._sort_key(result) <= self._sort_key(self._leader):
+            self._leader = result
 
     def decide(self, one_standard_error: bool) -> tuple[ValidationResult, Choice, ScoreTable]:
-        found = self._leader
-        assert found is not None
-        means = self._means(found)
-        choice = Choice.best(self._merits(found))
-        choice = choice._replace(score=float(means[choice.alpha, choice.width].diagonal().mean()))
-        if one_standard_error and np.isfinite(choice.score):
-            least = choice.score - (table := self._table(found, choice)).errors[table.chosen]
-            choice = Choice.simplest(means, least, table.axes["n_hidden"], table.axes["alpha"])
-        table = self._table(found, choice)
-        pinned = (self._study.options.precision, self._study.options.solver) != ("auto", "auto")
-        table.warn_of_gaps("use precision='auto' and solver='auto'" if pinned else "")
-        return found, choice, table
+        """Return the winning sigma's result, the candidate chosen in it, and all the scores.
 
-    def _standard_errors(self, found: ValidationResult, scores: np.ndarray) -> np.ndarray:
-        rows = found.test_rows
+        With `one_standard_error` that is the simplest candidate of the best sigma whose score is
+        within a standard error of the best.
+        """
+        leader = self._leader
+        assert leader is not None
+        means = self._mean_scores(leader)
+        choice = self._best_choice(leader)
+        by_target = means[choice.alpha_indices, choice.width_index].diagonal()
+        choice = choice._replace(score=float(by_target.mean()))  # without the tiebreak
+        table = self._make_table(leader, choice)
+        if one_standard_error and np.isfinite(choice.score):
+            min_score = choice.score - table.errors[table.chosen]
+            choice = Choice.simplest(means, min_score, table.axes["n_hidden"], table.axes["alpha"])
+            table = self._make_table(leader, choice)
+        options = self._grid.options
+        is_automatic = options.precision == "auto" and options.solver == "auto"
+        table.warn_of_gaps("" if is_automatic else "use precision='auto' and solver='auto'")
+        return leader, choice, table
+
+    def _standard_errors(self, result: ValidationResult, scores: np.ndarray) -> np.ndarray:
+        """Return the standard error of each candidate's mean score over the splits."""
         if len(scores) == 1:
-            return self._study.scorer.standard_error(scores[0], rows[0])
+            return self._grid.scorer.standard_error(scores[0], result.test_rows[0])
         # Splits that test the same rows again add nothing.
-        share = max(rows.mean() / found.summed.row_counts.rows, 1 / len(scores))
+        share = max(result.test_rows.mean() / result.summed.row_counts.rows, 1 / len(scores))
         return scores.std(axis=0, ddof=1) * np.sqrt(share)
 
-    def _place(self, found: ValidationResult) -> int:
-        return self._sigmas.tolist().index(found.layer.sigma)
+    def _sigma_index(self, result: ValidationResult) -> int:
+        return self._sigmas.tolist().index(result.layer.sigma)
 
-    def _means(self, found: ValidationResult) -> np.ndarray:
-        scores = found.scores if self._per_target else found.scores.mean(axis=-1, keepdims=True)
+    def _mean_scores(self, result: ValidationResult) -> np.ndarray:
+        """Return the means over the splits, by [alpha, width, target].
+
+        Targets that share their alpha are averaged into one.
+        """
+        scores = result.scores
+        if not self._alpha_per_target:
+            scores = scores.mean(axis=-1, keepdims=True)
         return scores.mean(axis=0)
 
-    def _merits(self, found: ValidationResult) -> np.ndarray:
-        return self._means(found) + _NUDGE * found.tiebreak / len(found.scores)
+    def _best_choice(self, result: ValidationResult) -> Choice:
+        """Return one sigma's best candidate. Its score has a trace of the tiebreak added."""
+        tiebreak = _TIEBREAK_WEIGHT * result.tiebreak / len(result.scores)
+        return Choice.best(self._mean_scores(result) + tiebreak)
 
-    def _rank(self, found: ValidationResult) -> tuple[float, int, int, int]:
-        choice = Choice.best(self._merits(found))
-        return -choice.score, choice.alpha[0], choice.width, self._place(found)
+    def _sort_key(self, result: ValidationResult) -> tuple[float, int, int, int]:
+        """Return a key that is least for the best result, and in a tie for the earliest entry."""
+        choice = self._best_choice(result)
+        sigma_index = self._sigma_index(result)
+        return -choice.score, choice.alpha_indices[0], choice.width_index, sigma_index
 
-    def _table(self, found: ValidationResult, choice: Choice) -> ScoreTable:
-        """It has one alpha for all the targets."""
-        alpha, grid, places = choice.alpha, self._study, sorted(self._scores)
-        if len(alpha) > 1:
-            alpha = Choice.best(found.scores[:, :, [choice.width]].mean((0, -1))[..., None]).alpha
-        axes = grid.alphas, np.array(grid.widths), self._sigmas[places]
+    def _make_table(self, result: ValidationResult, choice: Choice) -> ScoreTable:
+        """Return the table of all the scores, with this choice at this result's sigma.
+
+        A table has one alpha for all the targets. If they have their own, it shows the best
+        shared one at the chosen width.
+        """
+        alpha_indices = choice.alpha_indices
+        if len(alpha_indices) > 1:
+            shared = result.scores[:, :, [choice.width_index]].mean((0, -1))
+            alpha_indices = Choice.best(shared[..., None]).alpha_indices
+        tried = sorted(self._scores)
+        axes = self._grid.alphas, np.array(self._grid.widths), self._sigmas[tried]
+        sigma_position = tried.index(self._sigma_index(result))
         return ScoreTable(
-            dict(zip(AXES, axes, strict=True)),
-            np.stack([self._scores[place] for place in places], axis=-1),
-            np.stack([self._errors[place] for place in places], axis=-1),
-            (int(alpha[0]), choice.width, places.index(self._place(found))),
+            axes=dict(zip(AXES, axes, strict=True)),
+            scores=np.stack([self._scores[index] for index in tried], axis=-1),
+            errors=np.stack([self._errors[index] for index in tried], axis=-1),
+            chosen=(int(alpha_indices[0]), choice.width_index, sigma_position),
         )
 
 
@@ -120,41 +158,44 @@ class StabilityLeaderboard(Leaderboard):
     def __init__(self, rows: Rows, grid: CandidateGrid, sigmas: np.ndarray) -> None:
         super().__init__(grid, sigmas, alpha_per_target=False)
         self._rows = rows
-        self._stability: dict[int, np.ndarray] = {}  # by sigma's place: [alpha, width]
+        self._stability: dict[int, np.ndarray] = {}  # by sigma's index: [alpha, width]
         self._layers: dict[int, Layer] = {}
 
-    def enter(self, found: ValidationResult) -> None:
-        assert found.stability is not None
-        place = self._place(found)
-        self._stability[place], self._layers[place] = found.stability, found.layer
-        super().enter(found)
+    def add(self, result: ValidationResult) -> None:
+        assert result.stability is not None
+        index = self._sigma_index(result)
+        self._stability[index] = result.stability
+        self._layers[index] = result.layer
+        super().add(result)
 
     def decide(self, one_standard_error: bool) -> tuple[ValidationResult, Choice, ScoreTable]:
-        """With `one_standard_error`, the simplest candidate is taken in place of the most stable.
+        """Choose the most stable candidate or, with `one_standard_error`, the simplest.
 
-        Only the sums of the sigma with the best score are held, so another's are made again.
+        Only the leader's sums are held, so if another sigma wins it is validated again.
         """
-        found, choice, table = super().decide(one_standard_error)
+        result, choice, table = super().decide(one_standard_error)
         if one_standard_error:
-            return found, choice, table
-        alpha, width, sigma = map(
-            int, np.unravel_index(table.by_stability()[0], table.errors.shape)
-        )
-        place = sorted(self._layers)[sigma]
-        if place != self._place(found):
-            del found
+            return result, choice, table
+        most_stable = np.unravel_index(table.by_stability()[0], table.errors.shape)
+        alpha, width, sigma = map(int, most_stable)
+        index = sorted(self._layers)[sigma]
+        if index != self._sigma_index(result):
+            del result  # before the next pass begins
             self._leader = None
-            found = next(validate(self._rows, self._study, [self._layers[place]]))
+            result = next(validate(self._rows, self._grid, [self._layers[index]]))
         table = replace(table, chosen=(alpha, width, sigma))
-        return found, Choice(width, np.array([alpha]), float(table.means[table.chosen])), table
+        return result, Choice(width, np.array([alpha]), float(table.means[table.chosen])), table
 
-    def _standard_errors(self, found: ValidationResult, scores: np.ndarray) -> np.ndarray:
-        """Five folds' spread would be a noisier estimate than this."""
-        risk = self._study.scorer
+    def _standard_errors(self, result: ValidationResult, scores: np.ndarray) -> np.ndarray:
+        """Return the standard errors that the mean losses imply.
+
+        The standard deviation over five folds would be a noisier estimate.
+        """
+        risk = self._grid.scorer
         assert isinstance(risk, Risk)
-        tested = min(found.test_rows.sum(), self._study.subsampling.n_tested)
-        return risk.standard_error_of_mean(-scores.mean(axis=0), tested)
+        n_tested = min(result.test_rows.sum(), self._grid.subsampling.n_tested)
+        return risk.standard_error_of_mean(-scores.mean(axis=0), n_tested)
 
-    def _table(self, found: ValidationResult, choice: Choice) -> ScoreTable:
-        by_sigma = [self._stability[place] for place in sorted(self._stability)]
-        return replace(super()._table(found, choice), stability=np.stack(by_sigma, axis=-1))
+    def _make_table(self, result: ValidationResult, choice: Choice) -> ScoreTable:
+        by_sigma = [self._stability[index] for index in sorted(self._stability)]
+        return replace(super()._make_table(result, choice), stability=np.stack(by_sigma, axis=-1))

@@ -16,12 +16,15 @@ from daskelm.maths.stats.calibration_fit import HeldOut, fit_calibration
 from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.predict import Predictor
 from daskelm.passes.sampling import RowSampler
+from daskelm.selection.fold_batches import CellSorter
 from daskelm.selection.validation import FoldModels
 from daskelm.storage.stored_names import stored_as
 
-_COMPARED_ROWS, _STRIP_ROWS = 8192, 256
-_EDGE_QUANTILE, _OUTSIDE = 0.0501, 0.02
-_SLOPES = (0.25, 10.0)  # beyond these, the folds' models say little about the final one
+_COMPARED_ROWS = 8192  # on which the final model is compared with the folds' models
+_STRIP_ROWS = 256  # of a batch, whose H is held at a time
+_EDGE_QUANTILE = 0.0501  # the share of the rarer outcome's rows that lie outside a `_Focus`
+_OUTSIDE_WEIGHT = 0.02  # times the rarer outcome's share: the weight of a row outside it
+_SLOPE_RANGE = (0.25, 10.0)  # beyond these, the folds' models say little about the final one
 
 
 @stored_as("Rescaled", "scores Y weight sample_weight fold_scores")
@@ -53,17 +56,21 @@ def on_final_scale(
         task_bytes=cost.task_bytes + final.cost.task_bytes,
         shared_bytes=cost.shared_bytes + final.cost.shared_bytes,
     )
-    job = Pass("comparing with the folds", partial(_compare, models, final, focus), cost)
+    job = Pass("comparing with the folds", partial(_sum_regression, models, final, focus), cost)
     weight, *totals = run_pass(job, rows).sums
     if not weight.all():  # the sample missed the few rows that have a weight
         return out_of_fold
     x, y, xx, xy = (total / weight for total in totals)
     variance, covariance = xx - x * x, xy - x * y
     slope = np.divide(covariance, variance, out=np.ones_like(x), where=variance > 1e-12)
-    slope = np.clip(slope, *_SLOPES)
+    slope = np.clip(slope, *_SLOPE_RANGE)
     scores = focus.edge + y + slope * (out_of_fold.scores - focus.edge - x)
     return RescaledRows(
-        scores, out_of_fold.Y, out_of_fold.weight, out_of_fold.sample_weight, out_of_fold.scores
+        scores,
+        out_of_fold.Y,
+        out_of_fold.weight,
+        out_of_fold.sample_weight,
+        fold_scores=out_of_fold.scores,
     )
 
 
@@ -111,6 +118,7 @@ class _Focus(NamedTuple):
 
     @classmethod
     def of(cls, out_of_fold: ScoredRows) -> "_Focus":
+        """Return the ranges that these held-out rows show."""
         weight = out_of_fold.sample_weight
         share = weight @ out_of_fold.truth / weight.sum()
         side = np.where(share <= 0.5001, 1, -1)
@@ -119,7 +127,7 @@ class _Focus(NamedTuple):
         edge = np.quantile(
             side * out_of_fold.scores, _EDGE_QUANTILE, axis=0, method="inverted_cdf", weights=rarer
         )
-        return cls(side * edge, side, _OUTSIDE * np.minimum(share, 1 - share) + 1e-9)
+        return cls(side * edge, side, _OUTSIDE_WEIGHT * np.minimum(share, 1 - share) + 1e-9)
 
     def weights(self, distances: np.ndarray) -> np.ndarray:
         """Return the weights of scores that are these signed distances from the edge."""
@@ -127,33 +135,30 @@ class _Focus(NamedTuple):
 
 
 class _RegressionSums(NamedTuple):
+    """The sums for a weighted regression of y on x, in each column of scores."""
+
     sums: np.ndarray  # [Σ w, Σ w x, Σ w y, Σ w x², Σ w x y; column]
 
     def merge(self, other: "_RegressionSums") -> "_RegressionSums":
         return _RegressionSums(self.sums + other.sums)
 
 
-def _compare(
+def _sum_regression(
     models: FoldModels, final: Predictor, focus: _Focus, batches: Batches
 ) -> _RegressionSums:
     """Sum over each split's training rows, with x its model's scores and y the final model's."""
-    sums, trained = (
-        np.zeros((5, len(focus.edge))),
-        models.batcher.folds.train[list(models.paths)] > 0,
-    )
-    for cell, encoded, sample_weight in models.batcher.batches(
-        batches, [], np.any(trained, axis=0)
-    ):
+    sums = np.zeros((5, len(focus.edge)))
+    is_trained = models.batcher.folds.train[list(models.paths)] > 0  # [split, cell]
+    is_needed = np.any(is_trained, axis=0)
+    for cell, encoded, sample_weight in CellSorter(models.batcher, batches, is_needed):
         for first in range(0, len(sample_weight), _STRIP_ROWS):
             strip = slice(first, first + _STRIP_ROWS)
             X, weight = encoded.X[strip], sample_weight[strip]
-            H, y = (
-                models.layer.features(X, models.precision),
-                final.unchecked_scores(X) - focus.edge,
-            )
-            for path in compress(models.paths.values(), trained[:, cell]):
+            H = models.layer.features(X, models.precision)
+            y = final.unchecked_scores(X) - focus.edge
+            for path in compress(models.paths.values(), is_trained[:, cell]):
                 x = path.scores(H, encoded.Y[strip], weight)[:, 0, 0] - focus.edge
                 if np.isfinite(x).all():
-                    near = focus.weights(x)
-                    sums += [weight @ (near * term) for term in (1, x, y, x * x, x * y)]
+                    focus_weight = focus.weights(x)
+                    sums += [weight @ (focus_weight * term) for term in (1, x, y, x * x, x * y)]
     return _RegressionSums(sums)

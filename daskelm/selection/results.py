@@ -1,4 +1,4 @@
-"""The record of a search, and where it may fall short."""
+"""The record of a search: its scores and its choice, and the warnings that they call for."""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -19,22 +19,25 @@ AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's Paramete
 class ScoreTable:
     """The scores of a grid, and the entry that was chosen."""
 
-    axes: dict[str, np.ndarray]
+    axes: dict[str, np.ndarray]  # the values that were tried, by parameter
     scores: np.ndarray  # [split, *axes]
     errors: np.ndarray  # standard errors of the mean over the splits
-    chosen: tuple[int, ...]
+    chosen: tuple[int, ...]  # an index on each axis
     stability: np.ndarray | None = None  # [*axes]: the hypothesis stability, if it was estimated
 
     @property
     def means(self) -> np.ndarray:
+        """Each entry's mean score over the splits."""
         return self.scores.mean(axis=0)
 
     @property
     def chosen_index(self) -> int:
+        """The flat index of the chosen entry, as in `cv_results_`."""
         return int(np.ravel_multi_index(self.chosen, self.errors.shape))
 
     @property
     def choice(self) -> dict[str, Any]:
+        """The chosen value of each parameter."""
         return {
             name: self.axes[name][i].item() for name, i in zip(self.axes, self.chosen, strict=True)
         }
@@ -52,20 +55,25 @@ class ScoreTable:
         return np.lexsort((-means, np.where(is_close, self.stability.ravel(), np.inf)))
 
     def is_consistent(self) -> bool:
+        """Return whether the arrays of a table from a file fit together."""
         shape = tuple(len(self.axes[name]) for name in AXES)
         arrays = [(self.scores, (max(len(self.scores), 1), *shape)), (self.errors, shape)]
         if self.stability is not None:
             arrays.append((self.stability, shape))
-        numeric = all(axis.ndim == 1 and axis.dtype.kind in "if" for axis in self.axes.values())
-        return have_shapes(*arrays) and numeric and len(self.axes) == 3 and self.chosen_index >= 0
+        is_numeric = all(axis.ndim == 1 and axis.dtype.kind in "if" for axis in self.axes.values())
+        is_well_formed = have_shapes(*arrays) and is_numeric and len(self.axes) == 3
+        return is_well_formed and self.chosen_index >= 0
 
     def with_width_as(self, name: str) -> Self:
+        """Return the table with another name for the axis "n_hidden"."""
         return replace(self, axes={k.replace("n_hidden", name): v for k, v in self.axes.items()})
 
     def results(self) -> dict[str, Any]:
-        """As scikit-learn's `cv_results_`."""
+        """Return the table in the form of scikit-learn's `cv_results_`."""
         entries = list(product(*(values.tolist() for values in self.axes.values())))
-        scores, means = self.scores.reshape(len(self.scores), -1), self.means.ravel()
+        scores = self.scores.reshape(len(self.scores), -1)
+        means = self.means.ravel()
+        ranks = scipy.stats.rankdata(np.where(np.isnan(means), np.inf, -means), "min")
         columns = zip(self.axes, zip(*entries, strict=True), strict=True)
         results = {
             **{f"param_{name}": np.array(values) for name, values in columns},
@@ -74,47 +82,58 @@ class ScoreTable:
             "mean_test_score": means,
             "std_test_score": scores.std(axis=0),
             "sem_test_score": self.errors.ravel(),
-            "rank_test_score": scipy.stats.rankdata(
-                np.where(np.isnan(means), np.inf, -means), "min"
-            ).astype(np.int32),
+            "rank_test_score": ranks.astype(np.int32),
         }
         if self.stability is not None:
             results |= {"mean_test_error": -means, "stability": self.stability.ravel()}
         return results
 
     def warn_of_gaps(self, remedy: str) -> None:
-        gaps = np.isnan(self.means)
-        if gaps.any():
-            alphas = self.axes["alpha"][gaps.reshape(len(gaps), -1).any(axis=1)]
-            cause = (
-                f"at alpha {format_values(alphas, 4)} the fit is too near singular, or separable, to be "
-                f"scored. Raise alpha{remedy and f', or {remedy}'}."
-            )
-            if gaps.all():
-                raise InputError(f"Every candidate scored NaN: {cause}")
-            subject = f"{format_count(gaps.sum(), 'candidate')} of {gaps.size:,}"
-            warn(f"{subject} scored NaN and cannot win: {cause}", SelectionWarning)
+        """Warn of the candidates that scored NaN, or raise an InputError if they all did."""
+        is_gap = np.isnan(self.means)
+        if not is_gap.any():
+            return
+        alphas = self.axes["alpha"][is_gap.reshape(len(is_gap), -1).any(axis=1)]
+        advice = f"Raise alpha, or {remedy}." if remedy else "Raise alpha."
+        cause = (
+            f"at alpha {format_values(alphas, 4)} the fit is too near singular, or separable, to "
+            f"be scored. {advice}"
+        )
+        if is_gap.all():
+            raise InputError(f"Every candidate scored NaN: {cause}")
+        subject = f"{format_count(is_gap.sum(), 'candidate')} of {is_gap.size:,}"
+        warn(f"{subject} scored NaN and cannot win: {cause}", SelectionWarning)
 
-    def edge(self, name: str, clearly: bool) -> int:
-        """1 or -1 if the best is at the top or the foot of this axis, and otherwise 0.
+    def find_edge(self, name: str, clearly: bool) -> int:
+        """Return 1 or -1 if the best score is at this axis's largest or smallest value, or else 0.
 
-        To be there `clearly`, it must lead by more than a standard error.
+        It must lead the scores at all other values, and `clearly` by more than a standard error.
+        A value of 0 is no edge, since nothing lies beyond it.
         """
         means = np.where(np.isnan(self.means), -np.inf, self.means)
+        best = np.unravel_index(means.argmax(), means.shape)
         axis = list(self.axes).index(name)
-        best, values = np.unravel_index(means.argmax(), means.shape), self.axes[name]
-        value, others = values[best[axis]], np.delete(means, best[axis], axis)
-        if others.size and value and means[best] - others.max() > self.errors[best] * clearly:
-            return int(value == values.max()) - int(value == values.min())
+        values = self.axes[name]
+        best_value = values[best[axis]]
+        others = np.delete(means, best[axis], axis)
+        if not others.size or best_value == 0:
+            return 0
+        n_errors = 1 if clearly else 0
+        if means[best] - others.max() > n_errors * self.errors[best]:
+            return int(best_value == values.max()) - int(best_value == values.min())
         return 0
 
     def warn_of_edge(self, name: str, edge: int) -> None:
-        noun, argument = ("width", "widths") if name == "n_hidden" else (name, f"{name}s")
+        """Warn that the best value of an axis is at the edge that `find_edge` gave."""
+        noun = "width" if name == "n_hidden" else name
         low, high = self.axes[name].min(), self.axes[name].max()
-        best, end, way = (high, "largest", "larger") if edge > 0 else (low, "smallest", "smaller")
+        if edge > 0:
+            best, end, way = high, "largest", "larger"
+        else:
+            best, end, way = low, "smallest", "smaller"
         warn(
             f"The best {noun}, {best:g}, is the {end} that was tried, on the edge of the grid "
-            f"from {low:g} to {high:g}. Extend {argument}= to {way} values.",
+            f"from {low:g} to {high:g}. Extend {noun}s= to {way} values.",
             SelectionWarning,
         )
 
@@ -149,9 +168,11 @@ class Selection:
         return grid.stability is not None and int(grid.by_stability()[0]) == grid.chosen_index
 
     def describe(self) -> dict[str, Any]:
+        """Return the main facts of the search as plain values."""
         facts = {name: getattr(self, name) for name in ("method", "folds", "scoring", "score")}
         facts |= {"splits": len(self.grid.scores), "candidates": self.grid.errors.size}
         if self.grid.stability is not None:
             facts["stability"] = float(self.grid.stability[self.grid.chosen])
             facts["most_stable"] = self.is_most_stable
-        return facts | {"pruned_from": self.pruning and self.grid.choice["n_hidden"]}
+        facts["pruned_from"] = self.grid.choice["n_hidden"] if self.pruning else None
+        return facts

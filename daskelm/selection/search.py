@@ -43,9 +43,9 @@ _MANY_ROWS = 250_000  # past these, a third sigma is not worth its time
 _N_SIGMA_GRIDS = 3600
 _N_ALPHA_GRIDS = 40
 
-_IMBALANCED_SHARE = 0.75  # of the largest class
+_IMBALANCED_SHARE = 0.75  # of the largest class, past which accuracy may mislead
 _OUT_OF_FOLD_SCORES = 2**19  # that are kept for calibration and plots
-_OUT_OF_FOLD_ROW_RANGE = (256, 2**16)
+_OUT_OF_FOLD_ROW_RANGE = (256, 2**16)  # the least and the most rows whose scores are kept
 
 
 @dataclass(frozen=True)
@@ -110,27 +110,28 @@ class Search:
 
         pruning = None
         if self.request.prune is not False:
-            alpha = grid.alphas[choice.alpha].min()
-            grid = pruning_grid(grid, grid.widths[choice.width], alpha, self.request.prune)
+            alpha = grid.alphas[choice.alpha_indices].min()
+            grid = pruning_grid(grid, grid.widths[choice.width_index], alpha, self.request.prune)
             sigmas = np.array([best.layer.sigma])
             del best  # before the next pass begins
             with self.timed("pruning"):
                 board = self._compare(self.method, grid, make_layers, sigmas)
                 best, choice, pruning = board.decide(one_standard_error=True)
                 del board
-        layer, summed = best.narrow_to(grid, choice.width)
+        layer, summed = best.narrow_to(grid, choice.width_index)
 
-        out_of_fold = models = None
+        out_of_fold = None
+        models = None
         if with_out_of_fold:
             sampler = self._out_of_fold_sampler()
             with self.timed("scores of unseen rows"):
                 if self.needs_calibration_folds:
                     del best
-                    alone = self.grid_of_one(layer.shape, grid.alphas[choice.alpha])
+                    alone = self.grid_of_one(layer.shape, grid.alphas[choice.alpha_indices])
                     best = next(validate(self.rows, alone, [layer]))
-                    models = best.models(0, np.zeros(1, int), sampler)
+                    models = best.fold_models(0, np.zeros(1, int), sampler)
                 else:
-                    models = best.models(choice.width, choice.alpha, sampler)
+                    models = best.fold_models(choice.width_index, choice.alpha_indices, sampler)
                 out_of_fold = models.out_of_fold(self.rows)
 
         selection = Selection(
@@ -145,11 +146,18 @@ class Search:
             candidates=self._n_candidates,
             nats=self._nats(table, pruning),
         )
-        return SearchResult(layer, self._alpha(choice), summed, selection, out_of_fold, models)
+        return SearchResult(
+            layer=layer,
+            alpha=self._alpha(choice),
+            summed=summed,
+            selection=selection,
+            out_of_fold=out_of_fold,
+            fold_models=models,
+        )
 
     def schedule(self, grid: CandidateGrid, n_sigmas: int, in_float64: bool = False) -> Schedule:
         """Plan the passes of a grid by its first method, or as they would be in float64."""
-        method = grid.methods(self.rows, n_sigmas)[0]
+        method = grid.solve_methods(self.rows, n_sigmas)[0]
         if in_float64:
             method = replace(method, precision="float64")
         return Schedule.of(self.rows, grid.with_startup_headroom, n_sigmas, method)
@@ -227,11 +235,11 @@ class Search:
                 promising, not_ruled_out = self._run_trial(make_layers)
         with self.timed("validation"):
             board = self._compare(self.method, self.grid, make_layers, promising)
-            while edge := board.table.edge("sigma", clearly=True):
+            while edge := board.table.find_edge("sigma", clearly=True):
                 untried = _sigmas_beyond(board.table, edge, not_ruled_out)
                 if not len(untried):
                     break
-                self._compare(self.method, self.grid, make_layers, untried[:1], board)
+                self._compare(self.method, self.grid, make_layers, untried[:1], board=board)
             return board.decide(self.request.one_standard_error)
 
     def _run_trial(self, make_layers: MakeLayers) -> tuple[np.ndarray, np.ndarray]:
@@ -256,14 +264,14 @@ class Search:
         sigmas: np.ndarray,
         board: Leaderboard | None = None,
     ) -> Leaderboard:
-        """Validate a grid at these sigmas, and enter the results on a new or a given board."""
+        """Validate a grid at these sigmas, and add the results to a new or a given board."""
         if board is None:
             board = method.make_leaderboard(
                 self.rows, grid, self.sigmas, self.request.alpha_per_target
             )
         layers = make_layers(grid.shape.n_hidden, sigmas.tolist())
         for result in method.validate(self.rows, grid, layers, self._n_candidates):
-            board.enter(result)
+            board.add(result)
             del result  # before the next pass begins
         return board
 
@@ -273,7 +281,7 @@ class Search:
         On a default axis it must lead clearly. A sigma beyond which the trial looked is no edge.
         """
         for name in table.axes:
-            edge = table.edge(name, clearly=name in self.request.default_axes)
+            edge = table.find_edge(name, clearly=name in self.request.default_axes)
             if edge and not (name == "sigma" and len(_sigmas_beyond(table, edge, self.sigmas))):
                 table.warn_of_edge(name, edge)
 
@@ -309,6 +317,7 @@ class Search:
         return nats
 
     def _out_of_fold_sampler(self) -> RowSampler | None:
+        """Return what samples the held-out rows whose scores are kept."""
         n_columns = self.request.fit.targets.n_columns
         n_rows = np.clip(_OUT_OF_FOLD_SCORES // n_columns, *_OUT_OF_FOLD_ROW_RANGE)
         if self.grid.batcher.folds.is_leave_one_out:  # a row must keep its training weight
@@ -322,7 +331,7 @@ class Search:
 
     def _alpha(self, choice: Choice) -> Alpha:
         """Return the chosen alpha: one for each target if that was asked for and y is a matrix."""
-        alphas = self.grid.alphas[choice.alpha]
+        alphas = self.grid.alphas[choice.alpha_indices]
         is_vector = self.request.fit.targets == RegressionTargets(row_shape=())
         return alphas if self.request.alpha_per_target and not is_vector else float(alphas[0])
 

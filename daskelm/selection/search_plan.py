@@ -25,8 +25,9 @@ def plan_search(search: Search) -> SearchPlan:
     """Plan a search without reading X. Raises a MemoryLimitError if it does not fit."""
     grid, fit = search.grid, search.request.fit
     rows = search.rows.without("groups")
-    methods = grid.methods(rows, search.max_sigmas)
-    cache, final_fit = None, []
+    methods = grid.solve_methods(rows, search.max_sigmas)
+    cache = None
+    final_fit = []
     if grid.options.iterates:
         cache = grid.gradient_passes(rows, methods[0].precision).cache
         final_fit = plan_solver(rows, fit, grid.shape, has_sums=True).passes
@@ -51,10 +52,11 @@ def plan_search(search: Search) -> SearchPlan:
 
 
 def _plan_stages(search: Search, in_float64: bool = False) -> list[PlannedPass]:
+    """Plan the passes of every grid that the search is likely to validate."""
     passes = []
     for grid, n_sigmas in _likely_stages(search):
         schedule = search.schedule(grid, n_sigmas, in_float64)
-        rounds = -(-n_sigmas // schedule.layers) * len(schedule.splits)
+        rounds = -(-n_sigmas // schedule.layers_per_round) * len(schedule.splits_by_round)
         per_alpha = iterative.usual_passes(grid.options, grid.batcher.targets)
         iterations = per_alpha * (len(grid.alphas) + 1) // 2  # warm starts save about half
         for name, plan in schedule.plans.items():
@@ -71,7 +73,7 @@ def _likely_stages(search: Search) -> list[tuple[CandidateGrid, int]]:
         stages.append((search.trial, len(search.sigmas)))
     stages.append((grid, search.max_sigmas))
     if prune is not False:
-        stages.append((pruning_grid(grid, max(grid.widths), 1, prune), 1))
+        stages.append((pruning_grid(grid, max(grid.widths), alpha=1, prune=prune), 1))
     if search.needs_calibration_folds:
         stages.append((search.grid_of_one(grid.shape, grid.alphas[:1]), 1))
     return stages

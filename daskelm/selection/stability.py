@@ -1,7 +1,7 @@
 """The Bag of Little Hypothesis Stabilities (Oneto et al.).
 
 Hypothesis stability is the mean change in a new row's loss when one training row is removed. It is
-estimated on about √n blocks of about √n rows, with alpha as it is for all the rows.
+estimated on about √n subsamples of about √n rows, with alpha as it is for all the rows.
 """
 
 import math
@@ -26,9 +26,16 @@ from daskelm.solvers import in_memory
 from daskelm.solvers.rounding import is_large_job
 from daskelm.storage.stored_names import stored_as
 
-_FEWEST_ROWS = 4  # in a block
-_LARGEST_BLOCK, _LARGEST_SEARCHED_BLOCK, _FEWEST_BLOCKS = 1000, 400, 64  # unless the user says
-_FITS, _AFFORDABLE = 4, 2e12  # the operations to spend, in fits or outright
+_MIN_ROWS = 4  # in a subsample
+
+# The limits on what the user has not set. One model may have larger subsamples than a search.
+_MAX_ROWS = 1000
+_MAX_ROWS_IN_SEARCH = 400
+_MIN_SUBSAMPLES = 64  # which are trained even if they exceed the budget
+# The budget is the operations of this many fits to all the rows (in a search, of half as many), or
+# else a fixed number if that is more.
+_BUDGET_IN_FITS = 4
+_MIN_BUDGET_FLOPS = 2e12
 
 
 @dataclass(frozen=True)
@@ -38,10 +45,13 @@ class Stability:
     Attributes
     ----------
     estimate : float
+        The mean of that change over the subsamples.
     interval : (float, float)
         It holds the stability at `block_size` rows with probability 1 - `delta`.
     blocks, block_size : int
+        The number of subsamples that were trained on, and the rows of each.
     delta : float
+        The chance that the interval fails.
     """
 
     estimate: float
@@ -51,107 +61,148 @@ class Stability:
     delta: float
 
     def __str__(self) -> str:
+        confidence = f"{100 * (1 - self.delta):.14g}%"
         return (
             f"Removing one of {self.block_size:,} training rows changes a new row's loss by "
             f"{self.estimate:.3g} on average: from {self.interval[0]:.3g} to {self.interval[1]:.3g}"
-            f" with {100 * (1 - self.delta):.14g}% confidence, by {format_count(self.blocks, 'block')}."
+            f" with {confidence} confidence, by {format_count(self.blocks, 'block')}."
         )
 
 
 def estimate(rows: Rows, grid: CandidateGrid, layer: Layer, delta: float) -> Stability:
-    """For a study of one model."""
-    blocks = subsamples_for(rows, grid, 1)
-    found = changes(rows, grid, [layer], blocks)
-    mean, budget = float(found.mean()), math.log(2 / delta) / len(found)
+    """Estimate the stability of a grid's only candidate, with an interval by kl⁻¹."""
+    subsamples = choose_subsamples(rows, grid, n_layers=1)
+    changes = estimate_changes(rows, grid, [layer], subsamples)
+    mean = float(changes.mean())
+    budget = math.log(2 / delta) / len(changes)
     interval = 1 - kl_inverse(1 - mean, budget), kl_inverse(mean, budget)
-    return Stability(mean, interval, len(found), blocks.size, delta)
+    return Stability(mean, interval, blocks=len(changes), block_size=subsamples.size, delta=delta)
 
 
-def subsamples_for(rows: Rows, grid: CandidateGrid, n_layers: int) -> Subsamples:
-    """What the user has not set is capped on a large job."""
-    subsampling, n = grid.subsampling, grid.subsampling.n_usable
-    alone = n_layers * len(grid.widths) * len(grid.alphas) == 1
-    largest = _LARGEST_BLOCK if alone else _LARGEST_SEARCHED_BLOCK
-    size = subsampling.size or max(min(math.isqrt(n), largest), _FEWEST_ROWS)
-    if not _FEWEST_ROWS <= size <= n:
+def choose_subsamples(rows: Rows, grid: CandidateGrid, n_layers: int) -> Subsamples:
+    """Return the subsamples to train on. A size or a count that the user has not set is capped."""
+    subsampling = grid.subsampling
+    n = subsampling.n_usable
+    is_search = n_layers * len(grid.widths) * len(grid.alphas) > 1
+    max_size = _MAX_ROWS_IN_SEARCH if is_search else _MAX_ROWS
+    size = subsampling.size or max(min(math.isqrt(n), max_size), _MIN_ROWS)
+    if not _MIN_ROWS <= size <= n:
         raise InputError(
-            f"A block needs from {_FEWEST_ROWS} rows up to the data's {n:,}; got {size:,}."
+            f"A block needs from {_MIN_ROWS} rows up to the data's {n:,}; got {size:,}."
         )
-    fit = n * (layer_cost(grid.shape, "float32").flops + grid.shape.width**2)
-    spent = max(_FITS * fit / (1 if alone else 2), _AFFORDABLE)
-    affordable = max(int(spent / (n_layers * _flops(grid, size))), _FEWEST_BLOCKS)
-    count = min(subsampling.count or min(affordable, math.isqrt(n) + 1), n // size)
-    return Subsamples(count, size, n, len(rows), subsampling.seed)
+    fit_flops = n * (layer_cost(grid.shape, "float32").flops + grid.shape.width**2)
+    n_fits = _BUDGET_IN_FITS / 2 if is_search else _BUDGET_IN_FITS
+    budget_flops = max(n_fits * fit_flops, _MIN_BUDGET_FLOPS)
+    max_count = max(int(budget_flops / (n_layers * _subsample_flops(grid, size))), _MIN_SUBSAMPLES)
+    count = min(subsampling.count or min(max_count, math.isqrt(n) + 1), n // size)
+    return Subsamples(count=count, size=size, n_usable=n, n_rows=len(rows), seed=subsampling.seed)
 
 
-def changes(
-    rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], blocks: Subsamples
+def estimate_changes(
+    rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], subsamples: Subsamples
 ) -> np.ndarray:
-    """Each block's estimate, by [block, layer, alpha, width]."""
-    large = is_large_job(blocks.count * len(layers) * _flops(grid, blocks.size))
-    single = grid.options.precision == "float32" or (grid.options.precision == "auto" and large)
-    work = partial(blocks.each, partial(_of_block, grid, layers, single))
-    with blocks.draw(rows, grid.batcher.targets, grid.batcher.missing) as partitions:
-        results = partitions.map("training blocks", work, cost(rows, grid, blocks, len(layers)))
-    if not (found := [block for block in results if block is not None]):
-        raise InputError(f"No block has {_FEWEST_ROWS} usable rows. Raise block_size=.")
-    return np.array(found)
+    """Return each subsample's estimate of the stability, by [subsample, layer, alpha, width].
+
+    A subsample that has too few usable rows is left out.
+    """
+    if grid.options.precision == "auto":
+        flops = subsamples.count * len(layers) * _subsample_flops(grid, subsamples.size)
+        tries_float32 = is_large_job(flops)
+    else:
+        tries_float32 = grid.options.precision == "float32"
+    estimate_one = partial(_changes_in_subsample, grid, layers, tries_float32)
+    work = partial(subsamples.apply_to_each, estimate_one)
+    with subsamples.draw(rows, grid.batcher.targets, grid.batcher.missing) as partitions:
+        results = partitions.map("training blocks", work, cost(rows, grid, subsamples, len(layers)))
+    changes = [result for result in results if result is not None]
+    if not changes:
+        raise InputError(f"No block has {_MIN_ROWS} usable rows. Raise block_size=.")
+    return np.array(changes)
 
 
-def cost(rows: Rows, grid: CandidateGrid, blocks: Subsamples, n_layers: int) -> Cost:
-    m, width = blocks.size, grid.shape.width
-    side = width if grid.options.l1_ratio else m
-    matrices = 4 if grid.options.is_ridge else 6 + 4 * grid.batcher.targets.n_columns
+def cost(rows: Rows, grid: CandidateGrid, subsamples: Subsamples, n_layers: int) -> Cost:
+    """Return the cost of training this many layers on every subsample."""
+    m = subsamples.size
+    width = grid.shape.width
+    targets = grid.batcher.targets
+    side = width if grid.options.l1_ratio else m  # of the matrices that are factorised
+    n_matrices = 4 if grid.options.is_ridge else 6 + 4 * targets.n_columns
+    training_bytes = 32 * m * width + 8 * n_matrices * side**2
     return Cost(
-        task_bytes=blocks.partition_bytes(rows, grid.batcher.targets)
-        + 32 * m * width
-        + 8 * matrices * side**2,
+        task_bytes=subsamples.partition_bytes(rows, targets) + training_bytes,
         shared_bytes=layer_cost(grid.shape, "float64").shared_bytes * n_layers,
-        finish_flops=blocks.count * n_layers * _flops(grid, m),
+        finish_flops=subsamples.count * n_layers * _subsample_flops(grid, m),
         advice="lower block_size=",
     )
 
 
-def _flops(grid: CandidateGrid, m: int) -> float:
-    """Of one block and layer."""
-    k, candidates = grid.batcher.targets.n_columns, len(grid.widths) * len(grid.alphas)
-    features = m * (layer_cost(grid.shape, "float32").flops + m * grid.shape.width)
+def _subsample_flops(grid: CandidateGrid, m: int) -> float:
+    """Return the operations that one layer's candidates take on one subsample of m rows."""
+    k = grid.batcher.targets.n_columns
+    n_candidates = len(grid.widths) * len(grid.alphas)
+    feature_flops = m * (layer_cost(grid.shape, "float32").flops + m * grid.shape.width)
     if grid.options.is_ridge:
-        return features + candidates * (
-            (1.5 if candidates == 1 else 4) * m**3 + 100 * k * m**2 + 1e7
-        )
+        cubic_flops = (1.5 if n_candidates == 1 else 4) * m**3
+        return feature_flops + n_candidates * (cubic_flops + 100 * k * m**2 + 1e7)
     side = grid.shape.width if grid.options.l1_ratio else m
-    return 4 * features + candidates * 10 * k * (3 * side**3 + 5e7)
+    return 4 * feature_flops + n_candidates * 10 * k * (3 * side**3 + 5e7)
 
 
 @stored_as("_of_block")
-def _of_block(
-    grid: CandidateGrid, layers: Sequence[Layer], single: bool, number: int, block: EncodedBatch
+def _changes_in_subsample(
+    grid: CandidateGrid,
+    layers: Sequence[Layer],
+    tries_float32: bool,
+    number: int,
+    subsample: EncodedBatch,
 ) -> np.ndarray | None:
-    if len(block.X) < _FEWEST_ROWS:
+    """Return one subsample's estimates by [layer, alpha, width], or None if it is too small."""
+    if len(subsample.X) < _MIN_ROWS:
         return None
-    return np.array([_of_layer(grid, layer, single, block) for layer in layers])
+    return np.array([_changes_for_layer(grid, layer, tries_float32, subsample) for layer in layers])
 
 
-def _of_layer(grid: CandidateGrid, layer: Layer, single: bool, block: EncodedBatch) -> np.ndarray:
-    (X, Y, weight), risk = block, Risk(grid.batcher.targets, grid.subsampling.clip)
-    H = grid.features(layer, X, "float32" if single and grid.options.is_ridge else "float64")
-    if not grid.options.is_ridge:
-        return np.column_stack([_by_refits(grid, risk, H[:, :s], Y, weight) for s in grid.sizes])
-    found = leave_two_out.leave_two_out_changes(
-        H, Y, weight, grid.sizes, grid.alphas, risk, grid.subsampling.all_pairs
-    )
-    return _of_layer(grid, layer, False, block) if found is None else found
-
-
-def _by_refits(
-    grid: CandidateGrid, risk: Risk, H: np.ndarray, Y: np.ndarray, weight: np.ndarray
+def _changes_for_layer(
+    grid: CandidateGrid, layer: Layer, tries_float32: bool, subsample: EncodedBatch
 ) -> np.ndarray:
-    """The paper's estimate: the change at the last row, which is spare, when the first leaves."""
+    """Return one subsample's estimates by [alpha, width]: for ridge in closed form."""
+    X, Y, weight = subsample
+    risk = Risk(grid.batcher.targets, grid.subsampling.clip)
+    if not grid.options.is_ridge:
+        H = grid.features(layer, X, "float64")
+        return np.column_stack(
+            [
+                _change_by_refits(grid, risk, H=H[:, :size], Y=Y, weight=weight)
+                for size in grid.sizes
+            ]
+        )
+    H = grid.features(layer, X, "float32" if tries_float32 else "float64")
+    changes = leave_two_out.leave_two_out_changes(
+        H, Y, weight, grid.sizes, grid.alphas, risk, all_pairs=grid.subsampling.all_pairs
+    )
+    if changes is None:  # float32 was not exact enough
+        return _changes_for_layer(grid, layer, tries_float32=False, subsample=subsample)
+    return changes
+
+
+def _change_by_refits(
+    grid: CandidateGrid, risk: Risk, *, H: np.ndarray, Y: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """Return the paper's estimate at each alpha, from two fits.
+
+    Neither trains on the last row. The estimate is the change in that row's loss when the first row
+    is left out too, and 1 if a fit has no solution.
+    """
     losses = []
     for part in (np.s_[:-1], np.s_[1:-1]):
-        coef = in_memory.solutions(
-            grid.options, risk.targets, H[part], Y[part], weight[part], grid.alphas
+        coef = in_memory.solve(
+            grid.options,
+            risk.targets,
+            H=H[part],
+            Y=Y[part],
+            weight=weight[part],
+            alphas=grid.alphas,
         )
-        losses.append(risk.losses(np.tensordot(H[-1:], coef[:-1], 1) + coef[-1], Y[-1:])[0, :, 0])
+        scores = np.tensordot(H[-1:], coef[:-1], 1) + coef[-1]
+        losses.append(risk.losses(scores, Y[-1:])[0, :, 0])
     return np.nan_to_num(np.abs(losses[0] - losses[1]), nan=1)

@@ -1,4 +1,4 @@
-"""Little blocks of rows, drawn at random and without overlap, however the rows are sorted."""
+"""Small subsamples of the rows, drawn at random and without overlap, however they are sorted."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -22,16 +22,22 @@ from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
 
-_BATCH_BYTES, _BATCHES_PER_THREAD = 2**23, 16
+# A task takes a partition of several subsamples, so that there are few tasks to schedule.
+_PARTITION_BYTES = 2**23  # at most, unless one subsample is larger
+_MIN_TASKS_PER_THREAD = 16  # if there are that many subsamples
 
 
 @stored_as("Blocks", "count size n_usable n_rows seed")
 @dataclass(frozen=True)
 class Subsamples:
-    """Each row draws a ticket, and a block takes a run of tickets."""
+    """Disjoint random subsamples of the rows. It is also a `FoldAssigner`.
+
+    Each row gets a position in a random permutation of all the rows, and subsample i has those
+    whose positions are from i · span up to (i + 1) · span.
+    """
 
     count: int
-    size: int  # of a block, on average: rows that are not usable draw tickets too
+    size: int  # the usable rows of a subsample, on average: the others have positions too
     n_usable: int
     n_rows: int
     seed: int
@@ -40,56 +46,68 @@ class Subsamples:
 
     @property
     def span(self) -> int:
+        """The number of positions in a subsample."""
         return self.size * self.n_rows // self.n_usable
 
     def assign(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """As a dealer, with a cell for each block and a last one for the other rows."""
+        """Yield the batches with a cell for each subsample, and a last one for the other rows."""
         for batch in batches:
-            yield replace(batch, groups=np.minimum(self._tickets(batch) // self.span, self.count))
+            yield replace(batch, groups=np.minimum(self._positions(batch) // self.span, self.count))
 
     def draw(
         self, rows: Rows, targets: Targets, missing: str
     ) -> AbstractContextManager[Partitions]:
-        """In batches, so that there are few tasks to schedule. It takes one pass."""
-        machine, record = Machine.current(), self.record_bytes(rows, targets)
-        tasks = _BATCHES_PER_THREAD * machine.threads * machine.processes
-        blocks_per_task = max(min(self.count // tasks, _BATCH_BYTES // (self.size * record)), 1)
-        sorter = partial(self._sort, targets, missing, blocks_per_task)
-        size, cost = self.count * self.size * record, Cost(20 * record + 5000, 3 * record)
-        count = math.ceil(self.count / blocks_per_task)
-        return partition_rows(sorter, rows.without("groups"), count=count, size=size, cost=cost)
+        """Sort the subsamples' rows into partitions of a few subsamples each, in one pass."""
+        machine = Machine.current()
+        record_bytes = self.record_bytes(rows, targets)
+        min_tasks = _MIN_TASKS_PER_THREAD * machine.threads * machine.processes
+        max_per_partition = _PARTITION_BYTES // (self.size * record_bytes)
+        per_partition = max(min(self.count // min_tasks, max_per_partition), 1)
+        return partition_rows(
+            partial(self._partition, targets, missing, per_partition),
+            rows.without("groups"),
+            count=math.ceil(self.count / per_partition),
+            size=self.count * self.size * record_bytes,
+            cost=Cost(flops=20 * record_bytes + 5000, row_bytes=3 * record_bytes),
+        )
 
     @stored_as("each")
-    def each(self, work: Callable[[int, EncodedBatch], T], records: np.ndarray) -> Iterator[T]:
+    def apply_to_each(
+        self, work: Callable[[int, EncodedBatch], T], records: np.ndarray
+    ) -> Iterator[T]:
         """Yield `work(number, rows)` for each subsample in one partition's records."""
-        order = records["ticket"].argsort()
-        numbers, firsts = np.unique(records["ticket"][order] // self.span, return_index=True)
-        for number, chosen in zip(numbers.tolist(), np.split(order, firsts[1:]), strict=False):
-            yield work(
-                number, EncodedBatch(*(records[name][chosen] for name in EncodedBatch._fields))
-            )
+        order = records["position"].argsort()
+        numbers, firsts = np.unique(records["position"][order] // self.span, return_index=True)
+        for number, members in zip(numbers.tolist(), np.split(order, firsts[1:]), strict=False):
+            arrays = (records[name][members] for name in EncodedBatch._fields)
+            yield work(number, EncodedBatch(*arrays))
 
     def partition_bytes(self, rows: Rows, targets: Targets) -> int:
-        return 3 * max(_BATCH_BYTES, self.size * self.record_bytes(rows, targets))
+        """Return the memory that a task needs for the records of its partition."""
+        return 3 * max(_PARTITION_BYTES, self.size * self.record_bytes(rows, targets))
 
     @staticmethod
     def record_bytes(rows: Rows, targets: Targets) -> int:
+        """Return the bytes of one row's record: its X, Y, weight and position."""
         X = rows["X"]
         return X.shape[1] * as_floats(np.empty(0, X.dtype)).itemsize + 8 * targets.n_columns + 16
 
-    def _tickets(self, batch: Batch) -> np.ndarray:
+    def _positions(self, batch: Batch) -> np.ndarray:
+        """Return each row's position in the random permutation."""
         return permute_indices(np.arange(batch.start, batch.stop), self.n_rows, self.seed)
 
     @stored_as("_sort")
-    def _sort(
-        self, targets: Targets, missing: str, blocks_per_task: int, batch: Batch
+    def _partition(
+        self, targets: Targets, missing: str, per_partition: int, batch: Batch
     ) -> tuple[np.ndarray, np.ndarray]:
-        batch = filter_rows(replace(batch, groups=self._tickets(batch)), missing)[0]
+        """Return a record for each of a batch's rows that is in a subsample, and its partition."""
+        batch, _ = filter_rows(replace(batch, groups=self._positions(batch)), missing)
         batch = batch.select(batch.groups < self.count * self.span)
         Y, weight = targets.encode(batch.y, batch.weight)
-        fields = {"X": as_floats(batch.X), "Y": Y, "weight": weight, "ticket": batch.groups}
-        records = np.empty(len(batch), [(k, v.dtype, v.shape[1:]) for k, v in fields.items()])
+        fields = {"X": as_floats(batch.X), "Y": Y, "weight": weight, "position": batch.groups}
+        dtype = [(name, values.dtype, values.shape[1:]) for name, values in fields.items()]
+        records = np.empty(len(batch), dtype)
         for name, values in fields.items():
             records[name] = values
         records = records[weight > 0]  # a class may have weight 0
-        return records, records["ticket"] // (self.span * blocks_per_task)
+        return records, records["position"] // (self.span * per_partition)

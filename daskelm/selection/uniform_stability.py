@@ -11,7 +11,7 @@ from daskelm.solvers.options import SolverOptions
 
 
 def uniform_beta(
-    options: SolverOptions, risk: Risk, alpha: np.ndarray, size: np.ndarray | int, n_rows: int
+    options: SolverOptions, risk: Risk, *, alpha: np.ndarray, size: np.ndarray | int, n_rows: int
 ) -> np.ndarray:
     """Return the most that removing one row can change another's risk.
 

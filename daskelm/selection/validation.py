@@ -1,7 +1,17 @@
-"""Scores every candidate of a study on every split."""
+"""Scores every candidate of a grid on every split.
+
+`schedule.py` cuts the layers and the splits into rounds that fit in memory. In each round:
+
+1. One pass sums HᵀH and HᵀY for each cell, through each layer.
+2. Each split adds up its training cells, and is solved at every width and alpha. An iterative
+   solver only starts from those sums, and makes passes of its own.
+3. A squared error follows from the sums of the split's test cells. Other scores take one more pass.
+
+A candidate that rounding leaves in doubt scores NaN, and its layer is validated again by the next,
+more exact method.
+"""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +24,7 @@ from daskelm.engine.running import run_pass
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, format_values, warn
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.targets import ClassTargets
-from daskelm.maths.linear.qr import QRFactor
+from daskelm.maths.linear.qr import QRFactor, Sums
 from daskelm.maths.linear.ridge_path import RidgePath
 from daskelm.maths.stats.scoring import loss_sums
 from daskelm.passes.evaluate import ScoredRows
@@ -25,50 +35,63 @@ from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows
 from daskelm.selection import fold_passes
 from daskelm.selection.fold_batches import FoldBatcher
-from daskelm.selection.grid import KEPT_BYTES, CandidateGrid
+from daskelm.selection.fold_passes import CellSums, pool_cells
+from daskelm.selection.grid import MAX_PATH_BYTES, CandidateGrid
 from daskelm.selection.iterative_paths import IterativePaths
 from daskelm.selection.schedule import Schedule
 from daskelm.solvers.direct import FallbackChain, require_finite, skip_failing_methods
 
-_PILOT_TOLERANCE = 2.5e-3  # for the worst row, which is about where a path gives up
+_PILOT_TOLERANCE = 2.5e-3  # the error of the worst row at which, roughly, a path gives NaN
 
 
 @dataclass(frozen=True)
 class ValidationResult:
-    """One layer's results."""
+    """The scores of one layer's candidates, and the sums and paths that they came from."""
 
     layer: Layer
     scores: np.ndarray  # [split, alpha, width, target]; NaN where rounding left a doubt
     tiebreak: np.ndarray  # [alpha, width, 1], summed over the splits
-    test_rows: np.ndarray  # of each split
+    test_rows: np.ndarray  # the number that each split tests
     summed: GramSums  # of all the rows
     paths: dict[int, RidgePath]  # of as many of the first splits as are worth keeping
     batcher: FoldBatcher  # whose folds have those splits
     stability: np.ndarray | None = None  # [alpha, width], if the method estimates it
 
-    def joined(self, later: "ValidationResult") -> "ValidationResult":
-        scores, rows = np.r_[self.scores, later.scores], np.r_[self.test_rows, later.test_rows]
-        return replace(self, scores=scores, tiebreak=self.tiebreak + later.tiebreak, test_rows=rows)
+    def extend(self, later: "ValidationResult") -> "ValidationResult":
+        """Return the result with the scores of a later round's splits. Its paths are not kept."""
+        return replace(
+            self,
+            scores=np.r_[self.scores, later.scores],
+            tiebreak=self.tiebreak + later.tiebreak,
+            test_rows=np.r_[self.test_rows, later.test_rows],
+        )
 
-    def narrow_to(self, grid: CandidateGrid, width: int) -> tuple[Layer, GramSums | None]:
-        """The layer and the sums of one of the study's widths, if all the rows were summed."""
-        sums, size = self.summed.sums, grid.sizes[width]
+    def narrow_to(self, grid: CandidateGrid, width_index: int) -> tuple[Layer, GramSums | None]:
+        """Return the layer at one of the grid's widths, and its sums if all rows were summed."""
+        sums = self.summed.sums
         if not sums.weight:
-            return self.layer.take(np.arange(grid.widths[width])), None
+            return self.layer.take(np.arange(grid.widths[width_index])), None
+        size = grid.sizes[width_index]
         if size == grid.shape.width:
             return self.layer, self.summed
-        order = grid.order(sums)
+        order = grid.column_order(sums)
         columns = np.arange(size) if order is None else np.sort(order[:size])
         narrow = sums.take(np.r_[columns, grid.shape.width : len(sums.mean)], 0)
-        units = columns[columns < grid.shape.n_hidden]
+        units = columns[columns < grid.shape.n_hidden]  # the other columns are direct links
         return self.layer.take(units), replace(self.summed, sums=narrow)
 
-    def models(self, width: int, alpha: np.ndarray, sampler: RowSampler | None) -> "FoldModels":
+    def fold_models(
+        self, width_index: int, alpha_indices: np.ndarray, sampler: RowSampler | None
+    ) -> "FoldModels":
         """Return one candidate's models, which are to be tested on this sample of the rows."""
-        columns = self.paths[0].intercepts.shape[-1]
-        paths = {i: path.only(width, np.resize(alpha, columns)) for i, path in self.paths.items()}
-        batcher, n_rows = replace(self.batcher, sampler=sampler), self.summed.row_counts.rows
-        return FoldModels(self.layer, paths, batcher, self.summed.method.precision, n_rows)
+        by_column = np.resize(alpha_indices, self.paths[0].intercepts.shape[-1])
+        return FoldModels(
+            layer=self.layer,
+            paths={split: path.only(width_index, by_column) for split, path in self.paths.items()},
+            batcher=replace(self.batcher, sampler=sampler),
+            precision=self.summed.method.precision,
+            n_rows=self.summed.row_counts.rows,
+        )
 
 
 @dataclass(frozen=True)
@@ -82,16 +105,21 @@ class FoldModels:
     n_rows: int  # that are usable
 
     def out_of_fold(self, rows: Rows) -> ScoredRows:
-        """Return the scores of the feed's sample of the rows, each from a split that tested it."""
-        return run_pass(
-            fold_passes.predicting(self.layer, self.paths, self.batcher, self.cost(rows)), rows
-        )
+        """Score the batcher's sample of the rows in a pass, each by a split that tests it."""
+        job = fold_passes.prediction_pass(self.layer, self.paths, self.batcher, self.cost(rows))
+        return run_pass(job, rows)
 
     def cost(self, rows: Rows) -> Cost:
+        """Return the cost of a pass that scores the rows by these models."""
         path = self.paths[0]
-        size = path.intercepts.shape[-1], path.nbytes // np.dtype(self.precision).itemsize
         return fold_passes.scoring_cost(
-            rows, self.layer.shape, 1, self.batcher, self.precision, size
+            rows,
+            self.layer.shape,
+            n_layers=1,
+            batcher=self.batcher,
+            precision=self.precision,
+            n_scores=path.intercepts.shape[-1],
+            path_numbers=path.nbytes // np.dtype(self.precision).itemsize,
         )
 
 
@@ -101,154 +129,237 @@ def validate(
     layers: Sequence[Layer],
     methods: list[SolveMethod] | None = None,
 ) -> Iterator[ValidationResult]:
-    """Each layer's results, in any order. Where rounding leaves a doubt, the next method runs."""
-    method, *fallbacks = methods or _worth_trying(rows, grid, layers)
-    waiting, doubtful = list(layers), []
-    found: list[ValidationResult]
+    """Yield each layer's result, in any order, by the first of the methods that leaves no doubt.
+
+    No reference is kept to a result that has been yielded, so the caller can let go of its sums.
+    """
+    method, *fallbacks = methods or _choose_methods(rows, grid, layers)
+    waiting = list(layers)
+    doubtful = []
     while waiting:
-        schedule, found = Schedule.of(rows, grid, len(waiting), method), []
-        batch, waiting = waiting[: schedule.layers], waiting[schedule.layers :]
-        for splits in schedule.splits:
-            more = _round(rows, grid.on(splits), batch, method, splits.start)
-            found = list(map(ValidationResult.joined, found, more)) if found else more
-            del more
-        while found:  # they are handed over one by one, so that the caller can let go of each
-            if np.isnan(found[0].scores).any() and _can_retry(rows, grid, fallbacks):
-                doubtful.append(found.pop(0).layer)
+        schedule = Schedule.of(rows, grid, len(waiting), method)
+        n_layers = schedule.layers_per_round
+        results = _run_rounds(rows, grid, waiting[:n_layers], method, schedule=schedule)
+        del waiting[:n_layers]
+        while results:
+            if np.isnan(results[0].scores).any() and _can_retry(rows, grid, fallbacks):
+                doubtful.append(results.pop(0).layer)
             else:
-                yield found.pop(0)
+                yield results.pop(0)
     if doubtful:
         yield from validate(rows, grid, doubtful, fallbacks)
 
 
-def _worth_trying(rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]) -> list[SolveMethod]:
-    """The smallest sigma's units are the most alike, so float32 is tried on a sample of those."""
-    methods = grid.methods(rows, len(layers))
-    settled = methods[0].precision == "float64" or grid.options.iterates
-    if settled or not _can_retry(rows, grid, methods[1:]):
+def _choose_methods(rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]) -> list[SolveMethod]:
+    """Return the grid's methods, without float32 if it fails on a pilot of the first rows.
+
+    The pilot is the hardest case: the least alpha, and the least sigma, whose units are most alike.
+    """
+    methods = grid.solve_methods(rows, len(layers))
+    if methods[0].precision == "float64" or grid.options.iterates:
+        return methods
+    if not _can_retry(rows, grid, methods[1:]):
         return methods
     smoothest = min(layers, key=lambda layer: layer.sigma)
     problem = Problem(smoothest, grid.batcher.targets, grid.batcher.missing)
     chain = FallbackChain(methods[:2], _PILOT_TOLERANCE, grid.options.l1_ratio)
-    return methods[
-        2 - len(skip_failing_methods(rows, problem, grid.alphas.min(), chain, always=True)) :
-    ]
+    remaining = skip_failing_methods(rows, problem, grid.alphas.min(), chain, always=True)
+    return [*remaining, *methods[2:]]
 
 
 def _can_retry(rows: Rows, grid: CandidateGrid, fallbacks: list[SolveMethod]) -> bool:
-    with suppress(MemoryLimitError):
-        return bool(fallbacks and Schedule.of(rows, grid, 1, fallbacks[0]))
-    return False
+    """Return whether there is a next method, and one layer fits in memory by it."""
+    if not fallbacks:
+        return False
+    try:
+        Schedule.of(rows, grid, 1, fallbacks[0])
+    except MemoryLimitError:
+        return False
+    return True
 
 
-def _round(
-    rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], method: SolveMethod, first_split: int
+def _run_rounds(
+    rows: Rows,
+    grid: CandidateGrid,
+    layers: Sequence[Layer],
+    method: SolveMethod,
+    *,
+    schedule: Schedule,
 ) -> list[ValidationResult]:
-    batcher, scorer, costs = grid.batcher, grid.scorer, grid.costs(rows, len(layers), method)
-    for_ridge = replace(batcher, targets=grid.options.targets_for_ridge(batcher.targets))
-    summed = run_pass(
-        fold_passes.gathering(layers, for_ridge, method, costs[grid.name], grid.stage), rows
-    )
-    require_rows(summed.row_counts)
-    splits = _usable_splits(grid, summed, first_split)
+    """Validate some layers together on all the splits, in the schedule's rounds."""
+    results: list[ValidationResult] = []
+    for splits in schedule.splits_by_round:
+        latest = _run_round(rows, grid.on_splits(splits), layers, method, first_split=splits.start)
+        results = list(map(ValidationResult.extend, results, latest)) if results else latest
+        del latest  # before the next pass begins
+    return results
 
-    totals, paths = [], []
-    sums: dict[tuple[int, ...], np.ndarray] = {}
-    for i in range(len(layers)):
-        cells = summed.sums.pop(0)
-        totals.append(cells[0].pooled(cells, np.ones(len(cells))))
-        require_finite(totals[i])
-        centre = totals[0].mean[grid.shape.width :]
-        if grid.options.iterates:
-            descents = IterativePaths(grid, cells, splits)
-            del cells
-            paths.append(descents.paths(rows, layers[i], method.precision))
-            continue
-        kept: dict[int, RidgePath] = {}
-        for split in splits:
-            path = _path(grid, cells, split)
-            if not grid.scores_in_a_pass:
-                sums[i, split, 0] = _squared_error(grid, cells, split, path, centre)
-            if grid.scores_in_a_pass or len(kept) * path.nbytes <= KEPT_BYTES:
-                kept[split] = path.for_scoring(scorer.columns, method.precision)
-        paths.append(kept)
-        del cells
-    if grid.scores_in_a_pass:
-        job = fold_passes.scoring(
-            layers, paths, grid.scored_batcher, grid.scorers, centre, costs["scoring"]
-        )
-        sums = run_pass(job, rows).sums
 
-    found, test_rows = [], batcher.folds.test @ summed.rows
+def _run_round(
+    rows: Rows,
+    grid: CandidateGrid,
+    layers: Sequence[Layer],
+    method: SolveMethod,
+    *,
+    first_split: int,
+) -> list[ValidationResult]:
+    """Validate the layers on a grid's splits, which messages number from `first_split`."""
+    costs = grid.pass_costs(rows, len(layers), method)
+    summed = _accumulate_cells(rows, grid, layers, method, cost=costs[grid.name])
+    splits = _find_usable_splits(grid, summed, first_split)
+    _warn_of_untrained_classes(grid, summed.sums[0])
+
+    totals = []  # for each layer, the sums of all the rows
+    paths = []
+    score_sums: dict[tuple[int, ...], np.ndarray] = {}
     for i, layer in enumerate(layers):
-        scores, tiebreak = grid.finish_scores(sums, i, splits)
-        whole = GramSums(totals[i], summed.row_counts, method)
-        found.append(ValidationResult(layer, scores, tiebreak, test_rows, whole, paths[i], batcher))
-    return found
+        cells = summed.sums.pop(0)  # so that `del` frees them
+        totals.append(pool_cells(cells, np.ones(len(cells))))
+        require_finite(totals[i])
+        y_mean = totals[0].mean[grid.shape.width :]
+        if grid.options.iterates:
+            iterative_paths = IterativePaths(grid, cells, splits)
+            del cells
+            paths.append(iterative_paths.solve(rows, layer, method.precision))
+        else:
+            layer_paths, errors = _solve_splits(
+                grid, cells, splits, y_mean=y_mean, precision=method.precision
+            )
+            del cells
+            paths.append(layer_paths)
+            score_sums |= {(i, split, 0): sums for split, sums in errors.items()}
 
-
-def _usable_splits(
-    grid: CandidateGrid, summed: fold_passes.CellSums, first_split: int
-) -> list[int]:
-    """A sample may miss a split, whose scores are then all 0. All the rows may not."""
-    folds = grid.batcher.folds
-    trained = folds.train @ np.array([cell.weight for cell in summed.sums[0]]) > 0
-    tested = folds.test @ summed.rows
-    usable = trained & (tested > 0)
-    if not (usable.any() if grid.batcher.sampler else usable.all()):
-        split = int(usable.argmin())
-        raise InputError(
-            f"Split {first_split + split} has no rows to {'test' if trained[split] else 'train on'}"
-            f" among the {summed.row_counts.rows:,} that have a weight and are not dropped. Change "
-            "cv=."
+    if grid.needs_scoring_pass:
+        job = fold_passes.scoring_pass(
+            layers,
+            paths,
+            batcher=grid.scoring_batcher,
+            scorers=grid.scorers,
+            centre=y_mean,
+            cost=costs["scoring"],
         )
-    if grid.scorer.name == "r2" and tested.max() < 2 and not folds.is_leave_one_out:
+        score_sums = run_pass(job, rows).sums
+
+    results = []
+    for i, layer in enumerate(layers):
+        scores, tiebreak = grid.finish_scores(score_sums, i, splits)
+        result = ValidationResult(
+            layer=layer,
+            scores=scores,
+            tiebreak=tiebreak,
+            test_rows=grid.batcher.folds.test @ summed.rows,
+            summed=GramSums(totals[i], summed.row_counts, method),
+            paths=paths[i],
+            batcher=grid.batcher,
+        )
+        results.append(result)
+    return results
+
+
+def _accumulate_cells(
+    rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], method: SolveMethod, *, cost: Cost
+) -> CellSums:
+    """Sum each cell's rows through each layer, in one pass."""
+    batcher = replace(grid.batcher, targets=grid.options.targets_for_ridge(grid.batcher.targets))
+    job = fold_passes.cell_sums_pass(layers, batcher, method, cost=cost, stage=grid.stage)
+    summed = run_pass(job, rows)
+    require_rows(summed.row_counts)
+    return summed
+
+
+def _find_usable_splits(grid: CandidateGrid, summed: CellSums, first_split: int) -> list[int]:
+    """Return the splits that have rows both to train on and to test.
+
+    A sample of the rows may miss a split, whose scores are then all 0. If all the rows do, or the
+    sample misses every split, the folds are refused.
+    """
+    folds = grid.batcher.folds
+    is_trained = folds.train @ np.array([cell.weight for cell in summed.sums[0]]) > 0
+    n_tested = folds.test @ summed.rows
+    is_usable = is_trained & (n_tested > 0)
+    has_enough = is_usable.any() if grid.batcher.sampler else is_usable.all()
+    if not has_enough:
+        split = int(is_usable.argmin())
+        purpose = "test" if is_trained[split] else "train on"
+        raise InputError(
+            f"Split {first_split + split} has no rows to {purpose} among the "
+            f"{summed.row_counts.rows:,} that have a weight and are not dropped. Change cv=."
+        )
+    if grid.scorer.name == "r2" and n_tested.max() < 2 and not folds.is_leave_one_out:
         raise InputError(
             "Each split tests one row, which has no R². Lower cv=, or use method='loo' or "
             "scoring='neg_mean_squared_error'."
         )
-    if not grid.batcher.sampler and folds.kind in ("random", "group", "time", "given"):
-        _check_classes(grid, summed.sums[0])
-    return np.flatnonzero(usable).tolist()
+    return np.flatnonzero(is_usable).tolist()
 
 
-def _check_classes(grid: CandidateGrid, cells: list[Any]) -> None:
-    if isinstance(targets := grid.batcher.targets, ClassTargets):
-        held = np.array([(c.mean[grid.shape.width :] > 1e-12 - 1) & (c.weight > 0) for c in cells])
-        unlearned = (grid.batcher.folds.test @ held > 0) & (grid.batcher.folds.train @ held == 0)
-        if len(labels := targets.labels[unlearned.any(axis=0)]):
-            warn(
-                f"Some splits test classes that none of their training rows have: {format_values(labels)}."
-                " Those rows count as errors, whatever the model. Check that the folds suit the "
-                "data.",
-                SelectionWarning,
-            )
+def _warn_of_untrained_classes(grid: CandidateGrid, cells: list[Any]) -> None:
+    """Warn if a split of all the rows, not stratified, tests a class that it never trains on."""
+    targets, folds = grid.batcher.targets, grid.batcher.folds
+    if not isinstance(targets, ClassTargets) or grid.batcher.sampler:
+        return
+    if folds.kind not in ("random", "group", "time", "given"):
+        return
+    # A class's column of Y is 1 in its rows and -1 in the others, so its mean tells if it has any.
+    has_class = np.array(
+        [(cell.mean[grid.shape.width :] > 1e-12 - 1) & (cell.weight > 0) for cell in cells]
+    )
+    is_untrained = (folds.test @ has_class > 0) & (folds.train @ has_class == 0)  # [split, class]
+    labels = targets.labels[is_untrained.any(axis=0)]
+    if len(labels):
+        warn(
+            "Some splits test classes that none of their training rows have: "
+            f"{format_values(labels)}. Those rows count as errors, whatever the model. Check that "
+            "the folds suit the data.",
+            SelectionWarning,
+        )
 
 
-def _path(grid: CandidateGrid, cells: list[Any], split: int) -> RidgePath:
+def _solve_splits(
+    grid: CandidateGrid, cells: list[Any], splits: list[int], *, y_mean: np.ndarray, precision: str
+) -> tuple[dict[int, RidgePath], dict[int, np.ndarray]]:
+    """Solve one layer on each split, and return the paths and the sums of their errors, by split.
+
+    If a pass is to score the paths, they are all returned, and no errors. Otherwise each is scored
+    at once, and only the first few are returned.
+    """
+    paths: dict[int, RidgePath] = {}
+    errors = {}
+    for split in splits:
+        path = _solve_split(grid, cells, split)
+        if not grid.needs_scoring_pass:
+            test_counts = grid.batcher.folds.test[split]
+            errors[split] = _sum_squared_errors(grid, path, pool_cells(cells, test_counts), y_mean)
+        if grid.needs_scoring_pass or len(paths) * path.nbytes <= MAX_PATH_BYTES:
+            paths[split] = path.for_scoring(grid.scorer.columns, precision)
+    return paths, errors
+
+
+def _solve_split(grid: CandidateGrid, cells: list[Any], split: int) -> RidgePath:
+    """Solve at every width and alpha, from the sums of one split's training cells."""
     folds = grid.batcher.folds
-    training = cells[0].pooled(cells, folds.train[split])
-    order = grid.order(training)
-    width, sizes = grid.shape.width, grid.sizes
+    width = grid.shape.width
+    training = pool_cells(cells, folds.train[split])
+    order = grid.column_order(training)
     rank = len(training.root) if isinstance(training, QRFactor) else width
     with blas_threads_for(rank):
         return RidgePath.of(
             training,
             width,
-            sizes,
+            grid.sizes,
             grid.alphas,
-            order,
-            folds.is_leave_one_out,
-            grid.options.l1_ratio,
+            order=order,
+            is_leave_one_out=folds.is_leave_one_out,
+            l1_ratio=grid.options.l1_ratio,
         )
 
 
-def _squared_error(
-    grid: CandidateGrid, cells: list[Any], split: int, path: RidgePath, centre: np.ndarray
+def _sum_squared_errors(
+    grid: CandidateGrid, path: RidgePath, test: Sums, centre: np.ndarray
 ) -> np.ndarray:
-    """What a scoring pass would sum, from the sums of the split's test rows."""
-    width, test = grid.shape.width, cells[0].pooled(cells, grid.batcher.folds.test[split])
-    first = test.weight * (test.mean[width:] - centre)
-    second = test.squares[width:] + first**2 / test.weight
-    sums = loss_sums(path.squared_errors(test, width), test.weight, first, second)
+    """Return what a scoring pass would sum for a squared error, from the sums of the test rows."""
+    width = grid.shape.width
+    y_sum = test.weight * (test.mean[width:] - centre)  # Σ w (y - centre)
+    y_squares = test.squares[width:] + y_sum**2 / test.weight  # Σ w (y - centre)²
+    sums = loss_sums(path.squared_errors(test, width), test.weight, y_sum, y_squares)
     return sums[..., grid.scorer.columns]

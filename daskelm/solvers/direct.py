@@ -36,7 +36,9 @@ from daskelm.solvers.rounding import STRICT_TOLERANCE, TOLERANCE
 SOLVERS = ("auto", "gram", "dual", "svd")
 PRECISIONS = ("auto", "float32", "float64")
 
-_PILOT_ROWS_PER_UNIT, _PILOT_SHARE = 16, 1 / 50
+# A pilot tries a method on the first rows. It pays only if they are a small share of them all.
+_PILOT_ROWS_PER_UNIT = 16
+_MAX_PILOT_SHARE = 1 / 50
 
 
 @dataclass(frozen=True)
@@ -102,21 +104,23 @@ def train(
         else:
             summed = precomputed
         require_rows(summed.row_counts if summed.sums.weight else RowCounts())
-        solution = _solve_checked(rows, problem, summed.method, summed.sums, alpha, chain.l1_ratio)
+        solution = _solve_with_error(rows, problem, summed, alpha=alpha, l1_ratio=chain.l1_ratio)
 
         fallbacks = chain.methods
         if summed.method in fallbacks:
             fallbacks = fallbacks[fallbacks.index(summed.method) + 1 :]
         if not fallbacks or (solution and solution.error <= chain.tolerance):
             break
-        if not _fits(rows, problem, fallbacks[0], freed=0 if precomputed else summed.__sizeof__()):
+        freed_bytes = 0 if precomputed else summed.__sizeof__()
+        if not _fits_in_memory(rows, problem, fallbacks[0], freed_bytes):
             remedy = "raise the memory limit so that a more exact method fits"
             break
         del summed  # before the next pass begins
-        chain, precomputed = replace(chain, methods=fallbacks), None
+        chain = replace(chain, methods=fallbacks)
+        precomputed = None
 
     width = layer.shape.width
-    solution = accept(solution, summed.sums, width, alpha, remedy)
+    solution = accept_solution(solution, summed.sums, width=width, alpha=alpha, remedy=remedy)
     return FitResult(
         layer,
         solution.select(scored_columns(request.targets)),
@@ -128,9 +132,12 @@ def train(
 
 
 def solve(
-    sums: Sums, solver: str, width: int, alpha: Alpha, l1_ratio: float = 0.0
+    sums: Sums, solver: str, *, width: int, alpha: Alpha, l1_ratio: float = 0.0
 ) -> Solution | None:
-    """None if the solver cannot resolve these sums at this alpha."""
+    """Solve from these sums, or return None if the solver cannot resolve them at this alpha.
+
+    The first `width` columns of the sums are those of H, and the others those of Y.
+    """
     if not np.isfinite(sums.mean).all():
         return None
     with blas_threads_for(width):
@@ -139,13 +146,18 @@ def solve(
             return elastic_net(as_moments(sums), width, alpha, l1_ratio)
         if not isinstance(sums, QRFactor):
             return ridge.cholesky(sums, width, alpha)
-        return (ridge.dual if solver == "dual" else ridge.svd)(sums, width, alpha)
+        if solver == "dual":
+            return ridge.dual(sums, width, alpha)
+        return ridge.svd(sums, width, alpha)
 
 
-def accept(
-    solution: Solution | None, sums: Sums, width: int, alpha: Alpha, remedy: str
+def accept_solution(
+    solution: Solution | None, sums: Sums, *, width: int, alpha: Alpha, remedy: str
 ) -> Solution:
-    """The best that can be had from these sums, with a warning if it is not good enough."""
+    """Return the solution if it is accurate, or else the best that can be had from these sums.
+
+    If that is not accurate either, a warning suggests the `remedy`.
+    """
     require_finite(sums)
     if solution and solution.error <= TOLERANCE:
         return solution
@@ -157,53 +169,61 @@ def accept(
 
 
 def require_finite(sums: Sums | MarginalSums) -> None:
-    if not np.isfinite(sums.root if isinstance(sums, QRFactor) else sums.squares).all():
+    """Refuse sums that have overflowed."""
+    values = sums.root if isinstance(sums, QRFactor) else sums.squares
+    if not np.isfinite(values).all():
         raise InputError("The sums of squares overflowed. Scale y down, or use float64.")
 
 
 def skip_failing_methods(
     rows: Rows, problem: Problem, alpha: Alpha, chain: FallbackChain, always: bool = False
 ) -> list[SolveMethod]:
-    """Skip the methods that fail on a small sample, so that a long pass is not wasted.
+    """Return the chain's methods from the first one that works on a pilot of the first rows.
 
-    A job too short for that to pay is not sampled, unless `always`.
+    A long pass is then not wasted on a method that fails. A job too short for the pilot to pay has
+    none, unless `always`. A method is skipped only if the next one fits in memory.
     """
-    methods, wanted = chain.methods, _PILOT_ROWS_PER_UNIT * max(problem.layer.shape.width, 1024)
-    pilot = rows.head(min(wanted, -(-len(rows) // 4)) if always else wanted)
+    n_pilot_rows = _PILOT_ROWS_PER_UNIT * max(problem.layer.shape.width, 1024)
+    if always:
+        n_pilot_rows = min(n_pilot_rows, -(-len(rows) // 4))
+    pilot = rows.head(n_pilot_rows)
     share = len(pilot) / len(rows)
-    while (always or share <= _PILOT_SHARE) and len(methods) > 1:
-        sums = accumulate_gram(pilot, problem, methods[0], PILOT).sums
-        # The sample's HᵀH is `share` of the whole, so this alpha gives the same conditioning.
-        solution = _solve_checked(rows, problem, methods[0], sums, alpha * share, chain.l1_ratio)
-        if not sums.weight or (solution and solution.error <= 4 * chain.tolerance):
+    methods = chain.methods
+    while (always or share <= _MAX_PILOT_SHARE) and len(methods) > 1:
+        summed = accumulate_gram(pilot, problem, methods[0], PILOT)
+        # The pilot's HᵀH is `share` of the whole, so this alpha gives the same conditioning.
+        solution = _solve_with_error(
+            rows, problem, summed, alpha=alpha * share, l1_ratio=chain.l1_ratio
+        )
+        if not summed.sums.weight or (solution and solution.error <= 4 * chain.tolerance):
             break
-        if not _fits(rows, problem, methods[1], freed=sums.__sizeof__()):
+        if not _fits_in_memory(rows, problem, methods[1], summed.__sizeof__()):
             break
         methods = methods[1:]
     return methods
 
 
-def _solve_checked(
-    rows: Rows, problem: Problem, method: SolveMethod, sums: Sums, alpha: Alpha, l1_ratio: float
+def _solve_with_error(
+    rows: Rows, problem: Problem, summed: GramSums, *, alpha: Alpha, l1_ratio: float
 ) -> Solution | None:
-    """Solve and, in float32, add the error of H itself."""
-    layer = problem.layer
-    solution = solve(sums, method.solver, layer.shape.width, alpha, l1_ratio)
-    if (
-        not (solution and sums.weight)
-        or isinstance(sums, QRFactor)
-        or method.precision == "float64"
-    ):
+    """Solve from the sums. If they were made in float32, add the rounding of H to the error."""
+    sums, method = summed.sums, summed.method
+    width = problem.layer.shape.width
+    solution = solve(sums, method.solver, width=width, alpha=alpha, l1_ratio=l1_ratio)
+    if solution is None or not sums.weight:
         return solution
-    std = np.sqrt(sums.squares[layer.shape.width :] / sums.weight)
-    error = rounding.feature_error(rows, layer, solution.coef, std)
+    if isinstance(sums, QRFactor) or method.precision == "float64":
+        return solution
+    std = np.sqrt(sums.squares[width:] / sums.weight)
+    error = rounding.feature_error(rows, problem.layer, solution.coef, std)
     return solution._replace(error=solution.error + error)
 
 
-def _fits(rows: Rows, problem: Problem, method: SolveMethod, freed: int) -> bool:
+def _fits_in_memory(rows: Rows, problem: Problem, method: SolveMethod, freed_bytes: int) -> bool:
+    """Return whether a pass by this method would fit, once `freed_bytes` have been let go."""
     cost = problem.cost(method, len(rows))
     try:
-        make_plan("training", rows, replace(cost, shared_bytes=cost.shared_bytes - freed))
+        make_plan("training", rows, replace(cost, shared_bytes=cost.shared_bytes - freed_bytes))
     except MemoryLimitError:
         return False
     return True

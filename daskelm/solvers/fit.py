@@ -29,7 +29,7 @@ log = logging.getLogger("daskelm")
 
 # How much faster "cg" must be, since a direct solve is exact and its model can be updated.
 _MIN_CG_SPEEDUP = 1.5
-_MIN_CG_WIDTH = 1024  # up to which it cannot be
+_MIN_CG_WIDTH = 1024  # up to this width, "cg" is never that much faster
 
 
 def fit(rows: Rows, request: FitRequest, context: LayerContext) -> FitResult:
@@ -108,7 +108,7 @@ def plan_for_shape(rows: Rows, request: FitRequest, shape: LayerShape) -> FitPla
 def plan_solver(
     rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool = False
 ) -> FitPlan:
-    """Plan the solver that was asked for, or choose one. With `has_sums`, HᵀH is at hand."""
+    """Plan the solver that was asked for, or choose one. With `has_sums`, HᵀH is precomputed."""
     solver = request.options.solver
     if request.options.iterates:
         return iterative.plan(rows, request, shape, has_sums=has_sums)

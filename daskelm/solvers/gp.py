@@ -33,18 +33,27 @@ from daskelm.solvers.request import FitPlan
 
 MAX_ROWS = 5000  # for one process; several share the time that this one would take
 
+# sigma="auto" tries these multiples of the usual sigma, and then refines the best.
 _SIGMA_STEPS = 4.0 ** np.arange(-1, 4)
-_TRIAL_TOL, _FINAL_TOL = 1e-3, 1e-6
-_MOST_REFINEMENTS, _ROUNDS_PER_TRIAL, _FINAL_ROUNDS = 7, 5, 8
+_MAX_REFINEMENTS = 7
+
+# The tolerances of expectation propagation, and the rounds that a plan expects them to take.
+_TRIAL_TOL = 1e-3
+_FINAL_TOL = 1e-6
+_ROUNDS_PER_TRIAL = 5
+_FINAL_ROUNDS = 8
 
 
 def max_rows(n_scores: int) -> int:
+    """Return the most rows on which this many processes may be trained."""
     return int(MAX_ROWS / n_scores ** (1 / 3))
 
 
 def require_row_limit(n_rows: float, n_scores: int) -> None:
-    if n_rows > (limit := max_rows(n_scores)):
-        classes = f" with {n_scores:,} classes" * (n_scores > 1)
+    """Refuse more rows than this many processes may be trained on."""
+    limit = max_rows(n_scores)
+    if n_rows > limit:
+        classes = f" with {n_scores:,} classes" if n_scores > 1 else ""
         raise InputError(
             f"A Gaussian process takes time cubic in the rows, so the limit{classes} is {limit:,} "
             f"rows, and there are {n_rows:,.0f}. Use NNKClassifier, or family='nnk', which has the "
@@ -63,6 +72,7 @@ class GPOptions:
     bias_scale: float | str
 
     def make_kernel(self, n_inputs: int, seed: int, sigma: float) -> Kernel:
+        """Return the kernel at this sigma. The seed draws the units of the kernel "elm"."""
         bias_scale = resolve_bias_scale(self.bias_scale, n_inputs)
         if self.kernel == "elm":
             return FiniteKernel.draw(
@@ -73,7 +83,7 @@ class GPOptions:
 
 @dataclass(frozen=True)
 class GPResult:
-    """Trained processes: the kernel on the training rows, and what propagation gave for each."""
+    """The kernel on the training rows, and each process's result of expectation propagation."""
 
     layer: KernelLayer
     processes: list[EPResult]
@@ -110,7 +120,7 @@ def train(rows: Rows, options: GPOptions, targets: Targets, context: LayerContex
         sigma = processes.best_sigma_near(1 / (row_length or 1))
     else:
         sigma = float(options.sigma)
-    return GPResult(replace(layer, kernel=make_kernel(sigma)), processes.at(sigma), row_counts)
+    return GPResult(replace(layer, kernel=make_kernel(sigma)), processes.train(sigma), row_counts)
 
 
 def posteriors(layer: KernelLayer, amplitude: float, sites: Sequence[Sites]) -> list[Posterior]:
@@ -120,6 +130,7 @@ def posteriors(layer: KernelLayer, amplitude: float, sites: Sequence[Sites]) -> 
 
 
 def _prior_covariance(layer: KernelLayer, amplitude: float) -> np.ndarray:
+    """Return amplitude · K on the layer's centres, which are the training rows."""
     covariance = layer.kernel(layer.centres, layer.centres)
     covariance *= amplitude
     return covariance
@@ -129,12 +140,15 @@ def _cost(rows: Rows, options: GPOptions, targets: Targets, n_usable: int) -> Co
     """Return the cost of reading the rows and training. It refuses more rows than the limit."""
     n_scores = count_scores(targets)
     require_row_limit(n_usable, n_scores)
-    trials = 1 if isinstance(options.sigma, Real) else len(_SIGMA_STEPS) + _MOST_REFINEMENTS
+    trials = 1 if isinstance(options.sigma, Real) else len(_SIGMA_STEPS) + _MAX_REFINEMENTS
     factorings = 2 * n_scores * (trials * _ROUNDS_PER_TRIAL + _FINAL_ROUNDS)
-    return AllRows.cost(rows, n_usable, n_scores + 2, factorings, "use NNKClassifier")
+    return AllRows.cost(
+        rows, n_usable, matrices=n_scores + 2, factorings=factorings, advice="use NNKClassifier"
+    )
 
 
 def _repeat_by_weight(batch: Batch) -> Batch:
+    """Return the batch with each row repeated as often as its weight, which must be whole."""
     is_fractional = batch.weight != np.rint(batch.weight)
     if is_fractional.any():
         raise InputError(
@@ -145,43 +159,56 @@ def _repeat_by_weight(batch: Batch) -> Batch:
 
 
 class GaussianProcesses:
-    """The processes for the columns of `signs`. Each trial starts from the sites of the last."""
+    """One process for each column of ±1 labels, which can be trained at one sigma after another.
 
-    def __init__(self, matrix: Callable[[float], np.ndarray], signs: np.ndarray) -> None:
-        """`matrix` gives the kernel's values on all the rows, by sigma."""
-        self._matrix, self._signs = matrix, signs
+    `covariance` gives the prior covariance of all the rows at a sigma. Each training starts from
+    the sites of the one before.
+    """
+
+    def __init__(self, covariance: Callable[[float], np.ndarray], signs: np.ndarray) -> None:
+        self._covariance = covariance
+        self._signs = signs
         self._sites = [Sites.uninformative(len(signs))] * signs.shape[1]
 
-    def at(self, sigma: float, tol: float = _FINAL_TOL) -> list[EPResult]:
-        K, pairs = self._matrix(sigma), zip(self._signs.T, self._sites, strict=True)
+    def train(self, sigma: float, tol: float = _FINAL_TOL) -> list[EPResult]:
+        """Run expectation propagation for every process at this sigma."""
+        K = self._covariance(sigma)
+        pairs = zip(self._signs.T, self._sites, strict=True)
         with blas_threads_for(len(K)):
-            found = [run_ep(K, signs, sites, tol) for signs, sites in pairs]
-        self._sites = [each.sites for each in found]
-        return found
+            results = [run_ep(K, signs, sites, tol) for signs, sites in pairs]
+        self._sites = [result.sites for result in results]
+        return results
 
     def best_sigma_among(self, sigmas: Sequence[float]) -> float:
+        """Return the one of these sigmas that has the greatest marginal likelihood."""
         with Progress("choosing sigma", len(sigmas), None, " trials") as progress:
-            return max(sigmas, key=self._evidence(progress))
+            return max(sigmas, key=self._evidence_function(progress))
 
     def best_sigma_near(self, usual: float) -> float:
-        """The best of some coarse steps, and then of the range between its neighbours."""
-        total = len(_SIGMA_STEPS) + _MOST_REFINEMENTS
-        with Progress("choosing sigma", total, None, " trials") as progress:
-            evidence = self._evidence(progress)
-            coarse = max(usual * _SIGMA_STEPS, key=evidence)
-            found = scipy.optimize.minimize_scalar(
-                lambda power: -evidence(coarse * 4**power),
+        """Return the sigma with the greatest marginal likelihood, to three digits.
+
+        It tries coarse steps about `usual`, and then the range between the best one's neighbours.
+        """
+        n_trials = len(_SIGMA_STEPS) + _MAX_REFINEMENTS
+        with Progress("choosing sigma", n_trials, None, " trials") as progress:
+            log_evidence = self._evidence_function(progress)
+            coarse = max(usual * _SIGMA_STEPS, key=log_evidence)
+            refined = scipy.optimize.minimize_scalar(
+                lambda power: -log_evidence(coarse * 4**power),
                 bounds=(-1, 1),
-                options={"xatol": 0.1, "maxiter": _MOST_REFINEMENTS},
+                options={"xatol": 0.1, "maxiter": _MAX_REFINEMENTS},
             )
-        return float(f"{coarse * 4**found.x:.3g}")
+        return float(f"{coarse * 4**refined.x:.3g}")
 
-    def _evidence(self, progress: Progress) -> Callable[[float], float]:
-        tried: list[float] = []
+    def _evidence_function(self, progress: Progress) -> Callable[[float], float]:
+        """Return a function from sigma to the log marginal likelihood, which reports each trial."""
+        n_trials = 0
 
-        def evidence(sigma: float) -> float:
-            tried.append(sum(each.log_evidence for each in self.at(sigma, _TRIAL_TOL)))
-            progress.report(0, len(tried), 0)
-            return tried[-1]
+        def log_evidence(sigma: float) -> float:
+            nonlocal n_trials
+            total = sum(result.log_evidence for result in self.train(sigma, _TRIAL_TOL))
+            n_trials += 1
+            progress.report(0, n_trials, 0)
+            return total
 
-        return evidence
+        return log_evidence

@@ -1,4 +1,9 @@
-"""Predicts with trained Gaussian processes."""
+"""Predicts with trained Gaussian processes.
+
+At a new row the latent function has a mean m and a variance v, and the label has the probability
+Φ(m / √(1 + v)) (Rasmussen and Williams, 2006, section 3.6). With n training rows, the variance
+takes an n × n matrix for each process, and about n² operations a row.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,13 +18,16 @@ from daskelm.maths.linear import lapack
 from daskelm.passes.predict import Predictor
 from daskelm.storage.stored_names import stored_as
 
-_STRIP_ROWS = 1024
+_STRIP_ROWS = 1024  # of a batch, whose kernel values are held at a time
 
 
 @stored_as("ProcessPredictor", "features coef intercept targets calibration shrinks amplitude")
 @dataclass(frozen=True)
 class GPPredictor(Predictor):
-    """Its scores are log odds or, among rival classes, the log of each one's own probability."""
+    """A predictor whose scores count the posterior's variance as well as its mean.
+
+    They are log odds or, with more than two classes, each class's log probability against the rest.
+    """
 
     shrinks: Sequence[np.ndarray] = ()  # as in a `Posterior`, for each score
     amplitude: float = 1.0
@@ -30,21 +38,29 @@ class GPPredictor(Predictor):
     def unchecked_scores(self, X: np.ndarray) -> np.ndarray:
         probits = np.empty((len(X), len(self.shrinks)))
         for first in range(0, len(X), _STRIP_ROWS):
-            probits[first : first + _STRIP_ROWS] = self._probits(X[first : first + _STRIP_ROWS])
+            strip = slice(first, first + _STRIP_ROWS)
+            probits[strip] = self._probits(X[strip])
         logs = log_ndtr(probits)
         return logs if is_multiclass(self.targets) else logs - log_ndtr(-probits)
 
     @property
     def cost(self) -> Cost:
-        cost, n, k = super().cost, len(self.coef), len(self.shrinks)
+        cost = super().cost
+        n = len(self.coef)
+        k = len(self.shrinks)
         return replace(cost, flops=cost.flops + 2 * k * n**2, task_bytes=24 * n * _STRIP_ROWS)
 
     def _probits(self, X: np.ndarray) -> np.ndarray:
-        layer, values = self.features.layer, np.empty((len(X), len(self.coef)))
+        """Return m / √(1 + v) for each row and process."""
+        layer = self.features.layer
         assert isinstance(layer, KernelLayer)
-        layer.activate(inputs := layer.project(X, values), values)
-        prior, variances = self.amplitude * layer.kernel.diagonal(inputs), []
+        values = np.empty((len(X), len(self.coef)))  # of the kernel, against each training row
+        inputs = layer.project(X, values)
+        layer.activate(inputs, values)
+        prior = self.amplitude * layer.kernel.diagonal(inputs)
+        variances = []
         for shrink in self.shrinks:
-            lapack.multiply_by_triangle(explained := self.amplitude * values, shrink)
+            explained = self.amplitude * values
+            lapack.multiply_by_triangle(explained, shrink)
             variances.append(prior - np.einsum("ij,ij->i", explained, explained))
         return values @ self.coef / np.sqrt(1 + np.maximum(np.transpose(variances), 0))

@@ -22,7 +22,7 @@ from daskelm.maths.features.targets import LabelCounts, Targets, is_multiclass
 from daskelm.maths.linear.qr import as_moments
 from daskelm.maths.linear.ridge import Solution
 from daskelm.maths.optimize.lbfgs import ROWS_PER_UNIT
-from daskelm.maths.optimize.objective import Objective, SolverResult
+from daskelm.maths.optimize.objective import SolverResult
 from daskelm.passes.checks import RowCounts, filter_rows
 from daskelm.passes.gradient import GradientPasses, SolverGroup
 from daskelm.passes.gram import WARM_START, GramSums, accumulate_gram
@@ -33,11 +33,12 @@ from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows, statistics_pass
 from daskelm.solvers import rounding
 from daskelm.solvers.direct import require_finite
-from daskelm.solvers.options import SolverOptions, Start
+from daskelm.solvers.options import SolverOptions
 from daskelm.solvers.request import FitPlan, FitRequest, FitResult
+from daskelm.solvers.warm_start import WarmStart, make_solver, ridge_starts
 
-_USUAL_PASSES = 12
-_FEWEST_ROWS = 4096  # for the ridge solution that starts the solver
+_USUAL_PASSES = 12  # of L-BFGS on a smooth loss with one score
+_MIN_START_ROWS = 4096  # in the sample whose ridge solution starts the solver
 
 
 def precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
@@ -49,8 +50,15 @@ def precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
 def solver_group(
     shape: LayerShape, targets: Targets, options: SolverOptions, precision: str
 ) -> SolverGroup:
+    """Return the sizes of the solvers of one fit, which has one for each objective."""
     objectives = options.objectives(targets, np.arange(0))
-    return SolverGroup(shape, targets.n_columns, len(objectives), objectives[0].shape[1], precision)
+    return SolverGroup(
+        shape,
+        targets.n_columns,
+        solvers=len(objectives),
+        scores=objectives[0].shape[1],
+        precision=precision,
+    )
 
 
 def plan_passes(rows: Rows, group: SolverGroup, options: SolverOptions) -> GradientPasses:
@@ -59,17 +67,23 @@ def plan_passes(rows: Rows, group: SolverGroup, options: SolverOptions) -> Gradi
 
 
 def usual_passes(options: SolverOptions, targets: Targets) -> int:
+    """Return how many passes a plan should expect one solver to take."""
     if options.solver == "sgd":
         return options.max_iter
-    return _USUAL_PASSES * (1 + options.is_nonsmooth + 3 * is_multiclass(targets))
+    passes = _USUAL_PASSES
+    if options.is_nonsmooth:
+        passes += _USUAL_PASSES
+    if is_multiclass(targets):
+        passes += 3 * _USUAL_PASSES
+    return passes
 
 
 def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool = False) -> FitPlan:
-    """Plan the start, the storing of H and the iterations. With `has_sums`, the start takes none."""
+    """Plan the start, the storing of H and the iterations. With `has_sums` the start is free."""
     targets, options = request.targets, request.options
-    solver = options.iterative_solver
     methods = [
-        SolveMethod(solver, each) for each in precisions(shape, len(rows), options.precision)
+        SolveMethod(options.iterative_solver, precision)
+        for precision in precisions(shape, len(rows), options.precision)
     ]
     all_solvers = solver_group(shape, targets, options, methods[0].precision)
     gradient_passes = plan_passes(rows, all_solvers, options)
@@ -77,9 +91,8 @@ def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool =
 
     passes = []
     if options.solver != "sgd" and not has_sums:
-        cost = SolveMethod("gram").cost(
-            shape, targets.n_columns, len(rows), _sample(rows, shape, None)
-        )
+        sampler = _start_sampler(rows, shape, classes=None)
+        cost = SolveMethod("gram").cost(shape, targets.n_columns, len(rows), sampler)
         passes.append(PlannedPass("start", rows, make_plan("starting", rows, cost)))
     if gradient_passes.cache != "none":
         passes.append(PlannedPass("store", rows, make_plan("storing", rows, group.feature_cost())))
@@ -87,10 +100,6 @@ def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool =
     repeats = usual_passes(options, targets) * n_groups
     passes.append(PlannedPass("iterate", rows, gradient_passes.plan, repeats))
     return FitPlan(shape, methods, passes, cache=gradient_passes.cache)
-
-
-def _sample(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> RowSampler | None:
-    return RowSampler.of(max(ROWS_PER_UNIT * shape.width, _FEWEST_ROWS), len(rows), classes, 0)
 
 
 def train(
@@ -105,20 +114,32 @@ def train(
     options = request.options.for_rows(rows, targets, request.missing)
     objectives = options.objectives(targets, np.arange(layer.shape.width))
     alphas = np.resize(request.alpha, len(objectives))
-    starts, row_counts = _starts(
-        rows, problem, objectives, alphas, options, request.class_counts, precomputed
-    )
-    _check_scale(options, alphas, row_counts.rows)
+    starts: Sequence[WarmStart | None]
+    if options.solver == "sgd":
+        starts = [None] * len(objectives)
+        row_counts = _count_rows(rows, request.missing)
+    else:
+        for_ridge = replace(problem, targets=options.targets_for_ridge(targets))
+        summed = _sum_for_start(rows, for_ridge, request.class_counts, precomputed)
+        starts = ridge_starts(
+            options, objectives, as_moments(summed.sums), width=layer.shape.width, alphas=alphas
+        )
+        row_counts = summed.row_counts
+        del summed  # before the iterations begin
+    _warn_of_heavy_penalty(options, alphas, row_counts.rows)
 
     passes = 0
     for method in plan.methods:
         group = solver_group(layer.shape, targets, options, method.precision)
         gradient_passes = plan_passes(rows, group, options)
-        blocks = gradient_passes.group.blocks
+        solver_for = partial(
+            make_solver,
+            options,
+            n_rows=row_counts.rows,
+            hessian_blocks=gradient_passes.group.blocks,
+        )
         solvers = (
-            options.solver_for(objective, start, row_counts.rows, blocks).solve(
-                options.penalty(alpha)
-            )
+            solver_for(objective, start).solve(options.penalty(alpha))
             for objective, start, alpha in zip(objectives, starts, alphas.tolist(), strict=True)
         )
         outcomes = gradient_passes.run(rows, problem, solvers)
@@ -130,10 +151,14 @@ def train(
             error = rounding_error(rows, problem, options, coef[:-1])
         if error <= rounding.TOLERANCE and all(outcome.status != "stalled" for outcome in outcomes):
             break
-        starts = [s and replace(s, coef=o.coef) for s, o in zip(starts, outcomes, strict=True)]
+        starts = [  # the next precision goes on from where this one stopped
+            replace(start, coef=outcome.coef) if start else None
+            for start, outcome in zip(starts, outcomes, strict=True)
+        ]
 
     rounding.warn_of_rounding(error, request.alpha)
     worst = max(outcomes, key=lambda outcome: (outcome.status != "converged", outcome.error))
+    uses_epsilon = options.loss_function.uses_epsilon
     return FitResult(
         layer,
         Solution(coef[:-1], coef[-1], error),
@@ -142,15 +167,13 @@ def train(
         target_std=options.std,
         n_iterations=passes,
         cache=gradient_passes.cache,
-        epsilons=options.epsilons(targets.n_columns)
-        if options.loss_function.uses_epsilon
-        else None,
+        epsilons=options.epsilons(targets.n_columns) if uses_epsilon else None,
         convergence_warning=convergence_warning(worst._replace(passes=passes), options),
     )
 
 
 def convergence_warning(outcome: SolverResult, options: SolverOptions) -> str | None:
-    """A sentence for the user, if the solver did not converge."""
+    """Return the text of a warning if the solver did not converge, and otherwise None."""
     if outcome.status == "converged":
         return None
     if options.solver == "sgd":
@@ -158,67 +181,80 @@ def convergence_warning(outcome: SolverResult, options: SolverOptions) -> str | 
             f"Gradient descent had not converged after {outcome.passes:,} passes. Raise max_iter=, "
             "or use solver='auto', which needs far fewer."
         )
-    advice = "Raise max_iter=, tol= or alpha."
     if outcome.status == "stalled":
         advice = "Rounding hides any further gain. Raise tol= or alpha."
-    state = f"the objective may be {outcome.error:.1g} of itself above its least, and tol is "
-    state += f"{options.tolerance:g}"
-    if not options.iterates:
+    else:
+        advice = "Raise max_iter=, tol= or alpha."
+    if options.iterates:
+        state = (
+            f"the objective may be {outcome.error:.1g} of itself above its least, and tol is "
+            f"{options.tolerance:g}"
+        )
+    else:  # conjugate gradients
         state = f"predictions may be {outcome.error:.1g} of the target's spread from the exact ones"
-    return f"The solver did not converge: after {format_count(outcome.passes, 'pass')} {state}. {advice}"
+    passes = format_count(outcome.passes, "pass")
+    return f"The solver did not converge: after {passes} {state}. {advice}"
 
 
 def rounding_error(rows: Rows, problem: Problem, options: SolverOptions, coef: np.ndarray) -> float:
-    """Of scores in float32, over the targets' spread. Classes are 2 apart."""
+    """Estimate how far float32 moves the scores, in standard deviations of the targets.
+
+    For classes the unit is 2, the distance between the labels -1 and 1.
+    """
     std = np.resize(2 if options.std is None else options.std, coef.shape[1])
     return rounding.feature_error(rows, problem.layer, coef, std)
 
 
-def _starts(
-    rows: Rows,
-    problem: Problem,
-    objectives: list[Objective],
-    alphas: np.ndarray,
-    options: SolverOptions,
-    classes: LabelCounts | None,
-    precomputed: GramSums | None,
-) -> tuple[Sequence[Start | None], RowCounts]:
-    if options.solver == "sgd":
-        job = Pass(
-            "surveying",
-            partial(_tally, problem.missing),
-            statistics_pass(rows, "error", False).cost,
-        )
-        require_rows(row_counts := run_pass(job, rows))
-        return [None] * len(objectives), row_counts
-    problem = replace(problem, targets=options.targets_for_ridge(problem.targets))
-    sampled = replace(problem, sampler=_sample(rows, problem.layer.shape, classes))
+def _start_sampler(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> RowSampler | None:
+    """Return what samples the rows of the warm start, or None if it takes them all."""
+    n_sampled = max(ROWS_PER_UNIT * shape.width, _MIN_START_ROWS)
+    return RowSampler.of(n_sampled, len(rows), classes, 0)
+
+
+def _sum_for_start(
+    rows: Rows, problem: Problem, classes: LabelCounts | None, precomputed: GramSums | None
+) -> GramSums:
+    """Return the sums for the warm start: the `precomputed` ones, or else those of a sample."""
+    sampled = replace(problem, sampler=_start_sampler(rows, problem.layer.shape, classes))
     summed = precomputed or accumulate_gram(rows, sampled, SolveMethod("gram"), WARM_START)
     if not summed.sums.weight:  # the sample missed the few rows that have a weight
         summed = accumulate_gram(rows, problem, SolveMethod("gram"), WARM_START)
     require_rows(summed.row_counts if summed.sums.weight else RowCounts())
     require_finite(summed.sums)
-    moments, width = as_moments(summed.sums), problem.layer.shape.width
-    return options.starts(objectives, moments, width, alphas), summed.row_counts
+    return summed
 
 
-def _check_scale(options: SolverOptions, alphas: np.ndarray, n_rows: int) -> None:
-    """A kinked loss grows with y and the L2 penalty with its square."""
-    if options.is_nonsmooth and options.std is not None:
-        pull = alphas * (1 - options.l1_ratio) * options.std
-        if (heavy := (pull > n_rows / 3) & (options.std > 10)).any():
-            std = options.std[heavy].max()
-            warn(
-                f"y has a spread of {std:.3g}, so with loss={options.loss!r} this alpha makes "
-                f"the model far too smooth. Try alpha={1 / std:.0e}, or let a search choose."
-            )
+def _count_rows(rows: Rows, missing: str) -> RowCounts:
+    """Count the usable rows in a pass, for a solver that has no warm start to count them."""
+    cost = statistics_pass(rows, "error", classes=False).cost
+    row_counts = run_pass(Pass("surveying", partial(_count_leaf, missing), cost), rows)
+    require_rows(row_counts)
+    return row_counts
 
 
-def _tally(missing: str, batches: Batches) -> RowCounts:
+def _count_leaf(missing: str, batches: Batches) -> RowCounts:
     return merge_all(filter_rows(batch, missing, sketch=True)[1] for batch in batches)
 
 
+def _warn_of_heavy_penalty(options: SolverOptions, alphas: np.ndarray, n_rows: int) -> None:
+    """Warn if y is so large that the penalty swamps a nonsmooth loss.
+
+    Such a loss grows with y, and the L2 penalty with its square.
+    """
+    if not options.is_nonsmooth or options.std is None:
+        return
+    strength = alphas * (1 - options.l1_ratio) * options.std
+    is_heavy = (strength > n_rows / 3) & (options.std > 10)
+    if is_heavy.any():
+        std = options.std[is_heavy].max()
+        warn(
+            f"y has a spread of {std:.3g}, so with loss={options.loss!r} this alpha makes "
+            f"the model far too smooth. Try alpha={1 / std:.0e}, or let a search choose."
+        )
+
+
 def _refuse_separable(outcomes: list[SolverResult], options: SolverOptions) -> None:
+    """Refuse a fit whose objective has no single minimum, since the classes are separable."""
     if any(outcome.status == "separable" for outcome in outcomes):
         raise InputError(
             f"The hidden layer separates the classes, so with alpha=0 the {options.loss} loss has "

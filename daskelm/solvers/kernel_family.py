@@ -57,7 +57,10 @@ class KernelFamily(LayerFamily):
 
     @property
     def sigma_matters(self) -> bool:  # type: ignore[override]
-        """The arc-cosine kernel only scales with sigma, and the user's own kernels have none."""
+        """Whether sigma changes the kernel's shape.
+
+        The arc-cosine kernel only scales with sigma, and the user's own kernels have none.
+        """
         return self.kernel in ("nnk", "gaussian")
 
     def shapes(self, n_inputs: int, n_usable: int) -> list[LayerShape]:

@@ -41,7 +41,7 @@ class Candidates(NamedTuple):
     of a wider one. One pass then serves every width and several sigmas.
     """
 
-    shape: LayerShape  # if the search does not choose the width, it has the one to use
+    shape: LayerShape  # whose width is the one to use, if the search does not choose that
     make_layers: MakeLayers
 
 
@@ -82,7 +82,7 @@ class LayerFamily(ABC):
 
     @abstractmethod
     def candidates(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Candidates:
-        """Prepare the layers of a search, whose `search_shape` is given."""
+        """Prepare the layers of a search. `shape` is what `search_shape` returned."""
 
     def plan(self, rows: Rows, shape: LayerShape) -> list[PlannedPass]:
         """Plan the passes that `fit` or `candidates` makes over the rows."""

@@ -7,12 +7,8 @@ import numpy as np
 
 from daskelm.engine.rows import Rows
 from daskelm.maths.features.targets import RegressionTargets, Targets, is_multiclass, scored_columns
-from daskelm.maths.linear.moments import Moments
-from daskelm.maths.linear.ridge import factorise_with_jitter, solve_factorised
-from daskelm.maths.optimize.gradient_descent import GradientDescent
-from daskelm.maths.optimize.lbfgs import PreconditionedLBFGS, SolverBudget
 from daskelm.maths.optimize.losses import LOSSES, Loss, LossFunction
-from daskelm.maths.optimize.objective import Objective, Penalty, Solver
+from daskelm.maths.optimize.objective import Objective, Penalty
 from daskelm.maths.optimize.outliers import (
     FencedLoss,
     OutlierFences,
@@ -25,7 +21,10 @@ from daskelm.storage.stored_names import stored_as
 ITERATIVE_SOLVERS = ("lbfgs", "sgd")  # for any loss
 WIDE_SOLVERS = ("cg", "blocked")  # for ridge, without the whole HᵀH of all the rows
 
-_SMOOTH_TOL, _KINKED_TOL = 1e-6, 3e-4
+# For tol="auto", as shares of the objective.
+_SMOOTH_TOL = 1e-6
+_NONSMOOTH_TOL = 3e-4
+
 _EPSILON_SHARE = 0.1  # of a robust standard deviation of y, for epsilon="auto"
 
 
@@ -37,6 +36,8 @@ _EPSILON_SHARE = 0.1  # of a robust standard deviation of y, for epsilon="auto"
 )
 @dataclass(frozen=True)
 class SolverOptions:
+    """An estimator's parameters that say what is minimised and how, and the scale of its y."""
+
     loss: str = "squared"
     l1_ratio: float = 0.0
     solver: str = "auto"
@@ -52,12 +53,12 @@ class SolverOptions:
 
     @property
     def loss_function(self) -> Loss:
-        """The loss that is named, for its facts. `loss_for` gives it its parameters too."""
+        """The loss that `loss` names, without its parameters. `loss_for` adds those."""
         return LOSSES[self.loss]
 
     @property
     def has_known_loss(self) -> bool:
-        """Whether `loss` names one, which it need not before the parameters are checked."""
+        """Whether `loss` names a loss, which it need not before the parameters are checked."""
         return isinstance(self.loss, str) and self.loss in LOSSES
 
     def loss_for(self, epsilon: float) -> Loss:
@@ -77,26 +78,33 @@ class SolverOptions:
 
     @property
     def is_ridge(self) -> bool:
+        """Whether the fit is least squares with a pure L2 penalty, and is solved from HᵀH."""
         return not self.iterates and not self.l1_ratio
 
     @property
     def is_nonsmooth(self) -> bool:
+        """Whether the slope of the loss jumps somewhere, as that of the absolute error does."""
         return not self.loss_function.is_smooth
 
     @property
     def tolerance(self) -> float:
+        """The tolerance of an iterative solver, with "auto" resolved for the loss."""
         if self.tol == "auto":
-            return _KINKED_TOL if self.is_nonsmooth else _SMOOTH_TOL
+            return _NONSMOOTH_TOL if self.is_nonsmooth else _SMOOTH_TOL
         return float(self.tol)
 
     def penalty(self, alpha: float) -> Penalty:
+        """Return alpha as the strengths of the L2, the L1 and the intercept's penalty."""
         l1 = alpha * self.l1_ratio
-        return Penalty(alpha - l1, l1, (alpha - l1) * self.penalize_intercept)
+        l2 = alpha - l1
+        return Penalty(l2, l1, l2 if self.penalize_intercept else 0.0)
 
     def with_epsilons(self, epsilons: np.ndarray) -> Self:
+        """Return the options that give each target this epsilon, as a trained model had them."""
         return replace(self, epsilon="auto", std=epsilons / _EPSILON_SHARE)
 
     def epsilons(self, n_targets: int) -> np.ndarray:
+        """Return each target's epsilon. "auto" is a share of its robust standard deviation."""
         if self.epsilon != "auto":
             return np.full(n_targets, float(self.epsilon))
         return _EPSILON_SHARE * (np.ones(n_targets) if self.std is None else self.std)
@@ -108,7 +116,10 @@ class SolverOptions:
         return self.with_target_scale(rows, missing)
 
     def with_target_scale(self, rows: Rows, missing: str) -> Self:
-        """With a robust spread of y from a sample, and any fences. It takes a pass over y."""
+        """Return the options with a robust standard deviation of y, and any fences for outliers.
+
+        Unless they have been measured already, it takes a pass over y to draw a sample.
+        """
         if self.std is not None:
             return self
         sample = sample_targets(rows, missing)
@@ -117,20 +128,26 @@ class SolverOptions:
         if not self.loss_function.is_robust:
             return options
         fences = OutlierFences.of(
-            sample.Y, sample.weight, options._widened(std), sample.extremes, len(rows)
+            sample.Y,
+            sample.weight,
+            options._fence_scale(std),
+            extremes=sample.extremes,
+            n_rows=len(rows),
         )
         return replace(options, fences=fences)
 
     def with_fences(self, Y: np.ndarray, weight: np.ndarray) -> Self:
-        """Return the recipe with the fences, if any, that these few rows need."""
+        """Return the options with the fences, if any, that these few rows need."""
         if not self.loss_function.is_robust:
             return self
-        return replace(
-            self, fences=OutlierFences.of(Y, weight, self._widened(robust_stds(Y, weight)))
-        )
+        scale = self._fence_scale(robust_stds(Y, weight))
+        return replace(self, fences=OutlierFences.of(Y, weight, scale))
 
-    def _widened(self, std: np.ndarray) -> np.ndarray:
-        """Fences must lie where the loss is straight, which is beyond epsilon."""
+    def _fence_scale(self, std: np.ndarray) -> np.ndarray:
+        """Return the unit in which fences are set: the standard deviation, but at least epsilon.
+
+        Fences must lie where the loss is straight, which is beyond epsilon.
+        """
         if self.loss_function.uses_epsilon:
             return np.maximum(std, self.epsilons(len(std)))
         return std
@@ -138,8 +155,13 @@ class SolverOptions:
     def objectives(
         self, targets: Targets, units: np.ndarray, counts: np.ndarray | None = None
     ) -> list[Objective]:
-        """One for a softmax, and otherwise one for each score."""
-        k, epsilons = targets.n_columns, self.epsilons(targets.n_columns).tolist()
+        """Return what is minimised: one objective for a softmax, and otherwise one for each score.
+
+        `units` are the columns of H that the model has. In a search, `counts` says how many times
+        each cell's rows count.
+        """
+        k = targets.n_columns
+        epsilons = self.epsilons(k).tolist()
         joint_loss = self.loss_function.multiclass_form()
         if joint_loss and is_multiclass(targets):
             return [Objective(joint_loss, units, slice(0, k), counts)]
@@ -152,49 +174,7 @@ class SolverOptions:
         return objectives
 
     def targets_for_ridge(self, targets: Targets) -> Targets:
-        """Return the targets for a ridge fit that stands in for this one, which outliers ruin."""
+        """Return the targets of a ridge fit that stands in for this one, with outliers clipped."""
         if self.fences and isinstance(targets, RegressionTargets):
             return WinsorisedTargets(targets.row_shape, self.fences)
         return targets
-
-    def starts(
-        self, objectives: list[Objective], moments: Moments, width: int, alpha: np.ndarray
-    ) -> list["Start"]:
-        """Ridge solutions, for goals with the same units. Each has its own alpha."""
-        units, factors, starts = objectives[0].units, {}, []
-        gram = moments.scatter[np.ix_(units, units)]
-        for objective, strength in zip(objectives, alpha.tolist(), strict=True):
-            columns = width + np.arange(objective.columns.start, objective.columns.stop)
-            std = np.sqrt(moments.squares[columns].max() / moments.weight) or 1.0
-            # |r| and |β| are like r² and β² at a typical size, for which y's spread stands in.
-            linear = self.is_nonsmooth
-            strength *= std**linear * (1 - self.l1_ratio + self.l1_ratio / std)
-            strength = max(float(f"{strength:.0e}"), 1e3 * moments.rounding[units].max())
-            if strength not in factors:
-                factors = {strength: factorise_with_jitter(gram, strength)}
-            cross = moments.scatter[np.ix_(units, columns)]
-            coef = solve_factorised(factors[strength], cross)
-            left = moments.squares[columns] - np.sum(coef * (2 * cross - gram @ coef), axis=0)
-            residual = np.sqrt(max(left.max() / moments.weight, (std / 20) ** 2))
-            coef = np.vstack([coef, moments.mean[columns] - moments.mean[units] @ coef])
-            if (
-                self.loss_function.fits_log_odds
-            ):  # about the log odds of linear discriminant analysis
-                coef -= coef.mean(axis=1, keepdims=True) * (len(columns) > 1)
-                coef *= 2 * min((std / residual) ** 2, 3)
-            starts.append(Start(coef, residual if self.loss_function.needs_smoothing else 0.0))
-        return starts
-
-    def solver_for(
-        self, objective: Objective, start: "Start | None", n_rows: int, blocks: int
-    ) -> Solver:
-        budget = SolverBudget(self.tolerance, self.max_iter, n_rows, blocks)
-        if start is None or self.solver == "sgd":
-            return GradientDescent(objective, budget)
-        return PreconditionedLBFGS(objective, start.coef, start.smoothing, budget)
-
-
-@dataclass(frozen=True)
-class Start:
-    coef: np.ndarray
-    smoothing: float

@@ -41,7 +41,7 @@ class RandomFamily(LayerFamily):
 
     @property
     def sigma_matters(self) -> bool:  # type: ignore[override]
-        """relu units only scale with sigma, which alpha does as well."""
+        """Whether sigma does what alpha cannot. It only scales a layer of relu units alone."""
         return self.activation != "relu" or bool(self.direct_links)
 
     def shapes(self, n_inputs: int, n_usable: int) -> list[LayerShape]:
@@ -64,6 +64,7 @@ class RandomFamily(LayerFamily):
         precompile_training(self.activation, precision)
 
     def _draw(self, shape: LayerShape, context: LayerContext, sigma: float) -> RandomLayer:
+        """Draw the layer's weights from the context's seed."""
         return RandomLayer.draw(
             shape,
             context.scaler,

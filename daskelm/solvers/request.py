@@ -28,6 +28,7 @@ class FitRequest:
     class_counts: LabelCounts | None = None  # so that a sample of the rows spares rare classes
 
     def problem(self, layer: Layer) -> Problem:
+        """Return what a pass needs to turn rows into H and Y through this layer."""
         return Problem(layer, self.targets, self.missing)
 
 
@@ -44,6 +45,7 @@ class FitPlan:
 
     @property
     def solver(self) -> str:
+        """The name of the solver that is tried first."""
         return self.methods[0].solver
 
     @property

@@ -1,4 +1,10 @@
-"""Changes a trained model by adding or removing rows, with no pass over the earlier ones."""
+"""Changes a trained model by adding or removing rows, with no pass over the earlier ones.
+
+A model keeps its centred HᵀH, of shape (h, h), and HᵀY, of shape (h, k), or a QR factor that stands
+for them. The sums of other rows are added or subtracted by the pairwise update of Chan, Golub and
+LeVeque (1979), and (HᵀH + alpha I) β = HᵀY is solved again as in `direct.py`. That takes about h³
+operations and a few h × h matrices, however many rows the model has learned.
+"""
 
 import numpy as np
 
@@ -10,7 +16,7 @@ from daskelm.maths.linear.moments import Moments
 from daskelm.maths.linear.qr import QRFactor, Sums, as_moments
 from daskelm.maths.linear.ridge import Solution
 from daskelm.passes.solve_method import SolveMethod
-from daskelm.solvers.direct import accept, solve
+from daskelm.solvers.direct import accept_solution, solve
 from daskelm.solvers.request import FitRequest
 from daskelm.solvers.rounding import STRICT_TOLERANCE
 
@@ -24,37 +30,40 @@ def method_for_new_rows(
 
     Rows that are added now cannot be read again, so "auto" takes the safe method at once.
     """
-    alpha, precision = request.alpha, request.options.precision
     solver = "gram" if request.options.l1_ratio else request.options.solver
     if not isinstance(sums, Moments) and solver != "gram":
-        if solver == "svd" or not np.all(alpha):
+        if solver == "svd" or not np.all(request.alpha):
             return SolveMethod("svd")
         if solver == "dual" or n_rows < width:
             return SolveMethod("dual")
-    return SolveMethod("gram", "float32" if precision == "float32" else "float64")
+    return SolveMethod("gram", "float32" if request.options.precision == "float32" else "float64")
 
 
 def solve_again(request: FitRequest, sums: Sums, width: int) -> tuple[Solution, str]:
     """Return the solution for updated sums, and the name of the solver that gave it."""
-    alpha, solver, l1_ratio = request.alpha, request.options.solver, request.options.l1_ratio
-    sums = as_moments(sums) if l1_ratio else sums
-    if isinstance(sums, QRFactor):
-        if solver != "svd" and len(sums.root) < len(sums.mean):
-            solution = solve(sums, "dual", width, alpha)
-            if solution and solution.error <= STRICT_TOLERANCE:
-                return solution, "dual"
-        return accept(None, sums, width, alpha, _REMEDY), "svd"
-    return accept(solve(sums, "gram", width, alpha, l1_ratio), sums, width, alpha, _REMEDY), "gram"
+    alpha, options = request.alpha, request.options
+    if options.l1_ratio:
+        sums = as_moments(sums)
+    if not isinstance(sums, QRFactor):
+        solution = solve(sums, "gram", width=width, alpha=alpha, l1_ratio=options.l1_ratio)
+        return accept_solution(solution, sums, width=width, alpha=alpha, remedy=_REMEDY), "gram"
+    has_few_rows = len(sums.root) < len(sums.mean)
+    if options.solver != "svd" and has_few_rows:
+        solution = solve(sums, "dual", width=width, alpha=alpha)
+        if solution and solution.error <= STRICT_TOLERANCE:
+            return solution, "dual"
+    return accept_solution(None, sums, width=width, alpha=alpha, remedy=_REMEDY), "svd"
 
 
 def subtracted(whole: Sums, part: Sums) -> Moments:
-    """The sums of `whole` without the rows of `part`. Refuses rows that cannot have been in it."""
+    """Return the sums of `whole` without the rows of `part`, unless those cannot be among them."""
     if part.weight >= whole.weight * (1 - 1e-12):
         raise InputError(
             f"Cannot forget rows of total weight {part.weight:g} from a model that has learned "
             f"{whole.weight:g}: some rows must remain."
         )
     rest = as_moments(whole).merge(as_moments(part), sign=-1)
+    # A sum of squares can be below 0 only by its rounding.
     slack = 1e3 * rest.rounding * whole.weight / rest.weight + 1e-9 * whole.weight * rest.mean**2
     if np.any(rest.scatter.diagonal() < -slack):
         raise InputError(

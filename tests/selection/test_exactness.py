@@ -199,8 +199,8 @@ def test_short_of_memory_it_takes_more_passes_for_the_same_result(monkeypatch):
     monkeypatch.setattr(Schedule, "of", lambda *a: schedules.append(make(*a)) or schedules[-1])
     with de.config(memory_limit=room_for(110e6)):
         found = de.ELMRegressorCV(**grid, cv=30).fit(rows, truth).cv_results_
-    assert schedules[-1].layers == 1
-    assert len(schedules[-1].splits) > 1
+    assert schedules[-1].layers_per_round == 1
+    assert len(schedules[-1].splits_by_round) > 1
     assert_close(found["split29_test_score"], expected["split29_test_score"])
 
 

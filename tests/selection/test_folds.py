@@ -54,7 +54,7 @@ def test_folds_in_time_are_those_of_scikit_learn():
 @pytest.mark.parametrize("packed", [10_000, 5])
 @pytest.mark.parametrize("kind", [int, float, str, object, "datetime64[D]"])
 def test_a_group_stays_on_one_side(method, packed, kind, monkeypatch):
-    monkeypatch.setattr(fold_assignment, "_PACKED_GROUPS", packed)
+    monkeypatch.setattr(fold_assignment, "_MAX_PACKED_GROUPS", packed)
     groups = np.random.default_rng(0).integers(0, 150, 600).astype(kind)
     for train, test in splits_of(
         de.ELMRegressorCV(method=method, random_state=0), X, y, None, groups

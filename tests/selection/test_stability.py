@@ -91,7 +91,7 @@ def test_blocks_are_disjoint_mixed_and_the_same_for_any_chunking(anywhere, spill
     rows = Rows.of(X=da.from_array(numbers[:, None], 170), y=numbers)
     with blocks.draw(rows, RegressionTargets(()), "error") as drawn:
         found = np.array(
-            drawn.map("listing", lambda records: blocks.each(members, records), Cost())
+            drawn.map("listing", lambda records: blocks.apply_to_each(members, records), Cost())
         )
     cells = next(blocks.assign([Batch(0, 2500)])).groups
     assert np.array_equal(np.sort(found), [np.flatnonzero(cells == i) for i in range(40)])
@@ -203,8 +203,8 @@ def test_little_bootstraps_equal_weighted_refits(parameters, anywhere):
         search.fit(da.from_array(X, 70), y).cv_results_,
         parameters.get("block_size", 88),
     )
-    tickets = Subsamples(2, size, 600, 600, 0)._tickets(Batch(0, 600))
-    subset = tickets.argsort()[size : 2 * size]
+    positions = Subsamples(2, size, 600, 600, 0)._positions(Batch(0, 600))
+    subset = positions.argsort()[size : 2 * size]
     counts = np.random.default_rng([0, 1]).multinomial(600, np.full(size, 1 / size), 2)[1]
     best, others = search.best_estimator_, np.setdiff1d(np.arange(600), subset)
     with dask.config.set(scheduler="synchronous"):  # the reference needs no cluster

@@ -115,11 +115,13 @@ class IndependentRowsMethod(SelectionMethod):
                 f"The method {self.name!r} takes the rows to be independent, and makes its own "
                 "samples. For groups=, folds= or a splitter, use method='kfold'."
             )
-        return self.make_own_folds(rows, request, statistics)
+        return self.make_independent_folds(rows, request, statistics)
 
     @abstractmethod
-    def make_own_folds(self, rows: Rows, request: SearchRequest, statistics: Statistics) -> Folds:
-        """Make the folds, once the user is seen not to have asked for any."""
+    def make_independent_folds(
+        self, rows: Rows, request: SearchRequest, statistics: Statistics
+    ) -> Folds:
+        """Make the folds. `make_folds` has checked that the user asked for none of their own."""
 
 
 def plan_subsample_trainings(rows: Rows, subsamples: Subsamples, cost: Cost) -> list[PlannedPass]:

@@ -17,8 +17,8 @@ from daskelm.selection.methods.base import SelectionMethod, require_ridge
 from daskelm.selection.request import SearchRequest
 from daskelm.solvers.options import SolverOptions
 
-_BOOTSTRAP_CELLS = 20
-_HOLDOUT_PATTERN_LENGTH = 100_000
+_BOOTSTRAP_CELLS = 20  # which are resampled in place of single rows
+_HOLDOUT_PATTERN_LENGTH = 100_000  # the share that is held out is met to one part in this many
 
 
 class CellLayout(NamedTuple):
@@ -41,7 +41,7 @@ class ResamplingMethod(SelectionMethod):
     def split(
         self, rows: Rows, scheme: FoldScheme, n_usable: int, classes: LabelCounts | None
     ) -> Folds:
-        """Make the folds. Stratified ones take a pass over y, and those by group one over groups."""
+        """Make the folds. It takes a pass over y to stratify, or one over the groups."""
         kind = self._check_scheme(rows, scheme, classes)
         if kind == "time":
             return Folds.in_time(self.time_bounds(scheme, len(rows)))
@@ -60,11 +60,11 @@ class ResamplingMethod(SelectionMethod):
         """Return the cells and the splits for `count` rows or groups, as `unit` says."""
 
     def time_bounds(self, scheme: FoldScheme, n_rows: int) -> np.ndarray:
-        """Return the first test row of each split in time, unless the method cannot follow time."""
+        """Return the first test row of each split, for a method that can follow time."""
         raise NotImplementedError
 
     def min_class_rows(self, scheme: FoldScheme) -> float:
-        """Return the rows that a class needs to be tested in every split, if any number will do."""
+        """Return the rows that a class needs to be tested in every split, or 0 if none suffice."""
         return 0
 
     def _check_scheme(self, rows: Rows, scheme: FoldScheme, classes: LabelCounts | None) -> str:
@@ -100,13 +100,13 @@ class KFold(ResamplingMethod):
         return super().split(rows, scheme, n_usable, classes)
 
     def layout(self, scheme: FoldScheme, count: int, unit: str) -> CellLayout:
-        _require(scheme.cv, count, unit, f"Validation with {scheme.cv:,} folds")
+        _require_count(scheme.cv, count, unit, f"Validation with {scheme.cv:,} folds")
         test = np.eye(scheme.cv, dtype=int)
         return CellLayout(np.arange(scheme.cv), 1 - test, test)
 
     def time_bounds(self, scheme: FoldScheme, n_rows: int) -> np.ndarray:
-        """Return those of scikit-learn's `TimeSeriesSplit`."""
-        _require(scheme.cv + 1, n_rows, "row", f"Validation with {scheme.cv:,} folds in time")
+        """Return the first test rows of scikit-learn's `TimeSeriesSplit`."""
+        _require_count(scheme.cv + 1, n_rows, "row", f"Validation with {scheme.cv:,} folds in time")
         test_rows = n_rows // (scheme.cv + 1)
         return n_rows - test_rows * np.arange(scheme.cv, 0, -1)
 
@@ -121,18 +121,19 @@ class Holdout(ResamplingMethod):
     takes_share = True
 
     def layout(self, scheme: FoldScheme, count: int, unit: str) -> CellLayout:
-        _require(2, count, unit, "The method 'holdout'")
+        _require_count(2, count, unit, "The method 'holdout'")
         n_held = np.rint(np.arange(_HOLDOUT_PATTERN_LENGTH + 1) * self._share(scheme))
         return CellLayout(np.diff(n_held).astype(np.int8), np.array([[1, 0]]), np.array([[0, 1]]))
 
     def time_bounds(self, scheme: FoldScheme, n_rows: int) -> np.ndarray:
-        _require(2, n_rows, "row", "The method 'holdout'")
+        _require_count(2, n_rows, "row", "The method 'holdout'")
         return np.clip([round(n_rows * (1 - self._share(scheme)))], 1, n_rows - 1)
 
     def min_class_rows(self, scheme: FoldScheme) -> float:
         return np.ceil(1 / min(self._share(scheme), 0.5))
 
     def _share(self, scheme: FoldScheme) -> float:
+        """Return the share of the rows that is held out."""
         return 1 / int(scheme.cv) if isinstance(scheme.cv, Integral) else scheme.cv
 
 
@@ -143,7 +144,7 @@ class Bootstrap(ResamplingMethod):
     cannot_follow = ("time",)
 
     def layout(self, scheme: FoldScheme, count: int, unit: str) -> CellLayout:
-        _require(2, count, unit, "The method 'bootstrap'")
+        _require_count(2, count, unit, "The method 'bootstrap'")
         n_cells = min(_BOOTSTRAP_CELLS, count)
         rng = np.random.default_rng(scheme.seed)
         draws = rng.multinomial(n_cells, np.full(n_cells, 1 / n_cells), 100 + 10 * scheme.cv)
@@ -176,7 +177,7 @@ class LeaveOneOut(ResamplingMethod):
 
     def layout(self, scheme: FoldScheme, count: int, unit: str) -> CellLayout:
         """Return one cell, which both trains and tests."""
-        _require(2, count, unit, "Leave-one-out")
+        _require_count(2, count, unit, "Leave-one-out")
         return CellLayout(np.zeros(1, int), np.ones((1, 1), int), np.ones((1, 1), int))
 
 
@@ -185,7 +186,7 @@ def closest_to_leave_one_out(options: SolverOptions) -> ResamplingMethod:
     return LeaveOneOut() if options.is_ridge else KFold()
 
 
-def _require(needed: int, count: int, unit: str, subject: str) -> None:
+def _require_count(needed: int, count: int, unit: str, subject: str) -> None:
     """Refuse data that has fewer rows or groups than the splits need."""
     if count < needed:
         advice = " Lower cv=." if count > 1 and needed > 2 else ""
@@ -198,6 +199,7 @@ def _require(needed: int, count: int, unit: str, subject: str) -> None:
 
 
 def _warn_of_rare_classes(classes: LabelCounts, needed: float) -> None:
+    """Warn of the classes that have fewer rows than are needed to be tested in every split."""
     is_rare = classes.rows < needed
     if is_rare.any():
         warn(

@@ -18,7 +18,7 @@ from daskelm.solvers.options import SolverOptions
 
 
 class BagOfLittleBootstraps(IndependentRowsMethod):
-    """Trains on small subsets that are resampled to the full size, and tests on the other rows."""
+    """Trains on subsamples that are resampled to the full size, and tests on the other rows."""
 
     name = "blb"
     gives_out_of_fold_scores = False  # its models have too few distinct rows
@@ -28,8 +28,10 @@ class BagOfLittleBootstraps(IndependentRowsMethod):
         if prunes:
             raise InputError("prune= needs the sums of all the rows. Use method='kfold'.")
 
-    def make_own_folds(self, rows: Rows, request: SearchRequest, statistics: Statistics) -> Folds:
-        return blb.folds_for(
+    def make_independent_folds(
+        self, rows: Rows, request: SearchRequest, statistics: Statistics
+    ) -> Folds:
+        return blb.make_folds(
             n_rows=len(rows),
             n_usable=statistics.row_counts.rows,
             count=request.subsampling.count,

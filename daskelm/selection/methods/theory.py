@@ -59,24 +59,26 @@ class RiskMethod(IndependentRowsMethod):
 
 
 class StabilityMethod(RiskMethod):
-    """A method that estimates hypothesis stability on subsamples, beside the leave-one-out error."""
+    """A method that has the leave-one-out error, and the hypothesis stability of subsamples."""
 
     ramp_slopes = None
 
-    def make_own_folds(self, rows: Rows, request: SearchRequest, statistics: Statistics) -> Folds:
+    def make_independent_folds(
+        self, rows: Rows, request: SearchRequest, statistics: Statistics
+    ) -> Folds:
         return closest_to_leave_one_out(request.fit.options).make_folds(rows, request, statistics)
 
     def plan_trainings(self, rows: Rows, grid: CandidateGrid, n_sigmas: int) -> list[PlannedPass]:
-        subsamples = stability.subsamples_for(rows, grid, n_sigmas)
+        subsamples = stability.choose_subsamples(rows, grid, n_sigmas)
         cost = stability.cost(rows, grid, subsamples, n_sigmas)
         return plan_subsample_trainings(rows, subsamples, cost)
 
     def estimate_changes(
         self, rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]
     ) -> np.ndarray:
-        """Return each subsample's estimate of the stability, by [subsample, layer, alpha, width]."""
-        subsamples = stability.subsamples_for(rows, grid, len(layers))
-        return stability.changes(rows, grid, layers, subsamples)
+        """Return the estimates of the stability, by [subsample, layer, alpha, width]."""
+        subsamples = stability.choose_subsamples(rows, grid, len(layers))
+        return stability.estimate_changes(rows, grid, layers, subsamples)
 
 
 class HypothesisStability(StabilityMethod):
@@ -111,7 +113,8 @@ class HypothesisStabilityBound(StabilityMethod):
     def validate(
         self, rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], n_candidates: int
     ) -> Iterator[ValidationResult]:
-        n, nats = grid.subsampling.n_usable, _nats(n_candidates)
+        n = grid.subsampling.n_usable
+        nats = _nats(n_candidates)
         changes = self.estimate_changes(rows, grid, layers)
         # Hoeffding's inequality gives an upper estimate of each stability.
         upper = changes.mean(axis=0) + math.sqrt((nats + math.log(2)) / (2 * len(changes)))
@@ -127,7 +130,9 @@ class TrainingBoundMethod(RiskMethod):
 
     gives_out_of_fold_scores = False
 
-    def make_own_folds(self, rows: Rows, request: SearchRequest, statistics: Statistics) -> Folds:
+    def make_independent_folds(
+        self, rows: Rows, request: SearchRequest, statistics: Statistics
+    ) -> Folds:
         return Folds.whole()
 
     def validate(
@@ -174,7 +179,9 @@ class UniformStabilityBound(TrainingBoundMethod):
     def bound(self, grid: CandidateGrid, result: ValidationResult, nats: float) -> np.ndarray:
         n = grid.subsampling.n_usable
         risk = Risk(grid.batcher.targets, grid.subsampling.clip)
-        beta = uniform_beta(grid.options, risk, grid.alphas[:, None], np.add(grid.sizes, 1), n)
+        beta = uniform_beta(
+            grid.options, risk, alpha=grid.alphas[:, None], size=np.add(grid.sizes, 1), n_rows=n
+        )
         return bounds.uniform_stability(-result.scores.mean(axis=0)[..., 0], beta, n, nats)
 
 
