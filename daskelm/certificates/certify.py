@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskelm.certificates.certificate import Certificate
+from daskelm.certificates.certified_model import CertifiedModel
 from daskelm.certificates.exact_fit import bound_distance_to_optimum, require_same_model
-from daskelm.certificates.subject import CertifiedModel
 from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import InputError
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets

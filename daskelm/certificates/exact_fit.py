@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from daskelm.certificates.subject import CertifiedModel
+from daskelm.certificates.certified_model import CertifiedModel
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
 from daskelm.maths.features.targets import scored_columns

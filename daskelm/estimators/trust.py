@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskelm.certificates.certificate import Certificate
+from daskelm.certificates.certified_model import CertifiedModel
 from daskelm.certificates.certify import (
     FILLS_LEARNED_HERE,
     LEVELS_CHOSEN_HERE,
@@ -14,7 +15,6 @@ from daskelm.certificates.certify import (
     UNEQUAL_WEIGHTS,
     Certifier,
 )
-from daskelm.certificates.subject import CertifiedModel
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import schema_of
