@@ -22,7 +22,7 @@ _UNMET_IF_LEARNED = {
 @stored_as(
     "Subject",
     "predictor recipe alpha sketch candidates nats learned_bits learned has_levels related",
-    renamed={"recipe": "options"},
+    renamed={"recipe": "options", "related": "has_related_rows"},
 )
 @dataclass(frozen=True)
 class CertifiedModel:
@@ -37,7 +37,7 @@ class CertifiedModel:
     learned_bits: int  # that describe what it has learned, beside its coefficients
     learned: tuple[str, ...]  # the parameters whose values came from the training rows
     has_levels: bool  # whether a table's schema has learned levels or fills
-    related: bool  # whether the rows are known to come in groups, or in time order
+    has_related_rows: bool  # whether the rows are known to come in groups, or in time order
 
     def unmet_conditions(self, *names: str) -> tuple[str, ...]:
         """Return a sentence for each of these parameters that was learned from the rows."""

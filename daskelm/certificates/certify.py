@@ -86,7 +86,11 @@ class ErrorSums(NamedTuple):
         return type(self)(*map(add, self, other))
 
 
-@stored_as("Audit", "subject method delta clip compared", renamed={"compared": "n_compared"})
+@stored_as(
+    "Audit",
+    "subject method delta clip compared",
+    renamed={"subject": "model", "compared": "n_compared"},
+)
 @dataclass(frozen=True)
 class Certifier:
     """Certifies one model by one method.
@@ -95,7 +99,7 @@ class Certifier:
     that pass, and its result to `finish`.
     """
 
-    subject: CertifiedModel
+    model: CertifiedModel
     method: str  # one of METHODS
     delta: float  # the chance that the bound may fail
     clip: np.ndarray  # the error of a regression that counts as a loss of 1
@@ -103,11 +107,11 @@ class Certifier:
 
     def run(self, rows: Rows, subsampling: SubsampleOptions) -> Certificate:
         """Make the passes that the method needs over these rows, and return the certificate."""
-        subject = self.subject
+        model = self.model
         if self.method == "uniform_stability":
-            problem = subject.problem
-            require_uniform_stability(subject.options, problem.layer.is_bounded, problem.targets)
-        evaluation = evaluate_predictor(subject.predictor, rows, observer=self.observe)
+            problem = model.problem
+            require_uniform_stability(model.options, problem.layer.is_bounded, problem.targets)
+        evaluation = evaluate_predictor(model.predictor, rows, observer=self.observe)
         if self.method == "hypothesis_stability":
             return self._by_hypothesis_stability(rows, evaluation.observed, subsampling)
         if self.method == "uniform_stability":
@@ -125,7 +129,7 @@ class Certifier:
     @stored_as("observe")
     def observe(self, batch: Batch, scores: np.ndarray) -> ErrorSums:
         """Sum the errors of a batch's scores. A label that the model does not know is an error."""
-        predictor = self.subject.predictor
+        predictor = self.model.predictor
         risk = self._risk
         known = rows_with_known_labels(predictor, replace(batch, X=scores))
         scores = known.X
@@ -148,7 +152,7 @@ class Certifier:
 
     def row_errors(self, batch: Batch) -> np.ndarray:
         """Return the error of each row of a batch, which must have usable, numbered rows."""
-        predictor = self.subject.predictor
+        predictor = self.model.predictor
         known = rows_with_known_labels(predictor, batch)
         Y, _ = predictor.targets.encode(known.y, known.weight)
         losses = self._risk.losses(predictor.unchecked_scores(known.X), Y)
@@ -158,20 +162,20 @@ class Certifier:
 
     def grid(self, rows: Rows, subsampling: SubsampleOptions) -> CandidateGrid:
         """Return a grid of this model alone, validated by leave-one-out or else by five folds."""
-        subject = self.subject
-        if len(set(subject.alpha.tolist())) > 1:
+        model = self.model
+        if len(set(model.alpha.tolist())) > 1:
             raise InputError("Hypothesis stability needs one alpha for all the targets.")
         scheme = FoldScheme(cv=5, folds="random", seed=subsampling.seed)
-        method = closest_to_leave_one_out(subject.options)
+        method = closest_to_leave_one_out(model.options)
         folds = method.split(rows, scheme, subsampling.n_usable, None)
-        problem = subject.problem
+        problem = model.problem
         return CandidateGrid(
             shape=problem.layer.shape,
             widths=[problem.layer.shape.n_hidden],
-            alphas=subject.alpha[:1],
+            alphas=model.alpha[:1],
             batcher=FoldBatcher(problem.targets, problem.missing, folds),
             scorers=[self._risk],
-            options=subject.options,
+            options=model.options,
             subsampling=subsampling,
         )
 
@@ -180,7 +184,7 @@ class Certifier:
 
         These are each class, or no label at all, or a regression's prediction for an average row.
         """
-        predictor = self.subject.predictor
+        predictor = self.model.predictor
         if isinstance(predictor.targets, ClassTargets):
             return np.sum(Y < 0, axis=0)
         answer = predictor.unchecked_scores(predictor.features.layer.scaler.fill[None])
@@ -191,13 +195,13 @@ class Certifier:
     def _by_holdout(self, sums: ErrorSums, sketch: RowSketch | None) -> Certificate:
         """Bound the error from held-out rows, whose sketch may show that they are not that."""
         n = sums.rows
-        if isinstance(self.subject.predictor.targets, ClassTargets):
+        if isinstance(self.model.predictor.targets, ClassTargets):
             bound = bounds.clopper_pearson(round(sums.errors), n, self._nats)
         else:
             bound = bounds.kl_inverse(sums.errors / n, self._nats / n)
 
         cautions: tuple[str, ...] = ()
-        training_sketch = self.subject.sketch
+        training_sketch = self.model.sketch
         if training_sketch and sketch:
             if training_sketch.overlaps(sketch):
                 unmet = ("The model was trained on some of these rows.",)
@@ -219,32 +223,32 @@ class Certifier:
 
     def _by_rademacher(self, sums: ErrorSums) -> Certificate:
         """Bound the error by the Rademacher complexity of linear models of the same norm."""
-        subject, risk, n = self.subject, self._risk, sums.rows
+        model, risk, n = self.model, self._risk, sums.rows
         risks = risk.risks_by_radius(sums.risks / n, self._norm)
-        trace = sums.trace / (len(subject.predictor.coef) + 1)
+        trace = sums.trace / (len(model.predictor.coef) + 1)
         return self._make_certificate(
             bounds.rademacher(risks, np.array(trace), n, risk.n_competing, self._nats),
             sums,
             assumed=(_FIXED_BEFOREHAND, _FEATURES_IGNORE_ROWS),
-            unmet=subject.unmet_conditions("scaling"),
+            unmet=model.unmet_conditions("scaling"),
         )
 
     def _by_hypothesis_stability(
         self, rows: Rows, sums: ErrorSums, subsampling: SubsampleOptions
     ) -> Certificate:
         """Bound the error by the leave-one-out error, and the stability of fits to subsamples."""
-        subject = self.subject
+        model = self.model
         grid = self.grid(rows, replace(subsampling, n_usable=sums.rows))
-        layers = [subject.problem.layer]
+        layers = [model.problem.layer]
         refit = next(validate(rows, grid, layers))
         row_counts = refit.summed.row_counts
 
-        unmet = subject.unmet_conditions(*subject.learned)
-        if subject.options.is_ridge:
-            require_same_model(subject.predictor, refit)
+        unmet = model.unmet_conditions(*model.learned)
+        if model.options.is_ridge:
+            require_same_model(model.predictor, refit)
         else:
             unmet += ("Only ridge has an exact leave-one-out error, so that of 5 folds stands in.",)
-        if getattr(subject.problem.targets, "class_weight", None) is not None:
+        if getattr(model.problem.targets, "class_weight", None) is not None:
             unmet += ("The leave-one-out error counts the class weights.",)
         if row_counts.dropped:
             unmet += (
@@ -272,19 +276,19 @@ class Certifier:
         The theorem is of the exact optimum, with the intercept penalised. The model pays for its
         distance from that twice: on these rows, and on new ones.
         """
-        subject, risk, n = self.subject, self._risk, sums.rows
-        size = len(subject.predictor.coef) + 1
-        beta = uniform_beta(subject.options, risk, alpha=subject.alpha.min(), size=size, n_rows=n)
+        model, risk, n = self.model, self._risk, sums.rows
+        size = len(model.predictor.coef) + 1
+        beta = uniform_beta(model.options, risk, alpha=model.alpha.min(), size=size, n_rows=n)
         steepness = math.sqrt(2) if risk.n_competing > 1 else 1 / risk.clip.min()
-        shift = steepness * math.sqrt(size) * bound_distance_to_optimum(rows, subject, self.clip)
+        shift = steepness * math.sqrt(size) * bound_distance_to_optimum(rows, model, self.clip)
         bound = bounds.uniform_stability(sums.risks[0] / n, beta, n, self._nats) + 2 * shift
         assumed: tuple[str, ...] = (_FIXED_BEFOREHAND, _FEATURES_IGNORE_ROWS)
-        if not subject.options.penalize_intercept:
+        if not model.options.penalize_intercept:
             assumed += (
                 f"The theorem needs penalize_intercept=True. The bound adds {2 * shift:.3g} for "
                 "the distance to such a model.",
             )
-        unmet = subject.unmet_conditions(*subject.learned)
+        unmet = model.unmet_conditions(*model.learned)
         return self._make_certificate(bound, sums, assumed=assumed, unmet=unmet)
 
     def _make_certificate(
@@ -297,12 +301,12 @@ class Certifier:
         cautions: tuple[str, ...] = (),
     ) -> Certificate:
         """Return a bound's certificate, with a method's conditions and those that all share."""
-        subject = self.subject
-        if subject.related:
+        model = self.model
+        if model.has_related_rows:
             unmet += (RELATED,)
-        if subject.has_levels and _FEATURES_IGNORE_ROWS in assumed:
+        if model.has_levels and _FEATURES_IGNORE_ROWS in assumed:
             cautions += (_LEVELS_FROM_OTHER_ROWS,)
-        n_searched = subject.candidates if self._pays_for_search else 1
+        n_searched = model.candidates if self._pays_for_search else 1
         return Certificate(
             method=self.method,
             bound=min(float(bound), 1.0),
@@ -320,7 +324,7 @@ class Certifier:
     @property
     def _risk(self) -> Risk:
         """The loss that the method bounds, which for classes may be a ramp."""
-        return Risk.of(self.subject.predictor.targets, self.clip, _RAMP_SLOPES[self.method])
+        return Risk.of(self.model.predictor.targets, self.clip, _RAMP_SLOPES[self.method])
 
     @property
     def _plain_risk(self) -> Risk:
@@ -330,7 +334,7 @@ class Certifier:
     @property
     def _norm(self) -> np.ndarray:
         """‖w‖ √(h + 1), for w the coefficients with the intercepts."""
-        return norms(self.subject.predictor.coef, self.subject.predictor.intercept)
+        return norms(self.model.predictor.coef, self.model.predictor.intercept)
 
     @property
     def _pays_for_search(self) -> bool:
@@ -341,7 +345,7 @@ class Certifier:
     def _nats(self) -> float:
         """ln(models / delta), for all the models that the bound must hold for at once."""
         nats = math.log(self.n_compared / self.delta)
-        return nats + self.subject.nats if self._pays_for_search else nats
+        return nats + self.model.nats if self._pays_for_search else nats
 
     @property
     def _bits(self) -> int:
@@ -349,10 +353,10 @@ class Certifier:
 
         They are written in full or, if that is shorter, as a mask and those that are not 0.
         """
-        predictor = self.subject.predictor
+        predictor = self.model.predictor
         coef = predictor.coef
         bits_per_number = 8 * np.dtype(predictor.features.precision).itemsize
         dense_bits = bits_per_number * coef.size
         sparse_bits = coef.size + bits_per_number * int(np.count_nonzero(coef))
         intercept_bits = 64 * len(predictor.intercept)
-        return 2 + min(dense_bits, sparse_bits) + intercept_bits + self.subject.learned_bits
+        return 2 + min(dense_bits, sparse_bits) + intercept_bits + self.model.learned_bits

@@ -32,13 +32,13 @@ class GroupErrors:
     keys: np.ndarray  # scrambled, so that the lowest are a random sample
     rows: np.ndarray
     errors: np.ndarray
-    drawn: np.ndarray
+    drawn_rows: np.ndarray
 
     @classmethod
     def of(cls, certifier: Certifier, rows: Rows) -> "GroupErrors":
         """Sum the errors of the certifier's model on each group of the rows, in one pass."""
         summary_bytes = 32 * min(_MAX_GROUPS, len(rows))
-        cost = replace(certifier.subject.predictor.cost, summary_bytes=summary_bytes)
+        cost = replace(certifier.model.predictor.cost, summary_bytes=summary_bytes)
         return run_pass(Pass("evaluating groups", partial(cls._sum_leaf, certifier), cost), rows)
 
     def merge(self, other: Self) -> Self:
@@ -46,7 +46,7 @@ class GroupErrors:
             keys=np.r_[self.keys, other.keys],
             rows=np.r_[self.rows, other.rows],
             errors=np.r_[self.errors, other.errors],
-            drawn=np.r_[self.drawn, other.drawn],
+            drawn_rows=np.r_[self.drawn_rows, other.drawn_rows],
         )
 
     @classmethod
@@ -54,39 +54,39 @@ class GroupErrors:
         def sum_batch(batch: Batch) -> GroupErrors:
             keys = hash_integers(group_keys(batch), _GROUP_SEED)
             keyed = replace(batch.with_row_numbers(), groups=keys)
-            usable = rows_with_targets(certifier.subject.predictor, keyed)[0]
+            usable = rows_with_targets(certifier.model.predictor, keyed)[0]
             return cls._sum_by_key(
                 keys=usable.groups,
                 rows=np.ones(len(usable)),
                 errors=certifier.row_errors(usable),
-                drawn=usable.row_numbers,
+                drawn_rows=usable.row_numbers,
             )
 
         return merge_all(map(sum_batch, batches))
 
     @classmethod
     def _sum_by_key(
-        cls, *, keys: np.ndarray, rows: np.ndarray, errors: np.ndarray, drawn: np.ndarray
+        cls, *, keys: np.ndarray, rows: np.ndarray, errors: np.ndarray, drawn_rows: np.ndarray
     ) -> Self:
         """Add up the entries that have the same key, and keep the groups with the lowest keys.
 
         A group's drawn row is the one whose number has the least hash, however the rows are split.
         """
-        order = uniform_from_hash(drawn, _ROW_SEED).argsort()
+        order = uniform_from_hash(drawn_rows, _ROW_SEED).argsort()
         distinct, first, codes = np.unique(keys[order], return_index=True, return_inverse=True)
         return cls(
             keys=distinct[:_MAX_GROUPS],
             rows=np.bincount(codes, rows[order])[:_MAX_GROUPS],
             errors=np.bincount(codes, errors[order])[:_MAX_GROUPS],
-            drawn=drawn[order][first][:_MAX_GROUPS],
+            drawn_rows=drawn_rows[order][first][:_MAX_GROUPS],
         )
 
 
 def certify_groups(certifier: Certifier, rows: Rows) -> tuple[Certificate, GroupErrors]:
     """Bound the mean error of a new group, by kl⁻¹ on the mean errors of whole held-out groups."""
-    certifier = replace(certifier, subject=replace(certifier.subject, related=False))
+    certifier = replace(certifier, model=replace(certifier.model, has_related_rows=False))
     evaluation = evaluate_predictor(
-        certifier.subject.predictor, rows.without("groups"), observer=certifier.observe
+        certifier.model.predictor, rows.without("groups"), observer=certifier.observe
     )
     by_rows = certifier.finish(evaluation)
     groups = GroupErrors.of(certifier, rows)

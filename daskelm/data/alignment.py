@@ -84,7 +84,7 @@ def is_shuffled(array: Any) -> bool:
     dask puts more Parquet files in a partition the fewer columns are selected.
     """
     may_come_from_frame = "dask.dataframe" in sys.modules and dask.is_dask_collection(array)
-    if not may_come_from_frame or StoredSource.find_behind(array):
+    if not may_come_from_frame or StoredSource.of_dask_array(array):
         return False
     graph = (array.optimize() if _is_dask_frame(array) else array).__dask_graph__()
     task_names = {key_split(key) for key in graph}

@@ -113,7 +113,7 @@ def _convert_columns(array: Any, convert: Conversion, n_columns: int, dtype: Any
 
     `n_columns` and `dtype` describe what `convert` returns.
     """
-    if source := StoredSource.find_behind(array):
+    if source := StoredSource.of_dask_array(array):
         return _ConvertedRows(source, convert, n_columns, dtype).to_dask()
     if not isinstance(array, da.Array):
         return convert(to_dense(array))

@@ -44,7 +44,7 @@ class ZarrRows(StoredSource):
 
     def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
         """Yield the rows in blocks. The metadata is checked only once, with the last of them."""
-        *earlier, final = pairwise(cut_points(start, stop, self.block_rows(batch_rows)))
+        *earlier, final = pairwise(cut_points(start, stop, self.slice_rows(batch_rows)))
         for first, last in earlier:
             yield self._decoder.decode(self._guarded.read(first, last))
         yield self.read(*final)

@@ -70,8 +70,8 @@ class RawFile(StoredSource):
 
     def small_blocks(self, start: int, stop: int) -> Iterator[np.ndarray]:
         """Yield a range of rows in blocks of about a megabyte."""
-        block_rows = max(_SMALL_BLOCK_BYTES // self.row_bytes, 1)
-        for first, last in pairwise(cut_points(start, stop, block_rows)):
+        slice_rows = max(_SMALL_BLOCK_BYTES // self.row_bytes, 1)
+        for first, last in pairwise(cut_points(start, stop, slice_rows)):
             yield self.read(first, last)
 
 

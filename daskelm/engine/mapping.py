@@ -86,8 +86,8 @@ def map_lazily(function: RowMap, X: da.Array) -> da.Array:
         X = X.rechunk({1: -1})
     chunk_rows = max(_LAZY_CHUNK_BYTES // function.row_bytes, 1)
     if not math.isnan(X.shape[0]) and max(X.chunks[0]) > 2 * chunk_rows:
-        stored = StoredSource.find_behind(X)
-        X = X.rechunk({0: stored.block_rows(chunk_rows) if stored else chunk_rows})
+        stored = StoredSource.of_dask_array(X)
+        X = X.rechunk({0: stored.slice_rows(chunk_rows) if stored else chunk_rows})
     starts = np.cumsum([0, *X.chunks[0]])
     token = uuid.uuid4().hex
     shared = as_delayed(active_client(), f"{function.name}-setup", (function, starts))

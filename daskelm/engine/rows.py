@@ -41,7 +41,7 @@ class Batch:
         return replace(self, stop=self.start + n_selected, **arrays)
 
     @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
+    def concatenate(cls, parts: list[Self]) -> Self:
         """Return the rows of several batches as one batch, whose `start` is 0."""
         names = parts[0]._arrays()
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}

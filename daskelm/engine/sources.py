@@ -110,13 +110,13 @@ class StoredSource(Source):
     def read(self, start: int, stop: int) -> np.ndarray:
         """Read the rows from `start` to `stop` into an array."""
 
-    def block_rows(self, min_rows: int) -> int:
+    def slice_rows(self, min_rows: int) -> int:
         """Return how many rows to read at a time: `min_rows`, rounded up to whole chunks."""
         return -(-min_rows // self.chunk_rows) * self.chunk_rows
 
     def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
         """Read the rows from `start` to `stop`, in slices of as many chunks as a batch needs."""
-        for first, last in pairwise(cut_points(start, stop, self.block_rows(batch_rows))):
+        for first, last in pairwise(cut_points(start, stop, self.slice_rows(batch_rows))):
             yield self.read(first, last)
 
     def task(self, start: int, stop: int, batch_rows: int) -> Task:
@@ -126,7 +126,7 @@ class StoredSource(Source):
         return {self._key: DataNode(self._key, self)}
 
     def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
-        slice_rows = max(self.chunk_rows, min(self.block_rows(batch_rows), leaf_rows))
+        slice_rows = max(self.chunk_rows, min(self.slice_rows(batch_rows), leaf_rows))
         copies = self.copies
         if slice_rows < leaf_rows:  # the slice before is still in use
             copies += 1
@@ -134,7 +134,7 @@ class StoredSource(Source):
 
     def to_dask(self) -> da.Array:
         """Return the rows as a dask array, which `as_source` can trace back to this source."""
-        rows = self.block_rows(max(_LAZY_CHUNK_BYTES // max(self.row_bytes, 1), 1))
+        rows = self.slice_rows(max(_LAZY_CHUNK_BYTES // max(self.row_bytes, 1), 1))
         array = da.from_array(
             self,
             chunks=(rows, *self.shape[1:]),
@@ -146,7 +146,7 @@ class StoredSource(Source):
         return RowArray.of(array, self.schema)
 
     @staticmethod
-    def find_behind(array: Any) -> "StoredSource | None":
+    def of_dask_array(array: Any) -> "StoredSource | None":
         """Return the source of an unchanged array from `to_dask`, and None for any other."""
         return _by_dask_name.get(array.name) if isinstance(array, da.Array) else None
 
@@ -204,7 +204,7 @@ class RowArray(da.Array):
         has_extra_axes = len(columns) >= max(self.ndim, 2)
         if not takes_every_column or has_extra_axes or rows is None or rows is Ellipsis:
             return super().__getitem__(index)
-        if isinstance(rows, slice) and (source := StoredSource.find_behind(self)):
+        if isinstance(rows, slice) and (source := StoredSource.of_dask_array(self)):
             start, stop, step = rows.indices(source.shape[0])
             if step == 1 and start < stop:
                 return RowRange(source, start, stop).to_dask()
@@ -270,7 +270,7 @@ def as_source(array: Source | da.Array | np.ndarray) -> Source:
     if isinstance(array, Source):
         return array
     if isinstance(array, da.Array):
-        return StoredSource.find_behind(array) or DaskSource(array)
+        return StoredSource.of_dask_array(array) or DaskSource(array)
     return InMemorySource(array)
 
 
@@ -300,7 +300,7 @@ def _slice_chunks(
 
 def schema_of(array: Any) -> Any:
     """Return the schema by which a dask array's rows were made, or None if it is not known."""
-    holder = array if isinstance(array, RowArray) else StoredSource.find_behind(array)
+    holder = array if isinstance(array, RowArray) else StoredSource.of_dask_array(array)
     return None if holder is None else holder.schema
 
 

@@ -12,7 +12,7 @@ from daskelm.estimators.classification import Classification
 from daskelm.estimators.regression import Regression
 from daskelm.estimators.updates import Updatable, lacks_sums
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.features.targets import LabelCounts, positions
+from daskelm.maths.features.targets import LabelCounts, label_positions
 from daskelm.maths.linear.ridge import Alpha
 from daskelm.passes.statistics import Statistics
 from daskelm.solvers.layer_family import LayerFamily
@@ -198,7 +198,7 @@ class ELMClassifier(Classification, Updatable):
             return
         labels = np.asarray(classes)
         zeros = np.zeros(len(labels))
-        if (positions(labels, self.classes_) < 0).any():
+        if (label_positions(labels, self.classes_) < 0).any():
             self._set_classes(self._class_rows.merge(LabelCounts.of(labels, zeros, zeros)))
             self._solve_from_sums()
 
@@ -216,7 +216,7 @@ class ELMClassifier(Classification, Updatable):
             # The sums' columns are those of H and then one for each class. `take` reads -1 as a
             # new column, and fills it with the target -1, since no earlier row is of a new class.
             width = self._layer.shape.width
-            old_positions = positions(labels, self.classes_)
+            old_positions = label_positions(labels, self.classes_)
             class_columns = np.where(old_positions < 0, -1, width + old_positions)
             columns = np.concatenate([np.arange(width), class_columns])
             self._sums = self._sums.take(columns, constant=-1)
@@ -242,7 +242,7 @@ class ELMClassifier(Classification, Updatable):
             return
         remaining = self._class_rows.merge(statistics.labels, sign=-1)
         is_negative = remaining.weight < -1e-9 * self._class_rows.weight.sum()
-        is_unknown = positions(remaining.labels, self.classes_) < 0
+        is_unknown = label_positions(remaining.labels, self.classes_) < 0
         is_refused = is_negative | is_unknown
         if is_refused.any():
             labels = format_values(remaining.labels[is_refused])
@@ -252,7 +252,7 @@ class ELMClassifier(Classification, Updatable):
         if not (self._class_rows and statistics.labels):
             return
         remaining = self._class_rows.merge(statistics.labels, sign=-1)
-        has_lost_rows = positions(remaining.labels, statistics.labels.labels) >= 0
+        has_lost_rows = label_positions(remaining.labels, statistics.labels.labels) >= 0
         has_weight_left = remaining.weight > 1e-12 * self._class_rows.weight
         stays = ~has_lost_rows | has_weight_left  # a declared class stays, though it has no rows
         self._set_classes(

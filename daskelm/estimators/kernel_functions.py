@@ -15,7 +15,7 @@ from daskelm.engine.sources import to_dense
 from daskelm.errors import InputError
 from daskelm.estimators.parameters import check_arguments
 from daskelm.maths.features.kernels import FiniteKernel, Kernel, NamedKernel
-from daskelm.maths.features.scaling import LARGEST_INPUT
+from daskelm.maths.features.scaling import MAX_INPUT
 
 _BLOCK_ROWS = 2048  # the most rows, and the most columns, in a block of a lazy result
 
@@ -148,6 +148,6 @@ def _evaluate_block(kernel: Kernel, factors: np.ndarray, X: Any, Y: Any) -> np.n
 def _scale_and_check(block: Any, factors: np.ndarray, name: str) -> np.ndarray:
     """Multiply each column by its factor, and refuse values that are not finite or are huge."""
     values = to_dense(block) * factors
-    if not np.abs(values).max(initial=0) <= LARGEST_INPUT:
-        raise InputError(f"{name} contains NaN, inf or a value beyond {LARGEST_INPUT:.0e}.")
+    if not np.abs(values).max(initial=0) <= MAX_INPUT:
+        raise InputError(f"{name} contains NaN, inf or a value beyond {MAX_INPUT:.0e}.")
     return values

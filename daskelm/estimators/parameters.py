@@ -19,7 +19,7 @@ from daskelm.maths.features.activations import ACTIVATIONS
 from daskelm.maths.features.random_layer import DISTRIBUTIONS
 from daskelm.maths.features.scaling import SCALINGS, Scaler
 from daskelm.maths.optimize.losses import LOSSES, loss_names
-from daskelm.passes.checks import MISSING
+from daskelm.passes.checks import MISSING_POLICIES
 from daskelm.passes.gradient import CACHES
 from daskelm.selection.folds import FOLDS, MAX_SPLITS
 from daskelm.selection.methods import METHODS
@@ -134,7 +134,7 @@ _RULES: dict[str, Rule] = {
     "tol": _either(_AUTO, _NONNEGATIVE),
     "max_iter": _COUNT,
     "cache": _one_of(*CACHES),
-    "missing": _one_of(*MISSING),
+    "missing": _one_of(*MISSING_POLICIES),
     "precision": _one_of(*PRECISIONS),
     "class_weight": _either(_one_of(None, "balanced"), _CLASS_WEIGHTS),
     # Searches.

@@ -29,7 +29,7 @@ from daskelm.passes.statistics import Statistics
 from daskelm.selection.folds import FoldScheme
 from daskelm.selection.grid import SubsampleOptions
 from daskelm.selection.methods import METHODS
-from daskelm.selection.probabilities import calibrate_probabilities, on_final_scale
+from daskelm.selection.probabilities import calibrate_probabilities, rescale_to_final_model
 from daskelm.selection.request import SearchRequest
 from daskelm.selection.search import Search, SearchResult
 from daskelm.selection.validation import FoldModels
@@ -361,7 +361,7 @@ def _calibrate_probabilities(
     model: Model, rows: Rows, out_of_fold: ScoredRows, fold_models: FoldModels
 ) -> None:
     """Give the winning classifier probabilities, from the scores of the rows that were held out."""
-    scores = on_final_scale(rows, out_of_fold, fold_models, model._trained().predictor)
+    scores = rescale_to_final_model(rows, out_of_fold, fold_models, model._trained().predictor)
     model._out_of_fold = scores
     model._calibration = calibrate_probabilities(
         scores, fold_models.batcher.sampler, model._targets

@@ -146,7 +146,7 @@ def make_certifier(
         clip = [float(f"{std or 1:.2g}") for std in model.target_std]
     clips = require_clips(1 if clip is None else clip, model.n_y_columns)
     return Certifier(
-        _certified_model(model), method=method, delta=delta, clip=clips, compared=candidates
+        _certified_model(model), method=method, delta=delta, clip=clips, n_compared=candidates
     )
 
 
@@ -218,7 +218,7 @@ def _certified_model(model: TrainedModel) -> CertifiedModel:
         learned_bits=_learned_bits(model),
         learned=model.learned,
         has_levels=model.schema is not None and model.schema.has_levels_or_fills,
-        related=model.has_related_rows,
+        has_related_rows=model.has_related_rows,
     )
 
 

@@ -165,7 +165,7 @@ class Updatable(Model):
         self._check_can_forget(statistics)
         precision = "float32" if self._options.precision == "float32" else "float64"
         summed = self._sum_rows(rows, SolveMethod("gram", precision))
-        self._sums = update.subtracted(self._require_sums(), summed.sums)
+        self._sums = update.subtract_sums(self._require_sums(), summed.sums)
         self._subtract_class_counts(statistics)
         self.n_samples_seen_ -= summed.row_counts.rows
         if self._sketch and summed.row_counts.sketch:

@@ -106,13 +106,13 @@ class AllRows:
     def read(cls, name: str, rows: Rows, missing: str, cost: Cost) -> tuple[Batch, RowCounts]:
         """Read the usable rows in a pass of this name. Return them as a batch, and their counts."""
         summary = run_pass(Pass(name, partial(cls._read_leaf, missing), cost), rows)
-        return Batch.joined(summary.parts), summary.row_counts
+        return Batch.concatenate(summary.parts), summary.row_counts
 
     @staticmethod
-    def cost(rows: Rows, n_usable: int, matrices: int, factorings: float, advice: str) -> Cost:
+    def cost(rows: Rows, n_usable: int, matrices: int, factorisations: float, advice: str) -> Cost:
         """Return the cost of reading the rows and of then working on their n × n kernel matrix.
 
-        The work holds `matrices` matrices of that size at once, and makes `factorings`
+        The work holds `matrices` matrices of that size at once, and makes `factorisations`
         factorisations.
         """
         n = n_usable
@@ -122,7 +122,7 @@ class AllRows:
             row_bytes=10 * d,
             shared_bytes=24 * n * d,
             finish_bytes=8 * matrices * n**2,
-            finish_flops=4 * d * n**2 + factorings * n**3,
+            finish_flops=4 * d * n**2 + factorisations * n**3,
             advice=advice,
         )
 

@@ -10,7 +10,7 @@ from daskelm.errors import InputError
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.storage.stored_names import stored_as
 
-MISSING = ("error", "impute", "drop")  # the policies for missing values
+MISSING_POLICIES = ("error", "impute", "drop")  # the policies for missing values
 
 
 @stored_as("Tally", "rows dropped imputed sketch")

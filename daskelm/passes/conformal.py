@@ -15,7 +15,7 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Pass, merge_all
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
-from daskelm.maths.features.targets import ClassTargets, RegressionTargets, positions
+from daskelm.maths.features.targets import ClassTargets, RegressionTargets, label_positions
 from daskelm.maths.hashing import uniform_from_hash
 from daskelm.maths.stats.conformal import Conformal
 from daskelm.passes.checks import RowCounts
@@ -125,7 +125,7 @@ def _nonconformity(predictor: Predictor, batch: Batch) -> tuple[np.ndarray, np.n
         return np.abs(targets.encode(batch.y, batch.weight)[0] - scores), scores[:, :0]
     of_classes = _class_nonconformity(predictor, scores)
     if isinstance(targets, ClassTargets):
-        codes = positions(batch.y.ravel(), targets.labels)
+        codes = label_positions(batch.y.ravel(), targets.labels)
         of_truth = np.where(codes < 0, np.inf, of_classes[np.arange(len(codes)), codes])[:, None]
     else:
         of_truth = np.where(indicators(batch.y), of_classes, -np.inf).max(axis=1, keepdims=True)

@@ -13,10 +13,15 @@ from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
 from daskelm.errors import InputError
 from daskelm.maths.features.scaling import ColumnStats
-from daskelm.maths.features.targets import ClassTargets, LabelCounts, RegressionTargets, positions
+from daskelm.maths.features.targets import (
+    ClassTargets,
+    LabelCounts,
+    RegressionTargets,
+    label_positions,
+)
 from daskelm.maths.hashing import uniform_from_hash
 from daskelm.maths.stats.metrics import Confusion, MultilabelConfusion, Residuals
-from daskelm.maths.stats.roc_auc import RANKING_BYTES, RankHistogram
+from daskelm.maths.stats.roc_auc import HISTOGRAM_BYTES, RankHistogram
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts, filter_rows
 from daskelm.passes.predict import Predictor
@@ -120,7 +125,7 @@ def evaluation_cost(predictor: Predictor, ranks: bool) -> Cost:
         summary_bytes += 8 * targets.n_columns**2  # the confusion matrix
     if ranks:
         row_bytes += 80 * targets.n_columns
-        summary_bytes += RANKING_BYTES
+        summary_bytes += HISTOGRAM_BYTES
     return replace(
         cost,
         row_bytes=row_bytes,
@@ -207,7 +212,7 @@ def rows_with_known_labels(predictor: Predictor, batch: Batch) -> Batch:
     """Return the batch without the rows of any class that the model was not trained on."""
     targets = predictor.targets
     if isinstance(targets, ClassTargets):
-        return batch.select(positions(batch.y.ravel(), targets.labels) >= 0)
+        return batch.select(label_positions(batch.y.ravel(), targets.labels) >= 0)
     return batch
 
 

@@ -33,7 +33,7 @@ from daskelm.engine.running import execute_resumably
 from daskelm.engine.scratch import disk_rate
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.layer import LayerShape, aligned_buffer
-from daskelm.maths.optimize.derivatives import WAITING_ROWS, FeatureStrip, compute_derivatives
+from daskelm.maths.optimize.derivatives import HESSIAN_BATCH_ROWS, FeatureStrip, compute_derivatives
 from daskelm.maths.optimize.lbfgs import ROWS_PER_UNIT
 from daskelm.maths.optimize.objective import (
     DerivativeRequest,
@@ -132,7 +132,7 @@ class SolverGroup:
         matrix_bytes = 8 * size**2
         all_blocks = self.solvers * self.blocks
         sampled_share = min(ROWS_PER_UNIT * size / n_rows, 1) / 3  # not every pass makes a Hessian
-        sample_bytes = self.strip_rows * 32 * size + all_blocks * WAITING_ROWS * 8 * size
+        sample_bytes = self.strip_rows * 32 * size + all_blocks * HESSIAN_BATCH_ROWS * 8 * size
         return replace(
             cost,
             flops=cost.flops + 2 * all_blocks * sampled_share * size**2,

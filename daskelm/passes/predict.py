@@ -25,7 +25,7 @@ def layer_cost(shape: LayerShape, precision: str) -> Cost:
     """Return the time and memory of making H."""
     itemsize = np.dtype(precision).itemsize
     if active_client() is not None:  # the workers are sent the layer, wherever it was made
-        shape = replace(shape, is_made=False)
+        shape = replace(shape, is_in_memory=False)
     return Cost(
         flops=shape.flops_per_row * itemsize / 4,
         row_bytes=itemsize * (shape.width + shape.n_inputs) + 10 * shape.n_inputs,

@@ -60,7 +60,7 @@ class BatchEncoder:
     def _flush(self, waiting: list[Batch]) -> Iterator[EncodedBatch]:
         """Yield the waiting rows as one batch, if any has a weight, and empty the list."""
         if sum(map(len, waiting)):
-            batch = Batch.joined(waiting) if len(waiting) > 1 else waiting[0]
+            batch = Batch.concatenate(waiting) if len(waiting) > 1 else waiting[0]
             Y, weight = self._problem.targets.encode(batch.y, batch.weight)
             if weight.any():  # a class may have weight 0
                 yield EncodedBatch(batch.X, Y, weight)

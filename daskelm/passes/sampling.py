@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.rows import Batch
-from daskelm.maths.features.targets import LabelCounts, positions
+from daskelm.maths.features.targets import LabelCounts, label_positions
 from daskelm.maths.hashing import uniform_from_hash
 from daskelm.storage.stored_names import stored_as
 
@@ -36,7 +36,7 @@ class RowSampler:
         return cls(classes.labels, np.minimum(rates, 1), seed)
 
     @classmethod
-    def even(cls, size: int, n_rows: int, seed: int) -> Self | None:
+    def uniform(cls, size: int, n_rows: int, seed: int) -> Self | None:
         """Return a sampler like `of`, but with one chance for all rows and no change of weights."""
         if size >= n_rows:
             return None
@@ -44,7 +44,9 @@ class RowSampler:
 
     def apply(self, batch: Batch) -> Batch:
         """Return the rows of a batch that are in the sample. The batch must have row numbers."""
-        rates = self.rates if self.labels is None else self.rates[positions(batch.y, self.labels)]
+        rates = (
+            self.rates if self.labels is None else self.rates[label_positions(batch.y, self.labels)]
+        )
         rates = np.broadcast_to(rates.ravel(), len(batch))
         is_drawn = uniform_from_hash(batch.row_numbers, self.seed + 1) < rates
         if self.reweights:

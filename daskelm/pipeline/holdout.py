@@ -136,7 +136,7 @@ class HoldoutSplitter:
             grouped_rows = Rows.of(**rows.sources, groups=held_out.groups)
             certificate, group_errors = certify_groups(certifier, grouped_rows)
             # Rows of one group are not exchangeable with a new group's, but one row of each is.
-            one_per_group = _ListedRowsMask(len(rows), group_errors.drawn)
+            one_per_group = _ListedRowsMask(len(rows), group_errors.drawn_rows)
             calibration_rows = Rows.of(X=rows["X"], y=rows["y"], weight=one_per_group)
         else:
             certificate = certifier.finish(

@@ -113,7 +113,7 @@ def evaluate(
             trained.predictor, rows, ranks=True, observer=certifier.observe
         )
         if dataset.groups is not None:
-            certifier = replace(certifier, subject=replace(certifier.subject, related=True))
+            certifier = replace(certifier, model=replace(certifier.model, has_related_rows=True))
         certificate = certifier.finish(evaluation)
         certificate = add_holdout_caveats(certificate, trained, rows, schema_of(dataset.X))
     warn_of_missing(evaluation.row_counts)

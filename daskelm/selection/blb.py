@@ -99,7 +99,9 @@ def cost(rows: Rows, grid: CandidateGrid) -> Cost:
     n_columns = grid.shape.width + targets.n_columns
     rank = min(subsamples.size, n_columns)
     rows_held = _BATCH_ROWS if grid.options.is_ridge else 3 * subsamples.size
-    solve_flops = ridge_path.flops(grid.sizes, len(grid.alphas), False) * (rank / n_columns) ** 2
+    solve_flops = (
+        ridge_path.count_flops(grid.sizes, len(grid.alphas), False) * (rank / n_columns) ** 2
+    )
     resample_flops = subsamples.size * (layer.flops + 2 * n_columns * rank) + solve_flops
     slowdown = 1 if grid.options.is_ridge else 30
     training_bytes = 8 * n_columns * (rows_held + 6 * rank)

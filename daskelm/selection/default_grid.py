@@ -13,7 +13,7 @@ from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.maths.features.targets import ClassTargets
 from daskelm.maths.stats.risk import Risk
-from daskelm.maths.stats.scoring import COUNTS, Scorer
+from daskelm.maths.stats.scoring import COUNT_SCORES, Scorer
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.grid import PRUNING, CandidateGrid
@@ -130,7 +130,7 @@ def _make_scorers(request: SearchRequest, method: SelectionMethod) -> list[Score
     Counts of mistakes tie. On a grid that the user gives the first wins, as in `GridSearchCV`.
     """
     scorer = method.make_scorer(request)
-    if request.alphas is not None or scorer.name not in COUNTS:
+    if request.alphas is not None or scorer.name not in COUNT_SCORES:
         return [scorer]
     has_log_odds = request.fit.options.loss_function.fits_log_odds
     name = "neg_log_loss" if has_log_odds else "neg_mean_squared_error"

@@ -18,7 +18,7 @@ from daskelm.engine.reduce import Batches, Pass, merge_all
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
 from daskelm.errors import InputError
-from daskelm.maths.features.targets import distinct, positions
+from daskelm.maths.features.targets import label_positions, unique_labels
 from daskelm.maths.hashing import hash_integers, permute_indices
 from daskelm.passes.checks import filter_rows, find_missing
 from daskelm.storage.stored_names import stored_as
@@ -233,7 +233,7 @@ class _ClassCounts:
 def _find_labelled(batch: Batch, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the batch's rows that have a weight and one of the labels, and each one's code."""
     usable, _ = filter_rows(replace(batch, X=None, groups=None).with_row_numbers(), "drop")
-    codes = positions(usable.y.ravel(), labels)
+    codes = label_positions(usable.y.ravel(), labels)
     return usable.row_numbers[codes >= 0] - batch.start, codes[codes >= 0]
 
 
@@ -250,6 +250,6 @@ def group_keys(batch: Batch) -> np.ndarray:
     groups = batch.groups
     if groups.dtype.kind == "f":
         groups = groups + 0  # so that -0.0 and 0.0 are one group
-    values, codes = distinct(groups)
+    values, codes = unique_labels(groups)
     digests = (hashlib.blake2b(ascii(v).encode(), digest_size=8).digest() for v in values.tolist())
     return np.frombuffer(b"".join(digests), np.int64)[codes]

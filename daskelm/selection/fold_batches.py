@@ -80,13 +80,13 @@ class CellSorter:
             for cell in np.flatnonzero(has_rows & self._is_needed).tolist():
                 waiting[cell].append(usable.select(cells == cell))
                 if sum(map(len, waiting[cell])) >= max_rows:
-                    full = Batch.joined(waiting.pop(cell))
+                    full = Batch.concatenate(waiting.pop(cell))
                     if len(full) > max_rows:
                         waiting[cell].append(full.select(np.arange(max_rows, len(full))))
                     yield self._encode(cell, full.select(slice(max_rows)))
         while waiting:
             cell, parts = waiting.popitem()
-            yield self._encode(cell, Batch.joined(parts))
+            yield self._encode(cell, Batch.concatenate(parts))
 
     def _filter(self, batch: Batch) -> Batch:
         """Return the rows that are usable, and in the sample if there is one."""

@@ -82,7 +82,7 @@ class _ScoredStrip(NamedTuple):
 
 def pool_cells(cells: list[Any], counts: np.ndarray) -> Sums:
     """Return the sums of the cells' rows together, with each cell taken `counts` times."""
-    return cells[0].pooled(cells, counts)
+    return cells[0].pool(cells, counts)
 
 
 def cell_sums_pass(

@@ -15,7 +15,7 @@ from daskelm.engine.reduce import Stage
 from daskelm.engine.rows import Rows
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.linear import ridge_path
-from daskelm.maths.linear.pruning import ranked
+from daskelm.maths.linear.pruning import rank_units
 from daskelm.maths.linear.qr import Sums, as_moments
 from daskelm.maths.stats.bounds import RADII
 from daskelm.maths.stats.risk import Risk
@@ -142,7 +142,7 @@ class CandidateGrid:
     def scoring_batcher(self) -> FoldBatcher:
         """The batcher of the scoring pass, which takes a sample if there are too many test rows."""
         subsampling = self.subsampling
-        sampler = RowSampler.even(subsampling.n_tested, subsampling.n_usable, subsampling.seed)
+        sampler = RowSampler.uniform(subsampling.n_tested, subsampling.n_usable, subsampling.seed)
         return replace(self.batcher, sampler=self.batcher.sampler or sampler)
 
     @property
@@ -173,7 +173,7 @@ class CandidateGrid:
         width = self.shape.width
         links = np.arange(self.shape.n_hidden, width)
         n_ranked = max((size for size in self.sizes if size < width), default=0)
-        order = ranked(as_moments(sums), width, self.ranking_alpha, links, n_ranked)
+        order = rank_units(as_moments(sums), width, self.ranking_alpha, links, n_ranked)
         return order[: max(self.sizes)]
 
     def features(self, layer: Layer, X: np.ndarray, dtype: str) -> np.ndarray:
@@ -267,7 +267,7 @@ class CandidateGrid:
         folds = self.batcher.folds
         rank, sums_bytes, path_numbers = self._split_size(rows, method)
         needs_spectrum = folds.is_leave_one_out or method.solver != "gram"
-        path_flops = ridge_path.flops(self.sizes, len(self.alphas), needs_spectrum)
+        path_flops = ridge_path.count_flops(self.sizes, len(self.alphas), needs_spectrum)
         # These are the sums of all the rows and of a split, and three for an eigendecomposition.
         n_matrices = 5
         if self.shape.direct_links or self.ranking_alpha is not None:

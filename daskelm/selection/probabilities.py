@@ -35,7 +35,7 @@ class RescaledRows(ScoredRows):
     fold_scores: np.ndarray  # as the folds' models gave them
 
 
-def on_final_scale(
+def rescale_to_final_model(
     rows: Rows, out_of_fold: ScoredRows, models: FoldModels, final: Predictor
 ) -> ScoredRows:
     """Return the held-out scores, mapped to those that the final model would be expected to give.
@@ -47,7 +47,7 @@ def on_final_scale(
     folds = models.batcher.folds
     if folds.is_leave_one_out:  # one row fewer makes no difference
         return out_of_fold
-    sampler = RowSampler.even(_COMPARED_ROWS, models.n_rows, seed=0)
+    sampler = RowSampler.uniform(_COMPARED_ROWS, models.n_rows, seed=0)
     models = replace(models, batcher=replace(models.batcher, sampler=sampler))
     focus = _Focus.of(out_of_fold)
     cost = models.cost(rows)

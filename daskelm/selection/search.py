@@ -321,7 +321,7 @@ class Search:
         n_columns = self.request.fit.targets.n_columns
         n_rows = np.clip(_OUT_OF_FOLD_SCORES // n_columns, *_OUT_OF_FOLD_ROW_RANGE)
         if self.grid.batcher.folds.is_leave_one_out:  # a row must keep its training weight
-            return RowSampler.even(n_rows, self._n_usable, self.request.scheme.seed)
+            return RowSampler.uniform(n_rows, self._n_usable, self.request.scheme.seed)
         return self._sampler(n_rows)
 
     def _sampler(self, n_rows: int) -> RowSampler | None:

@@ -87,7 +87,9 @@ class ValidationResult:
         by_column = np.resize(alpha_indices, self.paths[0].intercepts.shape[-1])
         return FoldModels(
             layer=self.layer,
-            paths={split: path.only(width_index, by_column) for split, path in self.paths.items()},
+            paths={
+                split: path.select(width_index, by_column) for split, path in self.paths.items()
+            },
             batcher=replace(self.batcher, sampler=sampler),
             precision=self.summed.method.precision,
             n_rows=self.summed.row_counts.rows,

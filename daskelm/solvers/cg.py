@@ -154,7 +154,7 @@ def _plan_iterations(
     """
     cache = request.options.cache
     n_targets = request.targets.n_columns
-    group = SolverGroup(shape, n_targets, solvers=1, scores=n_targets, precision=precision)
+    group = SolverGroup(shape, n_targets, solvers=1, n_scores=n_targets, precision=precision)
     gradient_passes = GradientPasses.of(rows, group, cache, hessians=False)
     if cache == "auto" and gradient_passes.cache == "disk":
         return GradientPasses.of(rows, group, "none", hessians=False)

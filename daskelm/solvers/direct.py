@@ -145,10 +145,10 @@ def solve(
             require_finite(sums)
             return elastic_net(as_moments(sums), width, alpha, l1_ratio)
         if not isinstance(sums, QRFactor):
-            return ridge.cholesky(sums, width, alpha)
+            return ridge.solve_cholesky(sums, width, alpha)
         if solver == "dual":
-            return ridge.dual(sums, width, alpha)
-        return ridge.svd(sums, width, alpha)
+            return ridge.solve_dual(sums, width, alpha)
+        return ridge.solve_svd(sums, width, alpha)
 
 
 def accept_solution(
@@ -162,8 +162,8 @@ def accept_solution(
     if solution and solution.error <= TOLERANCE:
         return solution
     if isinstance(sums, QRFactor):
-        return ridge.svd(sums, width, alpha)
-    solution = solution or ridge.truncated(sums, width, alpha)
+        return ridge.solve_svd(sums, width, alpha)
+    solution = solution or ridge.solve_truncated(sums, width, alpha)
     rounding.warn_of_rounding(solution.error, alpha, remedy)
     return solution
 

@@ -54,4 +54,4 @@ def train(rows: Rows, request: FitRequest, context: LayerContext) -> FitResult:
 
 def _cost(rows: Rows, n_usable: int) -> Cost:
     """Return the cost of reading all the rows, and of one solve with the kernel's matrix."""
-    return AllRows.cost(rows, n_usable, matrices=3, factorings=1, advice="lower n_centers=")
+    return AllRows.cost(rows, n_usable, matrices=3, factorisations=1, advice="lower n_centers=")

@@ -141,9 +141,13 @@ def _cost(rows: Rows, options: GPOptions, targets: Targets, n_usable: int) -> Co
     n_scores = count_scores(targets)
     require_row_limit(n_usable, n_scores)
     trials = 1 if isinstance(options.sigma, Real) else len(_SIGMA_STEPS) + _MAX_REFINEMENTS
-    factorings = 2 * n_scores * (trials * _ROUNDS_PER_TRIAL + _FINAL_ROUNDS)
+    factorisations = 2 * n_scores * (trials * _ROUNDS_PER_TRIAL + _FINAL_ROUNDS)
     return AllRows.cost(
-        rows, n_usable, matrices=n_scores + 2, factorings=factorings, advice="use NNKClassifier"
+        rows,
+        n_usable,
+        matrices=n_scores + 2,
+        factorisations=factorisations,
+        advice="use NNKClassifier",
     )
 
 

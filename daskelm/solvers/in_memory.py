@@ -65,4 +65,4 @@ def _moments(H: np.ndarray, Y: np.ndarray, weight: np.ndarray) -> Moments:
     """Return the weighted means of [H | Y], and its centred product with itself."""
     rows = np.c_[H, Y]
     mean = weight @ rows / weight.sum()
-    return QRFactor(weight.sum(), mean, (rows - mean) * np.sqrt(weight)[:, None]).squared()
+    return QRFactor(weight.sum(), mean, (rows - mean) * np.sqrt(weight)[:, None]).to_moments()

@@ -56,7 +56,7 @@ def solver_group(
         shape,
         targets.n_columns,
         solvers=len(objectives),
-        scores=objectives[0].shape[1],
+        n_scores=objectives[0].shape[1],
         precision=precision,
     )
 

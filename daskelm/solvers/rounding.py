@@ -16,13 +16,13 @@ from daskelm.maths.linear.ridge import Alpha
 
 TOLERANCE = 5e-4  # the largest error that is accepted without a warning
 STRICT_TOLERANCE = 1e-8  # past which a fit that never uses float32 tries a more exact method
-_SMALL_JOB = 2e10  # operations, which take a third of a second in float64
+_SMALL_JOB_FLOPS = 2e10  # operations, which take a third of a second in float64
 _CHECKED_ROWS = 256  # on which H in float32 is compared with H in float64
 
 
 def is_large_job(operations: float) -> bool:
     """Return whether float32 would save a job time that anyone notices."""
-    return operations > _SMALL_JOB
+    return operations > _SMALL_JOB_FLOPS
 
 
 def precisions_to_try(precision: str, operations: float) -> list[str]:

@@ -55,7 +55,7 @@ def solve_again(request: FitRequest, sums: Sums, width: int) -> tuple[Solution, 
     return accept_solution(None, sums, width=width, alpha=alpha, remedy=_REMEDY), "svd"
 
 
-def subtracted(whole: Sums, part: Sums) -> Moments:
+def subtract_sums(whole: Sums, part: Sums) -> Moments:
     """Return the sums of `whole` without the rows of `part`, unless those cannot be among them."""
     if part.weight >= whole.weight * (1 - 1e-12):
         raise InputError(

@@ -248,7 +248,7 @@ def test_some_rows_of_a_store_keep_its_schema(store, rows):
 def test_a_range_of_rows_keeps_the_fast_reads(store):
     table, data = store
     part = data[100:][:200]
-    assert StoredSource.find_behind(part.X[10:20, :]) is not None
+    assert StoredSource.of_dask_array(part.X[10:20, :]) is not None
     with counting_computes() as computes:
         regressor().fit(part.X, part.y)
     assert not computes

@@ -90,7 +90,7 @@ def test_other_losses_and_clusters_come_with_the_engine(anywhere):
 
 @pytest.mark.parametrize("alpha", [1, 1e-9])
 def test_float32_is_used_only_where_it_is_accurate(alpha, monkeypatch):
-    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
+    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
     rows, targets = regression(2000, 3)
     model = partial(de.NNKRegressor, alpha=alpha, n_centers=200, random_state=0)
     fast, exact = (model(precision=p).fit(rows, targets) for p in ("auto", "float64"))

@@ -139,7 +139,7 @@ def test_a_logistic_model_keeps_its_probabilities_in_a_file(here):
 
 
 def test_float32_gives_way_where_it_matters(monkeypatch):
-    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
+    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
     model = de.ELMRegressor(60, loss="huber", sigma=0.02, random_state=0)
     assert model.fit(X, y).precision_ == "float32"
     assert model.set_params(alpha=1e-11).fit(X, y).precision_ == "float64"

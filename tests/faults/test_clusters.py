@@ -146,7 +146,7 @@ def test_workers_that_die_mid_fit_change_nothing(tmp_path_factory, many_tasks):
 def test_no_rows_pass_through_the_client(client, many_tasks, here, monkeypatch):
     rows, labels = classification(3000)
     data = de.write_dataset("d.zarr", rows, labels)
-    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
+    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
     monkeypatch.setattr(CheckedRows, "_read_verified", None)  # in this process alone
     with get_task_stream() as tasks:
         model = de.ELMClassifier(20).fit(data.X, data.y)

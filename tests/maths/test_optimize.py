@@ -50,7 +50,7 @@ def test_gradients_and_hessians_equal_differences(name, seed, smoothing):
     assert_close((high.value - low.value) / 2, np.vdot(middle.gradient, move), 1e-11)
     bend = (high.gradient - low.gradient)[:, 0] / 2
     assert_close(bend, middle.hessians[0] @ move[:, 0], 1e-6 if name == "huber" else 1e-10)
-    assert stepped.line == pytest.approx([middle.value])
+    assert stepped.line_values == pytest.approx([middle.value])
 
 
 @pytest.mark.parametrize("name", [name for name, loss in losses.LOSSES.items() if loss.is_robust])

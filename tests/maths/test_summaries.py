@@ -39,8 +39,8 @@ def test_moments_and_factors_merge_to_the_dense_sums(chunks, seed):
             Moments.merge,
             [sum_moments([b], layer, 2, dtype="float64", max_rows=90) for b in batches],
         ),
-        QRFactor.of(batches, layer, 2).squared(),
-        reduce(QRFactor.merge, [QRFactor.of([b], layer, 2) for b in batches]).squared(),
+        QRFactor.of(batches, layer, 2).to_moments(),
+        reduce(QRFactor.merge, [QRFactor.of([b], layer, 2) for b in batches]).to_moments(),
     ):
         assert sums.weight == pytest.approx(w.sum())
         assert_close(sums.mean, np.average(Z, axis=0, weights=w), 1e-10)

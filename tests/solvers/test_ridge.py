@@ -20,7 +20,7 @@ def large(monkeypatch):
         passes.append((stage.label, method.solver, method.precision))
         return accumulate_gram(rows, problem, method, stage)
 
-    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
+    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
     monkeypatch.setattr(direct, "accumulate_gram", recording)
     return passes
 

@@ -60,7 +60,7 @@ def test_classifiers_on_threads_and_a_cluster(solver, labels, anywhere, tmp_path
 @WIDE
 @pytest.mark.parametrize(("inputs", "alpha"), [(20, 10), (3, 1), (2, 1e-6)])
 def test_float32_is_used_only_where_it_is_accurate(solver, inputs, alpha, monkeypatch):
-    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB", 0)
+    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
     rows, targets = regression(6000, inputs)
     model = de.ELMRegressor(100, alpha=alpha, solver=solver, random_state=0).fit(rows, targets)
     assert_close(model.predict(rows), ridge_oracle(model, rows, targets), 1e-3 * targets.std())

@@ -12,7 +12,7 @@ from daskelm.maths.features.kernels import (
     Kernel,
     NamedKernel,
     PrecomputedKernel,
-    squares,
+    squared_norms,
 )
 from daskelm.maths.features.layer import Layer, LayerShape, have_shapes
 from daskelm.maths.features.scaling import Scaler
@@ -58,7 +58,7 @@ class KernelLayer(Layer):
     def shape(self) -> LayerShape:
         whitens = self.whitening is not None
         return LayerShape(
-            len(self.scaler.center), len(self.centres), whitens=whitens, is_made=whitens
+            len(self.scaler.center), len(self.centres), whitens=whitens, is_in_memory=whitens
         )
 
     @property
@@ -89,7 +89,7 @@ class KernelLayer(Layer):
             if factorise(factored, jitter) is not None:
                 whitening = invert_factor(factored)
                 # A centre that adds nothing but the jitter would give a feature of pure rounding.
-                is_informative = jitter * squares(whitening.T) < 0.99
+                is_informative = jitter * squared_norms(whitening.T) < 0.99
                 whitening *= is_informative
                 return replace(self, whitening=whitening)
         raise InputError("The kernel's values overflowed. Scale the inputs, or lower sigma.")
@@ -138,7 +138,7 @@ class KernelLayer(Layer):
 
     @cached_property
     def _squares(self) -> np.ndarray:
-        return squares(self.centres)
+        return squared_norms(self.centres)
 
 
 def invert_factor(factored: np.ndarray) -> np.ndarray:

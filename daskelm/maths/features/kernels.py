@@ -51,7 +51,7 @@ class Kernel(ABC):
         """Return k(x, c) for each row and centre, in float64."""
         out = np.empty((len(inputs), len(centres)))
         self.project(inputs, centres, out)
-        self.finish(inputs, squares(centres), out)
+        self.finish(inputs, squared_norms(centres), out)
         return out
 
 
@@ -74,7 +74,7 @@ class NamedKernel(Kernel):
 
     def finish(self, inputs: np.ndarray, centre_squares: np.ndarray, out: np.ndarray) -> None:
         dtype = out.dtype
-        input_squares = squares(inputs)
+        input_squares = squared_norms(inputs)
         if self.name == "gaussian":
             out[:, : len(centre_squares)] -= (input_squares / 2).astype(dtype)[:, None]
             bias = (-(self.sigma**2) / 2 * centre_squares).astype(dtype)
@@ -179,7 +179,7 @@ class PrecomputedKernel(Kernel):
         out[:, : len(centres)] = inputs.take(centres[:, 0], axis=1)
 
 
-def squares(rows: np.ndarray) -> np.ndarray:
+def squared_norms(rows: np.ndarray) -> np.ndarray:
     """Return ‖x‖² for each row, in float64."""
     return np.einsum("ij,ij->i", rows, rows, dtype=float)
 

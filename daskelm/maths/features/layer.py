@@ -18,7 +18,11 @@ _CACHE_LINE = 64  # bytes
 _ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
 
 
-@stored_as("LayerShape", "n_inputs n_hidden direct_links whitens is_made")
+@stored_as(
+    "LayerShape",
+    "n_inputs n_hidden direct_links whitens is_made",
+    renamed={"is_made": "is_in_memory"},
+)
 @dataclass(frozen=True)
 class LayerShape:
     """The sizes of a layer, which are all that a memory plan needs to know of it."""
@@ -27,7 +31,7 @@ class LayerShape:
     n_hidden: int
     direct_links: bool = False
     whitens: bool = False  # whether the units' values go through a triangular matrix
-    is_made: bool = False  # whether that matrix is in this process's memory already
+    is_in_memory: bool = False  # whether that matrix is in this process's memory already
 
     @property
     def width(self) -> int:
@@ -45,7 +49,9 @@ class LayerShape:
         d, h = self.n_inputs, self.n_hidden
         if not self.whitens:  # the weights are float32, and float64 needs a copy
             return (4 if itemsize == 4 else 12) * d * h
-        bytes_per_number = 0 if self.is_made else 8  # the centres and the whitening are float64
+        bytes_per_number = (
+            0 if self.is_in_memory else 8
+        )  # the centres and the whitening are float64
         if itemsize == 4:
             bytes_per_number += 4
         return bytes_per_number * h * (h + d)

@@ -13,7 +13,7 @@ from daskelm.storage.stored_names import stored_as
 SCALINGS = ("standard", "minmax", None)
 
 # Squares of scaled inputs, summed over a batch, must stay finite in float32.
-LARGEST_INPUT = 1e15
+MAX_INPUT = 1e15
 
 
 def as_floats(X: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ class Scaler:
         shape = (len(self.center),)
         if not all(a.shape == shape and a.dtype == float and np.isfinite(a).all() for a in arrays):
             return False
-        return bool(np.all(np.abs(self.fill - self.center) / LARGEST_INPUT < self.scale))
+        return bool(np.all(np.abs(self.fill - self.center) / MAX_INPUT < self.scale))
 
     def apply(self, X: np.ndarray, out: np.ndarray) -> None:
         """Write the scaled X into the first columns of `out`.
@@ -135,10 +135,10 @@ class Scaler:
         X = as_floats(X)
         if _scale(X, self.center, 1 / self.scale, self.fill, out):
             distance = np.where(np.isfinite(X), np.abs(X - self.center), 0)
-            row, column = np.argwhere(distance * (1 / self.scale) > LARGEST_INPUT)[0]
+            row, column = np.argwhere(distance * (1 / self.scale) > MAX_INPUT)[0]
             raise InputError(
                 f"Column {column} of X holds {X[row, column]:.3g}, which is beyond "
-                f"{LARGEST_INPUT:.0e} after scaling. Use scaling='standard' or, if the value "
+                f"{MAX_INPUT:.0e} after scaling. Use scaling='standard' or, if the value "
                 "stands for a missing one, replace it with NaN."
             )
 
@@ -191,6 +191,6 @@ def _scale(
         for j in range(len(center)):
             x, fill_value = row[j], fill[j]
             value = ((x if abs(x) < np.inf else fill_value) - center[j]) * factor[j]
-            n_too_large += abs(value) > LARGEST_INPUT
+            n_too_large += abs(value) > MAX_INPUT
             scaled[j] = value
     return n_too_large

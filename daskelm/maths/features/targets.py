@@ -55,7 +55,7 @@ class ClassTargets:
 
     def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         y = y.ravel()
-        codes = positions(y, self.labels)
+        codes = label_positions(y, self.labels)
         if (codes < 0).any():
             raise InputError(f"y changed between passes: {format_values(y[codes < 0][:1])} is new.")
         signs = np.where(codes[:, None] == np.arange(self.n_columns), 1.0, -1.0)
@@ -132,7 +132,7 @@ class LabelCounts:
     @classmethod
     def of(cls, y: np.ndarray, weight: np.ndarray, rows: np.ndarray | None = None) -> Self:
         """Count the labels in y. Each value stands for one row, or for as many as `rows` says."""
-        labels, codes = distinct(y)
+        labels, codes = unique_labels(y)
         if len(labels) > MAX_CLASSES:
             raise InputError(
                 f"y has more than {MAX_CLASSES:,} different labels "
@@ -170,7 +170,7 @@ def is_text(labels: np.ndarray) -> bool:
     return len(labels) > 0 and isinstance(labels[0], str | bytes)
 
 
-def distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def unique_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct values of y, and the position among them of each row's value."""
     if y.dtype != object:
         return np.unique(y, return_inverse=True)
@@ -188,9 +188,9 @@ def distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.fromiter(ordered, object, len(ordered)), codes
 
 
-def positions(y: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def label_positions(y: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the position in `labels` of each value of y, or -1 for one that is not there."""
-    values, codes = distinct(y)
+    values, codes = unique_labels(y)
     if values.dtype.kind in "mM" and values.dtype.kind == labels.dtype.kind:
         unit = np.result_type(values, labels)
         values, labels = values.astype(unit), labels.astype(unit)

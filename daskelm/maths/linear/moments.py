@@ -41,7 +41,7 @@ class Moments:
         return cls(0.0, np.zeros(size), np.zeros((size, size)), np.zeros(size))
 
     @classmethod
-    def pooled(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
+    def pool(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
         """Return the moments of the parts' rows, with each part repeated as its count says."""
         total = cls.empty(len(parts[0].mean))
         for part, count in zip(parts, map(int, counts), strict=True):

@@ -7,7 +7,9 @@ from daskelm.maths.linear.moments import Moments
 _STEPS_PER_UPDATE = 128  # steps between updates of the whole matrix
 
 
-def ranked(moments: Moments, width: int, alpha: float, first: np.ndarray, count: int) -> np.ndarray:
+def rank_units(
+    moments: Moments, width: int, alpha: float, first: np.ndarray, count: int
+) -> np.ndarray:
     """Return an order of H's columns: those in `first`, the best up to `count`, then the rest.
 
     This is forward selection. Each step takes the column that lowers the ridge objective most when

@@ -52,7 +52,7 @@ class QRFactor:
         return cls._join(parts)
 
     @classmethod
-    def pooled(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
+    def pool(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
         """Return the factor of the parts' rows, with each part repeated as its count says."""
         repeated = [
             part if count == 1 else cls(count * part.weight, part.mean, count**0.5 * part.root)
@@ -100,7 +100,7 @@ class QRFactor:
         root[:, columns < 0] = 0
         return type(self)(self.weight, np.where(columns < 0, constant, self.mean[columns]), root)
 
-    def squared(self) -> Moments:
+    def to_moments(self) -> Moments:
         """Return the moments that this factor stands for, whose scatter is rootᵀ root."""
         scatter = self.root.T @ self.root
         return Moments(self.weight, self.mean, scatter, np.finfo(float).eps * scatter.diagonal())
@@ -114,7 +114,7 @@ Sums = Moments | QRFactor  # either summary of the rows, from which ridge can be
 
 def as_moments(sums: Sums) -> Moments:
     """Return the sums as moments, squaring a QR factor if that is what they are."""
-    return sums.squared() if isinstance(sums, QRFactor) else sums
+    return sums.to_moments() if isinstance(sums, QRFactor) else sums
 
 
 def merge_sums(first: Sums, second: Sums) -> Sums:

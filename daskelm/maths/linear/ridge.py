@@ -72,7 +72,7 @@ def for_each_alpha(solve: Callable[[Any, int, float], Any]) -> Callable[[Any, in
 
 
 @for_each_alpha
-def cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
+def solve_cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
     """Solve β = (HᵀH + alpha I)⁻¹ HᵀY by Cholesky factorisation, holding one copy of HᵀH.
 
     Returns None if that matrix is singular to within rounding.
@@ -86,7 +86,7 @@ def cholesky(moments: Moments, width: int, alpha: float) -> Solution | None:
 
 
 @for_each_alpha
-def truncated(moments: Moments, width: int, alpha: float) -> Solution:
+def solve_truncated(moments: Moments, width: int, alpha: float) -> Solution:
     """Solve ridge within the eigenvectors of HᵀH that stand clear of its rounding.
 
     With those as V, and their eigenvalues λ, β = V diag(1 / (λ + alpha)) Vᵀ HᵀY. It holds a copy of
@@ -100,7 +100,7 @@ def truncated(moments: Moments, width: int, alpha: float) -> Solution:
 
 
 @for_each_alpha
-def dual(factor: QRFactor, width: int, alpha: float) -> Solution | None:
+def solve_dual(factor: QRFactor, width: int, alpha: float) -> Solution | None:
     """Solve β = Hᵀ (HHᵀ + alpha I)⁻¹ Y, which for n rows holds n × n numbers.
 
     Returns None if alpha is too small to hide the rounding of HHᵀ.
@@ -117,7 +117,7 @@ def dual(factor: QRFactor, width: int, alpha: float) -> Solution | None:
 
 
 @for_each_alpha
-def svd(factor: QRFactor, width: int, alpha: float) -> Solution:
+def solve_svd(factor: QRFactor, width: int, alpha: float) -> Solution:
     """Solve β = V diag(s / (s² + alpha)) Uᵀ Y, from the singular value decomposition of H.
 
     At alpha = 0 that is the Moore-Penrose solution. U and V are each at most as large as the

@@ -127,7 +127,7 @@ class RidgePath:
         intercepts = self.intercepts[..., targets]
         return replace(self, coefs=coefs, intercepts=intercepts, spectra=spectra)
 
-    def only(self, size: int, alpha: np.ndarray) -> Self:
+    def select(self, size: int, alpha: np.ndarray) -> Self:
         """Return the path of one size, with an alpha for each target. Both are given by index."""
         targets = np.arange(len(alpha))
         distinct = np.unique(alpha)
@@ -200,7 +200,7 @@ class RidgePath:
         return sum(a.nbytes for a in (*self.coefs, *(s.vectors for s in self.spectra)))
 
 
-def flops(sizes: Sequence[int], n_alphas: int, is_leave_one_out: bool) -> float:
+def count_flops(sizes: Sequence[int], n_alphas: int, is_leave_one_out: bool) -> float:
     """Return what a path from moments costs, in float32 operations of a matrix product."""
     by_spectrum = _CHOLESKYS_PER_EIGH * sum(size**3 for size in sizes)
     if is_leave_one_out:
@@ -211,8 +211,8 @@ def flops(sizes: Sequence[int], n_alphas: int, is_leave_one_out: bool) -> float:
 
 def _is_cholesky_cheaper(sizes: Sequence[int], alphas: np.ndarray) -> bool:
     """Return whether a factor for each alpha costs less than eigenvectors for each size."""
-    cheapest = flops(sizes, len(alphas), is_leave_one_out=False)
-    return cheapest < flops(sizes, len(alphas), is_leave_one_out=True)
+    cheapest = count_flops(sizes, len(alphas), is_leave_one_out=False)
+    return cheapest < count_flops(sizes, len(alphas), is_leave_one_out=True)
 
 
 def _reorder(sums: Sums, width: int, order: np.ndarray) -> Sums:

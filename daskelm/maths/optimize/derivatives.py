@@ -13,7 +13,7 @@ from daskelm.maths.hashing import uniform_from_hash
 from daskelm.maths.jit import kernel
 from daskelm.maths.optimize.objective import DerivativeRequest, Derivatives, HessianSampling
 
-WAITING_ROWS = 256  # that are gathered for a Hessian's product, so that it is thick and fast
+HESSIAN_BATCH_ROWS = 256  # that are gathered for a Hessian's product, so that it is thick and fast
 
 _FEW_COLUMNS = 3  # up to which a product is faster one column at a time
 
@@ -84,7 +84,7 @@ class _DerivativeAccumulator:
         # Where the request's coefficients stand among those of all the units and the intercept.
         self.coef_rows = np.r_[request.objective.units, -1]
         self._totals = np.zeros(3)  # the value, the gap and the weight of the mistakes
-        self._line = np.zeros(0 if request.shares is None else len(request.shares))
+        self._line = np.zeros(0 if request.step_fractions is None else len(request.step_fractions))
         self._hessians = np.zeros((sampling.blocks if sampling else 0, size, size))
         self._waiting: list[list[np.ndarray]] = [[] for _ in self._hessians]
 
@@ -108,8 +108,8 @@ class _DerivativeAccumulator:
             self._totals[1] += np.sum(weight @ loss.gap(scores, Y, smoothing))
         if loss.is_margin_based:
             self._totals[2] += weight @ _find_mistakes(scores, Y)
-        if request.shares is not None:
-            partway = (scores.T + (request.shares[:, None, None] - 1) * score_changes.T).mT
+        if request.step_fractions is not None:
+            partway = (scores.T + (request.step_fractions[:, None, None] - 1) * score_changes.T).mT
             self._line += loss.value(partway, Y, smoothing).sum(axis=2) @ weight
         if request.sampling:
             curvature = weight[:, None] * self._curvature(scores, Y, np.abs(score_changes))
@@ -124,8 +124,8 @@ class _DerivativeAccumulator:
         return Derivatives(
             value=value,
             gap=gap,
-            wrong=wrong,
-            line=self._line,
+            mistake_weight=wrong,
+            line_values=self._line,
             gradient=gradient[self.coef_rows],
             hessians=self._hessians,
         )
@@ -165,7 +165,7 @@ class _DerivativeAccumulator:
             waiting.append(
                 _gather_scaled_rows(strip.H, rows, self.request.objective.units, root_weight)
             )
-            if sum(map(len, waiting)) >= WAITING_ROWS:
+            if sum(map(len, waiting)) >= HESSIAN_BATCH_ROWS:
                 self._flush(block)
 
     def _flush(self, block: int) -> None:

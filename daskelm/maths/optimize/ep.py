@@ -21,13 +21,13 @@ _MAX_ROUNDS = 200
 _MIN_STEP_SHARE = 0.1  # the smallest share of its update by which a site moves
 
 
-@stored_as("Sites", "precision pull")
+@stored_as("Sites", "precision pull", renamed={"pull": "precision_mean"})
 @dataclass(frozen=True)
 class Sites:
     """The Gaussian that stands in for each row's likelihood, by its natural parameters."""
 
     precision: np.ndarray
-    pull: np.ndarray  # the precision times the mean
+    precision_mean: np.ndarray  # the precision times the mean
 
     @classmethod
     def uninformative(cls, n_rows: int) -> Self:
@@ -62,7 +62,7 @@ class Posterior:
         log_determinant = float(np.log(shrink.diagonal()).sum())
         invert_factor(shrink)
         shrink *= root[:, None]
-        coef = shrink @ ((sites.pull / sites.precision) @ shrink)
+        coef = shrink @ ((sites.precision_mean / sites.precision) @ shrink)
         return cls(coef, shrink, log_determinant)
 
 
@@ -90,7 +90,9 @@ def run_ep(K: np.ndarray, signs: np.ndarray, sites: Sites, tol: float) -> EPResu
         log_likelihood, matched = _match_moments(mean, variance, signs)
         evidence = _log_evidence(posterior, sites, mean, variance) + log_likelihood.sum()
         del posterior
-        step = np.array([matched.precision - sites.precision, matched.pull - sites.pull])
+        step = np.array(
+            [matched.precision - sites.precision, matched.precision_mean - sites.precision_mean]
+        )
         effect = step * np.sqrt(1 + variance)
         change = np.abs(effect).max()
         if change <= tol:
@@ -100,7 +102,7 @@ def run_ep(K: np.ndarray, signs: np.ndarray, sites: Sites, tol: float) -> EPResu
             difference = previous_effect - effect
             share = share * np.vdot(previous_effect, difference) / np.vdot(difference, difference)
             share = np.clip(share, _MIN_STEP_SHARE, 1)
-        sites = Sites(sites.precision + share * step[0], sites.pull + share * step[1])
+        sites = Sites(sites.precision + share * step[0], sites.precision_mean + share * step[1])
         previous_effect = effect
     return EPResult(sites, float(evidence), rounds, bool(change <= tol))
 
@@ -108,7 +110,7 @@ def run_ep(K: np.ndarray, signs: np.ndarray, sites: Sites, tol: float) -> EPResu
 def _compute_cavities(posterior: Posterior, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and variance of each row's f, given all the other rows' sites."""
     diagonal = np.einsum("ij,ij->i", posterior.shrink, posterior.shrink)  # of (K + 1/τ)⁻¹
-    mean = sites.pull / sites.precision - posterior.coef / diagonal
+    mean = sites.precision_mean / sites.precision - posterior.coef / diagonal
     return mean, np.maximum(1 / diagonal - 1 / sites.precision, 0)
 
 
@@ -133,7 +135,7 @@ def _log_evidence(
 
     It is equation 3.65 of Rasmussen and Williams. `mean` and `variance` are the cavities'.
     """
-    site_means = sites.pull / sites.precision
+    site_means = sites.precision_mean / sites.precision
     variance_ratio = 1 + sites.precision * variance
     squared_errors = sites.precision * (mean - site_means) ** 2 / variance_ratio
     total = np.sum(np.log(variance_ratio) + squared_errors - site_means * posterior.coef)

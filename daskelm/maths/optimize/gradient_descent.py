@@ -76,9 +76,11 @@ class GradientDescent:
         squared_norm = np.vdot(derivatives.gradient, derivatives.gradient)
         trial_length = abs(derivatives.value) / (squared_norm or np.inf)
         step = -trial_length * derivatives.gradient
-        trial = yield DerivativeRequest(self._objective, step, step=step, shares=_STEP_MULTIPLES)
+        trial = yield DerivativeRequest(
+            self._objective, step, step=step, step_fractions=_STEP_MULTIPLES
+        )
         ridge = Penalty(l2=penalty.l2, l1=0)
-        best = np.argmin(trial.line + _STEP_MULTIPLES**2 * ridge(step))
+        best = np.argmin(trial.line_values + _STEP_MULTIPLES**2 * ridge(step))
         return trial_length * _STEP_MULTIPLES[best]
 
 

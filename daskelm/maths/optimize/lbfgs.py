@@ -145,12 +145,14 @@ class PreconditionedLBFGS:
         while fraction * promise > 1e-14 * abs(start) and self._passes < self._budget.max_passes:
             coef = self._balance_scores(self._coef + fraction * step)
             request = self._make_request(coef, with_hessian)
-            derivatives = yield replace(request, step=fraction * step, shares=fractions)
+            derivatives = yield replace(request, step=fraction * step, step_fractions=fractions)
             gain = start - self._penalised_value(coef, derivatives.value)
             partway = (
                 self._balance_scores(self._coef + part * fraction * step) for part in fractions
             )
-            gains = start - np.array(list(map(self._penalised_value, partway, derivatives.line)))
+            gains = start - np.array(
+                list(map(self._penalised_value, partway, derivatives.line_values))
+            )
             if gain >= max(_ARMIJO * fraction * promise, _MIN_SHARE_OF_BEST * gains.max()):
                 self._remember_pair(coef, derivatives)
                 self._move_to(coef, derivatives)

@@ -76,7 +76,11 @@ class HessianSampling:
     seed: int = 0
 
 
-@stored_as("Query", "goal coef smoothing sampling step shares", renamed={"goal": "objective"})
+@stored_as(
+    "Query",
+    "goal coef smoothing sampling step shares",
+    renamed={"goal": "objective", "shares": "step_fractions"},
+)
 @dataclass(frozen=True)
 class DerivativeRequest:
     """A solver's request for the value and the derivatives of the loss at `coef`."""
@@ -86,17 +90,24 @@ class DerivativeRequest:
     smoothing: float = 0.0
     sampling: HessianSampling | None = None  # given if a Hessian is needed
     step: np.ndarray | None = None  # the step that led to `coef`
-    shares: np.ndarray | None = None  # fractions of that step, at which to give the value too
+    step_fractions: np.ndarray | None = (
+        None  # fractions of that step, at which to give the value too
+    )
 
 
-@stored_as("Answer", "value gap wrong line gradient hessians", key_form="tuple")
+@stored_as(
+    "Answer",
+    "value gap wrong line gradient hessians",
+    key_form="tuple",
+    renamed={"wrong": "mistake_weight", "line": "line_values"},
+)
 class Derivatives(NamedTuple):
     """The answer to a `DerivativeRequest`: weighted sums over the rows, with no penalty."""
 
     value: float  # of the loss
     gap: float  # the duality gap that the smoothing leaves
-    wrong: float  # the weight of rows on the wrong side, if the loss is of margins
-    line: np.ndarray  # the values after the request's `shares` of its step
+    mistake_weight: float  # the weight of rows on the wrong side, if the loss is of margins
+    line_values: np.ndarray  # the values after the request's `shares` of its step
     gradient: np.ndarray  # (units + 1, scores)
     hessians: np.ndarray  # (blocks, units + 1, units + 1)
 
@@ -105,7 +116,7 @@ class Derivatives(NamedTuple):
 
         If so, larger coefficients are always at least as good, and there is no one optimum.
         """
-        return objective.loss.is_margin_based and not penalty and not self.wrong
+        return objective.loss.is_margin_based and not penalty and not self.mistake_weight
 
 
 class SolverResult(NamedTuple):
@@ -139,10 +150,12 @@ def solve_along_path(
 
 
 def stack_coefficients(
-    results: Iterable[SolverResult], unsound: Container[str] = ("separable",)
+    results: Iterable[SolverResult], failed_statuses: Container[str] = ("separable",)
 ) -> np.ndarray:
-    """Stack coefficients as (units + 1, results, scores), with NaN for an `unsound` status."""
-    coefs = [result.coef * (np.nan if result.status in unsound else 1) for result in results]
+    """Stack coefficients as (units + 1, results, scores), with NaN for an `failed_statuses` status."""
+    coefs = [
+        result.coef * (np.nan if result.status in failed_statuses else 1) for result in results
+    ]
     return np.stack(coefs, axis=1)
 
 

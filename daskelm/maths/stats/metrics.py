@@ -12,7 +12,7 @@ import numpy as np
 
 from daskelm.errors import InputError
 from daskelm.maths.features.scaling import ColumnStats
-from daskelm.maths.features.targets import LabelCounts, positions
+from daskelm.maths.features.targets import LabelCounts, label_positions
 from daskelm.storage.stored_names import stored_as
 
 
@@ -91,7 +91,7 @@ class Confusion:
     def of(cls, labels: np.ndarray, y: np.ndarray, chosen: np.ndarray, weight: np.ndarray) -> Self:
         """Return the matrix for true labels y, and predictions `chosen` as indices of `labels`."""
         k = len(labels)
-        truth = positions(y, labels)
+        truth = label_positions(y, labels)
         is_unknown = truth < 0
         cells = np.bincount(np.where(is_unknown, k, truth) * k + chosen, weight, (k + 1) * k)
         return cls(

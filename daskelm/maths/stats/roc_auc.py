@@ -8,7 +8,7 @@ import numpy as np
 from daskelm.storage.stored_names import stored_as
 
 _MAX_KEYS = 2**18  # in a histogram
-RANKING_BYTES = 24 * _MAX_KEYS  # of a full histogram, with two weights for each key
+HISTOGRAM_BYTES = 24 * _MAX_KEYS  # of a full histogram, with two weights for each key
 
 _MAX_COLUMNS = 256  # with more, each would have too few keys
 

@@ -13,11 +13,11 @@ from daskelm.storage.stored_names import stored_as
 
 # The names of the scores: those that follow from squared residuals, those that resist outliers,
 # all for regression, those that follow from counts of predictions, and all for classification.
-SQUARED = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
-ROBUST = ("neg_mean_absolute_error", "neg_mean_pinball_loss")
-FOR_NUMBERS = (*SQUARED, *ROBUST)
-COUNTS = ("accuracy", "balanced_accuracy", "f1", "f1_macro")
-FOR_CLASSES = (*COUNTS, "neg_mean_squared_error", "neg_log_loss")
+SQUARED_SCORES = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
+ROBUST_SCORES = ("neg_mean_absolute_error", "neg_mean_pinball_loss")
+FOR_NUMBERS = (*SQUARED_SCORES, *ROBUST_SCORES)
+COUNT_SCORES = ("accuracy", "balanced_accuracy", "f1", "f1_macro")
+FOR_CLASSES = (*COUNT_SCORES, "neg_mean_squared_error", "neg_log_loss")
 
 # The loss in `LOSSES` behind each score that does not use the squared loss.
 _LOSS_NAMES = {
@@ -48,7 +48,7 @@ class Scorer:
     @property
     def from_moments(self) -> bool:
         """Whether the score follows from the moments alone, which include any class weights."""
-        return self.name in SQUARED and (self.weighs_classes or not self.has_class_weights)
+        return self.name in SQUARED_SCORES and (self.weighs_classes or not self.has_class_weights)
 
     @property
     def has_class_weights(self) -> bool:
@@ -62,7 +62,7 @@ class Scorer:
         `scores` has shape (rows, ..., columns), and the sums (..., a few, columns). `centre` is
         near the mean of Y, and the same for all rows whose sums will be added.
         """
-        if self.name not in COUNTS:
+        if self.name not in COUNT_SCORES:
             Y, centre = Y[:, self.columns], centre[self.columns]
             loss = self._losses(scores, np.expand_dims(Y, tuple(range(1, scores.ndim - 1))))
             deviation = (self.fences.clip(Y) if self.fences else Y) - centre
@@ -85,11 +85,13 @@ class Scorer:
     def finish(self, sums: np.ndarray) -> np.ndarray:
         """Turn sums into scores, of shape (..., n_targets) for a loss and (..., 1) for counts."""
         parts = np.moveaxis(sums, -2, 0)
-        return self._finish_counts(parts) if self.name in COUNTS else self._finish_loss(*parts)
+        return (
+            self._finish_counts(parts) if self.name in COUNT_SCORES else self._finish_loss(*parts)
+        )
 
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
         """Return the standard error of a score, for Gaussian residuals or binomial mistakes."""
-        if self.name in COUNTS:
+        if self.name in COUNT_SCORES:
             return np.sqrt(np.abs(score * (1 - score)) / rows)
         loss = 1 - score if self.name == "r2" else -score
         variance = {"neg_root_mean_squared_error": 1 / 2, "neg_mean_absolute_error": np.pi / 2 - 1}

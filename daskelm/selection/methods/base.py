@@ -11,7 +11,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.stats.risk import Risk
-from daskelm.maths.stats.scoring import ROBUST, Scorer
+from daskelm.maths.stats.scoring import ROBUST_SCORES, Scorer
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.folds import Folds
 from daskelm.selection.grid import CandidateGrid
@@ -64,7 +64,7 @@ class SelectionMethod(ABC):
             request.scoring, request.fit.targets, request.weighs_classes, options.quantile
         )
         fences = options.fences
-        if scorer.name in ROBUST and fences and fences.excess.max() > _MAX_OUTLIER_EXCESS:
+        if scorer.name in ROBUST_SCORES and fences and fences.excess.max() > _MAX_OUTLIER_EXCESS:
             scorer = replace(scorer, fences=fences)
         scorer.precompile()
         return scorer
