@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 
 import daskelm as de
 from daskelm.errors import InputError
-from daskelm.maths.features.kernels import NamedKernel, squares
+from daskelm.maths.features.kernels import NamedKernel, squared_norms
 from tests.estimators.kernel_oracles import ORACLES, equation_4, standard, uci
 from tests.helpers import assert_close, chunkings, counting_computes, needs_shared
 
@@ -24,7 +24,7 @@ X, Y = np.split(np.random.default_rng(0).standard_normal((50, 4)), [30])
 def test_the_fused_loops_give_the_formulas(name, dtype, tolerance):
     kernel, rows, out = NamedKernel(name, 0.7, 1.0), X.astype(dtype), np.empty((30, 20), dtype)
     kernel.project(rows, Y.astype(dtype), out)
-    kernel.finish(rows, squares(Y), out)
+    kernel.finish(rows, squared_norms(Y), out)
     assert_close(out, ORACLES[name](X, Y, 0.7), tolerance)
 
 
@@ -47,7 +47,7 @@ def test_any_sigma_gives_a_sound_matrix(power):
 def test_the_limits_of_sigma():
     A, B = np.c_[np.ones(30), X], np.c_[np.ones(20), Y]
     assert_close(de.nnk(X, Y, 1e-100) * 1e200, 4 / np.pi * A @ B.T, 1e-12)
-    cosines = A @ B.T / np.sqrt(np.outer(squares(A), squares(B)))
+    cosines = A @ B.T / np.sqrt(np.outer(squared_norms(A), squared_norms(B)))
     assert_close(de.nnk(X, Y, 1e200), 2 / np.pi * np.arcsin(cosines), 1e-12)
 
 

@@ -152,7 +152,7 @@ def solve_along_path(
 def stack_coefficients(
     results: Iterable[SolverResult], failed_statuses: Container[str] = ("separable",)
 ) -> np.ndarray:
-    """Stack coefficients as (units + 1, results, scores), with NaN for an `failed_statuses` status."""
+    """Stack coefficients as (units + 1, results, scores), with NaN for those that failed."""
     coefs = [
         result.coef * (np.nan if result.status in failed_statuses else 1) for result in results
     ]
