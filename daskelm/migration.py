@@ -1,18 +1,20 @@
 """Keeps the pickles of release 0.1.0 loading.
 
 Those pickles name the private modules and classes of that release, and hold each object's fields
-under their old names. Later pickles hold the model format and name nothing private, so nothing is
-ever added here: when one of these classes moves again, change the right-hand side of its line.
+under their old names. Later pickles of estimators hold the model format, and name none of these.
+When one of the classes moves again, change the right-hand side of its line.
 """
 
 import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from daskelm.storage.stored_names import DECLARED
 
-# From each name in 0.1.0 to its name today, both within the package.
+# From each old name to its name today, both within the package. No old module may exist any more,
+# since a stand-in takes its place.
 _MOVED = {
     "estimators.elm_searches.ELMClassifierCV": "estimators.elm_cv.ELMClassifierCV",
     "estimators.elm_searches.ELMRegressorCV": "estimators.elm_cv.ELMRegressorCV",
@@ -41,6 +43,7 @@ _MOVED = {
     "maths.targets.Numbers": "maths.features.targets.RegressionTargets",
     "maths.targets.Tags": "maths.features.targets.MultilabelTargets",
     "selection.certificate.Certificate": "certificates.certificate.Certificate",
+    "selection.probabilities.Rescaled": "selection.probability_calibration.RescaledRows",
     "selection.record.Selection": "selection.results.Selection",
     "selection.record.Table": "selection.results.ScoreTable",
     "solvers.score.Scored": "passes.evaluate.ScoredRows",
@@ -57,7 +60,8 @@ def register_old_modules() -> None:
     """Make the modules of 0.1.0 importable. Nothing is loaded until a name is taken from one."""
     for old_name in _MOVED:
         module = f"daskelm.{old_name.rpartition('.')[0]}"
-        sys.modules[module] = _OldModule(module)
+        stand_in = sys.modules[module] = _OldModule(module)
+        stand_in.__spec__ = ModuleSpec(module, loader=None)
 
 
 class _OldModule(ModuleType):

@@ -147,7 +147,7 @@ class Certifier:
             errors=float(errors),
             risks=risks + n_unknown,
             trace=len(batch) + predictor.squares(batch.X) if self.method == "rademacher" else 0,
-            constant_errors=self._sum_constant_errors(Y) + n_unknown,
+            constant_errors=self._sum_baseline_errors(Y) + n_unknown,
         )
 
     def row_errors(self, batch: Batch) -> np.ndarray:
@@ -179,7 +179,7 @@ class Certifier:
             subsampling=subsampling,
         )
 
-    def _sum_constant_errors(self, Y: np.ndarray) -> np.ndarray:
+    def _sum_baseline_errors(self, Y: np.ndarray) -> np.ndarray:
         """Return the summed errors of some constant answers.
 
         These are each class, or no label at all, or a regression's prediction for an average row.

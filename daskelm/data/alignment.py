@@ -113,6 +113,7 @@ class _ScratchFolder:
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
     def write(self, name: str, partition: Any) -> str:
+        """Save a partition in the folder, and return the name to read it by."""
         partition.to_pickle(self.folder / name)
         return name
 

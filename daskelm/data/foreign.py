@@ -68,6 +68,7 @@ class CategoricalRows(StoredSource):
         self.labels = np.array([*labels.tolist(), None], dtype=object)
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        """Return the labels of these rows, with None where the code is -1."""
         return self.labels[self.codes.read(start, stop)]
 
 

@@ -1,8 +1,8 @@
-"""Runs dask tasks. This is the only module that hands work to a scheduler.
+"""Runs the tasks of every job, and is the only module that chooses where.
 
 Tasks go to the cluster of the active client if there is one, otherwise to the scheduler that the
 user has set in dask's configuration, and otherwise to a pool of threads that fits the memory plan.
-An error or a Ctrl-C stops the job in the same way wherever it runs.
+After an error or a Ctrl-C no further task starts, and those in this process stop where they can.
 """
 
 import weakref
@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import dask
@@ -61,11 +60,13 @@ class Executor:
         self._exit_stack = ExitStack()
 
     def __enter__(self) -> Self:
+        """Begin a block in which a cluster's failures become a ClusterError."""
         if self._client:
             self._exit_stack.enter_context(explain_cluster_errors(self._client))
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *error: Any) -> None:
+        """Stop the job's remaining tasks, if the block has failed."""
         if kind is not None:
             self._progress.stop()
             for future in list(self._futures):  # a traceback would otherwise keep them running
@@ -124,12 +125,15 @@ class Executor:
                 future.result()
 
     def _compute_locally(self, tasks: Sequence[Delayed], callbacks: list[Any]) -> tuple[Any, ...]:
+        """Run tasks on the user's scheduler, or else on our threads."""
         # Given no callbacks, dask takes the user's out of a global set and puts them back
         # afterwards, so computations that overlap would lose them.
         callbacks = [*Callback.active, *callbacks]
         with blas_threads(self._blas_threads):
             if self._scheduler:
-                results = dask.compute(*tasks, scheduler=self._scheduler, callbacks=callbacks)
+                # "processes" would hand out six tasks at a time, and a Ctrl-C would wait for all.
+                options = {"scheduler": self._scheduler, "callbacks": callbacks, "chunksize": 1}
+                results = dask.compute(*tasks, **options)
             else:
                 results = self._compute_on_threads(tasks, callbacks)
         release_memory()
@@ -162,11 +166,10 @@ def this_process() -> Machine:
     return replace(Machine.local(), scheduler=scheduler)
 
 
-@lru_cache(1)
 def _runs_in_this_process(scheduler: Any) -> bool:
     """Return whether a scheduler's tasks share our memory. One that has no name is tried out."""
     if isinstance(scheduler, str):
-        return scheduler not in ("processes", "multiprocessing")
+        return scheduler in ("sync", "synchronous", "single-threaded")
     calls: list[bool] = []
     dask.delayed(calls.append)(True).compute(scheduler=scheduler)
     return bool(calls)

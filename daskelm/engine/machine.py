@@ -128,7 +128,7 @@ def release_memory(collect: bool = False) -> None:
 
 def configured_scheduler() -> Any:
     """Return the local scheduler that the user has set, or None to use our own threads."""
-    scheduler = dask.config.get("scheduler", None)
+    scheduler = _scheduler_setting()
     if scheduler in ("threads", "threading") or _current_worker() or active_client():
         return None
     return scheduler
@@ -140,7 +140,7 @@ def active_client() -> "Client | None":
         return None
     from distributed import Client, default_client
 
-    scheduler = dask.config.get("scheduler", None)
+    scheduler = _scheduler_setting()
     if isinstance(scheduler, Client):
         return scheduler
     if _current_worker():
@@ -149,6 +149,12 @@ def active_client() -> "Client | None":
         with suppress(ValueError):
             return default_client()
     return None
+
+
+def _scheduler_setting() -> Any:
+    """Return the scheduler in dask's configuration. dask takes a name in any case."""
+    scheduler = dask.config.get("scheduler", None)
+    return scheduler.lower() if isinstance(scheduler, str) else scheduler
 
 
 def _current_worker() -> "Worker | None":

@@ -1,7 +1,7 @@
 """The Extreme Learning Machine: `Model.fit` on a hidden layer of random units."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from daskelm.errors import InputError, format_values
 from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.classification import Classification
+from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.regression import Regression
 from daskelm.estimators.updates import Updatable, lacks_sums
 from daskelm.maths.features.scaling import Scaler
@@ -19,7 +20,7 @@ from daskelm.solvers.layer_family import LayerFamily
 from daskelm.solvers.random_family import RandomFamily
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class ELMRegressor(Regression, Updatable):
     """An Extreme Learning Machine for regression, with one target or many.
 
@@ -128,7 +129,7 @@ class ELMRegressor(Regression, Updatable):
             raise InputError(f"The models have {n_targets} and {n_other_targets} targets.")
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class ELMClassifier(Classification, Updatable):
     """An Extreme Learning Machine for binary, multiclass and multilabel classification.
 

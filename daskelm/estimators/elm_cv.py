@@ -1,15 +1,16 @@
 """The estimators that choose their own sigma, width and alpha."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
+from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.elm import ELMClassifier, ELMRegressor
 from daskelm.estimators.search import ClassifierSearch, RegressorSearch
 from daskelm.maths.features.scaling import Scaler
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class ELMRegressorCV(RegressorSearch):
     """An `ELMRegressor` whose sigma, width and alpha are chosen by validation, out of core.
 
@@ -106,7 +107,7 @@ class ELMRegressorCV(RegressorSearch):
     _model_class = ELMRegressor
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class ELMClassifierCV(ClassifierSearch):
     """An `ELMClassifier` whose sigma, width and alpha are chosen by validation, out of core.
 

@@ -1,6 +1,6 @@
 """The Gaussian process classifier."""
 
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values, warn
 from daskelm.estimators.classification import Classification
+from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.model import NotConvergedWarning
 from daskelm.estimators.parameters import check_arguments
 from daskelm.maths.features.kernel_layer import KernelLayer
@@ -27,7 +28,7 @@ from daskelm.solvers.request import FitPlan
 KERNELS = (*NAMED_KERNELS, "elm")
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class GPClassifier(Classification):
     """Gaussian process classification by expectation propagation, with the probit likelihood.
 

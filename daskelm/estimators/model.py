@@ -102,7 +102,8 @@ class Model(LayerEstimator):
         self._refuse_if_too_large(rows)
         statistics = self._learn_targets(rows, columns=self._needs_column_statistics)
         context = self._layer_context(rows, statistics, self._targets)
-        self._adopt_result(fit(rows, self._fit_request(self._targets), context))
+        result = fit(rows, self._fit_request(self._targets), context)  # in solvers/fit.py
+        self._adopt_result(result)
 
     def predict(self, X: Any) -> Any:
         """Return the predictions: a NumPy array or, if X is a dask or zarr array, a lazy one."""

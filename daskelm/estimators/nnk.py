@@ -1,17 +1,18 @@
 """The ELM with infinitely many hidden units."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 from daskelm.estimators.classification import Classification
+from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.kernel_model import KernelModel
 from daskelm.estimators.regression import Regression
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.linear.ridge import Alpha
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class NNKRegressor(Regression, KernelModel):
     """An Extreme Learning Machine with infinitely many units (NNK-ELM, Parviainen et al., 2010).
 
@@ -73,7 +74,7 @@ class NNKRegressor(Regression, KernelModel):
     random_state: Any = None
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class NNKClassifier(Classification, KernelModel):
     """The classifier with infinitely many hidden units (NNK-ELM, Parviainen et al., 2010).
 

@@ -1,11 +1,12 @@
 """The kernel models that choose their own sigma and alpha."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 from sklearn.utils import Tags
 
+from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
 from daskelm.estimators.search import BaseSearch, ClassifierSearch, RegressorSearch
 from daskelm.maths.features.layer import Layer, LayerShape
@@ -45,7 +46,7 @@ class KernelSearch(BaseSearch):
         return tags
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class NNKRegressorCV(RegressorSearch, KernelSearch):
     """An `NNKRegressor` whose sigma and alpha are chosen by validation, out of core.
 
@@ -88,7 +89,7 @@ class NNKRegressorCV(RegressorSearch, KernelSearch):
     _model_class = NNKRegressor
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class NNKClassifierCV(ClassifierSearch, KernelSearch):
     """An `NNKClassifier` whose sigma and alpha are chosen by validation, out of core.
 

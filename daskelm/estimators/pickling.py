@@ -14,7 +14,7 @@ from daskelm import migration
 from daskelm.estimators import model_file
 from daskelm.maths.features.kernels import FunctionKernel
 from daskelm.passes.evaluate import ScoredRows
-from daskelm.selection.probabilities import RescaledRows
+from daskelm.selection.probability_calibration import RescaledRows
 from daskelm.storage.codec import Codec
 
 _VERSION_KEY = "model_format"  # in a pickle's state; those of release 0.1.0 lack it
@@ -31,10 +31,12 @@ class _PickleCodec(Codec):
     """The model format, with every other value left as it is for pickle to write."""
 
     def encode_other(self, value: Any) -> Any:
+        if name := _public_name(value):  # such as kernel=daskelm.nnk
+            return {"public": name}
         return {"pickled": value}
 
     def decode_other(self, tag: str, content: Any) -> Any:
-        return content
+        return getattr(daskelm, content) if tag == "public" else content
 
 
 _CODEC = _PickleCodec(_PARTS, model_file.TEXTS)
@@ -53,12 +55,11 @@ class _Encoded:
 def reduce_estimator(estimator: Any) -> tuple[Any, ...]:
     """Return what pickle and `copy.deepcopy` need to make the estimator again."""
     kind = type(estimator)
-    is_public = kind.__name__ in daskelm.__all__ and getattr(daskelm, kind.__name__) is kind
     state: dict[str, Any] = {_VERSION_KEY: model_file.FORMAT_VERSION}
     for name, value in estimator.__getstate__().items():
-        may_hold_parts = name.startswith("_") or type(value) in _PARTS.values()
+        may_hold_parts = name.startswith("_") or type(value) in _PARTS.values() or callable(value)
         state[model_file.stored_attribute(name)] = _Encoded(value) if may_hold_parts else value
-    name_or_class = kind.__name__ if is_public else kind
+    name_or_class = _public_name(kind) or kind
     return new_estimator, (name_or_class, model_file.FORMAT_VERSION), state
 
 
@@ -69,6 +70,12 @@ def set_state(estimator: Any, state: dict[str, Any]) -> None:
         if name != _VERSION_KEY:
             value = migration.with_current_fields(value) if is_of_first_release else value
             vars(estimator)[model_file.python_attribute(name)] = value
+
+
+def _public_name(value: Any) -> str | None:
+    """Return the name under which `daskelm` offers a class or a function, if it does."""
+    name = getattr(value, "__name__", None)
+    return name if name in daskelm.__all__ and getattr(daskelm, name) is value else None
 
 
 def shallow_copy(estimator: Any) -> Any:

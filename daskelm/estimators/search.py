@@ -29,7 +29,10 @@ from daskelm.passes.statistics import Statistics
 from daskelm.selection.folds import FoldScheme
 from daskelm.selection.grid import SubsampleOptions
 from daskelm.selection.methods import METHODS
-from daskelm.selection.probabilities import calibrate_probabilities, rescale_to_final_model
+from daskelm.selection.probability_calibration import (
+    calibrate_probabilities,
+    rescale_to_final_model,
+)
 from daskelm.selection.request import SearchRequest
 from daskelm.selection.search import Search, SearchResult
 from daskelm.selection.validation import FoldModels

@@ -1,6 +1,6 @@
 """The random hidden layer as a scikit-learn transformer."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from daskelm.data.alignment import align_rows
 from daskelm.engine.plan import make_plan
 from daskelm.estimators.base import LayerEstimator
+from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.trained import map_rows, warn_of_missing
 from daskelm.maths.features.scaling import Scaler
@@ -18,7 +19,7 @@ from daskelm.solvers.layer_family import LayerFamily
 from daskelm.solvers.random_family import RandomFamily
 
 
-@dataclass(eq=False, repr=False)
+@with_constructor
 class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEstimator):
     """An ELM's hidden layer on its own, to put in front of any other model.
 

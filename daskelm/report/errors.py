@@ -13,7 +13,7 @@ from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.maths.stats.metrics import Confusion
 from daskelm.passes.evaluate import ScoredRows, sample_scores
 from daskelm.report.style import BLUE, GREY, RED, axes_or_new, format_label
-from daskelm.selection.probabilities import RescaledRows
+from daskelm.selection.probability_calibration import RescaledRows
 
 _SAMPLE_SCORES = 2**18  # about how many scores are computed for a plot, over all the columns
 _MAX_POINTS = 5000  # in a scatter plot

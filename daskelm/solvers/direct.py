@@ -68,6 +68,12 @@ class FallbackChain:
             methods.append(SolveMethod("svd"))
         return cls(methods, TOLERANCE if "float32" in precisions else STRICT_TOLERANCE, l1_ratio)
 
+    def after(self, method: SolveMethod) -> "FallbackChain":
+        """Return the chain of the methods that follow this one, or all if it is not among them."""
+        if method not in self.methods:
+            return self
+        return replace(self, methods=self.methods[self.methods.index(method) + 1 :])
+
 
 def gram_precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
     """Return the precisions in which to try HᵀH. "auto" starts in float32 if the job is large."""
@@ -100,23 +106,19 @@ def train(
     while True:
         if precomputed is None:
             chain = replace(chain, methods=skip_failing_methods(rows, problem, alpha, chain))
-            summed = accumulate_gram(rows, problem, chain.methods[0])
-        else:
-            summed = precomputed
+        summed = precomputed or accumulate_gram(rows, problem, chain.methods[0])  # sum HᵀH
         require_rows(summed.row_counts if summed.sums.weight else RowCounts())
         solution = _solve_with_error(rows, problem, summed, alpha=alpha, l1_ratio=chain.l1_ratio)
 
-        fallbacks = chain.methods
-        if summed.method in fallbacks:
-            fallbacks = fallbacks[fallbacks.index(summed.method) + 1 :]
-        if not fallbacks or (solution and solution.error <= chain.tolerance):
+        # That is all, unless rounding matters and a more exact method is left.
+        chain = chain.after(summed.method)
+        if not chain.methods or (solution and solution.error <= chain.tolerance):
             break
         freed_bytes = 0 if precomputed else summed.__sizeof__()
-        if not _fits_in_memory(rows, problem, fallbacks[0], freed_bytes):
+        if not _fits_in_memory(rows, problem, chain.methods[0], freed_bytes):
             remedy = "raise the memory limit so that a more exact method fits"
             break
         del summed  # before the next pass begins
-        chain = replace(chain, methods=fallbacks)
         precomputed = None
 
     width = layer.shape.width

@@ -4,6 +4,7 @@ import pickle
 import signal
 import threading
 import time
+from dataclasses import dataclass
 
 import dask
 import numpy as np
@@ -12,6 +13,7 @@ from dask.callbacks import Callback
 from dask.utils import key_split
 
 import daskelm as de
+from daskelm.engine.executor import this_process
 from daskelm.engine.scratch import ScratchFile
 from daskelm.maths.linear import block_ridge
 from daskelm.maths.stats import leave_two_out
@@ -78,6 +80,24 @@ def test_a_scheduler_in_other_processes_gives_the_same_results(job):
         assert_close(run(), expected)
     assert ("training_blocks" in names) == (job == "stability")
     assert not names & {"storing", "predicting", "drawing", "factorising"}
+
+
+@dataclass
+class Unhashable:
+    def __call__(self, graph, keys, **options):
+        return dask.get(graph, keys, **options)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "is_followed"),
+    [("Processes", False), ("multiprocessing", False), ("Sync", True), (Unhashable(), True)],
+)
+def test_only_a_scheduler_that_shares_our_memory_may_fill_it(scheduler, is_followed):
+    model = de.ELMRegressor(20, random_state=0).fit(X, y)
+    expected = model.predict(X)
+    with dask.config.set(scheduler=scheduler):
+        assert bool(this_process().scheduler) == is_followed
+        assert_close(model.predict(X), expected)
 
 
 def test_stability_trainings_are_one_dask_graph_whose_tasks_overlap():

@@ -5,17 +5,20 @@ import io
 import pickle
 from decimal import Decimal
 
+import dask
+import dask.array as da
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from dask.base import tokenize
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 import daskelm as de
 from daskelm.errors import InputError
 from daskelm.estimators import model_file
-from tests.helpers import assert_close, classification, regression
+from tests.helpers import ROOT, assert_close, classification, regression
 from tests.selection.helpers import ignore_edges
 
 pytestmark = ignore_edges
@@ -33,6 +36,7 @@ MODELS = {
         X,
     ),
     "kernel function": lambda: (de.NNKRegressor(kernel=np.inner, n_centers=4).fit(X, y), X),
+    "our kernel function": lambda: (de.NNKRegressor(kernel=de.nnk, n_centers=4).fit(X, y), X),
     "object labels": lambda: (de.ELMClassifier(10).fit(X, [Decimal(int(v > 3)) for v in y]), X),
     "process": lambda: (de.GPClassifier(sigma=0.5).fit(X[:40], labels[:40]), X),
 }
@@ -103,6 +107,18 @@ def test_a_pickle_of_a_later_format_is_refused(monkeypatch):
         pickle.loads(data)
 
 
+@pytest.mark.parametrize("kind", [de.ELMRegressor, de.NNKRegressor, de.ELMRegressorCV])
+def test_dask_tells_fitted_models_apart_and_passes_them_whole(kind):
+    grid = {"widths": 10, **GRID} if kind is de.ELMRegressorCV else {}
+    first, second = (kind(random_state=0, **grid).fit(X, target) for target in (y, -y))
+    assert tokenize(first) == tokenize(first) != tokenize(second)
+    rows = da.from_array(X, (100, -1))
+    lazy = [rows.map_blocks(model.predict, drop_axis=1, dtype=float) for model in (first, second)]
+    model, *predictions = dask.compute(first, *lazy)
+    assert_close(predictions, [first.predict(X), second.predict(X)])
+    assert model is first
+
+
 def test_a_model_goes_to_a_worker_with_its_own_kernel(client):
     model = de.NNKRegressor(kernel=lambda a, b: (a @ b.T + 1) ** 2, n_centers=10).fit(X, y)
     assert_close(client.submit(lambda sent: sent.predict(X), model).result(), model.predict(X))
@@ -112,3 +128,4 @@ def test_every_name_that_a_pickle_of_the_first_release_may_hold_is_found():
     for old_name in de.migration._MOVED:
         module, _, name = f"daskelm.{old_name}".rpartition(".")
         assert pickle.loads(f"c{module}\n{name}\n.".encode())
+        assert not (ROOT / f"{module.replace('.', '/')}.py").exists()  # or it would be hidden

@@ -11,14 +11,14 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from daskelm.solvers.gather import Method
-from daskelm.solvers.survey import survey_pass
 
 import daskelm
 from daskelm.engine.checkpoint import Checkpoint
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import key_of
+from daskelm.solvers.gather import Method
+from daskelm.solvers.survey import survey_pass
 from daskelm.storage.stored_names import DECLARED, stored_as
 from tests.releases.writing import HERE
 

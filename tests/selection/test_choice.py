@@ -165,7 +165,7 @@ def test_units_are_ranked_as_by_refitting_with_each(seed, alpha):
     moments = Moments(60, np.zeros(10), centred.T @ centred, np.full(10, 1e-13))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pruning, "_STEPS_PER_UPDATE", 3)
-        order = pruning.ranked(moments, 9, alpha, np.array([4]), 7)
+        order = pruning.rank_units(moments, 9, alpha, np.array([4]), 7)
     assert order[:7].tolist() == expected
     assert sorted(order) == list(range(9))
 

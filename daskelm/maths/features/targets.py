@@ -32,9 +32,11 @@ class RegressionTargets:
         return len(self.row_shape) <= 1
 
     def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return y as a matrix of floats, and the weights as they are."""
         return y.reshape(len(y), self.n_columns).astype(float, copy=False), weight
 
     def decode(self, scores: np.ndarray) -> np.ndarray:
+        """Return the scores in the shape that y had."""
         return scores.reshape(len(scores), *self.row_shape)
 
 
@@ -70,6 +72,7 @@ class ClassTargets:
         return scores.argmax(axis=1)
 
     def decode(self, scores: np.ndarray) -> np.ndarray:
+        """Return the label of each row's chosen class."""
         return self.labels[self.choose(scores)]
 
 
@@ -95,6 +98,7 @@ class MultilabelTargets:
         return np.where(present, 1.0, -1.0), weight
 
     def decode(self, scores: np.ndarray) -> np.ndarray:
+        """Return 1 for each label whose score is positive, and 0 for the others."""
         return (scores > 0).astype(self.dtype)
 
 

@@ -86,7 +86,9 @@ class Scorer:
         """Turn sums into scores, of shape (..., n_targets) for a loss and (..., 1) for counts."""
         parts = np.moveaxis(sums, -2, 0)
         return (
-            self._finish_counts(parts) if self.name in COUNT_SCORES else self._finish_loss(*parts)
+            self._finish_counts(parts)
+            if self.name in COUNT_SCORES
+            else self._score_from_loss_sums(*parts)
         )
 
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
@@ -97,7 +99,7 @@ class Scorer:
         variance = {"neg_root_mean_squared_error": 1 / 2, "neg_mean_absolute_error": np.pi / 2 - 1}
         return np.abs(loss) * np.sqrt(variance.get(self.name, 2) / rows)
 
-    def _finish_loss(
+    def _score_from_loss_sums(
         self, loss: np.ndarray, weight: np.ndarray, y_sum: np.ndarray, y_squares: np.ndarray
     ) -> np.ndarray:
         """Return the score of each target, from the four sums that `loss_sums` stacks."""

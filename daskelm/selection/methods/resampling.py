@@ -172,8 +172,9 @@ class LeaveOneOut(ResamplingMethod):
     ) -> Folds:
         self._check_scheme(rows, scheme, classes)
         _, train, test = self.layout(scheme, n_usable, "row")
-        folds = replace(Folds.whole(), train=train, test=test)
-        return replace(folds, kind="single rows", is_leave_one_out=True)
+        return replace(
+            Folds.whole(), train=train, test=test, kind="single rows", is_leave_one_out=True
+        )
 
     def layout(self, scheme: FoldScheme, count: int, unit: str) -> CellLayout:
         """Return one cell, which both trains and tests."""
