@@ -4,29 +4,25 @@ This is how the many small trainings of hypothesis stability and of the Bag of L
 run in parallel: see `Partitions.map`.
 """
 
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import getitem
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import dask
 import numpy as np
 
-from daskelm.engine import checkpoint
-from daskelm.engine.blas import blas_threads
-from daskelm.engine.broadcast import as_delayed
 from daskelm.engine.executor import Executor, this_process
-from daskelm.engine.fingerprint import digest
 from daskelm.engine.machine import Machine
-from daskelm.engine.plan import Cost, make_plan, max_parallel_tasks
+from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Batches, NoSummary, Pass, leaf_tasks
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
 from daskelm.engine.scratch import ScratchFile, StoredArray
+from daskelm.engine.tasks import run_tasks
 
 T = TypeVar("T")
 
@@ -56,35 +52,16 @@ class Partitions:
         `cost.task_bytes` is the memory of one task. Each task's results are saved in the
         checkpoint, which needs to know the `types` that they hold beside plain values and arrays.
         """
-        count = len(self.pieces)
-        saved = checkpoint.current()
-        prefix = digest((self.identity, work)) if saved else None
-        results = [saved.recall(f"{prefix}-{i}", types) if saved else None for i in range(count)]
-        missing = [i for i in range(count) if results[i] is None]
-
-        machine = Machine.current().wait_for_workers()
-        threads = max_parallel_tasks(name, cost, machine)
-        with Progress(name, count, None, unit=" batches") as progress:
-            progress.advance(count - len(missing))
-
-            def keep_result(position: int, result: list[T]) -> None:
-                index = missing[position]
-                results[index] = result
-                if saved:
-                    saved.record(f"{prefix}-{index}", types, result)
-                progress.advance(1)
-
-            label = name.replace(" ", "_")  # which the dashboard shows
-            token = uuid.uuid4().hex
-            with Executor(machine, threads=threads, progress=progress) as executor:
-                shared = as_delayed(machine.client, f"{label}-setup", _Work(work, progress))
-                run = dask.delayed(_Work.run)
-                tasks = [
-                    run(shared, self.pieces[i], dask_key_name=(f"{label}-{token}", i))
-                    for i in missing
-                ]
-                executor.compute_each(tasks, keep_result)
-        return [item for result in results for item in result or ()]
+        results = run_tasks(
+            name,
+            partial(_read_and_work, work),
+            self.pieces,
+            cost=cost,
+            identity=(self.identity, work),
+            types=types,
+            unit="batches",
+        )
+        return [item for result in results for item in result]
 
 
 @contextmanager
@@ -119,24 +96,13 @@ def partition_rows(
         yield Partitions(writer.pieces, identity)
 
 
-class _Work(Generic[T]):
-    """What all the tasks share. It is one opaque node of the graph, so a worker is sent it once."""
-
-    def __init__(self, work: Callable[[np.ndarray], Iterable[T]], progress: Progress) -> None:
-        self._work = work
-        self._progress = progress
-
-    def run(self, pieces: Sequence[np.ndarray | StoredArray]) -> list[T]:
-        """Read one partition and work on it. It gives up between results if the job has stopped."""
-        if not pieces:
-            return []
-        records = np.asarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
-        results = []
-        with blas_threads(1):
-            for result in self._work(records):
-                results.append(result)
-                self._progress.raise_if_stopped()
-        return results
+def _read_and_work(
+    work: Callable[[np.ndarray], Iterable[T]], pieces: Sequence[np.ndarray | StoredArray]
+) -> Iterable[T]:
+    """Read one partition and work on it."""
+    if not pieces:
+        return ()
+    return work(np.asarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces))
 
 
 class _PartitionWriter:

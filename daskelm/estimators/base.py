@@ -148,6 +148,7 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
             missing=self.missing,
             seed=seed_from(self.random_state),
             n_usable=statistics.row_counts.rows,
+            class_counts=statistics.labels,
         )
 
     def _make_scaler(self, n_inputs: int, columns: ColumnStats | None) -> Scaler:

@@ -1,10 +1,11 @@
-"""The Extreme Learning Machine: `Model.fit` on a hidden layer of random units."""
+"""The Extreme Learning Machine: `Model.fit` on a hidden layer of random or grown units."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from daskelm.errors import InputError, format_values
 from daskelm.estimators.availability import unavailable_if
@@ -12,16 +13,63 @@ from daskelm.estimators.classification import Classification
 from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.regression import Regression
 from daskelm.estimators.updates import Updatable, lacks_sums
+from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import LabelCounts, label_positions
 from daskelm.maths.linear.ridge import Alpha
 from daskelm.passes.statistics import Statistics
+from daskelm.solvers.grown_family import GivenFamily, GrownFamily
 from daskelm.solvers.layer_family import LayerFamily
 from daskelm.solvers.random_family import RandomFamily
 
+# The parameters that only a random layer has, with their defaults.
+RANDOM_LAYER_DEFAULTS = {
+    "activation": "erf",
+    "bias_scale": "auto",
+    "weights": "normal",
+    "direct_links": False,
+}
+
+
+class _ELM(Updatable):
+    """The choice of hidden layer that the regressor and the classifier share."""
+
+    layer: Any
+    n_hidden: int
+    sigma: float | str
+
+    @property
+    def layer_(self) -> Ensemble:
+        """The layer that was grown. Pass it as `layer=` to give another model the same."""
+        check_is_fitted(self)
+        if not isinstance(self._layer, Ensemble):
+            raise AttributeError("Only a model with layer='grown' has layer_.")
+        return self._layer.with_fields(scaler=self.scaler_)
+
+    def _layer_family(self) -> LayerFamily:
+        schema = getattr(self, "_schema", None)
+        if isinstance(self.layer, Ensemble):
+            return GivenFamily(self.layer, schema.inputs if schema and schema.named else None)
+        if self.layer == "grown":
+            one_hot = schema.one_hot_ranges if schema else ()
+            return GrownFamily(self.n_hidden, self.sigma, self._options, one_hot)
+        return RandomFamily.of(self)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.layer == "random":
+            return
+        for name, default in RANDOM_LAYER_DEFAULTS.items():
+            if getattr(self, name) != default:
+                raise InputError(
+                    f"{name}= is for random units. A grown layer chooses its own, so leave it out, "
+                    "or use layer='random'."
+                )
+        self._layer_family().adapt(self._options)
+
 
 @with_constructor
-class ELMRegressor(Regression, Updatable):
+class ELMRegressor(Regression, _ELM):
     """An Extreme Learning Machine for regression, with one target or many.
 
     The hidden layer H = f(XW + b) is random. The output layer minimises
@@ -33,11 +81,17 @@ class ELMRegressor(Regression, Updatable):
     ----------
     n_hidden : int
         The number of hidden units. A narrower model's units are the first of a wider one's.
+        For a grown layer it is the most that each member may have.
+    layer : {"random", "grown"} or a fitted model's `layer_`
+        "grown" draws many random units, keeps those that help on a sample of the rows, and lets
+        them build on one another. It averages several such members, and stops each when held-out
+        rows stop gaining. On most tables it is far more accurate.
     activation : {"erf", "tanh", "sigmoid", "relu", "cos", "rbf"}
         "cos" gives random Fourier features, and "rbf" is exp(-sigma² ‖x - c‖² / 2) about random
         centres c.
     sigma : float or "auto"
-        The standard deviation of the hidden weights; "auto" is 1 / √n_features.
+        The standard deviation of the hidden weights; "auto" is 1 / √n_features. For a grown
+        layer it is the height of the units, and "auto" is the one at which alpha=1 does best.
     bias_scale : float or "auto"
         The biases' standard deviation over sigma; "auto" is √n_features. "cos" has a uniform
         phase instead, and "rbf" has no bias.
@@ -90,6 +144,8 @@ class ELMRegressor(Regression, Updatable):
     intercept_ : float or array of shape (n_targets,)
     solver_, precision_, sigma_, scaler_, epsilon_, cache_
         What was used. The last two exist only where they matter.
+    layer_
+        The grown layer, if it is one.
     n_iter_ : int
         The passes of an iterative solver, or 1.
     n_samples_seen_, n_dropped_, n_imputed_ : int
@@ -99,6 +155,7 @@ class ELMRegressor(Regression, Updatable):
 
     n_hidden: int = 1000
     _: KW_ONLY
+    layer: Any = "random"
     activation: str = "erf"
     sigma: float | str = "auto"
     bias_scale: float | str = "auto"
@@ -119,9 +176,6 @@ class ELMRegressor(Regression, Updatable):
     precision: str = "auto"
     random_state: Any = None
 
-    def _layer_family(self) -> LayerFamily:
-        return RandomFamily.of(self)
-
     def _align_targets(self, other: Self) -> None:
         n_targets = self._targets.n_columns
         n_other_targets = other._targets.n_columns
@@ -130,7 +184,7 @@ class ELMRegressor(Regression, Updatable):
 
 
 @with_constructor
-class ELMClassifier(Classification, Updatable):
+class ELMClassifier(Classification, _ELM):
     """An Extreme Learning Machine for binary, multiclass and multilabel classification.
 
     By default it regresses on targets of ±1, which is scikit-learn's `RidgeClassifier` on the
@@ -159,6 +213,7 @@ class ELMClassifier(Classification, Updatable):
 
     n_hidden: int = 1000
     _: KW_ONLY
+    layer: Any = "random"
     activation: str = "erf"
     sigma: float | str = "auto"
     bias_scale: float | str = "auto"
@@ -177,9 +232,6 @@ class ELMClassifier(Classification, Updatable):
     missing: str = "error"
     precision: str = "auto"
     random_state: Any = None
-
-    def _layer_family(self) -> LayerFamily:
-        return RandomFamily.of(self)
 
     @unavailable_if(lacks_sums)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]

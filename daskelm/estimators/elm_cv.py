@@ -23,6 +23,11 @@ class ELMRegressorCV(RegressorSearch):
     widths, sigmas, alphas : list of numbers, or "auto"
         The values of n_hidden, sigma and alpha to try. "auto" suits the data and the memory
         limit, and drops hopeless sigmas after a trial on a sample.
+    layer : {"random", "grown"}
+        With "grown", each split grows members on its own training rows, and the chosen model has
+        them all. A width is then a number of units for each member, and sigma is not searched.
+        The method must be "holdout", whose score is that of the whole layer, or "kfold" or
+        "bootstrap", which score it in parts and so understate it.
     method : str
         "kfold", "holdout", "bootstrap", "loo" (exact leave-one-out) or "blb" (the Bag of Little
         Bootstraps). "hypothesis_stability" takes the most stable candidate within a standard
@@ -73,6 +78,7 @@ class ELMRegressorCV(RegressorSearch):
 
     widths: Any = "auto"
     _: KW_ONLY
+    layer: str = "random"
     sigmas: Any = "auto"
     alphas: Any = "auto"
     method: str = "kfold"
@@ -127,6 +133,7 @@ class ELMClassifierCV(ClassifierSearch):
 
     widths: Any = "auto"
     _: KW_ONLY
+    layer: str = "random"
     sigmas: Any = "auto"
     alphas: Any = "auto"
     method: str = "kfold"

@@ -75,7 +75,7 @@ def outline_search(search: BaseSearch, dataset: Dataset, targets: Targets) -> Se
 def max_width(estimator: Estimator, dataset: Dataset, targets: Targets) -> int:
     """Return the most columns that the trained model's H can have."""
     if isinstance(estimator, BaseSearch):
-        return outline_search(estimator, dataset, targets).grid.shape.width
+        return outline_search(estimator, dataset, targets).shape.width
     model, rows = _copy_with_rows(estimator, dataset)
     return model._planned_shape(rows, targets).width
 

@@ -20,6 +20,7 @@ from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.inputs import align_with_targets, make_rows, target_names, with_groups
 from daskelm.estimators.parameters import check_options, claim_checkpoint
 from daskelm.estimators.trained import TrainedModel, map_rows, warn_of_missing
+from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.layer import LayerShape, have_shapes
 from daskelm.maths.features.targets import (
     LabelCounts,
@@ -28,7 +29,8 @@ from daskelm.maths.features.targets import (
     count_scores,
     is_multiclass,
 )
-from daskelm.maths.linear.qr import Sums
+from daskelm.maths.linear.members import MemberMoments
+from daskelm.maths.linear.qr import ModelSums
 from daskelm.maths.linear.ridge import Alpha, Solution
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Conformal
@@ -66,7 +68,7 @@ class Model(LayerEstimator):
 
     # `TrainedModel` explains these. A file of an earlier release may lack those with a default.
     _targets: Targets
-    _sums: Sums | None = None  # of all the training rows, if the model can be updated
+    _sums: ModelSums | None = None  # of all the training rows, if the model can be updated
     _class_rows: LabelCounts | None = None
     _target_std: np.ndarray | None = None
     _target_names: tuple[str, ...] | None = None
@@ -151,11 +153,12 @@ class Model(LayerEstimator):
 
     def _fit_request(self, targets: Targets) -> FitRequest:
         """Return what a solver needs to know of this model."""
+        family = self._layer_family()
         return FitRequest(
-            family=self._layer_family(),
+            family=family,
             targets=targets,
             alpha=np.array(self.alpha, float) if np.ndim(self.alpha) else self.alpha,
-            options=self._options,
+            options=family.adapt(self._options),
             missing=self.missing,
             class_counts=self._class_rows,
         )
@@ -303,9 +306,19 @@ class Model(LayerEstimator):
             super()._is_consistent()
             and self.precision_ in ("float32", "float64")
             and have_shapes(*shapes)
-            and (self._sums is None or self._sums.has_size(width + n_columns))
+            and self._has_consistent_sums()
             and all(part.is_consistent() for part in parts if part)
         )
+
+    def _has_consistent_sums(self) -> bool:
+        """Return whether any sums from a file are those of this hidden layer and these targets."""
+        widths = [member.shape.width for member in self._layer.members]
+        n_columns = self._targets.n_columns
+        if isinstance(self._sums, MemberMoments):
+            return isinstance(self._layer, Ensemble) and self._sums.has_sizes(widths, n_columns)
+        if self._sums is None:
+            return True
+        return not isinstance(self._layer, Ensemble) and self._sums.has_size(widths[0] + n_columns)
 
     # What depends on the task.
 

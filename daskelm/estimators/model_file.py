@@ -5,6 +5,9 @@ from typing import Any
 from daskelm.certificates.certificate import Certificate
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError
+from daskelm.maths.features.ensemble import Ensemble
+from daskelm.maths.features.gates import Gates
+from daskelm.maths.features.grown_layer import GrownLayer
 from daskelm.maths.features.kernel_layer import KernelLayer
 from daskelm.maths.features.kernels import FiniteKernel, NamedKernel, PrecomputedKernel
 from daskelm.maths.features.random_layer import RandomLayer
@@ -15,6 +18,8 @@ from daskelm.maths.features.targets import (
     MultilabelTargets,
     RegressionTargets,
 )
+from daskelm.maths.features.variables import Compactor, VariableCoder
+from daskelm.maths.linear.members import MemberMoments
 from daskelm.maths.linear.moments import Moments
 from daskelm.maths.linear.qr import QRFactor
 from daskelm.maths.optimize.ep import Sites
@@ -34,6 +39,11 @@ PARTS: dict[str, Any] = {
     "named_kernel": NamedKernel,
     "finite_kernel": FiniteKernel,
     "precomputed_kernel": PrecomputedKernel,
+    "ensemble": Ensemble,
+    "grown_layer": GrownLayer,
+    "variable_coder": VariableCoder,
+    "compactor": Compactor,
+    "gates": Gates,
     "sites": Sites,
     "scaler": Scaler,
     "numbers": RegressionTargets,
@@ -41,6 +51,7 @@ PARTS: dict[str, Any] = {
     "tags": MultilabelTargets,
     "label_counts": LabelCounts,
     "moments": Moments,
+    "member_moments": MemberMoments,
     "factor": QRFactor,
     "calibration": Calibration,
     "selection": Selection,
@@ -104,4 +115,4 @@ def read(path: PathLike, sums: bool = True) -> dict[str, Any]:
     file = require_existing(path)
     if not is_file(file):
         raise InputError(f"{path} is not a daskelm model file.")
-    return FORMAT.read(file, skipped=() if sums else ("moments", "factor"))
+    return FORMAT.read(file, skipped=() if sums else ("moments", "member_moments", "factor"))

@@ -16,6 +16,7 @@ from daskelm.engine import checkpoint
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_count, format_values
 from daskelm.maths.features.activations import ACTIVATIONS
+from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.random_layer import DISTRIBUTIONS
 from daskelm.maths.features.scaling import SCALINGS, Scaler
 from daskelm.maths.optimize.losses import LOSSES, loss_names
@@ -97,6 +98,7 @@ _SCALE = Rule("a number from 0 to 1e9", lambda v: _is_nonnegative(v) and v <= 1e
 _POSITIVE_SCALE = Rule("a number above 0, up to 1e9", lambda v: _is_nonnegative(v) and 0 < v <= 1e9)
 _SHARE = Rule("a number between 0 and 1", lambda v: _is_nonnegative(v) and 0 < v < 1)
 _SCALER = Rule("another model's scaler_", lambda v: isinstance(v, Scaler))
+_GROWN_LAYER = Rule("another model's layer_", lambda v: isinstance(v, Ensemble))
 _CLASS_WEIGHTS = Rule(
     "a dict from labels to finite weights from 0",
     lambda v: isinstance(v, Mapping) and all(map(_is_nonnegative, v.values())),
@@ -113,6 +115,7 @@ _GENERATOR = Rule(
 
 _RULES: dict[str, Rule] = {
     # The hidden layer.
+    "layer": _either(_one_of("random", "grown"), _GROWN_LAYER),
     "n_hidden": _WIDTH,
     "n_centers": _either(_one_of("auto", None), _COUNT),
     "amplitude": _POSITIVE_SCALE,

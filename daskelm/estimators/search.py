@@ -28,6 +28,7 @@ from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.folds import FoldScheme
 from daskelm.selection.grid import SubsampleOptions
+from daskelm.selection.grown_search import GrownSearch
 from daskelm.selection.methods import METHODS
 from daskelm.selection.probability_calibration import (
     calibrate_probabilities,
@@ -37,7 +38,8 @@ from daskelm.selection.request import SearchRequest
 from daskelm.selection.search import Search, SearchResult
 from daskelm.selection.validation import FoldModels
 from daskelm.solvers.fit import plan_for_shape, refit
-from daskelm.solvers.layer_family import Candidates, LayerContext, LayerFamily
+from daskelm.solvers.grown_family import GrownFamily
+from daskelm.solvers.layer_family import LayerContext, LayerFamily
 from daskelm.solvers.request import FitRequest
 from daskelm.storage.files import PathLike
 
@@ -130,14 +132,14 @@ class BaseSearch(BaseEstimator):
         model = self._make_model()
         grouped_rows = model._training_rows(X, y, sample_weight, groups)
         claim_checkpoint(self, grouped_rows)
-        search, candidates, context = self._set_up_search(model, grouped_rows)
+        search, context = self._set_up_search(model, grouped_rows)
         if dependence := _row_dependence(search, groups):
             model._dependence = dependence
         search.seconds["survey"] = time.perf_counter() - start
 
-        winner = search.run(candidates.make_layers, with_out_of_fold or model._classifies)
+        winner = search.run(with_out_of_fold or model._classifies)
         with search.timed("final model"):
-            self._set_winning_parameters(model, winner, search, candidates.shape)
+            self._set_winning_parameters(model, winner, search)
             _fit_winner(model, grouped_rows.without("groups"), context, winner)
         if model._classifies and winner.out_of_fold and winner.fold_models:
             with search.timed("calibration"):
@@ -146,13 +148,11 @@ class BaseSearch(BaseEstimator):
                 )
         return self._adopt_best(model)
 
-    def _set_up_search(
-        self, model: Model, grouped_rows: Rows
-    ) -> tuple[Search, Candidates, LayerContext]:
+    def _set_up_search(self, model: Model, grouped_rows: Rows) -> tuple[Search, LayerContext]:
         """Make the passes that come before validation, and lay out the folds and the grid.
 
-        This gives the model its targets and its seed. The result is the search, what makes its
-        hidden layers, and the scaler and the seed that those share.
+        This gives the model its targets and its seed. The result is the search, and the scaler
+        and the seed that its hidden layers share.
         """
         rows = grouped_rows.without("groups")
         statistics = model._learn_targets(rows, columns=self._needs_column_statistics)
@@ -161,45 +161,54 @@ class BaseSearch(BaseEstimator):
 
         fit = model._fit_request(model._targets)
         fit = replace(fit, options=fit.options.for_rows(rows, fit.targets, self.missing))
+        method = METHODS[self.method]
+        if isinstance(fit.family, GrownFamily):
+            request = self._search_request(fit, context.seed, clip=np.ones(1))
+            grown = GrownSearch(
+                grouped_rows, request, method=method, context=context, statistics=statistics
+            )
+            return grown, context
         shape = self._search_shape(rows, fit, context.n_usable)
         candidates = fit.family.candidates(rows, shape, context)
         request = self._search_request(fit, context.seed, clip=self._resolve_clip(rows, fit))
         search = Search(
             grouped_rows,
             request,
-            method=METHODS[self.method],
+            method=method,
             shape=candidates.shape,
             scaler=context.scaler,
             statistics=statistics,
+            make_layers=candidates.make_layers,
         )
-        return search, candidates, context
+        return search, context
 
-    def _set_winning_parameters(
-        self, model: Model, winner: SearchResult, search: Search, searched_shape: LayerShape
-    ) -> None:
+    def _set_winning_parameters(self, model: Model, winner: SearchResult, search: Search) -> None:
         """Give the model the width, sigma and alpha that won."""
         family = search.request.fit.family
         n_usable = search.statistics.row_counts.rows
-        width = self._chosen_width(winner.layer, searched_shape, family, n_usable)
+        width = self._chosen_width(winner.layer, search.candidate_shape, family, n_usable)
+        if isinstance(search, GrownSearch):  # some members may have stopped short of it
+            width = winner.selection.grid.choice["n_hidden"]
         model.set_params(sigma=winner.layer.sigma, alpha=winner.alpha, **{self._width_name: width})
 
     def _outline(self, model: Model, rows: Rows, targets: Targets) -> Search:
         """Return the search as far as it is known before any statistics, for planning it."""
         fit = model._fit_request(targets)
         n_rows = len(rows)
-        shape = self._search_shape(rows.without("groups"), fit, n_rows)
         request = self._search_request(fit, seed_from(self.random_state), clip=np.ones(1))
         if self.folds == "stratified":  # the classes have not been counted
             request = replace(request, scheme=replace(request.scheme, folds="random"))
+        method = METHODS[self.method]
+        scaler = model._make_scaler(rows["X"].shape[1], None)
+        statistics = Statistics(
+            RowCounts(n_rows), weight=n_rows, columns=None, labels=None, label_weights=None
+        )
+        if isinstance(fit.family, GrownFamily):
+            context = LayerContext(scaler, targets, self.missing, seed=0, n_usable=n_rows)
+            return GrownSearch(rows, request, method=method, context=context, statistics=statistics)
+        shape = self._search_shape(rows.without("groups"), fit, n_rows)
         return Search(
-            rows,
-            request,
-            method=METHODS[self.method],
-            shape=shape,
-            scaler=model._make_scaler(shape.n_inputs, None),
-            statistics=Statistics(
-                RowCounts(n_rows), weight=n_rows, columns=None, labels=None, label_weights=None
-            ),
+            rows, request, method=method, shape=shape, scaler=scaler, statistics=statistics
         )
 
     def _make_model(self) -> Model:
@@ -217,12 +226,37 @@ class BaseSearch(BaseEstimator):
         model._check_parameters()
         if self.scoring == "neg_log_loss" and not model._options.loss_function.fits_log_odds:
             raise InputError("scoring='neg_log_loss' needs the probabilities of loss='logistic'.")
+        if parameters.get("layer", "random") != "random":
+            self._check_for_grown_layer(parameters["layer"])
         METHODS[self.method].check_options(
             model._options,
             prunes=self._pruning is not False,
             sets_score=bool(self.scoring or self.alpha_per_target),
         )
         return model
+
+    def _check_for_grown_layer(self, layer: Any) -> None:
+        """Refuse what a search cannot do with a layer that learns from the targets."""
+        if layer != "grown":
+            raise InputError(
+                "A given layer may have grown on these rows, so they cannot validate it. Use "
+                "layer='grown', or fit it without a search."
+            )
+        if not METHODS[self.method].holds_rows_out:
+            raise InputError(
+                f"method={self.method!r} needs features that are fixed beforehand, and a grown "
+                "layer has seen the targets. Use 'holdout' or 'kfold', or layer='random'."
+            )
+        if self._pruning is not False:
+            raise InputError(
+                "prune= is for random units. A grown layer keeps only units that help, and later "
+                "ones build on them. For a smaller model, use one_standard_error=True."
+            )
+        if np.size(self.sigmas) > 1:
+            raise InputError(
+                "sigmas= has several values, but in a grown layer sigma only scales the units, "
+                "which alpha does too. Give alphas= instead."
+            )
 
     @property
     def _pruning(self) -> bool | np.ndarray:

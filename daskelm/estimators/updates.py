@@ -19,7 +19,7 @@ from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.model import Model
 from daskelm.estimators.trained import warn_of_missing
 from daskelm.maths.features.targets import RegressionTargets, scored_columns
-from daskelm.maths.linear.qr import Sums, merge_sums, target_stds
+from daskelm.maths.linear.qr import ModelSums, merge_sums, target_stds
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.gram import GramSums, accumulate_gram
 from daskelm.passes.problem import Problem
@@ -67,7 +67,8 @@ class Updatable(Model):
         """Learn the rows that `other` has learned. The result is that of one fit on both sets.
 
         Both must have the same hidden layer and scaler: give the second the first's parameters,
-        with an integer `random_state`, and `scaling=first.scaler_`. `other` is not changed.
+        with an integer `random_state`, and `scaling=first.scaler_`. For a grown layer, give it
+        `layer=first.layer_`. `other` is not changed.
         """
         if type(other) is not type(self):
             raise InputError(f"Cannot merge {type(other).__name__} into {type(self).__name__}.")
@@ -100,7 +101,13 @@ class Updatable(Model):
 
     def _check_can_merge(self, other: Self) -> None:
         """Refuse a model whose sums are of other features, or of other named targets."""
-        if not self._layer.has_units_of(other._layer):
+        has_same_units = self._layer.has_units_of(other._layer)
+        if not has_same_units and self._layer_family().depends_on_y:
+            raise InputError(
+                "The models have different hidden layers, since each grew its own from its rows. "
+                "Train the second with layer=first.layer_."
+            )
+        if not has_same_units:
             raise InputError(
                 "The models have different hidden layers. Train both on the same columns with "
                 "the same parameters and the same integer random_state."
@@ -127,9 +134,7 @@ class Updatable(Model):
         """Make the scaler and the hidden layer from these rows, and then learn them."""
         # The classes are not known yet, so the plan counts one target for each column of y.
         request = self._fit_request(RegressionTargets(rows["y"].shape[1:]))
-        shape = request.family.shapes(rows["X"].shape[1], len(rows))[0]
-        method = update.method_for_new_rows(request, sums=None, n_rows=len(rows), width=shape.width)
-        update.plan_first_rows(rows, request, shape, method)
+        shape, method = update.plan_first_rows(rows, request)
 
         columns = self._needs_column_statistics
         statistics = self._learn_targets(rows, columns=columns, has_all_rows=False)
@@ -215,7 +220,7 @@ class Updatable(Model):
         self.n_imputed_ += row_counts.imputed
         self._sketch = RowCounts(sketch=self._sketch).merge(row_counts).sketch
 
-    def _require_sums(self) -> Sums:
+    def _require_sums(self) -> ModelSums:
         """Return the sums of all the rows so far, or say why the model does not have them."""
         if self._sums is None and self.solver_ in WIDE_SOLVERS:
             raise InputError(

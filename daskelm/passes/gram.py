@@ -20,16 +20,19 @@ import numpy as np
 from daskelm.engine.reduce import Batches, Memo, Pass, Stage
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run_pass
+from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.layer import Layer, SharedProjection
+from daskelm.maths.linear.members import MemberMoments
 from daskelm.maths.linear.moments import EncodedBatch, Moments, relative_error
-from daskelm.maths.linear.qr import QRFactor, Sums, merge_sums
+from daskelm.maths.linear.qr import ModelSums, QRFactor, merge_sums
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.problem import BatchEncoder, Problem
 from daskelm.passes.solve_method import SolveMethod
 from daskelm.storage.stored_names import stored_as
 
-SUM_TYPES = (Moments, QRFactor, RowCounts, RowSketch)  # that a checkpoint of such sums holds
+# The types that a checkpoint of such sums holds.
+SUM_TYPES = (Moments, MemberMoments, QRFactor, RowCounts, RowSketch)
 
 TRAINING = Stage("training", stored_name="training")
 PILOT = Stage("sampling", stored_name="sampling")  # tries a method on the first rows
@@ -44,7 +47,7 @@ _BATCHES_PER_MEASUREMENT = 8  # of the rounding error
 class GramSums:
     """The summary of some rows: their HᵀH and HᵀY, or a QR factor that stands for those."""
 
-    sums: Sums
+    sums: ModelSums
     row_counts: RowCounts
     method: SolveMethod  # that they were summed for
 
@@ -75,25 +78,32 @@ def _summarise_leaf(problem: Problem, method: SolveMethod, batches: Batches) -> 
     """Sum the batches of one leaf. The methods "dual" and "svd" keep a QR factor, not HᵀH."""
     encoder = BatchEncoder(problem, batches)
     n_targets = problem.targets.n_columns
-    sums: Sums
+    sums: ModelSums
     if method.solver == "gram":
-        sums = sum_moments(
-            encoder, problem.layer, n_targets, dtype=method.precision, max_rows=batches.max_rows
+        layer, dtype = problem.layer, method.precision
+        parts = sum_moments(
+            encoder, layer.members, n_targets, dtype=dtype, max_rows=batches.max_rows
         )
+        sums = MemberMoments(parts, n_targets) if isinstance(layer, Ensemble) else parts[0]
     else:
         sums = QRFactor.of(encoder, problem.layer, n_targets)
     return GramSums(sums, encoder.row_counts, method)
 
 
 def sum_moments(
-    batches: Iterable[EncodedBatch], layer: Layer, n_targets: int, *, dtype: str, max_rows: int
-) -> Moments:
-    """Return the centred HᵀH and HᵀY of batches that have at most `max_rows` rows each."""
-    total = Moments.empty(layer.shape.width + n_targets)
-    accumulator = GramAccumulator([layer], n_targets, dtype=dtype, max_rows=max_rows)
+    batches: Iterable[EncodedBatch],
+    layers: Sequence[Layer],
+    n_targets: int,
+    *,
+    dtype: str,
+    max_rows: int,
+) -> tuple[Moments, ...]:
+    """Return each layer's centred HᵀH and HᵀY, from batches of at most `max_rows` rows each."""
+    totals = tuple(Moments.empty(layer.shape.width + n_targets) for layer in layers)
+    accumulator = GramAccumulator(layers, n_targets, dtype=dtype, max_rows=max_rows)
     for batch in batches:
-        accumulator.add(batch, [total])
-    return total
+        accumulator.add(batch, totals)
+    return totals
 
 
 class GramAccumulator:
@@ -101,16 +111,17 @@ class GramAccumulator:
 
     A batch becomes Z = √w [H - shift | Y - shift | 1], so that the one symmetric product ZᵀZ gives
     every sum. The shift is a rough mean, which keeps that product's rounding small. Products are in
-    `dtype`, and totals in float64. Several layers that differ only in sigma share the projection.
+    `dtype`, and totals in float64. Several layers share the projection: those that differ only in
+    sigma, or the members of an ensemble.
     """
 
     def __init__(
         self, layers: Sequence[Layer], n_targets: int, *, dtype: str, max_rows: int
     ) -> None:
-        columns = layers[0].shape.width + n_targets + 1
+        columns = max(layer.shape.width for layer in layers) + n_targets + 1
         self._layers = layers
         self._project = SharedProjection(layers, max_rows, columns, dtype)
-        self._product = np.empty((columns, columns), dtype)
+        self._product = np.empty(columns**2, dtype)
         self._relative_errors = [0.0] * len(layers)
         self._n_batches = 0
 
@@ -119,16 +130,16 @@ class GramAccumulator:
     def add(self, batch: EncodedBatch, totals: Sequence[Moments]) -> None:
         """Add the batch, through each layer, to that layer's total."""
         X, Y, weight = batch
-        product = self._product
-        width = self._layers[0].shape.width
-        size = len(product) - 1  # the columns of [H | Y]
         total_weight = weight.sum()
         mean_weight = weight.mean()  # divided out, so that no scale of weights overflows a float32
-        root_weight = np.sqrt(weight / mean_weight).astype(product.dtype)
+        root_weight = np.sqrt(weight / mean_weight).astype(self._product.dtype)
         y_shift = weight @ Y / total_weight
 
         for i, (inputs, buffer) in enumerate(self._project(X)):  # the buffer now holds XW
             layer, total = self._layers[i], totals[i]
+            width = layer.shape.width
+            size = len(total.mean)  # the columns of [H | Y]
+            product = self._product[: (size + 1) ** 2].reshape(size + 1, size + 1)
             h_shift = _rough_mean(layer, inputs, buffer)
             layer.activate_centred(inputs, buffer, h_shift, root_weight)
             Z = buffer[:, : size + 1]
@@ -155,4 +166,4 @@ def _rough_mean(layer: Layer, inputs: np.ndarray, projected: np.ndarray) -> np.n
     step = -(-len(inputs) // _SHIFT_ROWS)
     H = projected[::step].copy()
     layer.activate(inputs[::step], H)
-    return H[:, : layer.shape.width].mean(axis=0)
+    return layer.round_shift(H[:, : layer.shape.width].mean(axis=0))

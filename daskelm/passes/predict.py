@@ -77,6 +77,7 @@ class Predictor:
         is_used = np.count_nonzero(self.coef, axis=1) > 0
         is_used[0] = True  # so that the layer is never empty
         is_used[layer.shape.n_hidden :] = True  # the direct links
+        is_used = layer.needed_units(is_used)
         if is_used.all():
             return self
         layer = layer.take(np.flatnonzero(is_used[: layer.shape.n_hidden]))

@@ -23,6 +23,10 @@ class SolveMethod:
         self, shape: LayerShape, n_targets: int, n_rows: int, sampler: RowSampler | None = None
     ) -> Cost:
         """Return the time and memory of the pass and the solve of "gram", "dual" or "svd"."""
+        if shape.n_members > 1:  # the members take turns with the buffers and with the solve
+            one = self.cost(shape.member, n_targets, n_rows, sampler)
+            totals = ("flops", "summary_bytes", "shared_bytes", "finish_flops")
+            return replace(one, **{name: shape.n_members * getattr(one, name) for name in totals})
         layer = layer_cost(shape, self.precision)
         itemsize = np.dtype(self.precision).itemsize
         cost = replace(

@@ -147,7 +147,7 @@ def _solve_ridge_path(grid: CandidateGrid, layer: Layer, resample: EncodedBatch)
     if 2 * len(resample.X) < width:
         sums: QRFactor | Moments = QRFactor.of(batches, layer, n_targets)
     else:
-        sums = sum_moments(batches, layer, n_targets, dtype="float64", max_rows=_BATCH_ROWS)
+        (sums,) = sum_moments(batches, [layer], n_targets, dtype="float64", max_rows=_BATCH_ROWS)
     path = RidgePath.of(sums, width, grid.sizes, grid.alphas, order=grid.natural_order)
     return path.for_scoring(grid.scorer.columns, "float64")
 

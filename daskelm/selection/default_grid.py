@@ -31,8 +31,7 @@ _N_RIDGE_WIDTHS = 5
 _N_OTHER_WIDTHS = 3
 
 _SIGMA_STEPS = range(-3, 4)  # powers of 2
-_RIDGE_ALPHA_STEPS = range(1, -9, -1)  # powers of 10
-_OTHER_ALPHA_STEPS = range(-2, -8, -1)
+_OTHER_ALPHA_STEPS = range(-2, -8, -1)  # powers of 10, for the losses other than ridge
 _PRUNING_STEPS = 15  # widths, each √2 times the next
 
 # A default grid is wide, so reading the rows again for each sigma costs next to nothing. Its sigmas
@@ -116,7 +115,7 @@ def default_alphas(fit: FitRequest, statistics: Statistics) -> np.ndarray:
         weight = statistics.labels.weight @ targets.class_weight or weight
     weight /= fit.family.alpha_divisor
     if options.is_ridge:
-        return _powers_of_ten(weight, _RIDGE_ALPHA_STEPS)
+        return _powers_of_ten(weight, fit.family.ridge_alpha_steps)
     # A loss and a penalty that grow with different powers of y balance at an alpha that follows y.
     std = 1 if options.std is None else np.exp(np.log(options.std).mean())
     loss = weight * std ** (1 if options.is_nonsmooth else 2)

@@ -76,7 +76,9 @@ class Search:
         shape: LayerShape,
         scaler: Scaler,
         statistics: Statistics,
+        make_layers: MakeLayers | None = None,
     ) -> None:
+        """Lay out the search. One without `make_layers` can only be planned."""
         if request.fit.family.depends_on_y:
             raise InputError(
                 "This hidden layer learns from the targets of all the rows, so none is left that "
@@ -95,16 +97,19 @@ class Search:
             statistics=statistics,
             n_sigmas=len(self.sigmas),
         )
+        self.candidate_shape = shape  # before the grid sets its width
+        self._make_layers = make_layers
         self.seconds: dict[str, float] = {}  # that each stage took
 
-    def run(self, make_layers: MakeLayers, with_out_of_fold: bool) -> SearchResult:
-        """Score the candidates and choose one. `with_out_of_fold` also scores held-out rows."""
-        # A grid that does not fit in memory is refused before any work.
-        self.schedule(self.grid, 1)
-        self.method.plan_trainings(self.rows, self.grid, self.max_sigmas)
+    @property
+    def shape(self) -> LayerShape:
+        """The shape of the widest layer that can come out."""
+        return self.grid.shape
 
+    def run(self, with_out_of_fold: bool) -> SearchResult:
+        """Score the candidates and choose one. `with_out_of_fold` also scores held-out rows."""
+        best, choice, table = self._validate_grid()
         grid = self.grid
-        best, choice, table = self._validate_grid(make_layers)
         self._warn_of_edges(table)
         self._warn_if_no_skill(np.nanmax(table.means))
 
@@ -115,7 +120,7 @@ class Search:
             sigmas = np.array([best.layer.sigma])
             del best  # before the next pass begins
             with self.timed("pruning"):
-                board = self._compare(self.method, grid, make_layers, sigmas)
+                board = self._compare(self.method, grid, sigmas)
                 best, choice, pruning = board.decide(one_standard_error=True)
                 del board
         layer, summed = best.narrow_to(grid, choice.width_index)
@@ -225,28 +230,30 @@ class Search:
             scorers=[Scorer("neg_mean_squared_error", batcher.targets, weighs_classes=True)],
         )
 
-    def _validate_grid(
-        self, make_layers: MakeLayers
-    ) -> tuple[ValidationResult, Choice, ScoreTable]:
+    def _validate_grid(self) -> tuple[ValidationResult, Choice, ScoreTable]:
         """Validate the promising sigmas, and further ones for as long as the best is at an edge."""
+        # A grid that does not fit in memory is refused before any work.
+        self.schedule(self.grid, 1)
+        self.method.plan_trainings(self.rows, self.grid, self.max_sigmas)
+
         promising = not_ruled_out = self.sigmas
         if self.trial:
             with self.timed("trial of the sigmas"):
-                promising, not_ruled_out = self._run_trial(make_layers)
+                promising, not_ruled_out = self._run_trial()
         with self.timed("validation"):
-            board = self._compare(self.method, self.grid, make_layers, promising)
+            board = self._compare(self.method, self.grid, promising)
             while edge := board.table.find_edge("sigma", clearly=True):
                 untried = _sigmas_beyond(board.table, edge, not_ruled_out)
                 if not len(untried):
                     break
-                self._compare(self.method, self.grid, make_layers, untried[:1], board=board)
+                self._compare(self.method, self.grid, untried[:1], board=board)
             return board.decide(self.request.one_standard_error)
 
-    def _run_trial(self, make_layers: MakeLayers) -> tuple[np.ndarray, np.ndarray]:
+    def _run_trial(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the sigmas to validate, and all those that the trial does not rule out."""
         assert self.trial is not None
         # Whatever the method, the trial goes by the squared error in its folds.
-        means = self._compare(KFold(), self.trial, make_layers, self.sigmas).table.means
+        means = self._compare(KFold(), self.trial, self.sigmas).table.means
         errors = np.where(np.isnan(means), np.inf, -means).min(axis=(0, 1))
         best, *others = errors.argsort(kind="stable").tolist()
         is_close = errors <= _HOPELESS_RATIO * errors[best]
@@ -260,7 +267,6 @@ class Search:
         self,
         method: SelectionMethod,
         grid: CandidateGrid,
-        make_layers: MakeLayers,
         sigmas: np.ndarray,
         board: Leaderboard | None = None,
     ) -> Leaderboard:
@@ -269,7 +275,8 @@ class Search:
             board = method.make_leaderboard(
                 self.rows, grid, self.sigmas, self.request.alpha_per_target
             )
-        layers = make_layers(grid.shape.n_hidden, sigmas.tolist())
+        assert self._make_layers is not None
+        layers = self._make_layers(grid.shape.n_hidden, sigmas.tolist())
         for result in method.validate(self.rows, grid, layers, self._n_candidates):
             board.add(result)
             del result  # before the next pass begins

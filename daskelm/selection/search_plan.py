@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from daskelm.engine.plan import PlannedPass
 from daskelm.errors import MemoryLimitError
+from daskelm.selection import member_validation
 from daskelm.selection.default_grid import pruning_grid
 from daskelm.selection.grid import CandidateGrid
+from daskelm.selection.grown_search import GrownSearch
 from daskelm.selection.search import Search
 from daskelm.solvers import iterative
 from daskelm.solvers.fit import plan_solver
@@ -30,15 +32,16 @@ def plan_search(search: Search) -> SearchPlan:
     final_fit = []
     if grid.options.iterates:
         cache = grid.gradient_passes(rows, methods[0].precision).cache
-        final_fit = plan_solver(rows, fit, grid.shape, has_sums=True).passes
+        final_fit = plan_solver(rows, fit, search.shape, has_sums=True).passes
         methods = [replace(method, solver=grid.options.iterative_solver) for method in methods]
+    layer_passes = fit.family.plan(rows, search.shape, fit.targets)
     passes_in_float64 = None
     with suppress(MemoryLimitError):
         passes_in_float64 = _plan_stages(search, in_float64=True)
     return SearchPlan(
-        grid.shape,
+        search.shape,
         methods,
-        [*fit.family.plan(rows, grid.shape), *_plan_stages(search), *final_fit],
+        [*layer_passes, *_plan_stages(search), *final_fit],
         cache=cache,
         sizes={
             "method": search.method.name,
@@ -53,6 +56,8 @@ def plan_search(search: Search) -> SearchPlan:
 
 def _plan_stages(search: Search, in_float64: bool = False) -> list[PlannedPass]:
     """Plan the passes of every grid that the search is likely to validate."""
+    if isinstance(search, GrownSearch):
+        return member_validation.plan(search.rows, search.grid, search.shape, in_float64)
     passes = []
     for grid, n_sigmas in _likely_stages(search):
         schedule = search.schedule(grid, n_sigmas, in_float64)

@@ -24,6 +24,7 @@ from daskelm.engine.running import run_pass
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, format_values, warn
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.targets import ClassTargets
+from daskelm.maths.linear.members import MemberMoments
 from daskelm.maths.linear.qr import QRFactor, Sums
 from daskelm.maths.linear.ridge_path import RidgePath
 from daskelm.maths.stats.scoring import loss_sums
@@ -69,6 +70,7 @@ class ValidationResult:
     def narrow_to(self, grid: CandidateGrid, width_index: int) -> tuple[Layer, GramSums | None]:
         """Return the layer at one of the grid's widths, and its sums if all rows were summed."""
         sums = self.summed.sums
+        assert not isinstance(sums, MemberMoments)
         if not sums.weight:
             return self.layer.take(np.arange(grid.widths[width_index])), None
         size = grid.sizes[width_index]
@@ -207,9 +209,9 @@ def _run_round(
 ) -> list[ValidationResult]:
     """Validate the layers on a grid's splits, which messages number from `first_split`."""
     costs = grid.pass_costs(rows, len(layers), method)
-    summed = _accumulate_cells(rows, grid, layers, method, cost=costs[grid.name])
-    splits = _find_usable_splits(grid, summed, first_split)
-    _warn_of_untrained_classes(grid, summed.sums[0])
+    summed = accumulate_cells(rows, grid, layers, method, cost=costs[grid.name])
+    splits = find_usable_splits(grid, summed, first_split)
+    warn_of_untrained_classes(grid, summed.sums[0])
 
     totals = []  # for each layer, the sums of all the rows
     paths = []
@@ -258,7 +260,7 @@ def _run_round(
     return results
 
 
-def _accumulate_cells(
+def accumulate_cells(
     rows: Rows, grid: CandidateGrid, layers: Sequence[Layer], method: SolveMethod, *, cost: Cost
 ) -> CellSums:
     """Sum each cell's rows through each layer, in one pass."""
@@ -269,7 +271,7 @@ def _accumulate_cells(
     return summed
 
 
-def _find_usable_splits(grid: CandidateGrid, summed: CellSums, first_split: int) -> list[int]:
+def find_usable_splits(grid: CandidateGrid, summed: CellSums, first_split: int) -> list[int]:
     """Return the splits that have rows both to train on and to test.
 
     A sample of the rows may miss a split, whose scores are then all 0. If all the rows do, or the
@@ -295,7 +297,7 @@ def _find_usable_splits(grid: CandidateGrid, summed: CellSums, first_split: int)
     return np.flatnonzero(is_usable).tolist()
 
 
-def _warn_of_untrained_classes(grid: CandidateGrid, cells: list[Any]) -> None:
+def warn_of_untrained_classes(grid: CandidateGrid, cells: list[Any]) -> None:
     """Warn if a split of all the rows, not stratified, tests a class that it never trains on."""
     targets, folds = grid.batcher.targets, grid.batcher.folds
     if not isinstance(targets, ClassTargets) or grid.batcher.sampler:
@@ -328,7 +330,7 @@ def _solve_splits(
     paths: dict[int, RidgePath] = {}
     errors = {}
     for split in splits:
-        path = _solve_split(grid, cells, split)
+        path = solve_split(grid, cells, split)
         if not grid.needs_scoring_pass:
             test_counts = grid.batcher.folds.test[split]
             errors[split] = _sum_squared_errors(grid, path, pool_cells(cells, test_counts), y_mean)
@@ -337,7 +339,7 @@ def _solve_splits(
     return paths, errors
 
 
-def _solve_split(grid: CandidateGrid, cells: list[Any], split: int) -> RidgePath:
+def solve_split(grid: CandidateGrid, cells: list[Any], split: int) -> RidgePath:
     """Solve at every width and alpha, from the sums of one split's training cells."""
     folds = grid.batcher.folds
     width = grid.shape.width

@@ -22,7 +22,9 @@ from daskelm.maths.features.targets import scored_columns
 from daskelm.maths.linear import ridge
 from daskelm.maths.linear.block_ridge import MarginalSums
 from daskelm.maths.linear.lasso import elastic_net
-from daskelm.maths.linear.qr import QRFactor, Sums, as_moments, target_stds
+from daskelm.maths.linear.members import MemberMoments
+from daskelm.maths.linear.moments import Moments
+from daskelm.maths.linear.qr import ModelSums, QRFactor, as_moments, target_stds
 from daskelm.maths.linear.ridge import Alpha, Solution
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.gram import PILOT, GramSums, accumulate_gram
@@ -77,7 +79,7 @@ class FallbackChain:
 
 def gram_precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
     """Return the precisions in which to try HᵀH. "auto" starts in float32 if the job is large."""
-    flops_per_row = 2 * shape.n_inputs * shape.n_hidden + shape.width**2
+    flops_per_row = 2 * shape.n_inputs * shape.n_hidden + shape.n_members * shape.member.width**2
     if shape.whitens:
         flops_per_row += shape.width**2
     return rounding.precisions_to_try(precision, n_rows * flops_per_row)
@@ -134,7 +136,7 @@ def train(
 
 
 def solve(
-    sums: Sums, solver: str, *, width: int, alpha: Alpha, l1_ratio: float = 0.0
+    sums: ModelSums, solver: str, *, width: int, alpha: Alpha, l1_ratio: float = 0.0
 ) -> Solution | None:
     """Solve from these sums, or return None if the solver cannot resolve them at this alpha.
 
@@ -142,6 +144,13 @@ def solve(
     """
     if not np.isfinite(sums.mean).all():
         return None
+    if isinstance(sums, MemberMoments):
+        solutions = [
+            solve(part, solver, width=part_width, alpha=alpha, l1_ratio=l1_ratio)
+            for part, part_width in zip(sums.parts, sums.widths, strict=True)
+        ]
+        solved = [solution for solution in solutions if solution]
+        return Solution.average(solved) if len(solved) == len(solutions) else None
     with blas_threads_for(width):
         if l1_ratio:
             require_finite(sums)
@@ -154,7 +163,7 @@ def solve(
 
 
 def accept_solution(
-    solution: Solution | None, sums: Sums, *, width: int, alpha: Alpha, remedy: str
+    solution: Solution | None, sums: ModelSums, *, width: int, alpha: Alpha, remedy: str
 ) -> Solution:
     """Return the solution if it is accurate, or else the best that can be had from these sums.
 
@@ -165,12 +174,12 @@ def accept_solution(
         return solution
     if isinstance(sums, QRFactor):
         return ridge.solve_svd(sums, width, alpha)
-    solution = solution or ridge.solve_truncated(sums, width, alpha)
+    solution = solution or _solve_truncated(sums, width, alpha)
     rounding.warn_of_rounding(solution.error, alpha, remedy)
     return solution
 
 
-def require_finite(sums: Sums | MarginalSums) -> None:
+def require_finite(sums: ModelSums | MarginalSums) -> None:
     """Refuse sums that have overflowed."""
     values = sums.root if isinstance(sums, QRFactor) else sums.squares
     if not np.isfinite(values).all():
@@ -185,7 +194,7 @@ def skip_failing_methods(
     A long pass is then not wasted on a method that fails. A job too short for the pilot to pay has
     none, unless `always`. A method is skipped only if the next one fits in memory.
     """
-    n_pilot_rows = _PILOT_ROWS_PER_UNIT * max(problem.layer.shape.width, 1024)
+    n_pilot_rows = _PILOT_ROWS_PER_UNIT * max(problem.layer.shape.member.width, 1024)
     if always:
         n_pilot_rows = min(n_pilot_rows, -(-len(rows) // 4))
     pilot = rows.head(n_pilot_rows)
@@ -203,6 +212,14 @@ def skip_failing_methods(
             break
         methods = methods[1:]
     return methods
+
+
+def _solve_truncated(sums: Moments | MemberMoments, width: int, alpha: Alpha) -> Solution:
+    """Solve without the directions of HᵀH that rounding hides."""
+    if isinstance(sums, Moments):
+        return ridge.solve_truncated(sums, width, alpha)
+    pairs = zip(sums.parts, sums.widths, strict=True)
+    return Solution.average([ridge.solve_truncated(part, size, alpha) for part, size in pairs])
 
 
 def _solve_with_error(

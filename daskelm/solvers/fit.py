@@ -6,6 +6,7 @@ A fit makes the hidden layer, and then has one of these modules solve for the ou
     cg            conjugate gradients, for ridge with many units and many rows
     blocked       HᵀH in blocks, for ridge where it does not fit in memory
     iterative     L-BFGS or gradient descent, for the other losses
+    ensemble      the same for each member of a grown layer, and then their average
     exact_kernel  a kernel's whole matrix, where every row is a centre
 """
 
@@ -17,10 +18,11 @@ import numpy as np
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import MemoryLimitError
+from daskelm.maths.features.ensemble import Ensemble, EnsembleShape
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.optimize.cg import USUAL_PASSES
 from daskelm.passes.gram import GramSums
-from daskelm.solvers import blocked, cg, direct, exact_kernel, iterative
+from daskelm.solvers import blocked, cg, direct, ensemble, exact_kernel, iterative
 from daskelm.solvers.layer_family import LayerContext
 from daskelm.solvers.options import WIDE_SOLVERS
 from daskelm.solvers.request import FitPlan, FitRequest, FitResult
@@ -53,7 +55,9 @@ def fit_output_layer(
     if plan.solver in WIDE_SOLVERS and request.options.solver == "auto":
         log.info("Solver: %s. %s", plan.solver, plan.reason)
 
-    if request.options.iterates:
+    if request.options.iterates and isinstance(layer, Ensemble):
+        result = ensemble.train(rows, request, layer, plan, precomputed)
+    elif request.options.iterates:
         result = iterative.train(rows, request, layer, plan, precomputed)
     elif plan.solver == "blocked":
         result = blocked.train(rows, request, layer, plan)
@@ -102,7 +106,7 @@ def plan_for_shape(rows: Rows, request: FitRequest, shape: LayerShape) -> FitPla
     chain = direct.FallbackChain.for_request(request, shape, len(rows))
     request.family.precompile(chain.methods[0].precision)
     plan = plan_solver(rows, request, shape)
-    return replace(plan, passes=[*request.family.plan(rows, shape), *plan.passes])
+    return replace(plan, passes=[*request.family.plan(rows, shape, request.targets), *plan.passes])
 
 
 def plan_solver(
@@ -110,8 +114,13 @@ def plan_solver(
 ) -> FitPlan:
     """Plan the solver that was asked for, or choose one. With `has_sums`, HᵀH is precomputed."""
     solver = request.options.solver
+    if request.options.iterates and isinstance(shape, EnsembleShape):
+        return ensemble.plan(rows, request, shape, has_sums=has_sums)
     if request.options.iterates:
         return iterative.plan(rows, request, shape, has_sums=has_sums)
+    if isinstance(shape, EnsembleShape):
+        plan = direct.plan(rows, request, shape, has_sums=has_sums)
+        return replace(plan, reason="One pass sums the HᵀH of every member.")
     if solver == "cg":
         plan = cg.plan(rows, request, shape)
     elif solver == "blocked":

@@ -126,7 +126,7 @@ def train(
         )
         row_counts = summed.row_counts
         del summed  # before the iterations begin
-    _warn_of_heavy_penalty(options, alphas, row_counts.rows)
+    _warn_of_heavy_penalty(options, alphas / layer.unit_height**2, row_counts.rows)
 
     passes = 0
     for method in plan.methods:

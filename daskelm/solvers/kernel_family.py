@@ -18,6 +18,7 @@ from daskelm.maths.features.kernels import (
     PrecomputedKernel,
 )
 from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.targets import Targets
 from daskelm.passes.centres import CentreSample
 from daskelm.solvers.layer_family import (
     Candidates,
@@ -80,7 +81,7 @@ class KernelFamily(LayerFamily):
         count = _AUTO_SEARCH_COUNT if self.n_centers == "auto" else int(self.n_centers or n_usable)
         return LayerShape(n_inputs, min(count, n_usable), whitens=True)
 
-    def plan(self, rows: Rows, shape: LayerShape) -> list[PlannedPass]:
+    def plan(self, rows: Rows, shape: LayerShape, targets: Targets) -> list[PlannedPass]:
         plan = make_plan("drawing centres", rows, CentreSample.cost(rows, shape.n_hidden))
         return [PlannedPass("centres", rows, plan)]
 

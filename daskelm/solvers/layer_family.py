@@ -10,13 +10,15 @@ import numpy as np
 
 from daskelm.engine.plan import PlannedPass
 from daskelm.engine.rows import Rows
+from daskelm.errors import InputError
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.features.targets import Targets
+from daskelm.maths.features.targets import LabelCounts, Targets
 from daskelm.maths.linear.moments import EncodedBatch
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.gram import sum_moments
+from daskelm.solvers.options import SolverOptions
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class LayerContext:
     missing: str  # the policy for missing values
     seed: int
     n_usable: int  # the rows that have a weight and are not dropped
+    class_counts: LabelCounts | None = None  # if each row has one class
 
 
 # A function from a width and some sigmas to a layer for each sigma.
@@ -55,6 +58,7 @@ class LayerFamily(ABC):
     sigma_matters = True  # if not, a default search tries one sigma
     searches_width = True  # if not, more units are never worse, and a search takes them all
     alpha_divisor = 1.0  # of the default alphas, which suit features of about unit size
+    ridge_alpha_steps = range(1, -9, -1)  # their powers of 10, relative to the rows' weight
     has_independent_units = True  # whether any units can be computed alone, as wide solvers need
 
     @property
@@ -80,11 +84,15 @@ class LayerFamily(ABC):
     def fit(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Layer:
         """Make the hidden layer for these rows."""
 
-    @abstractmethod
     def candidates(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Candidates:
-        """Prepare the layers of a search. `shape` is what `search_shape` returned."""
+        """Prepare layers that all the splits of a search share. `shape` is from `search_shape`."""
+        raise InputError("This hidden layer cannot be searched. Fit it without a search.")
 
-    def plan(self, rows: Rows, shape: LayerShape) -> list[PlannedPass]:
+    def adapt(self, options: SolverOptions) -> SolverOptions:
+        """Return the solver's options as they apply to this layer, or refuse those that cannot."""
+        return options
+
+    def plan(self, rows: Rows, shape: LayerShape, targets: Targets) -> list[PlannedPass]:
         """Plan the passes that `fit` or `candidates` makes over the rows."""
         return []
 
@@ -110,7 +118,7 @@ def precompile_training(activation: str, precision: str) -> None:
     row = np.ones((1, 1), precision)
     RowSketch.of(row)
     batch = EncodedBatch(row, np.ones((1, 1)), np.ones(1))
-    sum_moments([batch], layer, n_targets=1, dtype=precision, max_rows=1)
+    sum_moments([batch], [layer], n_targets=1, dtype=precision, max_rows=1)
 
 
 def resolve_sigma(sigma: float | str, n_inputs: int) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from daskelm.engine.plan import PlannedPass
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.targets import LabelCounts, Targets
-from daskelm.maths.linear.qr import Sums
+from daskelm.maths.linear.qr import ModelSums
 from daskelm.maths.linear.ridge import Alpha, Solution
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.problem import Problem
@@ -64,7 +64,7 @@ class FitResult:
     row_counts: RowCounts
     target_std: np.ndarray | None  # of each column of Y, if it was measured
     n_iterations: int = 1
-    sums: Sums | None = None  # of all the rows, if the model can be updated from them
+    sums: ModelSums | None = None  # of all the rows, if the model can be updated from them
     cache: str | None = None  # where an iterative solver kept H
     epsilons: np.ndarray | None = None  # of each target, if the loss has an epsilon
     convergence_warning: str | None = None

@@ -34,10 +34,10 @@ def test_moments_and_factors_merge_to_the_dense_sums(chunks, seed):
     Z = np.hstack([layer.features(X, float), Y])
     batches = [EncodedBatch(*part) for part in pieces(chunks, X, Y, w)]
     for sums in (
-        sum_moments(batches, layer, 2, dtype="float64", max_rows=90),
+        sum_moments(batches, [layer], 2, dtype="float64", max_rows=90)[0],
         reduce(
             Moments.merge,
-            [sum_moments([b], layer, 2, dtype="float64", max_rows=90) for b in batches],
+            [sum_moments([b], [layer], 2, dtype="float64", max_rows=90)[0] for b in batches],
         ),
         QRFactor.of(batches, layer, 2).to_moments(),
         reduce(QRFactor.merge, [QRFactor.of([b], layer, 2) for b in batches]).to_moments(),

@@ -8,6 +8,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -116,6 +117,12 @@ class Schema:
     def inputs(self) -> list[str]:
         """The names of all the model's inputs, in order."""
         return [name for column in self.columns for name in column.inputs]
+
+    @property
+    def one_hot_ranges(self) -> tuple[tuple[int, int], ...]:
+        """Where the inputs of each category start and stop. A row sets at most one of them."""
+        ranges = zip(self.columns, pairwise(self._layout[0].tolist()), strict=True)
+        return tuple(bounds for column, bounds in ranges if column.kind == "category")
 
     @property
     def table_columns(self) -> list[str]:

@@ -39,6 +39,16 @@ class LayerShape:
         return self.n_hidden + self.n_inputs if self.direct_links else self.n_hidden
 
     @property
+    def n_members(self) -> int:
+        """The number of parts that are solved apart and averaged. Only an ensemble has several."""
+        return 1
+
+    @property
+    def member(self) -> "LayerShape":
+        """The shape of the widest of those parts."""
+        return self
+
+    @property
     def flops_per_row(self) -> int:
         """The operations that make one row of H. A family whose units cost more overrides this."""
         flops = (2 * self.n_inputs + _ACTIVATION_FLOPS) * max(self.n_hidden, 1)
@@ -83,6 +93,29 @@ class Layer(ABC):
     @abstractmethod
     def take(self, units: np.ndarray) -> Self:
         """Return a layer of only these units."""
+
+    @property
+    def members(self) -> Sequence["Layer"]:
+        """The layers that are solved apart and averaged. They share their projection."""
+        return (self,)
+
+    @property
+    def n_projected(self) -> int:
+        """The number of columns that `project` writes."""
+        return self.shape.n_hidden
+
+    @property
+    def unit_height(self) -> float:
+        """About how large a unit's values are, beside which a penalty is large or small."""
+        return 1.0
+
+    def round_shift(self, mean: np.ndarray) -> np.ndarray:
+        """Return what to subtract from H before its product, given its rough mean."""
+        return mean
+
+    def needed_units(self, is_used: np.ndarray) -> np.ndarray:
+        """Return a mask of the units that must be computed to give those that are used."""
+        return is_used
 
     def activate_centred(
         self, inputs: np.ndarray, out: np.ndarray, shift: np.ndarray, root_weight: np.ndarray
@@ -165,7 +198,7 @@ class SharedProjection:
         self._buffer = aligned_buffer(rows, columns, dtype)
         # Activating overwrites the buffer, so several layers need a copy of XW. One needs none.
         saved_rows = rows if len(layers) > 1 else 0
-        self._saved = np.empty((saved_rows, layers[0].shape.n_hidden), dtype)
+        self._saved = np.empty((saved_rows, layers[0].n_projected), dtype)
 
     def __call__(self, X: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield, for each layer in turn, the inputs and the buffer that its `activate` takes."""

@@ -72,7 +72,8 @@ class RandomLayer(Layer):
     def has_units_of(self, other: Self) -> bool:
         """Return whether the two layers are the same but for their scalers."""
         return (
-            (self.activation, self.sigma, self.shape)
+            isinstance(other, RandomLayer)
+            and (self.activation, self.sigma, self.shape)
             == (other.activation, other.sigma, other.shape)
             and np.array_equal(self.weights, other.weights)
             and np.array_equal(self.bias, other.bias)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from daskelm.maths.features.layer import Layer, have_shapes
+from daskelm.maths.linear.members import MemberMoments
 from daskelm.maths.linear.moments import EncodedBatch, Moments
 from daskelm.storage.stored_names import stored_as
 
@@ -110,21 +111,25 @@ class QRFactor:
 
 
 Sums = Moments | QRFactor  # either summary of the rows, from which ridge can be solved
+ModelSums = Sums | MemberMoments  # those of a model, whose layer may be an ensemble
 
 
-def as_moments(sums: Sums) -> Moments:
-    """Return the sums as moments, squaring a QR factor if that is what they are."""
+def as_moments(sums: ModelSums) -> Moments:
+    """Return the sums of one layer as moments, squaring a QR factor if that is what they are."""
+    assert not isinstance(sums, MemberMoments)
     return sums.to_moments() if isinstance(sums, QRFactor) else sums
 
 
-def merge_sums(first: Sums, second: Sums) -> Sums:
+def merge_sums(first: ModelSums, second: ModelSums) -> ModelSums:
     """Return the sums of both sets of rows. They stay a factor only if both are."""
     if isinstance(first, QRFactor) and isinstance(second, QRFactor):
+        return first.merge(second)
+    if isinstance(first, MemberMoments) and isinstance(second, MemberMoments):
         return first.merge(second)
     return as_moments(first).merge(as_moments(second))
 
 
-def target_stds(sums: Sums, width: int) -> np.ndarray:
+def target_stds(sums: ModelSums, width: int) -> np.ndarray:
     """Return the standard deviation of each column of Y, which follow `width` columns of H."""
     squares = np.maximum(sums.squares[width:], 0)  # rounding can take them below 0
     return np.sqrt(squares / sums.weight)

@@ -7,7 +7,7 @@ The columns of H and Y are centred, and the rows scaled by √w, so b = mean(y) 
 shape (width, n_targets).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, NamedTuple
 
@@ -34,6 +34,15 @@ class Solution(NamedTuple):
     coef: np.ndarray  # (width, n_targets)
     intercept: np.ndarray  # (n_targets,)
     error: float  # about the most that rounding moved a prediction, in standard deviations of y
+
+    @classmethod
+    def average(cls, members: Sequence["Solution"]) -> "Solution":
+        """Return the solution on all the members' units whose scores are the mean of theirs."""
+        return cls(
+            np.concatenate([member.coef for member in members]) / len(members),
+            np.mean([member.intercept for member in members], axis=0),
+            float(np.mean([member.error for member in members])),
+        )
 
     def select(self, targets: slice) -> "Solution":
         """Return the solution for some of the targets."""

@@ -35,6 +35,7 @@ class SelectionMethod(ABC):
 
     name: str
 
+    holds_rows_out = True  # whether its test rows are in no way used in training
     makes_own_samples = False  # if so, the trial of the sigmas needs ordinary folds
     uses_clip = False  # whether regression errors are clipped to [0, 1] by `clip=`
     max_tested_rows: int | None = None  # past which a sample of the test rows is scored
@@ -105,6 +106,7 @@ def require_ridge(options: SolverOptions, subject: str, *, instead: str) -> None
 class IndependentRowsMethod(SelectionMethod):
     """A method that takes the rows to be independent, and draws its own samples of them."""
 
+    holds_rows_out = False
     makes_own_samples = True
     max_tested_rows = 2**17  # it is meant to be cheaper than a pass
 

@@ -157,6 +157,7 @@ class LeaveOneOut(ResamplingMethod):
     """Exact leave-one-out for ridge, from each row's leverage and with no refit."""
 
     name = "loo"
+    holds_rows_out = False
     cannot_follow = ("group", "time")
 
     def check_options(self, options: SolverOptions, *, prunes: bool, sets_score: bool) -> None:

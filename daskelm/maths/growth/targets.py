@@ -1,0 +1,50 @@
+"""The columns of Y that a layer is grown for. They are few, and of about unit size."""
+
+import numpy as np
+
+from daskelm.maths.features.targets import ClassTargets, RegressionTargets, Targets
+from daskelm.maths.optimize.outliers import robust_stds
+
+MAX_TARGETS = 32  # more columns than these are mixed at random into this many
+
+_ROBUST_RANGE = 4.0  # robust standard deviations about the median, within which y is clipped
+
+
+def growth_targets(
+    targets: Targets, y: np.ndarray, weight: np.ndarray, *, is_robust: bool, seed: int
+) -> tuple[np.ndarray, float]:
+    """Return the columns for a sample's y, and the size of their unit in the units of y.
+
+    For classes, `y` has the position of each row's label. For a loss that `is_robust`, outliers
+    are clipped, so that no units are spent on them.
+    """
+    rng = np.random.default_rng(seed)
+    if isinstance(targets, ClassTargets):
+        return _class_columns(targets.n_columns, rng)[y[:, 0].astype(np.intp)], 1.0
+    unit = 1.0
+    if isinstance(targets, RegressionTargets):
+        y, unit = _standardise(y, weight, is_robust)
+    if y.shape[1] > MAX_TARGETS:
+        y = y @ rng.standard_normal((y.shape[1], MAX_TARGETS)) / np.sqrt(y.shape[1])
+    return y.astype(np.float32), unit
+
+
+def _class_columns(n_classes: int, rng: np.random.Generator) -> np.ndarray:
+    """Return a row of targets for each class."""
+    if n_classes > MAX_TARGETS:
+        return rng.standard_normal((n_classes, MAX_TARGETS), np.float32)
+    signs = 2 * np.eye(n_classes, dtype=np.float32) - 1
+    return signs[:, 1:] if n_classes == 2 else signs
+
+
+def _standardise(y: np.ndarray, weight: np.ndarray, is_robust: bool) -> tuple[np.ndarray, float]:
+    """Return the columns with a standard deviation of 1, and the mean that they had."""
+    y = y - np.median(y, axis=0)
+    if is_robust:
+        limits = _ROBUST_RANGE * robust_stds(y, weight)
+        y = y.clip(-limits, limits)
+    largest = np.abs(y).max(axis=0)
+    y = y / np.where(largest > 0, largest, 1)  # so that no square overflows
+    std = y.std(axis=0)
+    unit = np.mean(largest * std)
+    return y / np.where(std > 0, std, 1), float(unit or 1)
