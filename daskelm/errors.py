@@ -7,7 +7,8 @@ import contextlib
 import inspect
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,23 @@ class SelectionWarning(DaskelmWarning):
     """A search may have missed the best model, or could not score some candidates well."""
 
 
+_is_silenced = ContextVar("daskelm_warnings_are_silenced", default=False)
+
+
+@contextlib.contextmanager
+def silenced_warnings() -> Iterator[None]:
+    """Drop the warnings that this thread gives in a block. Other threads keep theirs."""
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
 def warn(message: str, category: type[DaskelmWarning] = DataWarning) -> None:
     """Issue a warning that points at the nearest caller outside this package."""
+    if _is_silenced.get():
+        return
     package_prefix = f"{Path(__file__).parent}{os.sep}"
     skipped_files = (package_prefix, contextlib.__file__)
     frame = inspect.currentframe()

@@ -285,7 +285,14 @@ model = _combine(
         "--model",
         "family",
         type=click.Choice(["elm", "nnk", "gp"]),
-        help="Random units, infinitely many, or a Gaussian process.  [default: elm]",
+        help="A hidden layer, an infinitely wide one, or a Gaussian process.  [default: elm]",
+    ),
+    _choice_option(
+        "--layer",
+        "auto",
+        "random",
+        "grown",
+        help="Random units, or units grown from the data.  [default: auto, by a short trial]",
     ),
     _choice_option(
         "--kernel",

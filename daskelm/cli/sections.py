@@ -4,7 +4,7 @@ import click
 
 # From each section's title to its flags, which are separated by spaces.
 _SECTIONS = {
-    "Usual options": "target drop task hidden sigma alpha holdout report overwrite "
+    "Usual options": "target drop task layer hidden sigma alpha holdout report overwrite "
     "memory-limit help",
     "The model": "model activation weights bias-scale direct-links scaling kernel amplitude seed",
     "The loss": "loss l1-ratio epsilon quantile class-weight penalize-intercept",

@@ -21,7 +21,7 @@ def format_fit(result: dict[str, Any]) -> str:
     lines = [_format_training(result)]
     if "selection" in result:
         chosen = f"alpha {_format_value(result['alpha'])}"
-        if result["hidden"]:
+        if result["hidden"] and "members" not in result:
             chosen = f"sigma {_format_value(result['sigma'])} and {chosen}"
         lines.append(f"Chose {chosen}: {_format_selection(result['selection'])}.")
     if evidence := result.get("log_marginal_likelihood"):
@@ -54,7 +54,13 @@ def format_scores(scores: dict[str, Any]) -> str:
 
 def format_plan(plan: dict[str, Any]) -> str:
     """Return the output of `daskelm plan`: a table of the passes, and a summary of the job."""
-    return f"{_format_passes(plan['passes'])}\n\n{_format_plan_summary(plan)}"
+    text = f"{_format_passes(plan['passes'])}\n\n{_format_plan_summary(plan)}"
+    if not plan.get("if_grown"):
+        return text
+    return (
+        f"A trial on a few thousand rows will choose the layer. If it is random:\n\n{text}\n\n"
+        f"If it is grown:\n\n{format_plan(plan['if_grown'])}"
+    )
 
 
 def format_info(info: dict[str, Any]) -> str:
@@ -73,6 +79,8 @@ def format_info(info: dict[str, Any]) -> str:
 def _format_training(result: dict[str, Any]) -> str:
     """Return the sentence that gives a fit's estimator, size, rows, time and solver."""
     units = format_count(result["hidden"], "centre" if "kernel" in result["parameters"] else "unit")
+    if "members" in result:
+        units = f"{result['hidden']:,} grown units in {format_count(result['members'], 'member')}"
     if "units_in_use" in result:
         units += f" ({result['units_in_use']:,} in use)"
     method = f"{result['solver']}, {result['precision']}"
@@ -160,6 +168,8 @@ def _format_plan_summary(plan: dict[str, Any]) -> str:
         "job": f"{plan['task']}: {format_count(plan['rows'], 'row')}, "
         f"{format_count(plan['inputs'], 'input')}, {format_count(plan['hidden'], 'hidden unit')}"
     }
+    if plan["members"]:
+        summary["job"] += f" at most, grown in {format_count(plan['members'], 'member')}"
     if plan["search"]:
         summary["search"] = _format_search(plan["search"])
 
@@ -202,6 +212,8 @@ def _format_model_info(info: dict[str, Any], common_entries: dict[str, Any]) -> 
     if "certificate" in info:
         entries["certificate"] = info["certificate"]["text"]
     shown = {*entries, "n_hidden"}
+    if "members" in info:  # a grown layer has no use for these
+        shown |= {"activation", "bias_scale", "weights", "direct_links", "scaling"}
     parameters = {name: value for name, value in info["parameters"].items() if name not in shown}
     return _format_entries(entries | parameters)
 

@@ -50,8 +50,7 @@ class Checkpoint:
             "settings": {name: _describe(value) for name, value in parameters.items()},
             "data": {name: digest(source) for name, source in rows.sources.items()},
         }
-        has_results = any(name.endswith(".result") for name in _names_in(self.folder))
-        if not has_results:  # any earlier fit was refused, or did nothing
+        if not self._has_results():  # any earlier fit was refused, or did nothing
             self._write_marker(self._open_marker() | {"fit": this_fit})
             return
         stored_fit = self._set_default("fit", this_fit)
@@ -74,6 +73,13 @@ class Checkpoint:
     def is_of_first_release(self) -> bool:
         """Whether release 0.1.0 began the folder. It did not name itself in the marker."""
         return "written_by" not in self._open_marker()
+
+    def claimed_layer(self) -> str | None:
+        """Return the hidden layer of the fit whose results are here, or None if there are none."""
+        fit = self._open_marker().get("fit")
+        if not fit or not self._has_results():
+            return None
+        return "grown" if fit["settings"].get("layer") == repr("grown") else "random"
 
     def seed(self, drawn: int) -> int:
         """Return the first seed that was drawn for this folder, so an unseeded job resumes too."""
@@ -106,6 +112,9 @@ class Checkpoint:
         except OSError as error:
             cause = getattr(error.__cause__, "strerror", None) or error.strerror or "it is failing"
             warn(f"The job goes on, but cannot add to the checkpoint {self.folder}: {cause}.")
+
+    def _has_results(self) -> bool:
+        return any(name.endswith(".result") for name in _names_in(self.folder))
 
     def _file(self, key: str) -> Path:
         return self.folder / f"{key}.result"

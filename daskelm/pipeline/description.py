@@ -14,6 +14,7 @@ from daskelm.estimators.interface import trained_layer
 from daskelm.estimators.loading import load
 from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.trained import TrainedModel
+from daskelm.maths.features.ensemble import Ensemble
 from daskelm.storage.files import PathLike, locate, require_existing
 from daskelm.storage.remote import with_retries
 
@@ -49,6 +50,10 @@ def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
         "hidden": trained.layer.shape.n_hidden,
         "sigma": estimator.sigma_,
     }
+    if isinstance(trained.layer, Ensemble):
+        facts |= {"layer": "grown", "members": trained.layer.shape.n_members}
+    elif hasattr(estimator, "layer"):
+        facts["layer"] = "random"
     if isinstance(trained, TrainedModel):
         facts |= _describe_training(trained)
     if schema := trained.schema:
@@ -58,6 +63,8 @@ def describe_model(model: Any, file: PathLike) -> dict[str, Any]:
         name: value.tolist() if isinstance(value, np.ndarray) else value
         for name, value in estimator.get_params().items()
     }
+    if "layer" in facts:  # the parameter may be another model's whole layer
+        facts["parameters"]["layer"] = facts["layer"]
     return facts
 
 

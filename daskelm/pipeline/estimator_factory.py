@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.errors import InputError
+from daskelm.errors import InputError, format_values
 from daskelm.estimators.elm import ELMClassifier, ELMRegressor
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.gp import GPClassifier
@@ -22,6 +22,7 @@ from daskelm.estimators.search import BaseSearch
 from daskelm.maths.optimize.losses import LOSSES, loss_names
 
 _TASKS = ("regression", "classification")
+_LAYERS = ("auto", "random", "grown")
 
 # The search's class, by family and task, and the class of the models among which it chooses.
 _SEARCH_CLASSES: dict[str, dict[str, Any]] = {
@@ -118,6 +119,11 @@ def _split_off_family(parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if not parameters.get("select"):
         parameters.pop("select", None)
     family = parameters.pop("family", "elm")
+    layer = parameters.get("layer")
+    if isinstance(layer, str) and layer not in _LAYERS:
+        raise InputError(f"layer must be one of {format_values(_LAYERS)}; got {layer!r}.")
+    if layer == "auto":  # `Job` has settled it, if the parameters leave it open
+        del parameters["layer"]
     if family not in (*_SEARCH_CLASSES, "gp"):
         raise InputError(f"family must be 'elm', 'nnk' or 'gp'; got {family!r}.")
     has_no_search = family == "gp" or parameters.get("select") == "none"

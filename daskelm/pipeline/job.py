@@ -1,4 +1,4 @@
-"""Settles what only the rows can decide of a fit: its task, and how its search is to validate."""
+"""Settles what only the rows can decide of a fit: its task, its layer, and how it is validated."""
 
 import logging
 from functools import cached_property
@@ -25,12 +25,14 @@ from daskelm.pipeline.estimator_factory import (
     make_estimator,
 )
 from daskelm.pipeline.holdout import HoldoutSplitter, has_time_folds
+from daskelm.pipeline.layer_choice import choose_layer, is_open_to_growth
 from daskelm.selection.folds import GROUPS_NEEDED_MESSAGE
+from daskelm.solvers.grown_family import HELD_OUT_EVERY
 
 log = logging.getLogger("daskelm")
 
 _FEW_ROWS = 1000  # below this many, a search among ridge models uses leave-one-out
-_MIN_ROWS_FOR_ONE_SPLIT = 5000  # from this many, a search among other models has only one split
+_MIN_ROWS_FOR_ONE_SPLIT = 5000  # from this many, any other search has only one split
 
 
 def row_dependence(dataset: Dataset, parameters: dict[str, Any]) -> str | None:
@@ -82,6 +84,17 @@ class Job:
             return MultilabelTargets(self._task_guess.n_columns, "bool")
         return ClassTargets(np.arange(max(self._task_guess.n_labels, 2)))
 
+    def choose_layer_and_estimator(self, parameters: dict[str, Any]) -> Estimator:
+        """Return the estimator of a fit, after a trial of the layers if that choice is open."""
+        if is_open_to_growth(parameters):
+            layer = choose_layer(self.dataset, self.task, parameters)
+            if layer == "grown":
+                try:
+                    return self.choose_estimator(parameters | {"layer": layer})
+                except MemoryLimitError:
+                    log.info("There is no room to grow a layer, so it is random after all.")
+        return self.choose_estimator(parameters)
+
     def choose_estimator(self, parameters: dict[str, Any]) -> Estimator:
         """Return the unfitted model or search that the parameters ask for.
 
@@ -93,6 +106,11 @@ class Job:
         if parameters.get("folds") == "group" and self.dataset.groups is None:
             raise InputError(GROUPS_NEEDED_MESSAGE)
         has_named_method = bool(parameters.keys() & {"select", "method", "cv"})
+        if isinstance(estimator, BaseSearch) and parameters.get("layer") == "grown":
+            if not has_named_method and len(self.dataset.X) >= _MIN_ROWS_FOR_ONE_SPLIT:
+                estimator.set_params(method="holdout", cv=HELD_OUT_EVERY)
+            outline_search(estimator, self.dataset, self.targets)  # raises if no size of it fits
+            return estimator
         if not isinstance(estimator, BaseSearch) or has_named_method:
             return estimator
 

@@ -1,17 +1,21 @@
 """`plan`, which says what a fit would do, without doing it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
 from daskelm.engine.plan import PlannedPass
 from daskelm.engine.timing import predicted_seconds
+from daskelm.errors import MemoryLimitError
 from daskelm.estimators.interface import max_width, plan_estimator
+from daskelm.maths.features.ensemble import EnsembleShape
 from daskelm.pipeline.estimator_factory import resolve_task
 from daskelm.pipeline.holdout import HoldoutSplitter
 from daskelm.pipeline.inputs import DataFiles
 from daskelm.pipeline.job import Job, make_table_request
+from daskelm.pipeline.layer_choice import is_open_to_growth
 from daskelm.selection.search_plan import SearchPlan
 from daskelm.solvers.request import FitPlan
 
@@ -30,7 +34,8 @@ def plan(
     """Return what `train` would do: its passes, peak memory and time. A store's X is not read.
 
     Raises `MemoryLimitError` where `train` would. Sizes are in bytes, for the whole process or,
-    on a cluster, for each worker.
+    on a cluster, for each worker. If the layer is left to a trial, which reads X, the plan is that
+    of the random layer, and its entry "if_grown" is that of the other.
     """
     files = DataFiles.take(data, parameters)
     task = resolve_task(task, parameters)
@@ -41,13 +46,21 @@ def plan(
     with files.open(request) as table:
         dataset, held_out = splitter.split(table.dataset) if splitter else (table.dataset, None)
         job = Job(dataset, task)
-        estimator = job.choose_estimator(parameters)
-        after_training = []
-        if splitter and held_out:
-            width = max_width(estimator, dataset, job.targets)
-            after_training.append(splitter.plan(held_out, width, job.targets))
-        fit_plan = plan_estimator(estimator, dataset, job.targets)
-        return _describe(job, fit_plan, after_training)
+
+        def plan_with(parameters: dict[str, Any]) -> dict[str, Any]:
+            estimator = job.choose_estimator(parameters)
+            after_training = []
+            if splitter and held_out:
+                width = max_width(estimator, dataset, job.targets)
+                after_training.append(splitter.plan(held_out, width, job.targets))
+            fit_plan = plan_estimator(estimator, dataset, job.targets)
+            return _describe(job, fit_plan, after_training)
+
+        described = plan_with(parameters) | {"if_grown": None}
+        if is_open_to_growth(parameters):
+            with suppress(MemoryLimitError):
+                described["if_grown"] = plan_with(parameters | {"layer": "grown"})
+        return described
 
 
 def _describe(job: Job, plan: FitPlan, after_training: list[PlannedPass]) -> dict[str, Any]:
@@ -69,6 +82,7 @@ def _describe(job: Job, plan: FitPlan, after_training: list[PlannedPass]) -> dic
         "reason": plan.reason,
         "seconds_in_float64": seconds_in_float64,
         "hidden": plan.shape.n_hidden,
+        "members": plan.shape.n_members if isinstance(plan.shape, EnsembleShape) else None,
         "solver": first_method.solver,
         "precision": first_method.precision,
         "fallbacks": [f"{method.solver} in {method.precision}" for method in fallbacks],

@@ -62,7 +62,11 @@ def train(
     overwrite, compact : bool
         As for `ELMRegressor.save`.
     family : {"elm", "nnk", "gp"}
-        Random units (the default), a kernel with `n_hidden` centres, or a Gaussian process.
+        A hidden layer (the default), a kernel with `n_hidden` centres, or a Gaussian process.
+    layer : {"auto", "random", "grown"}
+        The hidden layer of "elm". "auto", the default, chooses by a trial on a few thousand rows,
+        and logs its choice. It is "random" if any argument is one that only a random layer has, or
+        gives its width, or names a method that needs fixed features.
     select : str, optional
         The `method` of `ELMRegressorCV`, or "none" to take the estimators' defaults instead.
     **parameters
@@ -79,7 +83,7 @@ def train(
     with files.open(request, model) as table:
         dataset, held_out = splitter.split(table.dataset) if splitter else (table.dataset, None)
         job = Job(dataset, task)
-        estimator = job.choose_estimator(parameters)
+        estimator = job.choose_layer_and_estimator(parameters)
         if splitter and held_out:  # a job that would fail after training is refused before it
             splitter.plan(held_out, max_width(estimator, dataset, job.targets), job.targets)
         fitted = fit_estimator(

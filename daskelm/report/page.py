@@ -9,6 +9,7 @@ import numpy as np
 import daskelm
 from daskelm.estimators.interface import trained_model
 from daskelm.estimators.trained import TrainedModel
+from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.report.errors import plot_calibration, plot_confusion, plot_residuals
@@ -108,9 +109,14 @@ def _model_facts(model: TrainedModel) -> dict[str, Any]:
     """Return the model's parameters and its solver, under the names that the page shows."""
     estimator = model.estimator
     facts = {model.family.unit_name: model.layer.shape.n_hidden, "sigma": estimator.sigma_}
+    names = ["alpha", "activation", "kernel", "loss", "scaling", "log_marginal_likelihood_"]
+    if isinstance(model.layer, Ensemble):
+        del facts["sigma"]
+        facts["members"] = model.layer.shape.n_members
+        names = ["alpha", "loss"]
     if model.selection and model.selection.pruning:
         facts["pruned from"] = f"{model.selection.grid.choice['n_hidden']:,} units"
-    for name in ("alpha", "activation", "kernel", "loss", "scaling", "log_marginal_likelihood_"):
+    for name in names:
         if hasattr(estimator, name):
             facts[name.replace("_", " ").strip()] = getattr(estimator, name)
     if getattr(model.targets, "class_weight", None) is not None:
@@ -181,6 +187,9 @@ def _search_section(model: TrainedModel, selection: Selection) -> Iterator[str]:
         "sigmas": grid.axes["sigma"],
         "alphas": grid.axes["alpha"],
     }
+    if isinstance(model.layer, Ensemble):
+        del facts["sigmas"]
+        facts["widths of a member"] = facts.pop("widths")
     if len(selection.dropped_sigmas):
         facts["sigmas dropped after a trial"] = selection.dropped_sigmas
     yield tag("h2", "Search")

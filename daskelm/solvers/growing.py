@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from daskelm.engine.blas import blas_threads
 from daskelm.engine.machine import active_client
 from daskelm.engine.plan import Cost
 from daskelm.engine.tasks import run_tasks
@@ -16,11 +18,13 @@ from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.variables import VariableCoder
 from daskelm.maths.growth.grower import N_CANDIDATES, Grower, Round
 from daskelm.maths.growth.mixes import N_MIXES
-from daskelm.maths.growth.sample import GrowthSample
+from daskelm.maths.growth.sample import BinnedRows, GrowthSample
 from daskelm.maths.growth.targets import MAX_TARGETS
+from daskelm.maths.growth.units import STRIP_ROWS
 from daskelm.storage.stored_names import stored_as
 
 _MIN_UNITS = 16  # that a member may have, however few its rows
+_ROUND_BYTES = 2**23  # of the cuts, the ramps and the products of one round
 
 
 @stored_as("SampleSplit", "rows weight n_training")
@@ -61,9 +65,11 @@ class Growth:
 
     def run(self, n_members: int, cost: Cost, scaler: Scaler) -> list[Member]:
         """Grow the members in parallel."""
+        with blas_threads(1):  # so that no rounding depends on the number of cores
+            binned = BinnedRows.of(self.coder, self.compact)
         results = run_tasks(
             "growing",
-            self._grow,
+            partial(self._grow, binned),
             range(n_members),
             cost=cost,
             identity=self,
@@ -77,11 +83,10 @@ class Growth:
             members.append(Member(GrownLayer(1.0, scaler, self.coder, parents, gates), residuals))
         return members
 
-    def _grow(self, member: int) -> Iterator:
+    def _grow(self, binned: BinnedRows, member: int) -> Iterator:
         """Yield one member's rounds, so that a failed job stops it soon, and then its residuals."""
-        rows, weight, n_training = self.splits[member % len(self.splits)]
-        sample = GrowthSample.of(self.coder, self.compact[rows], self.Y[rows], weight, n_training)
-        max_units = min(self.max_units, max(n_training, _MIN_UNITS))
+        sample = GrowthSample.of_rows(binned, self.Y, *self.splits[member % len(self.splits)])
+        max_units = min(self.max_units, max(sample.n_training, _MIN_UNITS))
         grower = Grower(sample, max_units, np.random.default_rng([self.seed, member]))
         yield from grower
         yield None if self.penalties is None else grower.held_out_residuals(self.penalties)
@@ -94,15 +99,19 @@ def growth_cost(
 
     With `has_sample` this process holds the sample already, so only a cluster needs room for it.
     """
-    is_held = has_sample and active_client() is None
     n, h = shape.sample_rows, shape.member_units
     k = min(n_targets, MAX_TARGETS)
-    per_row = (h + N_CANDIDATES) + 5 * n_columns + max(row_bytes, 10 * N_MIXES) + 32 * k + 40
-    matrices = 32 * h**2 + 4096 * (h + N_CANDIDATES) + 24 * min(n_columns, 2048) ** 2
+    # A row has the units and the candidates, the variables and the mixes with their bins, and
+    # copies of Y and of the residual.
+    bytes_per_row = h + N_CANDIDATES + 5 * (n_columns + N_MIXES) + 24 * k + 32
+    matrix_bytes = 32 * h**2 + 4 * STRIP_ROWS * (h + N_CANDIDATES)
+    shared_bytes = BinnedRows.bytes_needed(n, n_columns)
+    if not has_sample or active_client():
+        shared_bytes += n * (row_bytes + 4 * k + 16)
     flops_per_row = 3 * h**2 + (2 * n_columns + k * h / 32) * h
     return Cost(
-        task_bytes=n * per_row + matrices + min(n, 2**13) * 12 * n_columns + 2**23,
-        shared_bytes=0 if is_held else n * (row_bytes + 4 * k + 16),
+        task_bytes=n * bytes_per_row + matrix_bytes + _ROUND_BYTES,
+        shared_bytes=shared_bytes,
         finish_flops=shape.n_members * (n * flops_per_row + 8 * h**3),
         batch_rows=n,
         advice="use layer='random'",

@@ -33,15 +33,19 @@ _MIN_SAMPLE_ROWS = 2**11
 _MIN_UNITS = 64  # to which a member shrinks for want of memory
 
 # Averaging helps most where rows are few, and there it is also cheap.
-_MEMBERS_BY_ROWS = ((5_000, 10), (100_000, 4), (np.inf, 2))
+_MEMBERS = 4
+_MEMBERS_FOR_MANY_ROWS = 2
+_MANY_ROWS = 100_000
+
 _PENALTIES_PER_ROW = np.logspace(0, -5, 6)  # among which sigma="auto" chooses
 
-_UNSUITED_SOLVERS = ("dual", "svd", "cg", "blocked")
+UNSUITED_SOLVERS = ("dual", "svd", "cg", "blocked")
 
 
 class _EnsembleFamily(LayerFamily):
     """What holds for a grown layer, whether it is still to be grown or was given."""
 
+    unit_name = "grown units"
     depends_on_X = True
     depends_on_y = True
     is_bounded = False  # the height of its units is learned
@@ -50,7 +54,7 @@ class _EnsembleFamily(LayerFamily):
     ridge_alpha_steps = range(-1, -6, -1)  # growth has left out the units that add little
 
     def adapt(self, options: SolverOptions) -> SolverOptions:
-        if options.solver in _UNSUITED_SOLVERS:
+        if options.solver in UNSUITED_SOLVERS:
             raise InputError(
                 f"solver={options.solver!r} is not for a grown layer, whose members are narrow and "
                 "are each solved from their own HᵀH. Use solver='auto', or layer='random'."
@@ -92,7 +96,7 @@ class GrownFamily(_EnsembleFamily):
 
     def shapes(self, n_inputs: int, n_usable: int) -> list[LayerShape]:
         """Return the best shape, and then ones with a smaller sample and fewer units."""
-        count = next(count for limit, count in _MEMBERS_BY_ROWS if n_usable < limit)
+        count = _MEMBERS if n_usable < _MANY_ROWS else _MEMBERS_FOR_MANY_ROWS
         count = -(-count // self.n_splits) * self.n_splits
         n_columns = Compactor.of(n_inputs, self.one_hot).n_columns
         n_rows = max(min(_MAX_SAMPLE_ROWS, _MAX_SAMPLE_VALUES // n_columns), _MIN_SAMPLE_ROWS)

@@ -16,6 +16,7 @@ N_MIXES = _N_SPARSE + _N_TRENDS
 _N_KNOTS = 64
 _KNOT_RANGE = 3.5  # standard deviations to each side, within which the knots are evenly spaced
 _WINDOW_ROWS = 4096  # on which the mixes are chosen and measured
+_WINDOW_ROWS_PER_NUMBER = 32  # if that is more
 
 
 class Mixes(NamedTuple):
@@ -38,7 +39,7 @@ def draw_mixes(
 
     `chances` says how useful each number has been so far.
     """
-    size = min(sample.n_training, _WINDOW_ROWS)
+    size = min(sample.n_training, max(_WINDOW_ROWS, _WINDOW_ROWS_PER_NUMBER * sample.n_numbers))
     start = rng.integers(sample.n_training - size + 1)
     window = slice(start, start + size)
     numbers = sample.variables[: sample.n_numbers]

@@ -1,6 +1,6 @@
 """The rows on which a layer grows, in the form that the growth's loops want."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,14 +10,17 @@ from daskelm.maths.jit import kernel
 
 _MAX_KNOTS = 128
 _KNOT_ROWS = 2**14  # from which a number's knots are taken
+
 _WHITENING_ROWS = 2**13
 _MAX_WHITENED_NUMBERS = 2048
-_WHITENING_RIDGE = 0.01  # added to the variances, which are about 1
+# This is added to the variances, which are about 1. Slopes from few rows to a number need more.
+_MIN_RIDGE = 0.01
+_RIDGE_BY_NUMBERS_PER_ROW = 5.0
 
 
 @dataclass(frozen=True)
-class GrowthSample:
-    """Rows in random order: first those that units are grown on, and then some that are held out.
+class BinnedRows:
+    """The variables of a sample, and what all the members need to know of them. It has no y.
 
     Each variable has some *knots*, which are values that it takes, in ascending order. A row's
     *bin* is its nearest knot. Ramps start and end at knots. A category's bins are its levels.
@@ -25,47 +28,67 @@ class GrowthSample:
 
     variables: np.ndarray  # (n_variables, rows)
     n_numbers: int
-    Y: np.ndarray  # (targets, rows), centred and scaled
-    weight: np.ndarray  # (rows,), whose mean over the training rows is 1
-    n_training: int
-    bins: np.ndarray  # (n_variables, n_training)
+    bins: np.ndarray  # (n_variables, rows)
     knots: np.ndarray  # (n_variables, MAX_LEVELS)
     n_knots: np.ndarray  # (n_variables,)
     whitening: np.ndarray | None  # the inverse of the numbers' covariance, unless they are many
 
     @classmethod
-    def of(
-        cls,
-        coder: VariableCoder,
-        compact: np.ndarray,
-        Y: np.ndarray,
-        weight: np.ndarray,
-        n_training: int,
-    ) -> Self:
-        """Prepare compact rows, with their targets of shape (rows, targets) and their weights."""
+    def of(cls, coder: VariableCoder, compact: np.ndarray) -> "BinnedRows":
+        """Code and bin compact rows, which are in random order."""
         variables = coder.apply(compact)
         n_numbers = coder.n_numbers
         knots = np.zeros((len(variables), MAX_LEVELS), np.float32)
         n_knots = np.r_[np.ones(n_numbers, np.int64), coder.compactor.n_levels]
-        bins = np.zeros((len(variables), n_training), np.uint8)
+        bins = np.empty(variables.shape, np.uint8)
         for j in range(n_numbers):
-            values = _choose_knots(variables[j, :n_training])
+            values = _choose_knots(variables[j])
             n_knots[j] = len(values)
             knots[j, : len(values)] = values
-            _find_nearest(values, variables[j, :n_training], bins[j])
-        bins[n_numbers:] = variables[n_numbers:, :n_training]
+            _find_nearest(values, variables[j], bins[j])
+        bins[n_numbers:] = variables[n_numbers:]
+        whitening = _invert_covariance(variables[:n_numbers])
+        return BinnedRows(variables, n_numbers, bins, knots, n_knots, whitening)
+
+    @staticmethod
+    def bytes_needed(n_rows: int, n_variables: int) -> int:
+        """Return the most memory that `of` takes."""
+        n_whitened = n_variables if n_variables <= _MAX_WHITENED_NUMBERS else 0
+        whitening_bytes = 8 * n_whitened * (min(n_rows, _WHITENING_ROWS) + 4 * n_whitened)
+        return (5 * n_rows + 4 * MAX_LEVELS) * n_variables + whitening_bytes
+
+
+@dataclass(frozen=True)
+class GrowthSample(BinnedRows):
+    """The rows of one member: first those that it grows on, and then some that are held out."""
+
+    Y: np.ndarray  # (targets, rows), centred
+    weight: np.ndarray  # (rows,), whose mean over the training rows is 1
+    n_training: int
+
+    @classmethod
+    def of_rows(
+        cls,
+        binned: BinnedRows,
+        Y: np.ndarray,
+        rows: np.ndarray,
+        weight: np.ndarray,
+        n_training: int,
+    ) -> Self:
+        """Take these rows, with these weights, of a sample whose Y has shape (rows, targets)."""
         weight = weight / weight[:n_training].mean()
+        Y = Y[rows]
         Y = Y - weight[:n_training] @ Y[:n_training] / n_training
+        taken = replace(
+            binned,
+            variables=binned.variables.take(rows, axis=1),
+            bins=binned.bins.take(rows, axis=1),
+        )
         return cls(
-            variables=variables,
-            n_numbers=n_numbers,
+            **vars(taken),
             Y=np.ascontiguousarray(Y.T, np.float32),
             weight=weight.astype(np.float32),
             n_training=n_training,
-            bins=bins,
-            knots=knots,
-            n_knots=n_knots,
-            whitening=_invert_covariance(variables[:n_numbers, :n_training]),
         )
 
     @property
@@ -102,7 +125,8 @@ def _invert_covariance(numbers: np.ndarray) -> np.ndarray | None:
     centred = numbers[:, :_WHITENING_ROWS].astype(float)
     centred -= centred.mean(axis=1, keepdims=True)
     covariance = centred @ centred.T / centred.shape[1]
-    return np.linalg.inv(covariance + _WHITENING_RIDGE * np.eye(len(numbers))).astype(np.float32)
+    ridge = _MIN_RIDGE + _RIDGE_BY_NUMBERS_PER_ROW * len(numbers) / numbers.shape[1]
+    return np.linalg.inv(covariance + ridge * np.eye(len(numbers))).astype(np.float32)
 
 
 @kernel
