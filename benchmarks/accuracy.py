@@ -1,11 +1,12 @@
-"""Held-out scores and training times on real tables, beside gradient boosting and SGD.
+"""The test error and the time of the default fit on real tables, beside LightGBM.
 
-Every way gets the same inputs, as `import_table` encodes them, in memory. The times leave out the
-imports and the parsing. Our searches are the default ones, in 5 folds. The peers search a small
-grid on one held-out fifth, which is five times as quick for them.
+Every table has the same settings. Our time is that of `pipeline.train` on a CSV file, with the
+reading and the trial of the layers. LightGBM's is that of its fit alone, on a data frame that is in
+memory. Each way runs in a new process, after a warm-up that loads its code.
 """
 
 import argparse
+import tempfile
 import time
 import warnings
 from functools import partial
@@ -13,69 +14,123 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn import ensemble, linear_model
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.model_selection import GridSearchCV, ShuffleSplit
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+import pandas as pd
 
 import daskelm as de
 from benchmarks import harness, tables
+from benchmarks.tables import TABLES, Table
 
-_TREES = {"learning_rate": [0.05, 0.2], "max_leaf_nodes": [15, 63]}
-_ALPHAS = [1e-6, 1e-5, 1e-4, 1e-3, 1e-2]
-_RATES = [1e-4, 1e-3, 1e-2]  # the regressor's default, the last, can diverge
+_MANY_ROWS = 100_000  # of training, from which a table counts as large
+_STOPPED_EARLY = {
+    "n_estimators": 1500,
+    "num_leaves": 63,
+    "learning_rate": 0.06,
+    "subsample": 0.8,
+    "subsample_freq": 1,
+    "colsample_bytree": 0.8,
+    "reg_lambda": 1,
+}
+_PATIENCE = 40  # trees, on the last seventh of the training rows
 
-
-def ways(classes: bool) -> dict[str, Any]:
-    task = "Classifier" if classes else "Regressor"
-    trees = partial(getattr(ensemble, f"HistGradientBoosting{task}"), random_state=0)
-    search = partial(GridSearchCV, cv=ShuffleSplit(1, test_size=0.2, random_state=0))
-    linear = getattr(linear_model, f"SGD{task}")(random_state=0, average=True)
-    grid = {"alpha": _ALPHAS} | ({} if classes else {"eta0": _RATES})
-    sgd = make_pipeline(StandardScaler(), search(linear, grid))
-    if not classes:
-        sgd = TransformedTargetRegressor(sgd, transformer=StandardScaler())
-    return {
-        "ELM, searched": getattr(de, f"ELM{task}CV")(random_state=0),
-        "ELM, defaults": getattr(de, f"ELM{task}")(random_state=0),
-        "NNK, searched": getattr(de, f"NNK{task}CV")(random_state=0),
-        "boosting, searched": search(trees(max_iter=500, early_stopping=True), _TREES),
-        "boosting, defaults": trees(),
-        "SGD, searched": sgd,
-    }
+Split = tuple[pd.DataFrame, pd.Series]  # X and y
 
 
-def measure(name: str, train: Path, test: Path) -> str:
+def fit_daskelm(layer: str, train: Split, classifies: bool, seed: int) -> tuple[Any, float]:
+    """Return the model and the seconds that it took."""
+    task = "classification" if classifies else "regression"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "train.csv")
+        train[0].assign(target=train[1]).to_csv(path, index=False)
+        start = time.perf_counter()
+        model = de.pipeline.train(path, target="target", task=task, layer=layer, random_state=seed)
+        return model, time.perf_counter() - start
+
+
+def fit_lightgbm(stops_early: bool, train: Split, classifies: bool, seed: int) -> tuple[Any, float]:
+    """Return the model and the seconds that it took."""
+    import lightgbm
+
+    X, y = train
+    kind = lightgbm.LGBMClassifier if classifies else lightgbm.LGBMRegressor
+    model = kind(verbose=-1, random_state=seed, **(_STOPPED_EARLY if stops_early else {}))
+    start = time.perf_counter()
+    if stops_early:
+        cut = len(y) * 6 // 7
+        stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
+        model.fit(X[:cut], y[:cut], eval_set=[(X[cut:], y[cut:])], callbacks=[stopping])
+    else:
+        model.fit(X, y)
+    return model, time.perf_counter() - start
+
+
+WAYS = {
+    "default": partial(fit_daskelm, "auto"),
+    "random layer": partial(fit_daskelm, "random"),
+    "LightGBM": partial(fit_lightgbm, False),
+    "stopped early": partial(fit_lightgbm, True),
+}
+
+
+def measure(way: str, folder: Path, table: Table, seed: int) -> tuple[float, float, int]:
+    """Return one way's test error on one table, its seconds, and the number of training rows."""
     warnings.simplefilter("ignore")
-    (X, y), (new_X, new_y) = (
-        (data.X.compute(), data.y.compute()) for data in map(de.open_dataset, (train, test))
-    )
-    if classes := y.dtype == object:  # scikit-learn is slow with words
-        y, new_y = (np.searchsorted(np.unique(y), labels) for labels in (y, new_y))
-    ways(classes)["ELM, defaults"].fit(X[:600], y[:600])  # loads the compiled loops
-    model, start = ways(classes)[name], time.perf_counter()
-    model.fit(X, y)
-    seconds = time.perf_counter() - start
-    return f"{model.score(new_X, new_y):.3f}, {seconds:.1f} s"
+    X, y, X_test, y_test = tables.split(folder, table, seed)
+    warm_up = "default" if way == "random layer" else way  # whose trial has a random layer too
+    WAYS[warm_up]((X[:2000], y[:2000]), table.classifies, seed)
+    model, seconds = WAYS[way]((X, y), table.classifies, seed)
+    predicted = model.predict(X_test)
+    if table.classifies:
+        return float(np.mean(predicted != y_test)), seconds, len(y)
+    return float(np.sqrt(np.mean((predicted - y_test) ** 2))), seconds, len(y)
+
+
+def summarise(results: dict[str, dict[str, tuple[float, float, int]]]) -> None:
+    """Print the ratios of the default fit to each other way, as geometric means over the tables."""
+    names = np.array(list(results))
+    ours = np.array([by_way["default"] for by_way in results.values()])
+    is_large = ours[:, 2] >= _MANY_ROWS
+    rows = []
+    for way in list(results[names[0]])[1:]:
+        errors, times, _ = (ours / [by_way[way] for by_way in results.values()]).T
+        cells = [way, f"{_geometric_mean(errors):.3f}", _describe_worst(errors, names)]
+        for chosen in (~is_large, is_large):
+            if chosen.any():
+                worst = _describe_worst(times[chosen], names[chosen])
+                cells.append(f"{_geometric_mean(times[chosen]):.2f}; worst {worst}")
+            else:
+                cells.append("")
+        rows.append(cells)
+    header = ("the default over", "error", "worst error", "time, small tables", "time, large ones")
+    harness.print_table(header, rows)
+
+
+def _geometric_mean(ratios: np.ndarray) -> float:
+    return float(np.exp(np.log(ratios).mean()))
+
+
+def _describe_worst(ratios: np.ndarray, names: np.ndarray) -> str:
+    return f"{ratios.max():.2f} on `{names[ratios.argmax()]}`"
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=f"{__doc__} {tables.__doc__}")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="", help="run the ways whose name has this text")
+    parser.add_argument("--tables", nargs="+", default=list(TABLES), choices=TABLES)
+    parser.add_argument("--peers", nargs="+", default=list(WAYS)[1:], choices=list(WAYS)[1:])
+    parser.add_argument("--seed", type=int, default=0, help="of the splits and of the models")
     options = parser.parse_args(arguments)
 
-    names, columns = [name for name in ways(True) if options.only in name], {}
-    for title, train, test, target in tables.split_tables(options.folder):
-        stores = train.with_suffix(".zarr"), test.with_suffix(".zarr")
-        with warnings.catch_warnings(action="ignore"):
-            de.import_table(train, stores[0], target, overwrite=True)
-            de.import_table(test, stores[1], like=stores[0], overwrite=True)
-        columns[title] = [harness.in_new_process(measure, name, *stores) for name in names]
-        print(title, *columns[title], sep="; ", flush=True)
+    ways = ["default", *options.peers]
+    results, rows = {}, []
+    for name in options.tables:
+        task = (options.folder, TABLES[name], options.seed)
+        results[name] = {way: harness.in_new_process(measure, way, *task) for way in ways}
+        cells = [f"{error:.5g}, {seconds:.1f} s" for error, seconds, _ in results[name].values()]
+        rows.append((f"`{name}`", f"{results[name]['default'][2]:,}", *cells))
+        print(*rows[-1], sep="; ", flush=True)
     print(harness.describe_machine())
-    harness.print_table(("way", *columns), list(zip(names, *columns.values(), strict=True)))
+    harness.print_table(("table", "training rows", *ways), rows)
+    summarise(results)
 
 
 if __name__ == "__main__":

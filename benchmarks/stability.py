@@ -1,18 +1,17 @@
 """The test score of the model that hypothesis stability chooses on real tables, beside k-fold's.
 
-FOLDER holds the files that TABLES names. Each table is shuffled, and a fifth is kept for the test.
+FOLDER holds the files that `tables.py` names. A random fifth of each table is kept for the test.
 """
 
 import argparse
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import daskelm as de
-from benchmarks import harness
+from benchmarks import harness, tables
 
 METHODS = ("kfold", "hypothesis_stability", "hypothesis_stability_bound")
 NAMED_GRID = {"widths": (32, 128, 512), "sigmas": 0.3, "alphas": 10.0 ** np.arange(5, -4, -1)}
@@ -29,43 +28,14 @@ SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-class Table(NamedTuple):
-    file: str
-    target: str | int  # a number, if the file has no header
-    classifies: bool = True
-    separator: str = ","
-
-
-TABLES = {
-    "adult": Table("adult-train.csv.gz", 14),
-    "bank_marketing": Table("bank_marketing.csv.gz", "outcome"),
-    "credit_default": Table("credit_default.csv.gz", "default.payment.next.month"),
-    "electricity": Table("electricity.csv.gz", "class"),
-    "letter": Table("letter-recognition.data.gz", 0),
-    "skin": Table("Skin_NonSkin.txt.gz", 3, separator="\t"),
-    "weather_aus": Table("weather_aus.csv.gz", "RainTomorrow"),
-    "bike_hour": Table("bike_hour.csv.gz", "count", classifies=False),
-    "cpu_act": Table("cpu_act.csv.gz", "usr", classifies=False),
-    "elevators": Table("elevators.csv.gz", "Goal", classifies=False),
-    "pol": Table("pol.csv.gz", "foo", classifies=False),
-}
-
-
-def split(folder: Path, table: Table) -> tuple[Any, Any, Any, Any]:
-    """Return X and y for training, and then X and y for the test."""
-    header = 0 if isinstance(table.target, str) else None
-    frame = pd.read_csv(folder / table.file, sep=table.separator, header=header)
-    frame = frame.sample(frac=1, random_state=0).reset_index(drop=True)
-    y = frame.pop(table.target).to_numpy()
-    X = frame.rename(columns=str)
-    n_test = len(y) // 5
-    return X[n_test:], y[n_test:], X[:n_test], y[:n_test]
+_LEFT_OUT = ("california", "kc_house", "fremtpl_freq", "flights_1m")
+TABLES = {name: table for name, table in tables.TABLES.items() if name not in _LEFT_OUT}
 
 
 def compare(folder: Path, name: str, setting: str, methods: list[str]) -> list[str]:
     """Return one row of the results: each method's test score, with its width and alpha."""
     table = TABLES[name]
-    X, y, X_test, y_test = split(folder, table)
+    X, y, X_test, y_test = tables.split(folder, table)
     kind = de.ELMClassifierCV if table.classifies else de.ELMRegressorCV
     cells = [name, f"{len(y):,}"]
     for method in methods:

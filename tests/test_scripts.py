@@ -12,12 +12,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from hatchling.build import build_wheel
-from threadpoolctl import threadpool_limits
 
 import daskelm as de
-from benchmarks import accuracy, cluster, harness, stability
+from benchmarks import accuracy, cluster, dense, harness, stability, tables
 from daskelm.cli import main
-from tests.helpers import ROOT, regression, run_python
+from tests.helpers import ROOT, classification, regression, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -62,6 +61,7 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
         ("nystroem", "--rows 3000 --centres 32 --rounds 1", "| scikit-learn"),
         ("wide", "--rows 3000 --hidden 32", "| cg, float64 |"),
         ("importing", "--megabytes 0.1 --rounds 1", "import_table"),
+        ("out_of_core", "--rows 1000 --memory-limit 9GB --rounds 0", "| 1,000 | daskelm |"),
         ("larger_than_memory", "--share 1e-4 --hidden 32", "| 1GB |"),
     ],
 )
@@ -75,20 +75,24 @@ def test_the_benchmarks_run(name, arguments, expected, monkeypatch, capsys):
 
 
 def test_the_accuracy_benchmark_runs(here, monkeypatch, capsys):
-    for name, (X, y) in {"train": regression(200), "test": regression(50)}.items():
-        np.savetxt(f"{name}.csv", np.c_[X, y], delimiter=",")
-    split = "made up", here / "train.csv", here / "test.csv", -1
-    monkeypatch.setattr(accuracy.tables, "split_tables", lambda folder: [split])
+    np.savetxt("t.csv", np.column_stack(regression(150)), delimiter=",")
+    monkeypatch.setattr(accuracy, "TABLES", {"made_up": tables.Table("t.csv", 5, classifies=False)})
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
-    with threadpool_limits(1):
-        accuracy.main([".", "--only", "defaults"])
-    assert "| way | made up |" in capsys.readouterr().out
+    accuracy.main([".", "--peers", "random layer"])
+    assert "| `made_up` | 120 |" in capsys.readouterr().out
+
+
+def test_the_dense_benchmark_runs(here, monkeypatch, capsys):
+    de.write_dataset("points.zarr", *classification(150))
+    monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
+    dense.main(["points.zarr", "--seeds", "1"])
+    assert "| points | " in capsys.readouterr().out
 
 
 def test_the_stability_benchmark_runs(here, monkeypatch, capsys):
     X, y = regression(250)
     np.savetxt("t.csv", np.c_[X, y > np.median(y)], delimiter=",", fmt="%g")
-    monkeypatch.setattr(stability, "TABLES", {"made up": stability.Table("t.csv", X.shape[1])})
+    monkeypatch.setattr(stability, "TABLES", {"made up": tables.Table("t.csv", X.shape[1])})
     monkeypatch.setitem(stability.SETTINGS["named"], "widths", (8, 16))
     stability.main(["."])
     assert "| made up | 200 |" in capsys.readouterr().out
