@@ -5,71 +5,23 @@ from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from daskelm.errors import InputError, format_values
 from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.classification import Classification
 from daskelm.estimators.constructor import with_constructor
+from daskelm.estimators.elm_layer import check_suits_layer, family_of
 from daskelm.estimators.regression import Regression
 from daskelm.estimators.updates import Updatable, lacks_sums
-from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import LabelCounts, label_positions
 from daskelm.maths.linear.ridge import Alpha
 from daskelm.passes.statistics import Statistics
-from daskelm.solvers.grown_family import GivenFamily, GrownFamily
 from daskelm.solvers.layer_family import LayerFamily
-from daskelm.solvers.random_family import RandomFamily
-
-# The parameters that only a random layer has, with their defaults.
-RANDOM_LAYER_DEFAULTS = {
-    "activation": "erf",
-    "bias_scale": "auto",
-    "weights": "normal",
-    "direct_links": False,
-}
-
-
-class _ELM(Updatable):
-    """The choice of hidden layer that the regressor and the classifier share."""
-
-    layer: Any
-    n_hidden: int
-    sigma: float | str
-
-    @property
-    def layer_(self) -> Ensemble:
-        """The layer that was grown. Pass it as `layer=` to give another model the same."""
-        check_is_fitted(self)
-        if not isinstance(self._layer, Ensemble):
-            raise AttributeError("Only a model with layer='grown' has layer_.")
-        return self._layer.with_fields(scaler=self.scaler_)
-
-    def _layer_family(self) -> LayerFamily:
-        schema = getattr(self, "_schema", None)
-        if isinstance(self.layer, Ensemble):
-            return GivenFamily(self.layer, schema.inputs if schema and schema.named else None)
-        if self.layer == "grown":
-            one_hot = schema.one_hot_ranges if schema else ()
-            return GrownFamily(self.n_hidden, self.sigma, self._options, one_hot)
-        return RandomFamily.of(self)
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        if self.layer == "random":
-            return
-        for name, default in RANDOM_LAYER_DEFAULTS.items():
-            if getattr(self, name) != default:
-                raise InputError(
-                    f"{name}= is for random units. A grown layer chooses its own, so leave it out, "
-                    "or use layer='random'."
-                )
-        self._layer_family().adapt(self._options)
 
 
 @with_constructor
-class ELMRegressor(Regression, _ELM):
+class ELMRegressor(Regression, Updatable):
     """An Extreme Learning Machine for regression, with one target or many.
 
     The hidden layer H = f(XW + b) is random. The output layer minimises
@@ -176,6 +128,13 @@ class ELMRegressor(Regression, _ELM):
     precision: str = "auto"
     random_state: Any = None
 
+    def _layer_family(self) -> LayerFamily:
+        return family_of(self)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_suits_layer(self)
+
     def _align_targets(self, other: Self) -> None:
         n_targets = self._targets.n_columns
         n_other_targets = other._targets.n_columns
@@ -184,7 +143,7 @@ class ELMRegressor(Regression, _ELM):
 
 
 @with_constructor
-class ELMClassifier(Classification, _ELM):
+class ELMClassifier(Classification, Updatable):
     """An Extreme Learning Machine for binary, multiclass and multilabel classification.
 
     By default it regresses on targets of ±1, which is scikit-learn's `RidgeClassifier` on the
@@ -232,6 +191,13 @@ class ELMClassifier(Classification, _ELM):
     missing: str = "error"
     precision: str = "auto"
     random_state: Any = None
+
+    def _layer_family(self) -> LayerFamily:
+        return family_of(self)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_suits_layer(self)
 
     @unavailable_if(lacks_sums)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]

@@ -18,6 +18,7 @@ from daskelm.errors import InputError, format_values
 from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.model import Model
 from daskelm.estimators.trained import warn_of_missing
+from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.targets import RegressionTargets, scored_columns
 from daskelm.maths.linear.qr import ModelSums, merge_sums, target_stds
 from daskelm.passes.checks import RowCounts
@@ -43,6 +44,14 @@ def lacks_sums(model: Model) -> str | None:
 
 class Updatable(Model):
     """A model that can learn, forget and merge rows by adding and subtracting their HᵀH."""
+
+    @property
+    def layer_(self) -> Ensemble:
+        """The layer that was grown. A model that is given it as `layer=` can be merged in."""
+        check_is_fitted(self)
+        if not isinstance(self._layer, Ensemble):
+            raise AttributeError("Only a model with layer='grown' has layer_.")
+        return self._layer.with_fields(scaler=self.scaler_)
 
     @unavailable_if(lacks_sums)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
