@@ -2,7 +2,7 @@
 
 Each STORE holds classes. It is tested on a random quarter of its rows, which differs with the seed,
 or on another store if it is given as TRAIN,TEST. `pipelines/laptop_out_of_core.py` writes the
-stores of Fashion-MNIST, and `pipelines/sentiment.py study` those of three sets of embedded texts.
+stores of Fashion-MNIST, and `pipelines/sentiment.py` those of three sets of embedded texts.
 """
 
 import argparse

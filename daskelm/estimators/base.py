@@ -129,7 +129,10 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
 
     def _warn_of_likely_mistakes(self, rows: Rows, statistics: Statistics) -> None:
         """Warn of outliers that spoil the scaling, and of labels that are spelled two ways."""
-        if self._needs_column_statistics and getattr(self, "kernel", None) != "precomputed":
+        scales_inputs = (
+            self._needs_column_statistics and getattr(self, "kernel", None) != "precomputed"
+        )
+        if scales_inputs and not self._layer_family().resists_outliers:
             warn_of_outliers(rows, statistics.columns, self.scaling, self._schema)
         labels = statistics.labels.labels if statistics.labels else np.empty(0)
         if is_text(labels) and (near_duplicates := find_near_duplicates(map(str, labels.tolist()))):

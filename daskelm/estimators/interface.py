@@ -98,6 +98,11 @@ def fit_estimator(
     return model
 
 
+def best_score(search: BaseSearch, dataset: Dataset) -> float:
+    """Return the validation score of a search's best candidate. The search stays unfitted."""
+    return search._best_score(dataset.X, dataset.y, dataset.sample_weight, dataset.groups)
+
+
 def record_holdout(model: Model, certificate: Certificate, conformal: Conformal) -> None:
     """Give a model the certificate and the calibration that its held-out rows have given."""
     model._certificate = certificate

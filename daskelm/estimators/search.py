@@ -148,6 +148,12 @@ class BaseSearch(BaseEstimator):
                 )
         return self._adopt_best(model)
 
+    def _best_score(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> float:
+        """Return what `best_score_` would be, without training or calibrating the winner."""
+        model = self._make_model()
+        search, _ = self._set_up_search(model, model._training_rows(X, y, sample_weight, groups))
+        return search.run(with_out_of_fold=False).selection.score
+
     def _set_up_search(self, model: Model, grouped_rows: Rows) -> tuple[Search, LayerContext]:
         """Make the passes that come before validation, and lay out the folds and the grid.
 

@@ -37,14 +37,17 @@ class SampledRows(NamedTuple):
     copies: np.ndarray  # how many equal rows it stands for
     cell: np.ndarray  # of a search's folds, or 0
 
-    def select(self, rows: np.ndarray) -> "SampledRows":
+    def select(self, rows: np.ndarray | slice) -> "SampledRows":
         return SampledRows(*(values[rows] for values in self))
 
 
 @stored_as("LeastRows", "max_rows rows")
 @dataclass(frozen=True)
 class _LeastRows:
-    """The summary of the pass: the distinct rows of least priority, in that order."""
+    """The summary of the pass: the distinct rows of least priority, in that order.
+
+    Beyond `max_rows` it keeps one more, whose priority tells how likely the others were to be kept.
+    """
 
     max_rows: int
     rows: SampledRows
@@ -55,14 +58,14 @@ class _LeastRows:
         rows = SampledRows(*map(np.concatenate, zip(*parts, strict=True)))
         parts.clear()
         _, firsts, positions = np.unique(rows.keys, return_index=True, return_inverse=True)
-        kept = np.argsort(rows.priority[firsts], kind="stable")[:max_rows]
+        kept = np.argsort(rows.priority[firsts], kind="stable")[: max_rows + 1]
         weight, copies = (np.bincount(positions, sums)[kept] for sums in (rows.weight, rows.copies))
         return cls(max_rows, rows.select(firsts[kept])._replace(weight=weight, copies=copies))
 
     @property
     def threshold(self) -> float:
         """The priority above which no row can enter."""
-        is_full = len(self.rows.keys) == self.max_rows
+        is_full = len(self.rows.keys) > self.max_rows
         return self.rows.priority[-1] if is_full else np.inf
 
     def merge(self, other: Self) -> Self:
@@ -90,7 +93,7 @@ class GrowthSampler:
         cost = self.cost(rows, self.max_rows, self.compactor, leaf_step)
         memo = Memo("drawing a sample", (_LeastRows, SampledRows))
         least = run_pass(Pass("drawing a sample", self._sample_leaf, cost, memo), rows)
-        sample = least.rows
+        sample = least.rows.select(slice(self.max_rows))
         chances = np.minimum(least.threshold * self._rates(sample.y), 1)
         sample = sample._replace(weight=sample.weight * (chances.min(initial=1) / chances))
         return sample.select(np.argsort(hash_integers(sample.keys, self.seed)))

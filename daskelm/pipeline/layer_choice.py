@@ -16,6 +16,8 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.sources import RowArray, schema_of
 from daskelm.errors import InputError, MemoryLimitError, silenced_warnings
+from daskelm.estimators.interface import best_score
+from daskelm.estimators.search import BaseSearch
 from daskelm.pipeline.estimator_factory import make_estimator
 from daskelm.pipeline.holdout import has_time_folds
 from daskelm.selection.grown_search import MAX_SPLITS
@@ -41,7 +43,7 @@ _SIGMA_FACTORS = np.array([0.25, 1, 2])  # of the sigma that gives XW a variance
 
 # A grown layer gains more than a random one from the rows and the units that a trial lacks, and its
 # search is quicker. So it is chosen unless its error is over this many times the other's.
-_MAX_ERROR_RATIO = 1.1
+_MAX_ERROR_RATIO = 1.05
 
 
 def is_open_to_growth(parameters: dict[str, Any]) -> bool:
@@ -123,5 +125,6 @@ def _trial_error(sample: Dataset, task: str, layer: str, parameters: dict[str, A
     }
     if layer == "random":
         trial["sigma"] = _SIGMA_FACTORS / np.sqrt(sample.X.shape[1])
-    search: Any = make_estimator(task, trial)
-    return -search.fit(sample.X, sample.y, sample.sample_weight, sample.groups).best_score_
+    search = make_estimator(task, trial)
+    assert isinstance(search, BaseSearch)
+    return -best_score(search, sample)

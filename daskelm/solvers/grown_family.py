@@ -34,8 +34,9 @@ _MIN_UNITS = 64  # to which a member shrinks for want of memory
 
 # Averaging helps most where rows are few, and there it is also cheap.
 _MEMBERS = 4
-_MEMBERS_FOR_MANY_ROWS = 2
+_MEMBERS_FOR_LARGE_JOB = 2
 _MANY_ROWS = 100_000
+_LARGE_JOB = _MANY_ROWS * 1024**2  # rows times a member's units squared
 
 _PENALTIES_PER_ROW = np.logspace(0, -5, 6)  # among which sigma="auto" chooses
 
@@ -50,6 +51,7 @@ class _EnsembleFamily(LayerFamily):
     depends_on_y = True
     is_bounded = False  # the height of its units is learned
     sigma_matters = False
+    resists_outliers = True
     has_independent_units = False
     ridge_alpha_steps = range(-1, -6, -1)  # growth has left out the units that add little
 
@@ -96,7 +98,8 @@ class GrownFamily(_EnsembleFamily):
 
     def shapes(self, n_inputs: int, n_usable: int) -> list[LayerShape]:
         """Return the best shape, and then ones with a smaller sample and fewer units."""
-        count = _MEMBERS if n_usable < _MANY_ROWS else _MEMBERS_FOR_MANY_ROWS
+        is_large = n_usable >= _MANY_ROWS or n_usable * int(self.n_hidden) ** 2 >= _LARGE_JOB
+        count = _MEMBERS_FOR_LARGE_JOB if is_large else _MEMBERS
         count = -(-count // self.n_splits) * self.n_splits
         n_columns = Compactor.of(n_inputs, self.one_hot).n_columns
         n_rows = max(min(_MAX_SAMPLE_ROWS, _MAX_SAMPLE_VALUES // n_columns), _MIN_SAMPLE_ROWS)

@@ -56,6 +56,7 @@ class LayerFamily(ABC):
 
     unit_name = "hidden units"  # in messages and reports
     sigma_matters = True  # if not, a default search tries one sigma
+    resists_outliers = False  # if not, a few huge inputs spoil it, by way of the scaler
     searches_width = True  # if not, more units are never worse, and a search takes them all
     alpha_divisor = 1.0  # of the default alphas, which suit features of about unit size
     ridge_alpha_steps = range(1, -9, -1)  # their powers of 10, relative to the rows' weight

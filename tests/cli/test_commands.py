@@ -60,6 +60,8 @@ def test_every_choice_on_offer_is_accepted():
     offered = [p for p in main.commands["fit"].params if hasattr(p.type, "choices")]
     for option in offered:
         for choice in option.type.choices if option.name in defaults else ():
+            if (option.name, choice) == ("layer", "auto"):
+                continue  # the pipeline settles it, as test_layer_choice.py shows
             check_parameters(defaults | options.to_pipeline_arguments({option.name: choice}))
 
 

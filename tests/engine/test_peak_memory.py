@@ -30,6 +30,8 @@ def store(tmp_path_factory):
         "--hidden 2000 --select none",
         "--hidden 1200 --sigma 0.3 --alpha 1,10 --select kfold --cv 2",
         "--hidden 1000 --select none --loss huber --tol 0.01",
+        "--layer grown",
+        "--layer grown --select none",
     ],
 )
 def test_a_fit_stays_within_its_plan_and_its_limit(store, tmp_path, model):

@@ -38,6 +38,18 @@ def test_conventions_of_the_estimators_that_search(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
+@parametrize_with_checks(
+    [
+        getattr(de, name)(32, layer="grown")
+        for name in ("ELMRegressor", "ELMClassifier", "ELMRegressorCV", "ELMClassifierCV")
+    ]
+)
+def test_conventions_with_a_grown_layer(estimator, check):
+    check(estimator)
+
+
 def test_the_transformer_and_ridge_make_the_regressor():
     X, y = regression()
     steps = make_pipeline(de.RandomHiddenLayer(40, random_state=3), Ridge()).fit(X, y)

@@ -13,6 +13,8 @@ from sklearn.base import clone
 import daskelm as de
 from daskelm.data import store_writer
 from daskelm.errors import DamagedFileError, DataWarning, InputError
+from daskelm.selection import member_validation
+from daskelm.solvers import growing
 from tests.faults.helpers import Killed, watched
 from tests.helpers import assert_close, classification, regression, ridge_oracle, run_python
 
@@ -42,6 +44,8 @@ def small_chunks(monkeypatch):
         de.ELMRegressorCV([10], method="blb", **GRID),
         de.ELMRegressorCV([10], method="hypothesis_stability", **GRID),
         de.NNKRegressor(n_centers=30),
+        de.ELMRegressor(20, layer="grown"),
+        de.ELMClassifierCV([10, 20], layer="grown", cv=2),
     ],
     ids=repr,
 )
@@ -64,6 +68,25 @@ def test_a_fit_resumes_with_no_work_done_twice(model, here):
     found = [getattr(m, "decision_function", m.predict)(X) for m in (resumed, expected, plain)]
     assert_close(found[0], found[1], 1e-10)
     assert_close(found[0], found[2], 1e-6)
+
+
+def test_a_default_fit_resumes_with_its_layer_and_grows_no_member_twice(here, monkeypatch):
+    path = de.write_dataset("d.zarr", X, X[:, 0] > X[:, 0].mean() + y).path
+    expected = de.pipeline.train(path, random_state=0)
+    assert expected.layer == "grown"
+    with de.config(checkpoint="saved"):
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(member_validation, "validate", validate_only_the_trial)
+            de.pipeline.train(path, random_state=0)
+        monkeypatch.delattr(growing, "Grower")
+        resumed = de.pipeline.train(path, random_state=0)
+    assert_close(resumed.decision_function(X), expected.decision_function(X), 1e-6)
+
+
+def validate_only_the_trial(rows, grid, by_split, validate=member_validation.validate):
+    if len(by_split) > 1:
+        raise Killed
+    return validate(rows, grid, by_split)
 
 
 def test_blocks_are_saved_by_the_workers(client, here):

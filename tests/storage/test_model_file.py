@@ -2,7 +2,9 @@
 
 import datetime
 import io
+import itertools
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -90,6 +92,33 @@ def test_a_forged_array_is_refused(saved, array):
     resealed(saved, forge)
     with pytest.raises(DamagedFileError, match="not a valid model file"):
         de.load(saved)
+
+
+def test_no_forged_index_of_a_grown_layer_is_followed(saved):
+    """The compiled loops check no bounds, so loading must."""
+    holed = np.where(np.arange(len(X))[:, None] % 9, X, np.nan)
+    with pytest.warns(de.errors.DataWarning):
+        model = de.ELMRegressor(6, layer="grown", missing="impute").fit(holed, y)
+    model.save(saved, compact=True)
+    whole = saved.read_bytes()
+    with zipfile.ZipFile(saved) as archive:
+        names = re.findall(
+            r'"(?:parents|variable|mix|table|columns|flagged)": ?\{[^{]*?"array": ?"([^"]+)"',
+            archive.read("model.json").decode(),
+        )
+    assert len(names) == 6 * 4  # for each member
+
+    for name, index in itertools.product(names, (-2, 10**6)):
+
+        def forge(record, members, name=name, index=index):
+            array = np.load(io.BytesIO(members[name]))
+            np.save(content := io.BytesIO(), np.full_like(array, index))
+            members[name] = content.getvalue()
+
+        saved.write_bytes(whole)
+        resealed(saved, forge)
+        with pytest.raises(DamagedFileError, match="not a valid model file"):
+            de.load(saved)
 
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", b"\x80\x04N."])
