@@ -203,7 +203,7 @@ class Certifier:
         cautions: tuple[str, ...] = ()
         training_sketch = self.model.sketch
         if training_sketch and sketch:
-            if training_sketch.overlaps(sketch):
+            if training_sketch.overlaps(sketch) or self.model.problem.layer.grew_on(sketch):
                 unmet = ("The model was trained on some of these rows.",)
                 return self._make_certificate(bound, sums, assumed=(), unmet=unmet)
             share = training_sketch.share_of(sketch)

@@ -24,7 +24,9 @@ def family_of(model: Any) -> LayerFamily:
         return GivenFamily(model.layer, schema.inputs if schema and schema.named else None)
     if model.layer == "grown":
         one_hot = schema.one_hot_ranges if schema else ()
-        return GrownFamily(model.n_hidden, model.sigma, model._options, one_hot)
+        is_filled = schema is not None and not schema.names_only  # as a table's cells are
+        may_have_flags = model.missing == "impute" and not is_filled
+        return GrownFamily(model.n_hidden, model.sigma, model._options, one_hot, may_have_flags)
     return RandomFamily.of(model)
 
 

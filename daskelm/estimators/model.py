@@ -220,7 +220,7 @@ class Model(LayerEstimator):
 
     def _adopt_result(self, result: FitResult) -> None:
         """Set the fitted attributes from a solver's result."""
-        self._layer = result.layer
+        self._layer = result.layer.with_origin(result.row_counts.sketch)
         self._set_solution(result.solution)
         self.solver_ = result.method.solver
         self.precision_ = result.method.precision

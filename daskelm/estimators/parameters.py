@@ -98,7 +98,9 @@ _SCALE = Rule("a number from 0 to 1e9", lambda v: _is_nonnegative(v) and v <= 1e
 _POSITIVE_SCALE = Rule("a number above 0, up to 1e9", lambda v: _is_nonnegative(v) and 0 < v <= 1e9)
 _SHARE = Rule("a number between 0 and 1", lambda v: _is_nonnegative(v) and 0 < v < 1)
 _SCALER = Rule("another model's scaler_", lambda v: isinstance(v, Scaler))
-_GROWN_LAYER = Rule("another model's layer_", lambda v: isinstance(v, Ensemble))
+_GROWN_LAYER = Rule(
+    "another model's layer_", lambda v: isinstance(v, Ensemble) and v.is_consistent()
+)
 _CLASS_WEIGHTS = Rule(
     "a dict from labels to finite weights from 0",
     lambda v: isinstance(v, Mapping) and all(map(_is_nonnegative, v.values())),

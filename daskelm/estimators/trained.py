@@ -119,6 +119,10 @@ class TrainedModel(TrainedLayer):
         warn_of_missing(evaluation.row_counts)
         return evaluation
 
+    def has_seen(self, sketch: RowSketch) -> bool:
+        """Return whether either of the model's layers was trained on some of these rows."""
+        return bool(self.sketch and self.sketch.overlaps(sketch)) or self.layer.grew_on(sketch)
+
     def fit_conformal(self, rows: Rows, caveat: str | None) -> Conformal:
         """Return the calibration of intervals or sets on these rows, which should be new."""
         conformal, row_counts = calibrate(self.predictor, rows)
@@ -128,7 +132,7 @@ class TrainedModel(TrainedLayer):
                 f"{format_count(n_unknown, 'calibration row')} had a label that the model does not "
                 "know. No set can hold such a label, which limits the coverage that can be met."
             )
-        if self.sketch and row_counts.sketch and self.sketch.overlaps(row_counts.sketch):
+        if row_counts.sketch and self.has_seen(row_counts.sketch):
             warn(
                 "The model was trained on some of these rows, so its intervals or sets will cover "
                 "less than they state. Calibrate on rows that it has not seen."

@@ -184,8 +184,8 @@ def _require_trained(estimator: Any, *, on_training_rows: bool) -> TrainedModel:
     if on_training_rows and model.family.depends_on_rows:
         raise InputError(
             f"{model.name} takes its {model.family.unit_name} from the training rows, so those "
-            "rows cannot vouch for it. Certify it on other rows, with method='holdout', or train "
-            "an ELM with layer='random'."
+            "rows cannot vouch for it. Use a model with layer='random', or certify this one on "
+            "other rows, with method='holdout'."
         )
     return model
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, format_values
+from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.model import Model
 from daskelm.estimators.trained import warn_of_missing
@@ -28,6 +28,9 @@ from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import Statistics, require_rows
 from daskelm.solvers import update
 from daskelm.solvers.options import WIDE_SOLVERS
+
+_FEW_GROWN_ROWS = 5000
+_MAX_ROWS_PER_GROWN_ROW = 10
 
 
 def lacks_sums(model: Model) -> str | None:
@@ -51,7 +54,7 @@ class Updatable(Model):
         check_is_fitted(self)
         if not isinstance(self._layer, Ensemble):
             raise AttributeError("Only a model with layer='grown' has layer_.")
-        return self._layer.with_fields(scaler=self.scaler_)
+        return self._layer.with_scaler(self.scaler_)
 
     @unavailable_if(lacks_sums)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -153,6 +156,7 @@ class Updatable(Model):
         self._learned = self._parameters_learned_from_rows()
 
         summed = self._sum_rows(rows, method)
+        self._layer = self._layer.with_origin(summed.row_counts.sketch)
         self._sums = summed.sums
         self._set_row_counts(RowCounts())  # they start at 0; `_sum_rows` has given any warning
         self._add_row_counts(summed.row_counts)
@@ -170,6 +174,7 @@ class Updatable(Model):
             self._add_class_counts(self._compute_statistics(rows, classes=True, columns=False))
         summed = self._sum_rows(rows, method)
         self._sums = merge_sums(self._require_sums(), summed.sums)
+        self._warn_if_layer_is_outgrown(summed.row_counts.rows)
         self._add_row_counts(summed.row_counts)
         self._solve_from_sums()
 
@@ -221,6 +226,19 @@ class Updatable(Model):
         self._conformal = self._certificate = self._out_of_fold = None
         if self._calibration:
             self._calibration = replace(self._calibration, stale=True)
+
+    def _warn_if_layer_is_outgrown(self, n_new_rows: int) -> None:
+        """Warn once, when a layer that grew on few rows comes to serve many times as many."""
+        if not isinstance(self._layer, Ensemble) or not self._layer.sketch:
+            return
+        n_grown = self._layer.sketch.rows
+        too_many = _MAX_ROWS_PER_GROWN_ROW * n_grown
+        is_passed = self.n_samples_seen_ <= too_many < self.n_samples_seen_ + n_new_rows
+        if is_passed and n_grown < _FEW_GROWN_ROWS:
+            warn(
+                f"The hidden layer grew on only {format_count(n_grown, 'row')}, and updates do not "
+                "change it. A fit on more rows at first would give a more accurate model."
+            )
 
     def _add_row_counts(self, row_counts: RowCounts) -> None:
         """Add more rows to the model's counts, and to its sketch of the training rows."""

@@ -2,7 +2,8 @@
 
 Each row gets a key, which is a hash of its values, and the sample is the rows with the least keys.
 So it depends neither on the order of the rows nor on their chunks. Equal rows have one key, and
-become one row with the sum of their weights.
+become one row with the sum of their weights. In a search a row's cell counts among its values, and
+the cells do follow the order of the rows.
 """
 
 from collections.abc import Callable, Iterable
@@ -144,7 +145,8 @@ class GrowthSampler:
             y, weight = targets.encode(batch.y, weight)
         cell = batch.groups.astype(np.int64) if self.assign else np.zeros(len(batch), np.int64)
         compact = self.compactor.apply(batch.X)
-        keys = hash_rows(compact, self.seed) ^ hash_rows(np.column_stack([y, cell]), self.seed + 1)
+        keys = hash_integers(hash_rows(compact, self.seed), self.seed)  # so that y cannot cancel X
+        keys ^= hash_rows(np.column_stack([y, cell]), self.seed)
         priority = keys * 2.0**-63 / self._rates(y)
         return SampledRows(keys, priority, compact, y, weight, np.ones(len(batch)), cell)
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from daskelm.data.dataset import Dataset
 from daskelm.engine import checkpoint, settings
+from daskelm.engine.machine import Machine
 from daskelm.engine.mapping import map_batches
-from daskelm.engine.plan import Cost
+from daskelm.engine.plan import Cost, max_parallel_tasks
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.sources import RowArray, schema_of
 from daskelm.errors import InputError, MemoryLimitError, silenced_warnings
@@ -20,22 +21,28 @@ from daskelm.estimators.interface import best_score
 from daskelm.estimators.search import BaseSearch
 from daskelm.pipeline.estimator_factory import make_estimator
 from daskelm.pipeline.holdout import has_time_folds
-from daskelm.selection.grown_search import MAX_SPLITS
+from daskelm.selection.grown_search import MAX_GROWN_SPLITS
 from daskelm.selection.methods import METHODS
 from daskelm.solvers.grown_family import UNSUITED_SOLVERS
 
 log = logging.getLogger("daskelm")
 
-# A call that gives any of these has a random layer in mind.
+# A call that gives any of these has a random layer in mind. An alpha that suits one would not suit
+# the other.
 _RANDOM_LAYER_PARAMETERS = {
     *("n_hidden", "widths", "sigma", "sigmas", "activation", "weights", "bias_scale"),
     *("direct_links", "scaling", "prune", "penalize_intercept", "blocks", "block_size"),
+    *("alpha", "alphas"),
 }
 
 # The trial reads evenly spaced runs of rows, so its cost does not grow with the data.
 _N_RUNS = 16
 _RUN_ROWS = 256
 _MAX_VALUES = 2**22
+
+# A trial leaves memory in use, most of it the compiler's on a first run. With less room than this,
+# that could cost a random layer its search, and a grown one would be too small to make up for it.
+_ROOM = Cost(task_bytes=2**27)
 
 _GROWN_UNITS = 64  # of each member
 _RANDOM_UNITS = 256
@@ -56,7 +63,7 @@ def is_open_to_growth(parameters: dict[str, Any]) -> bool:
     if method and not (method in METHODS and METHODS[method].holds_rows_out):
         return False
     cv = parameters.get("cv", 2)
-    has_few_splits = isinstance(cv, Real) and (cv <= MAX_SPLITS or method == "holdout")
+    has_few_splits = isinstance(cv, Real) and (cv <= MAX_GROWN_SPLITS or method == "holdout")
     return has_few_splits and parameters.get("solver") not in UNSUITED_SOLVERS
 
 
@@ -69,22 +76,26 @@ def choose_layer(dataset: Dataset, task: str, parameters: dict[str, Any]) -> str
     if saved and (layer := saved.claimed_layer()):
         return layer
     try:
+        max_parallel_tasks("a trial", _ROOM, Machine.current().wait_for_workers())
         sample = _read_sample(dataset)
         # The checkpoint is for the fit itself.
         with silenced_warnings(), settings.config(checkpoint=False) if saved else nullcontext():
             random, grown = (
                 _trial_error(sample, task, layer, parameters) for layer in ("random", "grown")
             )
+    except MemoryLimitError:
+        log.info("Layer: random, since memory is too short for a trial. Change that with layer=.")
+        return "random"
     except InputError as error:  # if the fault is in all the rows, the fit will report it
-        is_large = len(dataset.X) > _N_RUNS * _RUN_ROWS
-        layer = "grown" if is_large and not isinstance(error, MemoryLimitError) else "random"
-        log.info("Layer: %s, since no trial was possible. Change that with layer=.", layer)
+        log.debug("The trial failed: %s", error)
+        layer = "grown" if len(dataset.X) > _N_RUNS * _RUN_ROWS else "random"
+        log.info("Layer: %s, since the rows allow no trial. Change that with layer=.", layer)
         return layer
     ratio = np.sqrt(grown / random) if random else np.inf
     layer = "grown" if ratio <= _MAX_ERROR_RATIO else "random"
     log.info(
-        "Layer: %s. In a short trial a grown layer had %.2f times the error of a random one, and "
-        "it is chosen up to %.2f. Change that with layer=.",
+        "Layer: %s. In a short trial a grown layer had %.2f times the error of a random one. "
+        "The grown one is taken if that is at most %.2f. Change that with layer=.",
         layer,
         ratio,
         _MAX_ERROR_RATIO,

@@ -23,7 +23,7 @@ from daskelm.report.markup import (
     table,
     tag,
 )
-from daskelm.report.search import plot_map, plot_pruning, plot_validation
+from daskelm.report.search import plot_map, plot_pruning, plot_validation, width_name
 from daskelm.report.style import require_matplotlib, score_name
 from daskelm.selection.results import Selection
 from daskelm.storage.files import PathLike, atomic_write
@@ -194,22 +194,24 @@ def _search_section(model: TrainedModel, selection: Selection) -> Iterator[str]:
         facts["sigmas dropped after a trial"] = selection.dropped_sigmas
     yield tag("h2", "Search")
     yield facts_table(facts)
-    yield from _best_candidates(selection)
+    yield from _best_candidates(model, selection)
     yield figure_grid(_search_plots(model, selection))
 
 
-def _best_candidates(selection: Selection) -> Iterator[str]:
+def _best_candidates(model: TrainedModel, selection: Selection) -> Iterator[str]:
     """Yield the table of the best candidates, after any note on its order."""
     grid = selection.grid
     results = grid.results()
     headings = {
         "rank_test_score": "rank",
-        "param_n_hidden": "units",
+        "param_n_hidden": width_name(model.estimator),
         "param_sigma": "sigma",
         "param_alpha": "alpha",
         "mean_test_score": score_name(selection.scoring),
         "sem_test_score": "standard error",
     }
+    if isinstance(model.layer, Ensemble):
+        del headings["param_sigma"]
     order = np.argsort(results["rank_test_score"], kind="stable")
     if grid.stability is not None:
         headings["stability"] = "hypothesis stability"
@@ -228,7 +230,8 @@ def _search_plots(model: TrainedModel, selection: Selection) -> Iterator[Plot]:
     estimator = model.estimator
     varied = {name for name, values in selection.grid.axes.items() if len(values) > 1}
     if "alpha" in varied:
-        caption = "Along alpha, at the chosen sigma. The bands are one standard error."
+        where = ", at the chosen sigma" if "sigma" in varied else ""
+        caption = f"Along alpha{where}. The bands are one standard error."
         yield caption, partial(plot_validation, estimator, "alpha")
     if "n_hidden" in varied:
         caption = "Along the width, each point at its best alpha."
@@ -271,7 +274,7 @@ def _describe_scores(model: TrainedModel, X: Any, y: Any, sample_weight: Any) ->
     )
     text = f"On {evaluation.row_counts.rows:,} rows: {scores}. "
     sketch = evaluation.row_counts.sketch
-    may_be_training_rows = not model.sketch or not sketch or model.sketch.overlaps(sketch)
+    may_be_training_rows = not model.sketch or not sketch or model.has_seen(sketch)
     if may_be_training_rows:
         text += "Rows that the model was trained on look better than new ones will."
     return text

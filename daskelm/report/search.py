@@ -7,6 +7,7 @@ import numpy as np
 
 from daskelm.errors import InputError
 from daskelm.estimators.interface import trained_model
+from daskelm.maths.features.ensemble import Ensemble
 from daskelm.report.style import BLUE, CHOSEN_MARKER, LIGHT_GREY, RED, axes_or_new, score_name
 from daskelm.selection.results import AXES, ScoreTable, Selection
 
@@ -39,13 +40,16 @@ def plot_validation(model: Any, parameter: str = "alpha", *, ax: Any = None) -> 
     else:
         curve_parameter, chosen_curve = "n_hidden", chosen_width
 
+    units = width_name(model)
     curve_values = table.axes[curve_parameter]
     shown = _curves_to_show(curve_values, chosen_curve)
     for i, colour in zip(shown, _curve_colours(len(shown)), strict=True):
         value = curve_values[i]
-        name = f"sigma {value:.3g}" if curve_parameter == "sigma" else f"{value:,} units"
+        name = f"sigma {value:.3g}" if curve_parameter == "sigma" else f"{value:,} {units}"
         _draw_curve(ax, table.axes[parameter], means[i], errors[i], name=name, colour=colour)
     _finish_curves(ax, table, means, parameter=parameter, scoring=selection.scoring)
+    if parameter == "n_hidden":
+        ax.set_xlabel(f"hidden {units}")
     return ax
 
 
@@ -76,7 +80,7 @@ def plot_map(model: Any, *, ax: Any = None) -> Any:
 
     _label_cells(ax.xaxis, table.axes["n_hidden"][width_order])
     _label_cells(ax.yaxis, table.axes["sigma"][sigma_order])
-    ax.set(xlabel="hidden units", ylabel="sigma")
+    ax.set(xlabel=f"hidden {width_name(model)}", ylabel="sigma")
     return ax
 
 
@@ -105,6 +109,11 @@ def plot_pruning(model: Any, *, ax: Any = None) -> Any:
     )
     _finish_curves(ax, pruning, means, parameter="n_hidden", scoring=selection.scoring)
     return ax
+
+
+def width_name(model: Any) -> str:
+    """Return what the widths of a model's search count."""
+    return "units a member" if isinstance(trained_model(model).layer, Ensemble) else "units"
 
 
 def _require_selection(model: Any) -> Selection:

@@ -29,7 +29,7 @@ from daskelm.solvers.growing import SampleSplit
 from daskelm.solvers.grown_family import GrownFamily
 from daskelm.solvers.layer_family import LayerContext
 
-MAX_SPLITS = 20  # since each adds a member to the final layer
+MAX_GROWN_SPLITS = 20  # since each adds a member to the final layer
 
 # The most units of a member by default. Many scores share their units, and so need more of them.
 _MAX_UNITS = 1024
@@ -78,10 +78,10 @@ class GrownSearch(Search):
             n_sigmas=1,
         )
         n_splits = self.grid.batcher.folds.n_splits
-        if n_splits > MAX_SPLITS:
+        if n_splits > MAX_GROWN_SPLITS:
             raise InputError(
                 f"cv gives {n_splits:,} splits. Each grows members of its own, so the limit for a "
-                f"grown layer is {MAX_SPLITS}. Lower cv=, or use layer='random'."
+                f"grown layer is {MAX_GROWN_SPLITS}. Lower cv=, or use layer='random'."
             )
         self._family = replace(family, n_splits=n_splits)
         self._choose_shape()

@@ -82,7 +82,9 @@ def validate(rows: Rows, grid: CandidateGrid, by_split: Sequence[Ensemble]) -> E
     """Validate each split's members on that split. The grid is that of the widest member."""
     layer = Ensemble(tuple(member for layer in by_split for member in layer.members))
     solved = [_solve_split(rows, grid, split, members) for split, members in enumerate(by_split)]
-    method = max((split.method for split in solved), key=lambda method: method.precision)
+    precisions = {split.method.precision for split in solved}
+    method = SolveMethod("gram", "float64" if "float64" in precisions else "float32")  # to score
+    summed_by = SolveMethod("gram", "float32" if "float32" in precisions else "float64")
     totals = tuple(total for split in solved for total in split.totals)
     sums = MemberMoments(totals, grid.batcher.targets.n_columns)
 
@@ -106,7 +108,7 @@ def validate(rows: Rows, grid: CandidateGrid, by_split: Sequence[Ensemble]) -> E
         scores=scores,
         tiebreak=tiebreak,
         test_rows=np.array([split.n_tested for split in solved]),
-        summed=GramSums(sums, solved[0].row_counts, method),
+        summed=GramSums(sums, solved[0].row_counts, summed_by),
         paths=paths,
         batcher=grid.batcher,
     )

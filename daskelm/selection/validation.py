@@ -291,8 +291,8 @@ def find_usable_splits(grid: CandidateGrid, summed: CellSums, first_split: int) 
         )
     if grid.scorer.name == "r2" and n_tested.max() < 2 and not folds.is_leave_one_out:
         raise InputError(
-            "Each split tests one row, which has no R². Lower cv=, or use method='loo' or "
-            "scoring='neg_mean_squared_error'."
+            "Each split tests one row, which has no R². Lower cv=, or use "
+            "scoring='neg_mean_squared_error' or, unless the layer is grown, method='loo'."
         )
     return np.flatnonzero(is_usable).tolist()
 

@@ -34,11 +34,12 @@ def train(
             assert isinstance(precomputed.sums, MemberMoments)
             summed = replace(precomputed, sums=precomputed.sums.parts[position])
         results.append(iterative.train(rows, request, member, plan, summed))
+    warnings = [result.convergence_warning for result in results if result.convergence_warning]
     return replace(
         results[0],
         layer=layer,
         solution=Solution.average([result.solution for result in results]),
         method=max((result.method for result in results), key=plan.methods.index),
         n_iterations=sum(result.n_iterations for result in results),
-        convergence_warning=max(result.convergence_warning or "" for result in results) or None,
+        convergence_warning=warnings[0] if warnings else None,
     )

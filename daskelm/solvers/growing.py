@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +15,19 @@ from daskelm.maths.features.ensemble import EnsembleShape
 from daskelm.maths.features.gates import Gates
 from daskelm.maths.features.grown_layer import GrownLayer
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.features.variables import VariableCoder
+from daskelm.maths.features.variables import Compactor, VariableCoder
 from daskelm.maths.growth.grower import N_CANDIDATES, Grower, Round
 from daskelm.maths.growth.mixes import N_MIXES
 from daskelm.maths.growth.sample import BinnedRows, GrowthSample
 from daskelm.maths.growth.targets import MAX_TARGETS
 from daskelm.maths.growth.units import STRIP_ROWS
+from daskelm.maths.hashing import hash_rows
+from daskelm.maths.linear.moments import EncodedBatch
+from daskelm.passes.gram import sum_moments
+from daskelm.solvers.layer_family import precompile_training
 from daskelm.storage.stored_names import stored_as
 
-_MIN_UNITS = 16  # that a member may have, however few its rows
+_UNITS_FOR_FEW_ROWS = 16  # a member has no more units than rows, or than this
 _ROUND_BYTES = 2**23  # of the cuts, the ramps and the products of one round
 
 
@@ -76,24 +80,22 @@ class Growth:
             types=(Round, Gates),
             unit="members",
         )
-        members = []
-        for *rounds, residuals in results:
-            parents = np.concatenate([added.parents for added in rounds])
-            gates = Gates.join([added.gates for added in rounds])
-            members.append(Member(GrownLayer(1.0, scaler, self.coder, parents, gates), residuals))
-        return members
+        return [
+            Member(_join_rounds(rounds, self.coder, scaler), residuals)
+            for *rounds, residuals in results
+        ]
 
     def _grow(self, binned: BinnedRows, member: int) -> Iterator:
         """Yield one member's rounds, so that a failed job stops it soon, and then its residuals."""
         sample = GrowthSample.of_rows(binned, self.Y, *self.splits[member % len(self.splits)])
-        max_units = min(self.max_units, max(sample.n_training, _MIN_UNITS))
+        max_units = min(self.max_units, max(sample.n_training, _UNITS_FOR_FEW_ROWS))
         grower = Grower(sample, max_units, np.random.default_rng([self.seed, member]))
         yield from grower
         yield None if self.penalties is None else grower.held_out_residuals(self.penalties)
 
 
 def growth_cost(
-    shape: EnsembleShape, *, n_columns: int, row_bytes: int, n_targets: int, has_sample: bool
+    shape: EnsembleShape, *, n_variables: int, row_bytes: int, n_targets: int, has_sample: bool
 ) -> Cost:
     """Return the cost of `Growth.run`, for a sample whose compact rows have these sizes.
 
@@ -103,12 +105,12 @@ def growth_cost(
     k = min(n_targets, MAX_TARGETS)
     # A row has the units and the candidates, the variables and the mixes with their bins, and
     # copies of Y and of the residual.
-    bytes_per_row = h + N_CANDIDATES + 5 * (n_columns + N_MIXES) + 24 * k + 32
+    bytes_per_row = h + N_CANDIDATES + 5 * (n_variables + N_MIXES) + 24 * k + 32
     matrix_bytes = 32 * h**2 + 4 * STRIP_ROWS * (h + N_CANDIDATES)
-    shared_bytes = BinnedRows.bytes_needed(n, n_columns)
+    shared_bytes = BinnedRows.bytes_needed(n, n_variables)
     if not has_sample or active_client():
         shared_bytes += n * (row_bytes + 4 * k + 16)
-    flops_per_row = 3 * h**2 + (2 * n_columns + k * h / 32) * h
+    flops_per_row = 3 * h**2 + (2 * n_variables + k * h / 32) * h
     return Cost(
         task_bytes=n * bytes_per_row + matrix_bytes + _ROUND_BYTES,
         shared_bytes=shared_bytes,
@@ -116,3 +118,25 @@ def growth_cost(
         batch_rows=n,
         advice="use layer='random'",
     )
+
+
+@cache
+def precompile_growth(precision: str) -> None:
+    """Grow and sum a layer of two units on made-up rows, which loads the loops that do that."""
+    precompile_training("erf", precision)
+    X, ones = np.eye(8, 2, dtype=precision), np.ones(8)
+    compactor = Compactor.of(2, one_hot=())
+    compact = compactor.apply(X)
+    hash_rows(compact, seed=0)
+    coder = VariableCoder.of(compactor, compact)
+    sample = GrowthSample.of_rows(BinnedRows.of(coder, compact), X, *SampleSplit.of(ones, ones))
+    rounds = list(Grower(sample, max_units=2, rng=np.random.default_rng(0)))
+    layer = _join_rounds(rounds, coder, Scaler.identity(2))
+    batch = EncodedBatch(X, ones[:, None], ones)
+    sum_moments([batch], [layer], n_targets=1, dtype=precision, max_rows=8)
+
+
+def _join_rounds(rounds: Sequence[Round], coder: VariableCoder, scaler: Scaler) -> GrownLayer:
+    """Return the layer that has the units of all the rounds, with a height of 1."""
+    parents = np.concatenate([added.parents for added in rounds])
+    return GrownLayer(1.0, scaler, coder, parents, Gates.join([added.gates for added in rounds]))

@@ -5,6 +5,7 @@ task (`growing.py`, `maths/growth/`). The output layer is then solved on all the
 layer. A search splits the sample as its folds do (`selection/grown_search.py`).
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -21,9 +22,11 @@ from daskelm.maths.growth.targets import growth_targets
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.growth_sample import Assign, GrowthSampler, SampledRows
 from daskelm.passes.statistics import require_rows
-from daskelm.solvers.growing import Growth, Member, SampleSplit, growth_cost
+from daskelm.solvers.growing import Growth, Member, SampleSplit, growth_cost, precompile_growth
 from daskelm.solvers.layer_family import LayerContext, LayerFamily
 from daskelm.solvers.options import SolverOptions
+
+log = logging.getLogger("daskelm")
 
 HELD_OUT_EVERY = 7  # one in this many rows tells the members when to stop
 
@@ -83,7 +86,7 @@ class GivenFamily(_EnsembleFamily):
         return [self.layer.shape]
 
     def fit(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Ensemble:
-        return self.layer.with_fields(scaler=replace(self.layer.scaler, inputs=None))
+        return self.layer.with_scaler(replace(self.layer.scaler, inputs=None))
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ class GrownFamily(_EnsembleFamily):
     sigma: float | str
     options: SolverOptions
     one_hot: tuple[tuple[int, int], ...] = ()  # the ranges of the inputs that are each a category
+    may_have_flags: bool = False  # whether X may have missing values, which add variables
     n_splits: int = 1  # of a search, each of which needs as many members as the others
 
     def shapes(self, n_inputs: int, n_usable: int) -> list[LayerShape]:
@@ -115,6 +119,9 @@ class GrownFamily(_EnsembleFamily):
             else:
                 return shapes
 
+    def precompile(self, precision: str) -> None:
+        precompile_growth(precision)
+
     def plan(self, rows: Rows, shape: LayerShape, targets: Targets) -> list[PlannedPass]:
         assert isinstance(shape, EnsembleShape)
         cost = GrowthSampler.cost(rows, shape.sample_rows, self._compactor(shape))
@@ -130,17 +137,17 @@ class GrownFamily(_EnsembleFamily):
         sample = self.draw_sample(rows, shape, context)
         split = _hold_out(sample)
         penalties = split.n_training * _PENALTIES_PER_ROW if self.sigma == "auto" else None
-        members, unit = self.grow(rows, shape, context, sample, [split], penalties)
+        members, scale = self.grow(rows, shape, context, sample, [split], penalties)
         layer = Ensemble(tuple(member.layer for member in members))
         if penalties is None:
-            return layer.with_fields(sigma=float(self.sigma))
+            return layer.with_sigma(float(self.sigma))
         penalty, residual = _best_penalty(members, split, penalties)
         if isinstance(context.targets, RegressionTargets):
-            penalty *= self._relative_curvature(residual * unit, unit)
+            penalty *= self._relative_curvature(residual * scale, scale)
         else:
             penalty *= self._relative_curvature(1.0, 1.0)
         # A power of 2 adds no rounding to the units.
-        return layer.with_fields(sigma=float(2 ** np.rint(-np.log2(penalty) / 2)))
+        return layer.with_sigma(float(2 ** np.rint(-np.log2(penalty) / 2)))
 
     def draw_sample(
         self,
@@ -174,10 +181,16 @@ class GrownFamily(_EnsembleFamily):
         splits: Sequence[SampleSplit],
         penalties: np.ndarray | None = None,
     ) -> tuple[list[Member], float]:
-        """Grow the members on the splits in turn. Also returns the unit of their residuals."""
+        """Grow the members on the splits in turn. Also returns their residuals' scale in y."""
         assert context.targets is not None
+        if shape != self.shapes(shape.n_inputs, context.n_usable)[0]:
+            log.info(
+                "To stay within the memory limit, each member grows at most %s units on %s rows.",
+                f"{shape.member_units:,}",
+                f"{shape.sample_rows:,}",
+            )
         is_robust = self.options.loss_function.is_robust
-        Y, unit = growth_targets(
+        Y, scale = growth_targets(
             context.targets, sample.y, sample.weight, is_robust=is_robust, seed=context.seed
         )
         growth = Growth(
@@ -190,7 +203,7 @@ class GrownFamily(_EnsembleFamily):
             seed=context.seed,
         )
         cost = self._growth_cost(rows, shape, context.targets, has_sample=True)
-        return growth.run(shape.n_members, cost, context.scaler), unit
+        return growth.run(shape.n_members, cost, context.scaler), scale
 
     def _compactor(self, shape: LayerShape) -> Compactor:
         return Compactor.of(shape.n_inputs, self.one_hot)
@@ -201,7 +214,7 @@ class GrownFamily(_EnsembleFamily):
         compactor = self._compactor(shape)
         return growth_cost(
             shape,
-            n_columns=compactor.n_columns,
+            n_variables=compactor.n_columns * (2 if self.may_have_flags else 1),
             row_bytes=GrowthSampler.row_bytes(rows, compactor),
             n_targets=count_scores(targets),
             has_sample=has_sample,

@@ -41,3 +41,10 @@ def test_a_fit_stays_within_its_plan_and_its_limit(store, tmp_path, model):
     planned = json.loads(planning.stdout)["peak_bytes"]
     peak = peak_memory(["fit", store, tmp_path / "m.elm", *options])
     assert 0.7 * planned < peak <= planned <= LIMIT
+
+
+def test_a_first_run_leaves_room_for_compiling_the_growth(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    limit = 620 * 10**6
+    options = ["--layer", "grown", "--workers", 2, "--memory-limit", limit]
+    assert peak_memory(["fit", store, tmp_path / "m.elm", *options]) <= limit

@@ -121,6 +121,14 @@ def test_a_weight_is_a_repeated_row():
     assert_close(weighted.predict(X), repeated.predict(X))
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_values", [(2, 2), (2, 2, 2), (12,), (4, 5)], ids=str)
+def test_a_table_of_few_distinct_rows_is_learned_whole(n_values, seed):
+    inputs = np.random.default_rng(0).integers(n_values, size=(2000, len(n_values)))
+    parity = inputs.sum(axis=1) % 2
+    assert classifier(100, random_state=seed).fit(inputs, parity).score(inputs, parity) == 1
+
+
 def test_sorted_rows_are_sampled_from_end_to_end(small_sample):
     order = np.argsort(X[:, 0])
     model = regressor().fit(X[order], np.abs(X[order, 0] - X[:, 0].mean()))
@@ -256,6 +264,25 @@ def test_a_first_partial_fit_grows_the_layer_and_a_later_one_may_bring_a_class()
     model.partial_fit(X[~is_first], labels[~is_first])
     expected = classifier(layer=model.layer_).fit(X, labels)
     assert_close(model.decision_function(X), expected.decision_function(X))
+
+
+def test_a_layer_that_grew_on_a_tiny_first_batch_warns_once():
+    model = regressor().partial_fit(X[:20], y[:20]).partial_fit(X[20:200], y[20:200])
+    with pytest.warns(DataWarning, match="grew on only 20 rows"):
+        model.partial_fit(X[200:210], y[200:210])
+    model.partial_fit(X[210:], y[210:])
+
+
+@pytest.mark.parametrize("first_call", ["fit", "partial_fit"])
+def test_the_layer_remembers_its_rows_when_the_output_layer_does_not(first_call, tmp_path):
+    own, other, new = (steps(500, seed) for seed in range(3))
+    first = getattr(regressor(), first_call)(*own)
+    regressor(layer=first.layer_).fit(*other).save(tmp_path / "m.elm")
+    for model in (de.load(tmp_path / "m.elm"), first.partial_fit(*other).forget(*own)):
+        assert de.certify(model, *own).unmet
+        assert not de.certify(model, *new).unmet
+        with pytest.warns(DataWarning, match="trained on some of these rows"):
+            model.calibrate(*own)
 
 
 def test_layers_that_grew_apart_are_not_merged():

@@ -11,7 +11,9 @@ from click.testing import CliRunner
 import daskelm as de
 from daskelm.cli import main
 from daskelm.errors import InputError
+from daskelm.pipeline import layer_choice
 from daskelm.pipeline.layer_choice import is_open_to_growth
+from tests.helpers import room_for
 from tests.selection.helpers import ignore_edges
 
 pytestmark = [ignore_edges, pytest.mark.usefixtures("here")]
@@ -60,6 +62,7 @@ def test_a_smooth_function_of_all_the_inputs_keeps_the_random_layer(caplog):
     "pinned",
     [
         *({name: 1} for name in ("n_hidden", "sigma", "bias_scale", "direct_links", "prune")),
+        {"alpha": 100},
         {"activation": "erf"},
         {"weights": "uniform"},
         {"scaling": "minmax"},
@@ -81,6 +84,16 @@ def test_a_call_with_a_random_layer_in_mind_has_no_trial(pinned):
 )
 def test_other_arguments_leave_the_choice_open(free):
     assert is_open_to_growth(free)
+
+
+def test_short_of_memory_the_default_is_what_the_random_layer_gives(caplog, monkeypatch):
+    write_table()
+    de.pipeline.train("t.csv", target="y", layer="random")  # which loads all that it needs
+    monkeypatch.delattr(layer_choice, "best_score")
+    with de.config(memory_limit=room_for(150e6)), caplog.at_level(logging.INFO, "daskelm"):
+        de.pipeline.train("t.csv", "m.elm", target="y")
+    assert "memory is too short for a trial" in caplog.text
+    assert de.pipeline.info("m.elm")["selection"]["score"] > 0
 
 
 def test_a_pinned_width_gives_the_model_of_the_estimator():

@@ -6,8 +6,10 @@ import itertools
 import json
 import re
 import zipfile
+from copy import deepcopy
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -119,6 +121,22 @@ def test_no_forged_index_of_a_grown_layer_is_followed(saved):
         resealed(saved, forge)
         with pytest.raises(DamagedFileError, match="not a valid model file"):
             de.load(saved)
+
+
+@pytest.mark.parametrize("is_parameter", [False, True])
+def test_a_gate_on_both_a_mix_and_a_category_is_refused(saved, is_parameter, monkeypatch):
+    table = pd.DataFrame(X).add_prefix("x").assign(shop=labels.astype(str).astype(object) + "th")
+    layer = de.ELMRegressor(20, layer="grown", random_state=0).fit(table, y).layer_
+    model = de.ELMRegressor(layer=deepcopy(layer)).fit(table, y)
+    model.layer = layer
+    gates = (model.layer if is_parameter else model.layer_).members[0].gates
+    assert len(gates.mixes) and len(gates.tables)
+    gates.mix[gates.table >= 0] = 0
+    with monkeypatch.context() as patch:
+        patch.setattr(model, "_check_parameters", lambda: None)
+        model.save(saved)
+    with pytest.raises(DamagedFileError, match="not a valid model file"):
+        de.load(saved)
 
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", b"\x80\x04N."])

@@ -9,6 +9,7 @@ import numpy as np
 from daskelm.maths.features.grown_layer import GrownLayer
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.scaling import Scaler
+from daskelm.maths.stats.sketch import RowSketch
 from daskelm.storage.stored_names import stored_as
 
 
@@ -36,7 +37,7 @@ class EnsembleShape(LayerShape):
         return LayerShape(self.n_inputs, self.member_units)
 
 
-@stored_as("Ensemble", "layers")
+@stored_as("Ensemble", "layers sketch")
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble(Layer):
     """Grown layers side by side. They have the same variables, and differ in their units.
@@ -46,6 +47,7 @@ class Ensemble(Layer):
     """
 
     layers: tuple[GrownLayer, ...]
+    sketch: RowSketch | None = None  # of the rows from which its sample was drawn
 
     @property
     def members(self) -> tuple[GrownLayer, ...]:
@@ -73,9 +75,19 @@ class Ensemble(Layer):
     def n_projected(self) -> int:
         return 0
 
-    def with_fields(self, **fields: float | Scaler) -> Self:
-        """Return the ensemble with another `sigma` or `scaler` in every member."""
-        return type(self)(tuple(replace(layer, **fields) for layer in self.layers))  # type: ignore[arg-type]
+    def with_sigma(self, sigma: float) -> Self:
+        """Return the ensemble with units of this height."""
+        return replace(self, layers=tuple(replace(layer, sigma=sigma) for layer in self.layers))
+
+    def with_scaler(self, scaler: Scaler) -> Self:
+        """Return the ensemble with this scaler, which changes none of its units."""
+        return replace(self, layers=tuple(replace(layer, scaler=scaler) for layer in self.layers))
+
+    def with_origin(self, sketch: RowSketch | None) -> Self:
+        return self if self.sketch else replace(self, sketch=sketch)
+
+    def grew_on(self, sketch: RowSketch) -> bool:
+        return self.sketch is not None and self.sketch.overlaps(sketch)
 
     def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
         return self.layers[0].project(X, out)
@@ -100,7 +112,7 @@ class Ensemble(Layer):
             own = units[(start <= units) & (units < stop)] - start
             if len(own):
                 layers.append(layer.take(own))
-        return type(self)(tuple(layers))
+        return replace(self, layers=tuple(layers))
 
     def has_units_of(self, other: Layer) -> bool:
         if not isinstance(other, Ensemble) or len(self.layers) != len(other.layers):
@@ -108,7 +120,9 @@ class Ensemble(Layer):
         return all(map(GrownLayer.has_units_of, self.layers, other.layers))
 
     def is_consistent(self) -> bool:
-        return len(self.layers) > 0 and all(
+        if not self.layers or (self.sketch and not self.sketch.is_consistent()):
+            return False
+        return all(
             layer.is_consistent() and layer.coder == self.layers[0].coder for layer in self.layers
         )
 

@@ -67,6 +67,7 @@ class Gates(NamedTuple):
                 (self.tables, (len(self.tables), coder.compactor.n_levels.max(initial=0))),
             )
             and all(array.dtype == np.float32 and np.isfinite(array).all() for array in floats)
+            and not np.any((self.mix != NO_ROW) & (self.table != NO_ROW))
             and np.array_equal(self.table != NO_ROW, self.variable >= coder.n_numbers)
         )
 

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.jit import kernel
+from daskelm.maths.stats.sketch import RowSketch
 from daskelm.storage.stored_names import stored_as
 
 MAX_SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
@@ -108,6 +109,14 @@ class Layer(ABC):
     def unit_height(self) -> float:
         """About how large a unit's values are, beside which a penalty is large or small."""
         return 1.0
+
+    def with_origin(self, sketch: RowSketch | None) -> Self:
+        """Return the layer that remembers these as the rows it grew on, unless it has some."""
+        return self
+
+    def grew_on(self, sketch: RowSketch) -> bool:
+        """Return whether the targets of some of these rows may have shaped the layer."""
+        return False
 
     def round_shift(self, mean: np.ndarray) -> np.ndarray:
         """Return what to subtract from H before its product, given its rough mean."""

@@ -53,7 +53,7 @@ class BinnedRows:
     @staticmethod
     def bytes_needed(n_rows: int, n_variables: int) -> int:
         """Return the most memory that `of` takes."""
-        n_whitened = n_variables if n_variables <= _MAX_WHITENED_NUMBERS else 0
+        n_whitened = min(n_variables, _MAX_WHITENED_NUMBERS)  # the rest may be constant
         whitening_bytes = 8 * n_whitened * (min(n_rows, _WHITENING_ROWS) + 4 * n_whitened)
         return (5 * n_rows + 4 * MAX_LEVELS) * n_variables + whitening_bytes
 

@@ -13,7 +13,7 @@ _ROBUST_RANGE = 4.0  # robust standard deviations about the median, within which
 def growth_targets(
     targets: Targets, y: np.ndarray, weight: np.ndarray, *, is_robust: bool, seed: int
 ) -> tuple[np.ndarray, float]:
-    """Return the columns for a sample's y, and the size of their unit in the units of y.
+    """Return the columns for a sample's y, and the standard deviation of y that 1 stands for.
 
     For classes, `y` has the position of each row's label. For a loss that `is_robust`, outliers
     are clipped, so that no units are spent on them.
@@ -21,12 +21,12 @@ def growth_targets(
     rng = np.random.default_rng(seed)
     if isinstance(targets, ClassTargets):
         return _class_columns(targets.n_columns, rng)[y[:, 0].astype(np.intp)], 1.0
-    unit = 1.0
+    scale = 1.0
     if isinstance(targets, RegressionTargets):
-        y, unit = _standardise(y, weight, is_robust)
+        y, scale = _standardise(y, weight, is_robust)
     if y.shape[1] > MAX_TARGETS:
         y = y @ rng.standard_normal((y.shape[1], MAX_TARGETS)) / np.sqrt(y.shape[1])
-    return y.astype(np.float32), unit
+    return y.astype(np.float32), scale
 
 
 def _class_columns(n_classes: int, rng: np.random.Generator) -> np.ndarray:
@@ -38,7 +38,7 @@ def _class_columns(n_classes: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _standardise(y: np.ndarray, weight: np.ndarray, is_robust: bool) -> tuple[np.ndarray, float]:
-    """Return the columns with a standard deviation of 1, and the mean that they had."""
+    """Return the columns with a standard deviation of 1, and the mean of those that they had."""
     y = y - np.median(y, axis=0)
     if is_robust:
         limits = _ROBUST_RANGE * robust_stds(y, weight)
@@ -46,5 +46,5 @@ def _standardise(y: np.ndarray, weight: np.ndarray, is_robust: bool) -> tuple[np
     largest = np.abs(y).max(axis=0)
     y = y / np.where(largest > 0, largest, 1)  # so that no square overflows
     std = y.std(axis=0)
-    unit = np.mean(largest * std)
-    return y / np.where(std > 0, std, 1), float(unit or 1)
+    scale = np.mean(largest * std)
+    return y / np.where(std > 0, std, 1), float(scale or 1)
