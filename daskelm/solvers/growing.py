@@ -27,7 +27,6 @@ from daskelm.passes.gram import sum_moments
 from daskelm.solvers.layer_family import precompile_training
 from daskelm.storage.stored_names import stored_as
 
-_UNITS_FOR_FEW_ROWS = 16  # a member has no more units than rows, or than this
 _ROUND_BYTES = 2**23  # of the cuts, the ramps and the products of one round
 
 
@@ -88,10 +87,15 @@ class Growth:
     def _grow(self, binned: BinnedRows, member: int) -> Iterator:
         """Yield one member's rounds, so that a failed job stops it soon, and then its residuals."""
         sample = GrowthSample.of_rows(binned, self.Y, *self.splits[member % len(self.splits)])
-        max_units = min(self.max_units, max(sample.n_training, _UNITS_FOR_FEW_ROWS))
+        max_units = min(self.max_units, most_useful_units(sample.n_training))
         grower = Grower(sample, max_units, np.random.default_rng([self.seed, member]))
         yield from grower
         yield None if self.penalties is None else grower.held_out_residuals(self.penalties)
+
+
+def most_useful_units(n_rows: int) -> int:
+    """Return the most units that so many distinct rows can need. The first rounds waste some."""
+    return 2 * n_rows + 64
 
 
 def growth_cost(

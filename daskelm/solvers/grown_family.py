@@ -22,7 +22,14 @@ from daskelm.maths.growth.targets import growth_targets
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.growth_sample import Assign, GrowthSampler, SampledRows
 from daskelm.passes.statistics import require_rows
-from daskelm.solvers.growing import Growth, Member, SampleSplit, growth_cost, precompile_growth
+from daskelm.solvers.growing import (
+    Growth,
+    Member,
+    SampleSplit,
+    growth_cost,
+    most_useful_units,
+    precompile_growth,
+)
 from daskelm.solvers.layer_family import LayerContext, LayerFamily
 from daskelm.solvers.options import SolverOptions
 
@@ -108,7 +115,7 @@ class GrownFamily(_EnsembleFamily):
         n_columns = Compactor.of(n_inputs, self.one_hot).n_columns
         n_rows = max(min(_MAX_SAMPLE_ROWS, _MAX_SAMPLE_VALUES // n_columns), _MIN_SAMPLE_ROWS)
         n_rows = min(n_rows, n_usable)
-        units = min(int(self.n_hidden), max(n_rows, _MIN_UNITS))
+        units = min(int(self.n_hidden), most_useful_units(n_rows))
         shapes: list[LayerShape] = []
         while True:
             shapes.append(EnsembleShape.of_equal_members(n_inputs, count, units, n_rows))

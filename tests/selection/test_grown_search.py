@@ -100,13 +100,13 @@ def test_rows_that_are_alike_do_not_leak_into_the_score(method, folds):
 
 def test_the_probabilities_are_calibrated_on_new_rows():
     rng = np.random.default_rng(0)
-    inputs = rng.standard_normal((26_000, 6))
+    inputs = rng.standard_normal((46_000, 6))
     chance = 1 / (1 + np.exp(-2 * inputs[:, 0] * (inputs[:, 1] > 0)))
     target = rng.random(len(inputs)) < chance
-    search = de.ELMClassifierCV(method="holdout", **GROWN).fit(inputs[:6000], target[:6000])
-    stated = search.predict_proba(inputs[6000:])[:, 1]
+    search = de.ELMClassifierCV(method="holdout", **GROWN).fit(inputs[:20_000], target[:20_000])
+    stated = search.predict_proba(inputs[20_000:])[:, 1]
     for fifth in np.array_split(stated.argsort(), 5):
-        assert stated[fifth].mean() == pytest.approx(target[6000:][fifth].mean(), abs=0.05)
+        assert stated[fifth].mean() == pytest.approx(target[20_000:][fifth].mean(), abs=0.04)
 
 
 @pytest.mark.parametrize(
