@@ -100,7 +100,7 @@ def summarise(results: dict[str, dict[str, tuple[float, float, int]]]) -> None:
             else:
                 cells.append("")
         rows.append(cells)
-    header = ("the default over", "error", "worst error", "time, small tables", "time, large ones")
+    header = ("compared with", "error", "worst error", "time, small tables", "time, large ones")
     harness.print_table(header, rows)
 
 
