@@ -118,7 +118,10 @@ def _format_selection(selection: dict[str, Any]) -> str:
     text = f"{_format_key(selection['scoring'])} {_format_value(selection['score'])} by {method}"
     if n_splits > 1:
         text += f" in {n_splits} splits"
-    text += f" ({selection['folds']}), among {candidates}"
+    text += f" ({selection['folds']})"
+    if selection["sample_rows"]:
+        text += f" of a sample of about {selection['sample_rows']:,} rows"
+    text += f", among {candidates}"
     if selection["pruned_from"]:
         text += f", pruned from {selection['pruned_from']:,} units"
     return text

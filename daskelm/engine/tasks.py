@@ -1,10 +1,12 @@
 """Runs independent pieces of work that read no rows, each as a `dask.delayed` task.
 
-They get what a pass gets: the memory plan, a progress bar, the cluster and the checkpoint.
+With `run_tasks` they get what a pass gets: the memory plan, a progress bar, the cluster and the
+checkpoint. `run_on_threads` is for short work on arrays that this process holds.
 """
 
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import dask
@@ -12,13 +14,16 @@ import dask
 from daskelm.engine import checkpoint
 from daskelm.engine.blas import blas_threads
 from daskelm.engine.broadcast import as_delayed
-from daskelm.engine.executor import Executor
+from daskelm.engine.executor import Executor, this_process
 from daskelm.engine.fingerprint import digest
 from daskelm.engine.machine import Machine
-from daskelm.engine.plan import Cost, max_parallel_tasks
+from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, max_parallel_tasks
 from daskelm.engine.progress import Progress
+from daskelm.errors import MemoryLimitError
 
 T = TypeVar("T")
+
+_MIN_THREADED_SECONDS = 0.02  # of a task; for less, threads cost more than they save
 
 
 def run_tasks(
@@ -67,6 +72,26 @@ def run_tasks(
             ]
             executor.compute_each(tasks, keep_result)
     return results
+
+
+def run_on_threads(work: Callable[[T], None], arguments: Sequence[T], cost: Cost) -> None:
+    """Call `work` on each argument in this process, as many at a time as cores and memory allow.
+
+    `cost.task_bytes` and `cost.finish_flops` are those of one call. The caller has planned for one
+    at a time, so nothing is refused.
+    """
+    threads = 1
+    if len(arguments) > 1 and cost.finish_flops > _MIN_THREADED_SECONDS * FLOPS_PER_SECOND:
+        machine = this_process()
+        with suppress(MemoryLimitError):
+            threads = min(max_parallel_tasks("solving", cost, machine), len(arguments))
+    if threads == 1:
+        for argument in arguments:
+            work(argument)
+        return
+    tasks = [dask.delayed(work, pure=False)(argument) for argument in arguments]
+    with Executor(machine, threads=threads, blas_threads=machine.threads // threads) as executor:
+        executor.compute(dask.delayed(tasks))
 
 
 class _Work(Generic[T]):

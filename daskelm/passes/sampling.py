@@ -11,7 +11,12 @@ from daskelm.maths.hashing import uniform_from_hash
 from daskelm.storage.stored_names import stored_as
 
 
-@stored_as("Thinning", "labels rates seed reweighs", renamed={"reweighs": "reweights"})
+@stored_as(
+    "Thinning",
+    "labels rates seed reweighs",
+    added="weight_factor",
+    renamed={"reweighs": "reweights"},
+)
 @dataclass(frozen=True)
 class RowSampler:
     """Draws a random sample of the rows, in which rare classes may have a larger share.
@@ -23,6 +28,7 @@ class RowSampler:
     rates: np.ndarray  # the chance that a row is kept, for each label or for all
     seed: int
     reweights: bool = True  # False where a row must keep the weight that it was trained with
+    weight_factor: float | None = None  # by which every weight is then multiplied, if any
 
     @classmethod
     def of(cls, size: int, n_rows: int, classes: LabelCounts | None, seed: int) -> Self | None:
@@ -50,5 +56,5 @@ class RowSampler:
         rates = np.broadcast_to(rates.ravel(), len(batch))
         is_drawn = uniform_from_hash(batch.row_numbers, self.seed + 1) < rates
         if self.reweights:
-            batch = replace(batch, weight=batch.weight / rates)
+            batch = replace(batch, weight=batch.weight * (self.weight_factor or 1) / rates)
         return batch.select(is_drawn)

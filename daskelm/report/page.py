@@ -88,7 +88,7 @@ def _headline(model: TrainedModel) -> str:
     return (
         f"{text}. Its {score_name(selection.scoring)} in validation is {selection.score:.4g}, with "
         f"a standard error of {scores.errors[scores.chosen]:.2g}. As the best of "
-        f"{selection.grid.errors.size:,} candidates, that is a little optimistic."
+        f"{len(selection.grid.scored):,} candidates, that is a little optimistic."
     )
 
 
@@ -192,6 +192,8 @@ def _search_section(model: TrainedModel, selection: Selection) -> Iterator[str]:
         facts["widths of a member"] = facts.pop("widths")
     if len(selection.dropped_sigmas):
         facts["sigmas dropped after a trial"] = selection.dropped_sigmas
+    if selection.sample_rows:
+        facts["rows in the sample that was split"] = selection.sample_rows
     yield tag("h2", "Search")
     yield facts_table(facts)
     yield from _best_candidates(model, selection)

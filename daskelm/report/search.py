@@ -69,6 +69,8 @@ def plot_map(model: Any, *, ax: Any = None) -> Any:
     ax.figure.colorbar(image, ax=ax, label=score_name(selection.scoring), extend="min")
     if means.size <= _MAX_ANNOTATED_CELLS:
         for (i, j), mean in np.ndenumerate(means):
+            if np.isnan(mean):
+                continue
             colour = "white" if image.norm(mean) > 0.6 else "black"
             ax.text(j, i, f"{mean:.4g}", ha="center", va="center", color=colour, fontsize=8)
 

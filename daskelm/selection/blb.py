@@ -87,7 +87,7 @@ def validate(
                 test_rows=test_rows,
                 summed=GramSums(Moments.empty(0), row_counts, method),  # no pass sums all the rows
                 paths=paths,
-                batcher=batcher,
+                grid=grid,
             )
 
 

@@ -163,6 +163,11 @@ class CandidateGrid:
         """Return the grid with only these of its splits."""
         return replace(self, batcher=replace(self.batcher, folds=self.batcher.folds.take(splits)))
 
+    def part(self, widths: Sequence[int], alphas: np.ndarray) -> Self:
+        """Return the grid with only these of its widths and alphas."""
+        shape = replace(self.shape, n_hidden=max(widths))
+        return replace(self, shape=shape, widths=widths, alphas=alphas)
+
     def column_order(self, sums: Sums) -> np.ndarray | None:
         """Return the order in which widths take the columns of H, for a fit to these sums.
 
@@ -262,17 +267,25 @@ class CandidateGrid:
                 plans["iterating"] = self.gradient_passes(rows, method.precision).plan
         return plans
 
+    def solving_cost(self, rows: Rows, method: SolveMethod) -> Cost:
+        """Return the memory and the work of solving one split from the cells' sums."""
+        rank, sums_bytes, path_numbers = self._split_size(rows, method)
+        needs_spectrum = self.batcher.folds.is_leave_one_out or method.solver != "gram"
+        path_flops = ridge_path.count_flops(self.sizes, len(self.alphas), needs_spectrum)
+        n_matrices = 4  # the split's sums, and three for an eigendecomposition
+        if self.shape.direct_links or self.ranking_alpha is not None:
+            n_matrices += 1  # a copy with its columns in another order
+        return Cost(
+            task_bytes=n_matrices * sums_bytes + 8 * path_numbers,
+            finish_flops=path_flops * (rank / self.shape.width) ** 2,
+        )
+
     def _summing_cost(self, rows: Rows, n_layers: int, method: SolveMethod) -> Cost:
         """Return the cost of summing the cells, and of solving every split from those sums."""
         folds = self.batcher.folds
-        rank, sums_bytes, path_numbers = self._split_size(rows, method)
-        needs_spectrum = folds.is_leave_one_out or method.solver != "gram"
-        path_flops = ridge_path.count_flops(self.sizes, len(self.alphas), needs_spectrum)
-        # These are the sums of all the rows and of a split, and three for an eigendecomposition.
-        n_matrices = 5
-        if self.shape.direct_links or self.ranking_alpha is not None:
-            n_matrices += 1  # a copy with its columns in another order
-        solving_bytes = n_matrices * sums_bytes + 8 * path_numbers
+        solving = self.solving_cost(rows, method)
+        total_bytes = self._split_size(rows, method).sums_bytes  # the sums of all the rows
+        path_bytes = n_layers * self._path_bytes(rows, method)
         advice = "search narrower models"
         if folds.is_leave_one_out:
             advice += ", or use method='holdout'"
@@ -281,8 +294,8 @@ class CandidateGrid:
         )
         return replace(
             cost,
-            finish_bytes=solving_bytes + n_layers * self._path_bytes(rows, method),
-            finish_flops=n_layers * folds.n_splits * path_flops * (rank / self.shape.width) ** 2,
+            finish_bytes=total_bytes + solving.task_bytes + path_bytes,
+            finish_flops=n_layers * folds.n_splits * solving.finish_flops,
             advice=advice,
         )
 

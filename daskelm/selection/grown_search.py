@@ -17,7 +17,7 @@ from daskelm.maths.features.ensemble import Ensemble, EnsembleShape
 from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.features.targets import count_scores
 from daskelm.passes.statistics import Statistics
-from daskelm.selection import member_validation
+from daskelm.selection import member_validation, shortcuts
 from daskelm.selection.default_grid import make_grid
 from daskelm.selection.leaderboard import Choice, Leaderboard
 from daskelm.selection.methods import SelectionMethod
@@ -69,7 +69,7 @@ class GrownSearch(Search):
         max_units = _max_units(request)
         family = replace(family, n_hidden=max_units)
         one_width = replace(request, widths=np.array([max_units]))
-        self.grid = make_grid(
+        grid = make_grid(
             rows,
             one_width,
             method=method,
@@ -77,6 +77,7 @@ class GrownSearch(Search):
             statistics=statistics,
             n_sigmas=1,
         )
+        self.grid = shortcuts.with_sample(grid, request, method, statistics)
         n_splits = self.grid.batcher.folds.n_splits
         if n_splits > MAX_GROWN_SPLITS:
             raise InputError(

@@ -1,7 +1,7 @@
 """Collects the scores of a search, one sigma at a time, and chooses a candidate by them."""
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _TIEBREAK_WEIGHT = 1e-9  # which moves any score far less than one row does
 
 
 class Choice(NamedTuple):
-    """A candidate of one sigma, by its indices in the grid, and its mean score."""
+    """A candidate of one result, by its indices in that result's grid, and its mean score."""
 
     width_index: int
     alpha_indices: np.ndarray  # one for each target, or a single one that they share
@@ -49,17 +49,20 @@ class Choice(NamedTuple):
 
 
 class Leaderboard:
-    """The scores of every sigma so far, and the whole result of the best sigma: the leader.
+    """The scores so far, and the whole result that has the best of them: the leader.
 
-    A result holds the sums of all the rows, which are large, so only the leader's is kept.
+    A result is that of one sigma, on the grid or on a part of it. It holds the sums of all the
+    rows, which are large, so only the leader's is kept.
     """
 
     def __init__(self, grid: CandidateGrid, sigmas: np.ndarray, alpha_per_target: bool) -> None:
         self._grid = grid
         self._sigmas = sigmas
         self._alpha_per_target = alpha_per_target
-        self._scores: dict[int, np.ndarray] = {}  # by sigma's index: [split, alpha, width]
-        self._errors: dict[int, np.ndarray] = {}  # likewise, standard errors: [alpha, width]
+        shape = (len(grid.alphas), len(grid.widths), len(sigmas))
+        self._is_scored = np.zeros(shape, bool)
+        self._scores = np.full((grid.batcher.folds.n_splits, *shape), np.nan)
+        self._errors = np.full(shape, np.nan)  # the standard errors of the mean scores
         self._leader: ValidationResult | None = None
 
     @property
@@ -71,9 +74,10 @@ class Leaderboard:
     def add(self, result: ValidationResult) -> None:
         """Record one sigma's scores, and keep its result if it is the best so far."""
         scores = result.scores.mean(axis=-1)
-        index = self._sigma_index(result)
-        self._scores[index] = scores
-        self._errors[index] = self._standard_errors(result, scores)
+        entries: tuple[Any, ...] = (*np.ix_(*self._positions(result)), self._sigma_index(result))
+        self._is_scored[entries] = True
+        self._scores[:, *entries] = scores
+        self._errors[entries] = self._standard_errors(result, scores)
         if self._leader is None or self._sort_key(result) <= self._sort_key(self._leader):
             self._leader = result
 
@@ -92,7 +96,9 @@ class Leaderboard:
         table = self._make_table(leader, choice)
         if one_standard_error and np.isfinite(choice.score):
             min_score = choice.score - table.errors[table.chosen]
-            choice = Choice.simplest(means, min_score, table.axes["n_hidden"], table.axes["alpha"])
+            choice = Choice.simplest(
+                means, min_score, np.array(leader.grid.widths), leader.grid.alphas
+            )
             table = self._make_table(leader, choice)
         options = self._grid.options
         is_automatic = options.precision == "auto" and options.solver == "auto"
@@ -109,6 +115,11 @@ class Leaderboard:
 
     def _sigma_index(self, result: ValidationResult) -> int:
         return self._sigmas.tolist().index(result.layer.sigma)
+
+    def _positions(self, result: ValidationResult) -> tuple[list[int], list[int]]:
+        """Return where a result's alphas and its widths stand in the whole grid."""
+        alphas = map(self._grid.alphas.tolist().index, result.grid.alphas)
+        return list(alphas), list(map(self._grid.widths.index, result.grid.widths))
 
     def _mean_scores(self, result: ValidationResult) -> np.ndarray:
         """Return the means over the splits, by [alpha, width, target].
@@ -128,8 +139,9 @@ class Leaderboard:
     def _sort_key(self, result: ValidationResult) -> tuple[float, int, int, int]:
         """Return a key that is least for the best result, and in a tie for the earliest entry."""
         choice = self._best_choice(result)
-        sigma_index = self._sigma_index(result)
-        return -choice.score, choice.alpha_indices[0], choice.width_index, sigma_index
+        alphas, widths = self._positions(result)
+        entry = alphas[choice.alpha_indices[0]], widths[choice.width_index]
+        return -choice.score, *entry, self._sigma_index(result)
 
     def _make_table(self, result: ValidationResult, choice: Choice) -> ScoreTable:
         """Return the table of all the scores, with this choice at this result's sigma.
@@ -141,14 +153,17 @@ class Leaderboard:
         if len(alpha_indices) > 1:
             shared = result.scores[:, :, [choice.width_index]].mean((0, -1))
             alpha_indices = Choice.best(shared[..., None]).alpha_indices
-        tried = sorted(self._scores)
+        tried = np.flatnonzero(self._is_scored.any(axis=(0, 1))).tolist()
         axes = self._grid.alphas, np.array(self._grid.widths), self._sigmas[tried]
         sigma_position = tried.index(self._sigma_index(result))
+        alphas, widths = self._positions(result)
+        is_scored = self._is_scored[..., tried]
         return ScoreTable(
             axes=dict(zip(AXES, axes, strict=True)),
-            scores=np.stack([self._scores[index] for index in tried], axis=-1),
-            errors=np.stack([self._errors[index] for index in tried], axis=-1),
-            chosen=(int(alpha_indices[0]), choice.width_index, sigma_position),
+            scores=self._scores.take(tried, axis=-1),
+            errors=self._errors.take(tried, axis=-1),
+            chosen=(alphas[alpha_indices[0]], widths[choice.width_index], sigma_position),
+            is_scored=None if is_scored.all() else is_scored,
         )
 
 

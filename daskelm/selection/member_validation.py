@@ -32,9 +32,11 @@ from daskelm.solvers.direct import require_finite
 class EnsembleResult(ValidationResult):
     """The result of a validation whose layer has the members of all the splits."""
 
-    def narrow_to(self, grid: CandidateGrid, width_index: int) -> tuple[Layer, GramSums | None]:
+    def narrow_to(self, width_index: int) -> tuple[Layer, GramSums | None]:
         assert isinstance(self.layer, Ensemble)
-        units = self.layer.first_units(grid.widths[width_index])
+        units = self.layer.first_units(self.grid.widths[width_index])
+        if self.grid.batcher.sampler:
+            return self.layer.take(units), None
         sums = self.summed.sums
         narrow = sums.take(np.r_[units, self.layer.shape.width : len(sums.mean)], 0)
         return self.layer.take(units), replace(self.summed, sums=narrow)
@@ -110,7 +112,7 @@ def validate(rows: Rows, grid: CandidateGrid, by_split: Sequence[Ensemble]) -> E
         test_rows=np.array([split.n_tested for split in solved]),
         summed=GramSums(sums, solved[0].row_counts, summed_by),
         paths=paths,
-        batcher=grid.batcher,
+        grid=grid,
     )
 
 

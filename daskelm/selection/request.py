@@ -30,3 +30,8 @@ class SearchRequest:
         """The names of the axes whose values the user has left to us."""
         axes = {"alpha": self.alphas, "n_hidden": self.widths, "sigma": self.sigmas}
         return {name for name, values in axes.items() if values is None}
+
+    @property
+    def has_default_grid(self) -> bool:
+        """Whether every axis is left to us. Only then may candidates or rows be left out."""
+        return self.widths is None and self.sigmas is None and self.alphas is None

@@ -5,7 +5,6 @@ from itertools import product
 from typing import Any, Self
 
 import numpy as np
-import scipy.stats
 
 from daskelm.errors import InputError, SelectionWarning, format_count, format_values, warn
 from daskelm.maths.features.layer import have_shapes
@@ -14,7 +13,7 @@ from daskelm.storage.stored_names import stored_as
 AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's ParameterGrid
 
 
-@stored_as("Table", "axes scores errors chosen", added="stability")
+@stored_as("Table", "axes scores errors chosen", added="stability is_scored")
 @dataclass(frozen=True)
 class ScoreTable:
     """The scores of a grid, and the entry that was chosen."""
@@ -24,6 +23,16 @@ class ScoreTable:
     errors: np.ndarray  # standard errors of the mean over the splits
     chosen: tuple[int, ...]  # an index on each axis
     stability: np.ndarray | None = None  # [*axes]: the hypothesis stability, if it was estimated
+    is_scored: np.ndarray | None = None  # [*axes], if some entries were dropped; those score NaN
+
+    @property
+    def scored(self) -> np.ndarray:
+        """The flat indices of the entries that were scored, which `cv_results_` lists."""
+        return (
+            np.arange(self.errors.size)
+            if self.is_scored is None
+            else np.flatnonzero(self.is_scored)
+        )
 
     @property
     def means(self) -> np.ndarray:
@@ -32,8 +41,8 @@ class ScoreTable:
 
     @property
     def chosen_index(self) -> int:
-        """The flat index of the chosen entry, as in `cv_results_`."""
-        return int(np.ravel_multi_index(self.chosen, self.errors.shape))
+        """The position of the chosen entry in `cv_results_`."""
+        return self.scored.tolist().index(np.ravel_multi_index(self.chosen, self.errors.shape))
 
     @property
     def choice(self) -> dict[str, Any]:
@@ -60,6 +69,8 @@ class ScoreTable:
         arrays = [(self.scores, (max(len(self.scores), 1), *shape)), (self.errors, shape)]
         if self.stability is not None:
             arrays.append((self.stability, shape))
+        if self.is_scored is not None:
+            arrays.append((self.is_scored.astype(float), shape))
         is_numeric = all(axis.ndim == 1 and axis.dtype.kind in "if" for axis in self.axes.values())
         is_well_formed = have_shapes(*arrays) and is_numeric and len(self.axes) == 3
         return is_well_formed and self.chosen_index >= 0
@@ -70,10 +81,13 @@ class ScoreTable:
 
     def results(self) -> dict[str, Any]:
         """Return the table in the form of scikit-learn's `cv_results_`."""
-        entries = list(product(*(values.tolist() for values in self.axes.values())))
-        scores = self.scores.reshape(len(self.scores), -1)
-        means = self.means.ravel()
-        ranks = scipy.stats.rankdata(np.where(np.isnan(means), np.inf, -means), "min")
+        scored = self.scored
+        all_entries = list(product(*(values.tolist() for values in self.axes.values())))
+        entries = [all_entries[i] for i in scored]
+        scores = self.scores.reshape(len(self.scores), -1)[:, scored]
+        means = self.means.ravel()[scored]
+        losses = np.where(np.isnan(means), np.inf, -means)
+        ranks = 1 + np.searchsorted(np.sort(losses), losses)
         columns = zip(self.axes, zip(*entries, strict=True), strict=True)
         results = {
             **{f"param_{name}": np.array(values) for name, values in columns},
@@ -81,16 +95,18 @@ class ScoreTable:
             **{f"split{i}_test_score": split for i, split in enumerate(scores)},
             "mean_test_score": means,
             "std_test_score": scores.std(axis=0),
-            "sem_test_score": self.errors.ravel(),
+            "sem_test_score": self.errors.ravel()[scored],
             "rank_test_score": ranks.astype(np.int32),
         }
         if self.stability is not None:
-            results |= {"mean_test_error": -means, "stability": self.stability.ravel()}
+            results |= {"mean_test_error": -means, "stability": self.stability.ravel()[scored]}
         return results
 
     def warn_of_gaps(self, remedy: str) -> None:
         """Warn of the candidates that scored NaN, or raise an InputError if they all did."""
         is_gap = np.isnan(self.means)
+        if self.is_scored is not None:
+            is_gap &= self.is_scored
         if not is_gap.any():
             return
         alphas = self.axes["alpha"][is_gap.reshape(len(is_gap), -1).any(axis=1)]
@@ -99,18 +115,21 @@ class ScoreTable:
             f"at alpha {format_values(alphas, 4)} the fit is too near singular, or separable, to "
             f"be scored. {advice}"
         )
-        if is_gap.all():
+        if is_gap.sum() == len(self.scored):
             raise InputError(f"Every candidate scored NaN: {cause}")
-        subject = f"{format_count(is_gap.sum(), 'candidate')} of {is_gap.size:,}"
+        subject = f"{format_count(is_gap.sum(), 'candidate')} of {len(self.scored):,}"
         warn(f"{subject} scored NaN and cannot win: {cause}", SelectionWarning)
 
     def find_edge(self, name: str, clearly: bool) -> int:
         """Return 1 or -1 if the best score is at this axis's largest or smallest value, or else 0.
 
         It must lead the scores at all other values, and `clearly` by more than a standard error.
-        A value of 0 is no edge, since nothing lies beyond it.
+        A value of 0 is no edge, since nothing lies beyond it. Sigmas are compared only on the
+        candidates that they all have.
         """
         means = np.where(np.isnan(self.means), -np.inf, self.means)
+        if name == "sigma" and self.is_scored is not None:
+            means[~self.is_scored.all(axis=-1)] = -np.inf
         best = np.unravel_index(means.argmax(), means.shape)
         axis = list(self.axes).index(name)
         values = self.axes[name]
@@ -139,7 +158,9 @@ class ScoreTable:
 
 
 @stored_as(
-    "Selection", "method folds scoring score grid pruning dropped_sigmas seconds candidates nats"
+    "Selection",
+    "method folds scoring score grid pruning dropped_sigmas seconds candidates nats",
+    added="sample_rows",
 )
 @dataclass(frozen=True)
 class Selection:
@@ -155,6 +176,7 @@ class Selection:
     seconds: dict[str, float]  # of each stage
     candidates: int  # with those of the dropped sigmas
     nats: float  # the log of the number of models that could have come out
+    sample_rows: int | None = None  # about how many rows the splits were made of, if not all
 
     @property
     def is_by_bound(self) -> bool:
@@ -170,7 +192,8 @@ class Selection:
     def describe(self) -> dict[str, Any]:
         """Return the main facts of the search as plain values."""
         facts = {name: getattr(self, name) for name in ("method", "folds", "scoring", "score")}
-        facts |= {"splits": len(self.grid.scores), "candidates": self.grid.errors.size}
+        facts |= {"splits": len(self.grid.scores), "candidates": len(self.grid.scored)}
+        facts["sample_rows"] = self.sample_rows
         if self.grid.stability is not None:
             facts["stability"] = float(self.grid.stability[self.grid.chosen])
             facts["most_stable"] = self.is_most_stable

@@ -20,6 +20,7 @@ from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.gram import GramSums
 from daskelm.passes.sampling import RowSampler
 from daskelm.passes.statistics import Statistics
+from daskelm.selection import shortcuts
 from daskelm.selection.default_grid import default_alphas, make_grid, pruning_grid, sigmas_for
 from daskelm.selection.grid import SIGMA_TRIAL, CandidateGrid
 from daskelm.selection.leaderboard import Choice, Leaderboard
@@ -89,7 +90,7 @@ class Search:
         self.method = method
         self.statistics = statistics
         self.sigmas = sigmas_for(request, scaler, statistics.columns)
-        self.grid = make_grid(
+        grid = make_grid(
             rows,
             request,
             method=method,
@@ -97,6 +98,7 @@ class Search:
             statistics=statistics,
             n_sigmas=len(self.sigmas),
         )
+        self.grid = shortcuts.with_sample(grid, request, method, statistics)
         self.candidate_shape = shape  # before the grid sets its width
         self._make_layers = make_layers
         self.seconds: dict[str, float] = {}  # that each stage took
@@ -109,21 +111,22 @@ class Search:
     def run(self, with_out_of_fold: bool) -> SearchResult:
         """Score the candidates and choose one. `with_out_of_fold` also scores held-out rows."""
         best, choice, table = self._validate_grid()
-        grid = self.grid
         self._warn_of_edges(table)
         self._warn_if_no_skill(np.nanmax(table.means))
 
         pruning = None
         if self.request.prune is not False:
-            alpha = grid.alphas[choice.alpha_indices].min()
-            grid = pruning_grid(grid, grid.widths[choice.width_index], alpha, self.request.prune)
+            alpha = best.grid.alphas[choice.alpha_indices].min()
+            width = best.grid.widths[choice.width_index]
+            grid = pruning_grid(self.grid, width, alpha, self.request.prune)
             sigmas = np.array([best.layer.sigma])
             del best  # before the next pass begins
             with self.timed("pruning"):
                 board = self._compare(self.method, grid, sigmas)
                 best, choice, pruning = board.decide(one_standard_error=True)
                 del board
-        layer, summed = best.narrow_to(grid, choice.width_index)
+        layer, summed = best.narrow_to(choice.width_index)
+        alphas = best.grid.alphas[choice.alpha_indices]
 
         out_of_fold = None
         models = None
@@ -132,7 +135,7 @@ class Search:
             with self.timed("scores of unseen rows"):
                 if self.needs_calibration_folds:
                     del best
-                    alone = self.grid_of_one(layer.shape, grid.alphas[choice.alpha_indices])
+                    alone = self.grid_of_one(layer.shape, alphas)
                     best = next(validate(self.rows, alone, [layer]))
                     models = best.fold_models(0, np.zeros(1, int), sampler)
                 else:
@@ -141,7 +144,7 @@ class Search:
 
         selection = Selection(
             method=self.method.name,
-            folds=grid.batcher.folds.kind,
+            folds=self.grid.batcher.folds.kind,
             scoring=self._score_name,
             score=choice.score,
             grid=table,
@@ -150,10 +153,11 @@ class Search:
             seconds=self.seconds,
             candidates=self._n_candidates,
             nats=self._nats(table, pruning),
+            sample_rows=self._n_validated if self.grid.batcher.sampler else None,
         )
         return SearchResult(
             layer=layer,
-            alpha=self._alpha(choice),
+            alpha=self._alpha(alphas),
             summed=summed,
             selection=selection,
             out_of_fold=out_of_fold,
@@ -192,7 +196,9 @@ class Search:
             grid = replace(grid, options=ridge, alphas=alphas)
         widest = grid.shape.n_hidden
         width = min(widest, int(np.clip(widest // 4, *_TRIAL_WIDTH_RANGE)))
-        sampler = self._sampler(max(_MIN_TRIAL_ROWS, int(self._n_usable * _TRIAL_SHARE)))
+        if self.narrow_part:  # which is itself a trial of the sigmas at a quarter of the units
+            width = min(width, self.narrow_part.shape.n_hidden // 2)
+        sampler = self._sampler(max(_MIN_TRIAL_ROWS, int(self._n_validated * _TRIAL_SHARE)))
         return replace(
             grid,
             shape=replace(grid.shape, n_hidden=width),
@@ -203,11 +209,16 @@ class Search:
         )
 
     @property
+    def narrow_part(self) -> CandidateGrid | None:
+        """The grid without its wide models, if only the finalists among those are scored."""
+        return shortcuts.narrow_part(self.grid, self.request, self.method)
+
+    @property
     def max_sigmas(self) -> int:
-        """How many sigmas are validated on all the rows, unless the best lies at their edge."""
+        """How many sigmas are validated after the trial, unless the best lies at their edge."""
         if not self.trial:
             return len(self.sigmas)
-        is_costly = self._n_usable > _MANY_ROWS or not self.grid.options.is_ridge
+        is_costly = self._n_validated > _MANY_ROWS or not self.grid.options.is_ridge
         return 2 if is_costly else 3
 
     @property
@@ -241,12 +252,17 @@ class Search:
             with self.timed("trial of the sigmas"):
                 promising, not_ruled_out = self._run_trial()
         with self.timed("validation"):
-            board = self._compare(self.method, self.grid, promising)
+            board = self._make_board(self.method, self.grid)
+            first_part = self.narrow_part or self.grid
+            self._compare(self.method, first_part, promising, board=board)
             while edge := board.table.find_edge("sigma", clearly=True):
                 untried = _sigmas_beyond(board.table, edge, not_ruled_out)
                 if not len(untried):
                     break
-                self._compare(self.method, self.grid, untried[:1], board=board)
+                self._compare(self.method, first_part, untried[:1], board=board)
+            if self.narrow_part:
+                last_part, sigma = shortcuts.finalists(self.grid, board.table)
+                self._compare(self.method, last_part, np.array([sigma]), board=board)
             return board.decide(self.request.one_standard_error)
 
     def _run_trial(self) -> tuple[np.ndarray, np.ndarray]:
@@ -272,15 +288,16 @@ class Search:
     ) -> Leaderboard:
         """Validate a grid at these sigmas, and add the results to a new or a given board."""
         if board is None:
-            board = method.make_leaderboard(
-                self.rows, grid, self.sigmas, self.request.alpha_per_target
-            )
+            board = self._make_board(method, grid)
         assert self._make_layers is not None
         layers = self._make_layers(grid.shape.n_hidden, sigmas.tolist())
         for result in method.validate(self.rows, grid, layers, self._n_candidates):
             board.add(result)
             del result  # before the next pass begins
         return board
+
+    def _make_board(self, method: SelectionMethod, grid: CandidateGrid) -> Leaderboard:
+        return method.make_leaderboard(self.rows, grid, self.sigmas, self.request.alpha_per_target)
 
     def _warn_of_edges(self, table: ScoreTable) -> None:
         """Warn of each axis whose best value is its first or last.
@@ -336,9 +353,8 @@ class Search:
         labels = self.statistics.labels
         return RowSampler.of(n_rows, self._n_usable, labels, self.request.scheme.seed)
 
-    def _alpha(self, choice: Choice) -> Alpha:
+    def _alpha(self, alphas: np.ndarray) -> Alpha:
         """Return the chosen alpha: one for each target if that was asked for and y is a matrix."""
-        alphas = self.grid.alphas[choice.alpha_indices]
         is_vector = self.request.fit.targets == RegressionTargets(row_shape=())
         return alphas if self.request.alpha_per_target and not is_vector else float(alphas[0])
 
@@ -358,6 +374,12 @@ class Search:
     @property
     def _n_usable(self) -> int:
         return self.statistics.row_counts.rows
+
+    @property
+    def _n_validated(self) -> int:
+        """The number of rows that the splits share out: all, or about that of their sample."""
+        sampler = self.grid.batcher.sampler
+        return round(self._n_usable * ((sampler and sampler.weight_factor) or 1))
 
 
 def _sigmas_beyond(table: ScoreTable, edge: int, sigmas: np.ndarray) -> np.ndarray:

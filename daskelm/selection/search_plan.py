@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from daskelm.engine.plan import PlannedPass
 from daskelm.errors import MemoryLimitError
-from daskelm.selection import member_validation
+from daskelm.selection import member_validation, shortcuts
 from daskelm.selection.default_grid import pruning_grid
 from daskelm.selection.grid import CandidateGrid
 from daskelm.selection.grown_search import GrownSearch
@@ -34,6 +34,8 @@ def plan_search(search: Search) -> SearchPlan:
         cache = grid.gradient_passes(rows, methods[0].precision).cache
         final_fit = plan_solver(rows, fit, search.shape, has_sums=True).passes
         methods = [replace(method, solver=grid.options.iterative_solver) for method in methods]
+    elif grid.batcher.sampler:
+        final_fit = plan_solver(rows, fit, search.shape).passes
     layer_passes = fit.family.plan(rows, search.shape, fit.targets)
     passes_in_float64 = None
     with suppress(MemoryLimitError):
@@ -76,7 +78,9 @@ def _likely_stages(search: Search) -> list[tuple[CandidateGrid, int]]:
     stages = []
     if search.trial:
         stages.append((search.trial, len(search.sigmas)))
-    stages.append((grid, search.max_sigmas))
+    stages.append((search.narrow_part or grid, search.max_sigmas))
+    if search.narrow_part:
+        stages.append((shortcuts.wide_part(grid, len(grid.alphas) // 2), 1))
     if prune is not False:
         stages.append((pruning_grid(grid, max(grid.widths), alpha=1, prune=prune), 1))
     if search.needs_calibration_folds:

@@ -21,6 +21,7 @@ from daskelm.engine.blas import blas_threads_for
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Rows
 from daskelm.engine.running import run_pass
+from daskelm.engine.tasks import run_on_threads
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, format_values, warn
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.targets import ClassTargets
@@ -37,7 +38,7 @@ from daskelm.passes.statistics import require_rows
 from daskelm.selection import fold_passes
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.fold_passes import CellSums, pool_cells
-from daskelm.selection.grid import MAX_PATH_BYTES, CandidateGrid
+from daskelm.selection.grid import MAX_PATH_BYTES, SIGMA_TRIAL, CandidateGrid
 from daskelm.selection.iterative_paths import IterativePaths
 from daskelm.selection.schedule import Schedule
 from daskelm.solvers.direct import FallbackChain, require_finite, skip_failing_methods
@@ -53,9 +54,9 @@ class ValidationResult:
     scores: np.ndarray  # [split, alpha, width, target]; NaN where rounding left a doubt
     tiebreak: np.ndarray  # [alpha, width, 1], summed over the splits
     test_rows: np.ndarray  # the number that each split tests
-    summed: GramSums  # of all the rows
+    summed: GramSums  # of all the rows, or of the grid's sample of them
     paths: dict[int, RidgePath]  # of as many of the first splits as are worth keeping
-    batcher: FoldBatcher  # whose folds have those splits
+    grid: CandidateGrid  # whose candidates were scored, and whose folds have those splits
     stability: np.ndarray | None = None  # [alpha, width], if the method estimates it
 
     def extend(self, later: "ValidationResult") -> "ValidationResult":
@@ -67,11 +68,11 @@ class ValidationResult:
             test_rows=np.r_[self.test_rows, later.test_rows],
         )
 
-    def narrow_to(self, grid: CandidateGrid, width_index: int) -> tuple[Layer, GramSums | None]:
+    def narrow_to(self, width_index: int) -> tuple[Layer, GramSums | None]:
         """Return the layer at one of the grid's widths, and its sums if all rows were summed."""
-        sums = self.summed.sums
+        grid, sums = self.grid, self.summed.sums
         assert not isinstance(sums, MemberMoments)
-        if not sums.weight:
+        if not sums.weight or grid.batcher.sampler:
             return self.layer.take(np.arange(grid.widths[width_index])), None
         size = grid.sizes[width_index]
         if size == grid.shape.width:
@@ -92,7 +93,7 @@ class ValidationResult:
             paths={
                 split: path.select(width_index, by_column) for split, path in self.paths.items()
             },
-            batcher=replace(self.batcher, sampler=sampler),
+            batcher=replace(self.grid.batcher, sampler=sampler),
             precision=self.summed.method.precision,
             n_rows=self.summed.row_counts.rows,
         )
@@ -167,7 +168,10 @@ def _choose_methods(rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]) ->
     smoothest = min(layers, key=lambda layer: layer.sigma)
     problem = Problem(smoothest, grid.batcher.targets, grid.batcher.missing)
     chain = FallbackChain(methods[:2], _PILOT_TOLERANCE, grid.options.l1_ratio)
-    remaining = skip_failing_methods(rows, problem, grid.alphas.min(), chain, always=True)
+    alpha = grid.alphas.min()
+    if sampler := grid.batcher.sampler:  # the pilot's rows have their whole weight
+        alpha /= sampler.weight_factor or 1
+    remaining = skip_failing_methods(rows, problem, alpha, chain, always=True)
     return [*remaining, *methods[2:]]
 
 
@@ -227,7 +231,7 @@ def _run_round(
             paths.append(iterative_paths.solve(rows, layer, method.precision))
         else:
             layer_paths, errors = _solve_splits(
-                grid, cells, splits, y_mean=y_mean, precision=method.precision
+                rows, grid, cells, splits, y_mean=y_mean, method=method
             )
             del cells
             paths.append(layer_paths)
@@ -254,7 +258,7 @@ def _run_round(
             test_rows=grid.batcher.folds.test @ summed.rows,
             summed=GramSums(totals[i], summed.row_counts, method),
             paths=paths[i],
-            batcher=grid.batcher,
+            grid=grid,
         )
         results.append(result)
     return results
@@ -298,9 +302,9 @@ def find_usable_splits(grid: CandidateGrid, summed: CellSums, first_split: int) 
 
 
 def warn_of_untrained_classes(grid: CandidateGrid, cells: list[Any]) -> None:
-    """Warn if a split of all the rows, not stratified, tests a class that it never trains on."""
+    """Warn if a split that is not stratified tests a class that it never trains on."""
     targets, folds = grid.batcher.targets, grid.batcher.folds
-    if not isinstance(targets, ClassTargets) or grid.batcher.sampler:
+    if not isinstance(targets, ClassTargets) or grid.stage == SIGMA_TRIAL:
         return
     if folds.kind not in ("random", "group", "time", "given"):
         return
@@ -320,7 +324,13 @@ def warn_of_untrained_classes(grid: CandidateGrid, cells: list[Any]) -> None:
 
 
 def _solve_splits(
-    grid: CandidateGrid, cells: list[Any], splits: list[int], *, y_mean: np.ndarray, precision: str
+    rows: Rows,
+    grid: CandidateGrid,
+    cells: list[Any],
+    splits: list[int],
+    *,
+    y_mean: np.ndarray,
+    method: SolveMethod,
 ) -> tuple[dict[int, RidgePath], dict[int, np.ndarray]]:
     """Solve one layer on each split, and return the paths and the sums of their errors, by split.
 
@@ -329,14 +339,17 @@ def _solve_splits(
     """
     paths: dict[int, RidgePath] = {}
     errors = {}
-    for split in splits:
+
+    def solve(split: int) -> None:
         path = solve_split(grid, cells, split)
         if not grid.needs_scoring_pass:
             test_counts = grid.batcher.folds.test[split]
             errors[split] = _sum_squared_errors(grid, path, pool_cells(cells, test_counts), y_mean)
-        if grid.needs_scoring_pass or len(paths) * path.nbytes <= MAX_PATH_BYTES:
-            paths[split] = path.for_scoring(grid.scorer.columns, precision)
-    return paths, errors
+        if grid.needs_scoring_pass or splits.index(split) * path.nbytes <= MAX_PATH_BYTES:
+            paths[split] = path.for_scoring(grid.scorer.columns, method.precision)
+
+    run_on_threads(solve, splits, grid.solving_cost(rows, method))
+    return dict(sorted(paths.items())), errors
 
 
 def solve_split(grid: CandidateGrid, cells: list[Any], split: int) -> RidgePath:

@@ -38,7 +38,8 @@ class Moments:
 
     @classmethod
     def empty(cls, size: int) -> Self:
-        return cls(0.0, np.zeros(size), np.zeros((size, size)), np.zeros(size))
+        # The pages of `np.zeros` would fault twice, when they are read and when they are written.
+        return cls(0.0, np.zeros(size), np.full((size, size), 0.0), np.zeros(size))
 
     @classmethod
     def pool(cls, parts: Sequence[Self], counts: Sequence[int]) -> Self:
