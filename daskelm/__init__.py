@@ -10,7 +10,8 @@ from daskelm import migration
 
 if TYPE_CHECKING:
     from daskelm import errors, pipeline, report
-    from daskelm.data.dataset import Dataset, open_dataset, write_dataset
+    from daskelm.data.dataset import Dataset
+    from daskelm.data.stores import open_dataset, write_dataset
     from daskelm.data.tables.cell_reader import read_table
     from daskelm.data.tables.importer import import_table
     from daskelm.engine.settings import config
@@ -55,10 +56,10 @@ __all__ = [
 
 _HOMES = {
     "Dataset": "data.dataset",
-    "ELMClassifier": "estimators.elm",
-    "ELMClassifierCV": "estimators.elm_cv",
-    "ELMRegressor": "estimators.elm",
-    "ELMRegressorCV": "estimators.elm_cv",
+    "ELMClassifier": "estimators.scikit",
+    "ELMClassifierCV": "estimators.scikit",
+    "ELMRegressor": "estimators.scikit",
+    "ELMRegressorCV": "estimators.scikit",
     "GPClassifier": "estimators.gp",
     "NNKClassifier": "estimators.nnk",
     "NNKClassifierCV": "estimators.nnk_cv",
@@ -72,9 +73,9 @@ _HOMES = {
     "import_table": "data.tables.importer",
     "load": "estimators.loading",
     "nnk": "estimators.kernel_functions",
-    "open_dataset": "data.dataset",
+    "open_dataset": "data.stores",
     "read_table": "data.tables.cell_reader",
-    "write_dataset": "data.dataset",
+    "write_dataset": "data.stores",
 }
 
 migration.register_old_modules()

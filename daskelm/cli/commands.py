@@ -1,5 +1,6 @@
 """The commands. Each parses its arguments, calls `daskelm.pipeline` and prints the result."""
 
+import inspect
 import json
 import math
 import shlex
@@ -84,7 +85,8 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
     start = time.perf_counter()
     from daskelm.pipeline.description import describe_model
 
-    estimator = pipeline.train(data, model, **options.to_pipeline_arguments(arguments))
+    train = inspect.unwrap(pipeline.train)  # whose model needs no import of scikit-learn
+    estimator = train(data, model, **options.to_pipeline_arguments(arguments))
     result = describe_model(estimator, model)
     result |= {
         "model": model,

@@ -3,18 +3,14 @@
 Optional libraries are recognised without being imported.
 """
 
-from pathlib import Path
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 import scipy.sparse
-import zarr
 
 from daskelm.data.axes import schema_of_data_array, schema_of_labels
-from daskelm.data.chunks import ChunkInventory
-from daskelm.data.foreign import ZarrRows, check_chunks
 from daskelm.data.frame_columns import column_labels, column_values, is_a, is_frame
 from daskelm.data.raw import Hdf5Rows, RawFile
 from daskelm.data.tables.schema import Schema
@@ -36,7 +32,8 @@ def find_schema(array: Any) -> Schema | None:
 def is_lazy(array: Any) -> bool:
     """Return whether an array may be larger than memory, so that its results should be lazy too."""
     return (
-        isinstance(array, zarr.Array | zarr.Group | Source)
+        isinstance(array, Source)
+        or is_a(array, "zarr", "Array", "Group")
         or is_a(array, "h5py", "Dataset")
         or dask.is_dask_collection(array)
     )
@@ -57,8 +54,9 @@ def to_dask(array: Any, name: str) -> da.Array:
     Nothing is computed, except to choose the dtype for a dask series of nullable integers or
     booleans.
     """
-    if isinstance(array, zarr.Group) or is_a(array, "xarray", "Dataset"):
-        kind = "a zarr group" if isinstance(array, zarr.Group) else "an xarray Dataset"
+    is_group = is_a(array, "zarr", "Group")
+    if is_group or is_a(array, "xarray", "Dataset"):
+        kind = "a zarr group" if is_group else "an xarray Dataset"
         raise InputError(
             f"{name} is {kind}, which holds {format_values(sorted(array))}. Pass one of its arrays."
         )
@@ -66,12 +64,10 @@ def to_dask(array: Any, name: str) -> da.Array:
         return array.data
     if is_a(array, "dask.dataframe", "Series", "DataFrame"):
         return _frame_to_dask_array(array)
-    if isinstance(array, zarr.Array) and array.ndim:
-        inventory = check_chunks(array, name)
-        if isinstance(array.store, zarr.storage.LocalStore):
-            array = _reopen_local_zarr(array, inventory)
-        else:
-            array = ZarrRows(array, inventory=inventory)
+    if is_a(array, "zarr", "Array") and array.ndim:
+        from daskelm.data.foreign import open_users_array
+
+        array = open_users_array(array, name)
     elif is_a(array, "h5py", "Dataset") and array.ndim:
         array = Hdf5Rows(array)
     return array.to_dask() if isinstance(array, StoredSource) else array
@@ -127,13 +123,6 @@ def check_groups(groups: Source) -> None:
 def require_numbers(array: Any, name: str) -> None:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
-
-
-def _reopen_local_zarr(array: Any, inventory: ChunkInventory) -> ZarrRows:
-    """Open a zarr array again by its absolute path, which workers in other directories can use."""
-    root = Path(array.store.root).resolve()
-    reopened = zarr.open_array(root, path=array.path, mode="r")
-    return ZarrRows(reopened, root / array.path, inventory)
 
 
 def _frame_to_dask_array(frame: Any) -> da.Array:

@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 from itertools import product
 from pathlib import PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import zarr
 
-from daskelm.data.foreign import ZarrHierarchy
+from daskelm.data.frame_columns import is_a
 from daskelm.data.tables import names
 from daskelm.data.tables.options import MAX_COLUMNS
 from daskelm.data.tables.schema import Schema
+
+if TYPE_CHECKING:
+    from daskelm.data.foreign import ZarrHierarchy
 
 
 def schema_of_labels(labels: Sequence[Any]) -> Schema | None:
@@ -35,7 +37,7 @@ def schema_of_data_array(array: Any) -> Schema | None:
     return schema_of_labels(array[array.dims[1]].values)
 
 
-def schema_in_store(store: ZarrHierarchy, name: str, shape: tuple[int, ...]) -> Schema | None:
+def schema_in_store(store: "ZarrHierarchy", name: str, shape: tuple[int, ...]) -> Schema | None:
     """Return a schema with the names of a stored array's columns, or None if it has none.
 
     With more than two dimensions, it names the cells of a flattened row, as in "x=0,y=3".
@@ -62,12 +64,12 @@ def schema_in_store(store: ZarrHierarchy, name: str, shape: tuple[int, ...]) -> 
     return schema_of_labels([",".join(sorted(cell)) for cell in product(*labels_by_axis)])
 
 
-def _anndata_schema(store: ZarrHierarchy, name: str, shape: tuple[int, ...]) -> Schema | None:
+def _anndata_schema(store: "ZarrHierarchy", name: str, shape: tuple[int, ...]) -> Schema | None:
     """Return a schema from the index of AnnData's `var`, if the array is its X or a layer."""
     if name != "X" and PurePosixPath(name).parent.name != "layers":
         return None
-    variables = store.node("var")
-    if not isinstance(variables, zarr.Group):
+    variables: Any = store.node("var")
+    if not is_a(variables, "zarr", "Group"):
         return None
     index_name = variables.attrs.get("_index")
     if not index_name or len(shape) != 2:
@@ -76,7 +78,7 @@ def _anndata_schema(store: ZarrHierarchy, name: str, shape: tuple[int, ...]) -> 
     return None if labels is None else schema_of_labels(labels.tolist())
 
 
-def _read_coordinate(store: ZarrHierarchy, name: str, length: int) -> np.ndarray | None:
+def _read_coordinate(store: "ZarrHierarchy", name: str, length: int) -> np.ndarray | None:
     """Read a vector from a store, or return None if there is none of that name and length."""
     if store.node(name) is None:
         return None
@@ -86,7 +88,7 @@ def _read_coordinate(store: ZarrHierarchy, name: str, length: int) -> np.ndarray
 
 def _dimension_names(node: Any) -> Sequence[str] | None:
     """Return the names of a zarr array's dimensions, if all but perhaps the first have one."""
-    if not isinstance(node, zarr.Array):
+    if not is_a(node, "zarr", "Array"):
         return None
     dimensions = getattr(node.metadata, "dimension_names", None)
     if not dimensions:

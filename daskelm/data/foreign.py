@@ -1,7 +1,5 @@
 """Reads the zarr stores of other tools, with the conventions of xarray and AnnData."""
 
-import re
-import zipfile
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
@@ -14,14 +12,14 @@ from daskelm.data.cf import CFDecoder
 from daskelm.data.chunks import ChunkInventory, GuardedArray
 from daskelm.data.nullable import with_nulls
 from daskelm.data.raw import SparseRows
+from daskelm.data.store_layout import is_store, list_nodes
 from daskelm.engine.sources import StoredSource, cut_points
 from daskelm.errors import DamagedFileError, InputError, format_values
 from daskelm.storage import remote
-from daskelm.storage.files import ZARR_MARKERS, has_zarr_metadata, is_file, is_folder
+from daskelm.storage.files import is_file
 
 ABSENT_CHUNKS = ("warn", "error", "ignore")  # the values that `absent_chunks=` takes
 
-_MAX_DEPTH = 4  # how many levels of folders below the root are searched for arrays
 _NULLABLE_ENCODINGS = ("nullable-integer", "nullable-boolean", "nullable-string-array")
 
 
@@ -111,7 +109,7 @@ class ZarrHierarchy:
         if remote.is_http(self.path):
             names = self._consolidated_names()
         else:
-            names = remote.with_retries(self.path, lambda: _list_nodes(self.path))
+            names = remote.with_retries(self.path, lambda: list_nodes(self.path))
         return sorted({name.removeprefix(self.root).lstrip("/") for name in names})
 
     def _consolidated_names(self) -> list[str]:
@@ -200,13 +198,16 @@ class ZarrHierarchy:
         )
 
 
-def is_store(path: Path) -> bool:
-    """Return whether a path is a zarr store. A local one needs no metadata at its root."""
-    if remote.is_remote(path):  # a look into every remote folder would take too long
-        return is_folder(path) and has_zarr_metadata(path)
-    if has_zarr_metadata(path):
-        return True
-    return (path.is_dir() or path.is_file()) and bool(_list_nodes(path))
+def open_users_array(array: zarr.Array, name: str) -> ZarrRows:
+    """Return the source of an array that the user has opened. `name` is what messages call it.
+
+    A local one is opened again by its absolute path, which workers in other directories can use.
+    """
+    inventory = check_chunks(array, name)
+    if not isinstance(array.store, zarr.storage.LocalStore):
+        return ZarrRows(array, inventory=inventory)
+    root = Path(array.store.root).resolve()
+    return ZarrRows(zarr.open_array(root, path=array.path, mode="r"), root / array.path, inventory)
 
 
 def check_chunks(
@@ -214,28 +215,3 @@ def check_chunks(
 ) -> ChunkInventory:
     """List an array's chunks, and treat those that it lacks as `absent_chunks` says."""
     return ChunkInventory.of(array, path).check_absent(name, absent_chunks)
-
-
-def _list_nodes(path: Path) -> list[str]:
-    """Return the relative paths of all the folders with zarr metadata, in a folder or a zip."""
-    if is_file(path):
-        try:
-            with zipfile.ZipFile(path) as archive:
-                files = [PurePosixPath(name) for name in archive.namelist()]
-        except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
-            return []
-        return ["/".join(file.parts[:-1]) for file in files if file.name in ZARR_MARKERS]
-    names = []
-    folders = [path]
-    for _ in range(_MAX_DEPTH + 1):
-        nodes = [folder for folder in folders if has_zarr_metadata(folder)]
-        names += ["/".join(folder.relative_to(path).parts) for folder in nodes]
-        groups = (folder for folder in folders if not _is_array(folder))
-        folders = [child for group in groups for child in group.iterdir() if is_folder(child)]
-    return names
-
-
-def _is_array(folder: Path) -> bool:
-    file = folder / "zarr.json"
-    is_version_3 = is_file(file) and not re.search(rb'"node_type":\s*"group"', file.read_bytes())
-    return is_version_3 or is_file(folder / ".zarray")

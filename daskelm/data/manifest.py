@@ -11,13 +11,15 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import zarr
 
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.maths.features.scaling import ColumnStats
+
+if TYPE_CHECKING:
+    import zarr
 
 FORMAT_VERSION = 2
 ATTRIBUTE = "daskelm"  # the attribute of the root group that holds the manifest
@@ -56,7 +58,7 @@ class Manifest:
         return {ATTRIBUTE: {**record, "sha256": _digest(record)}}
 
     @classmethod
-    def read(cls, group: zarr.Group, path: Path) -> Self | None:
+    def read(cls, group: "zarr.Group", path: Path) -> Self | None:
         """Read the manifest from a store's root group, or return None if another tool wrote it.
 
         Raise if the store is incomplete or of a later format, or if the manifest has been altered.
@@ -95,7 +97,7 @@ class Manifest:
         )
 
 
-def layout(array: zarr.Array) -> dict[str, Any]:
+def layout(array: "zarr.Array") -> dict[str, Any]:
     """Return an array's shape, chunk shape and dtype, which its chunks' meaning depends on."""
     dtype = "text" if array.dtype.kind == "T" else array.dtype.name
     return {"shape": list(array.shape), "chunks": list(array.chunks), "dtype": dtype}

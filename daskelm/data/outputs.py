@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet as pq
 
 from daskelm.data.manifest import UNFINISHED
 from daskelm.data.store_writer import Chunk, StoreWriter
@@ -265,6 +264,8 @@ def _escape_formulas(column: Any) -> Any:
 
 def _write_parquet(file: IO[bytes], tables: Iterable[Any]) -> None:
     """Write Arrow tables as one Parquet file, joining them into row groups of a useful size."""
+    import pyarrow.parquet as pq
+
     tables = iter(tables)
     group = [next(tables)]
     with pq.ParquetWriter(file, group[0].schema) as writer:

@@ -4,12 +4,11 @@ import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import google_crc32c
 import numcodecs
 import numpy as np
-import zarr
 
 from daskelm.data.manifest import CRC_BYTES, Manifest, chunk_file, layout
 from daskelm.data.tables.schema import Schema
@@ -18,6 +17,9 @@ from daskelm.errors import DamagedFileError
 from daskelm.maths.features.scaling import ColumnStats
 from daskelm.storage.files import require_present
 from daskelm.storage.remote import is_remote, with_retries
+
+if TYPE_CHECKING:
+    import zarr
 
 
 class CheckedRows(StoredSource):
@@ -30,7 +32,7 @@ class CheckedRows(StoredSource):
     path: Path
     copies = 2
 
-    def __init__(self, array: zarr.Array, store: Path, name: str, manifest: Manifest) -> None:
+    def __init__(self, array: "zarr.Array", store: Path, name: str, manifest: Manifest) -> None:
         super().__init__(array.shape, _decoded_dtype(array), array.chunks[0])
         self.path = store / name
         if layout(array) != manifest.layouts[name]:
@@ -108,6 +110,6 @@ def _read_chunk_file(file: Path) -> tuple[bytes, bytes]:
         return compressed, stream.read()
 
 
-def _decoded_dtype(array: zarr.Array) -> np.dtype:
+def _decoded_dtype(array: "zarr.Array") -> np.dtype:
     """Return the dtype in which an array is read. Text is read as Python strings."""
     return np.dtype(object) if array.dtype.kind == "T" else array.dtype

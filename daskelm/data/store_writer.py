@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
 
 from daskelm.data.manifest import UNFINISHED, Manifest, chunk_file, layout, read_stored_crc
 from daskelm.engine.plan import Cost
@@ -59,6 +57,9 @@ class StoreWriter:
 
         `examples` gives each array's dtype and the shape of its rows.
         """
+        import zarr
+        from zarr.codecs import BloscCodec, Crc32cCodec
+
         self.path = path
         self.row_bytes = max(map(_estimate_row_bytes, examples.values()))
         # Chunks have a power of two of rows, as batches do, so that training never has to join
@@ -119,6 +120,8 @@ class StoreWriter:
         `schemas` describe the columns of X and y, as JSON.
         """
         schemas = schemas or {}
+        import zarr
+
         manifest = Manifest(
             layouts={name: layout(array) for name, array in self.arrays.items()},
             checksums=written.checksums,

@@ -1,13 +1,11 @@
 """What every estimator with a hidden layer has in common: its inputs, its scaler and its file."""
 
 from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from daskelm.data.store_reader import stored_statistics
 from daskelm.data.tables.levels import find_near_duplicates
@@ -18,6 +16,7 @@ from daskelm.estimators import model_file, pickling
 from daskelm.estimators.inputs import prepare_training_inputs
 from daskelm.estimators.outliers import warn_of_outliers
 from daskelm.estimators.parameters import check_parameters, seed_from
+from daskelm.estimators.plain import require_fitted
 from daskelm.estimators.trained import TrainedLayer
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.scaling import ColumnStats, Scaler
@@ -28,7 +27,7 @@ from daskelm.storage.files import PathLike
 from daskelm.storage.typecheck import annotations, require_types
 
 
-class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
+class LayerEstimator(metaclass=ABCMeta):
     """An estimator that has a hidden layer. A subclass says which kind, in `_layer_family`."""
 
     scaling: str | Scaler | None
@@ -38,6 +37,10 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
     n_features_in_: int
     _layer: Layer
     _schema: Schema | None  # if X was a table, or had named columns
+
+    # From the last base of each estimator: `BaseEstimator`, or the stand-in in `plain.py`.
+    get_params: Callable[..., dict[str, Any]]
+    set_params: Callable[..., Any]
 
     __reduce__ = pickling.reduce_estimator
     __setstate__ = pickling.set_state
@@ -50,14 +53,14 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
     @property
     def scaler_(self) -> Scaler:
         """The scaling that was learned. Pass it as `scaling=` to give another model the same."""
-        check_is_fitted(self)
+        require_fitted(self)
         names = tuple(self._schema.inputs) if self._schema and self._schema.named else None
         return replace(self._layer.scaler, inputs=names)
 
     @property
     def sigma_(self) -> float:
         """The standard deviation of the hidden weights."""
-        check_is_fitted(self)
+        require_fitted(self)
         return self._layer.sigma
 
     def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:
@@ -78,15 +81,15 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_layer")
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
 
     def _trained(self) -> TrainedLayer:
         """Return the fitted state as one typed object."""
-        check_is_fitted(self)
+        require_fitted(self)
         return TrainedLayer(estimator=self, layer=self._layer, schema=self._schema)
 
     def _check_parameters(self) -> None:
@@ -167,7 +170,7 @@ class LayerEstimator(BaseEstimator, metaclass=ABCMeta):
 
     def _to_record(self, compact: bool) -> dict[str, Any]:
         """Return what the model file holds: the class, the parameters and the fitted attributes."""
-        check_is_fitted(self)
+        require_fitted(self)
         self._check_parameters()  # loading checks them too, and would refuse the file
         state = {
             model_file.stored_attribute(name): value

@@ -5,9 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
-from sklearn.exceptions import DataConversionWarning
-from sklearn.utils import Tags
 
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source
@@ -35,7 +32,7 @@ def _lacks_probabilities(model: "Classification") -> str | None:
     return None if model._calibration or will_have_them else UNCALIBRATED
 
 
-class Classification(ClassifierMixin, Model):
+class Classification(Model):
     """A model that gives each row one class or, for a matrix y, any number of labels."""
 
     class_weight: Mapping[Any, float] | str | None
@@ -79,7 +76,7 @@ class Classification(ClassifierMixin, Model):
             warn(f"{message} They count as errors.")
         return evaluation.sums.scores()["accuracy"]
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
@@ -92,6 +89,8 @@ class Classification(ClassifierMixin, Model):
 
     def _check_training_y(self, y: Source) -> None:
         if y.shape[1:] == (1,):
+            from sklearn.exceptions import DataConversionWarning
+
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=4)
 

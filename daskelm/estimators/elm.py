@@ -1,4 +1,7 @@
-"""The Extreme Learning Machine: `Model.fit` on a hidden layer of random or grown units."""
+"""The Extreme Learning Machine: `Model.fit` on a hidden layer of random or grown units.
+
+`scikit.py` makes the public classes of these names from the ones here.
+"""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
@@ -11,6 +14,7 @@ from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.classification import Classification
 from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.elm_layer import check_suits_layer, family_of
+from daskelm.estimators.plain import PlainEstimator
 from daskelm.estimators.regression import Regression
 from daskelm.estimators.updates import Updatable, lacks_sums
 from daskelm.maths.features.scaling import Scaler
@@ -21,7 +25,7 @@ from daskelm.solvers.layer_family import LayerFamily
 
 
 @with_constructor
-class ELMRegressor(Regression, Updatable):
+class ELMRegressor(Regression, Updatable, PlainEstimator):
     """An Extreme Learning Machine for regression, with one target or many.
 
     The hidden layer H = f(XW + b) is random. The output layer minimises
@@ -132,7 +136,7 @@ class ELMRegressor(Regression, Updatable):
         return family_of(self)
 
     def _check_parameters(self) -> None:
-        super()._check_parameters()
+        Updatable._check_parameters(self)
         check_suits_layer(self)
 
     def _align_targets(self, other: Self) -> None:
@@ -143,7 +147,7 @@ class ELMRegressor(Regression, Updatable):
 
 
 @with_constructor
-class ELMClassifier(Classification, Updatable):
+class ELMClassifier(Classification, Updatable, PlainEstimator):
     """An Extreme Learning Machine for binary, multiclass and multilabel classification.
 
     By default it regresses on targets of ±1, which is scikit-learn's `RidgeClassifier` on the
@@ -196,7 +200,7 @@ class ELMClassifier(Classification, Updatable):
         return family_of(self)
 
     def _check_parameters(self) -> None:
-        super()._check_parameters()
+        Updatable._check_parameters(self)
         check_suits_layer(self)
 
     @unavailable_if(lacks_sums)
@@ -240,7 +244,7 @@ class ELMClassifier(Classification, Updatable):
             columns = np.concatenate([np.arange(width), class_columns])
             self._sums = self._sums.take(columns, constant=-1)
             self._calibration = self._out_of_fold = None  # they were of other classes
-        super()._set_classes(counts)
+        Classification._set_classes(self, counts)
 
     def _add_class_counts(self, statistics: Statistics) -> None:
         if self._class_rows and statistics.labels:

@@ -1,4 +1,7 @@
-"""The estimators that choose their own sigma, width and alpha."""
+"""The estimators that choose their own sigma, width and alpha.
+
+`scikit.py` makes the public classes of these names from the ones here.
+"""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
@@ -6,12 +9,13 @@ from typing import Any
 
 from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.elm import ELMClassifier, ELMRegressor
+from daskelm.estimators.plain import PlainEstimator
 from daskelm.estimators.search import ClassifierSearch, RegressorSearch
 from daskelm.maths.features.scaling import Scaler
 
 
 @with_constructor
-class ELMRegressorCV(RegressorSearch):
+class ELMRegressorCV(RegressorSearch, PlainEstimator):
     """An `ELMRegressor` whose sigma, width and alpha are chosen by validation, out of core.
 
     One pass sums HᵀH for each fold. A narrower model's sums are a corner of the widest one's,
@@ -114,7 +118,7 @@ class ELMRegressorCV(RegressorSearch):
 
 
 @with_constructor
-class ELMClassifierCV(ClassifierSearch):
+class ELMClassifierCV(ClassifierSearch, PlainEstimator):
     """An `ELMClassifier` whose sigma, width and alpha are chosen by validation, out of core.
 
     It also gives probabilities, calibrated for each class on rows that were held out.

@@ -4,13 +4,14 @@ from dataclasses import KW_ONLY, field, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values, warn
 from daskelm.estimators.classification import Classification
 from daskelm.estimators.constructor import with_constructor
-from daskelm.estimators.model import NotConvergedWarning
 from daskelm.estimators.parameters import check_arguments
+from daskelm.estimators.scikit import NotConvergedWarning
 from daskelm.maths.features.kernel_layer import KernelLayer
 from daskelm.maths.features.kernels import NAMED_KERNELS
 from daskelm.maths.features.layer import LayerShape, have_shapes
@@ -29,7 +30,7 @@ KERNELS = (*NAMED_KERNELS, "elm")
 
 
 @with_constructor
-class GPClassifier(Classification):
+class GPClassifier(Classification, ClassifierMixin, BaseEstimator):
     """Gaussian process classification by expectation propagation, with the probit likelihood.
 
     Many classes are each set against the rest. Time is cubic in the rows, so it takes at most

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils import check_array
 
 from daskelm.data import arrays
 from daskelm.data.alignment import align_rows
@@ -128,6 +127,8 @@ def _as_array(X: Any) -> Any:
     elif scipy.sparse.issparse(X):
         X = X.tocsr()
     elif not (arrays.is_sliceable(X) or _is_float_matrix(X)):
+        from sklearn.utils import check_array
+
         if np.ma.isMaskedArray(X):
             X = to_dense(X)
         # NaN and inf are left to `filter_rows`, whose message names the row.

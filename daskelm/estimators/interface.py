@@ -3,8 +3,13 @@
 They use these typed functions, and never an estimator's private attributes.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import wraps
+from importlib import import_module
+from typing import Any, TypeVar, cast
 
+import daskelm
 from daskelm.certificates.certificate import Certificate
 from daskelm.data.dataset import Dataset
 from daskelm.data.store_reader import stored_statistics
@@ -22,6 +27,7 @@ from daskelm.solvers.options import SolverOptions
 from daskelm.solvers.request import FitPlan
 
 Estimator = Model | BaseSearch  # a regressor or a classifier, with or without a search
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def trained_layer(estimator: LayerEstimator | BaseSearch) -> TrainedLayer:
@@ -32,6 +38,24 @@ def trained_layer(estimator: LayerEstimator | BaseSearch) -> TrainedLayer:
 def trained_model(estimator: Estimator) -> TrainedModel:
     """Return the fitted state of a model, or of the one that a search chose."""
     return best_model(estimator)._trained()
+
+
+def model_class(search_class: type[BaseSearch]) -> type[Model]:
+    """Return the class of the models among which a search chooses."""
+    return search_class._model_class
+
+
+def returns_public_model(function: F) -> F:
+    """Make a function return the public class of its model. `inspect.unwrap` undoes that."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Model:
+        import_module("daskelm.estimators.scikit")  # first, so that a memory plan counts it
+        model = function(*arguments, **options)
+        model.__class__ = getattr(daskelm, type(model).__name__)
+        return model
+
+    return cast(F, call)
 
 
 def checked_options(estimator: Estimator) -> SolverOptions:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from daskelm.errors import InputError, format_values
 from daskelm.estimators.model import Model
+from daskelm.estimators.plain import require_fitted
 from daskelm.maths.features.kernel_layer import KernelLayer
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.solvers.kernel_family import KERNELS, KernelFamily
@@ -38,7 +38,7 @@ class KernelModel(Model):
     @property
     def centers_(self) -> np.ndarray:
         """The centres, as they are after scaling."""
-        check_is_fitted(self)
+        require_fitted(self)
         return self._layer.centres
 
     @property

@@ -8,17 +8,16 @@ from dataclasses import fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import exceptions
-from sklearn.utils.validation import check_is_fitted
 
 from daskelm.certificates.certificate import Certificate
 from daskelm.certificates.certify import LEVELS_CHOSEN_HERE, RELATED
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source, schema_of
-from daskelm.errors import ConvergenceWarning, InputError, format_count, warn
+from daskelm.errors import InputError, format_count, warn
 from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.inputs import align_with_targets, make_rows, target_names, with_groups
 from daskelm.estimators.parameters import check_options, claim_checkpoint
+from daskelm.estimators.plain import require_fitted
 from daskelm.estimators.trained import TrainedModel, map_rows, warn_of_missing
 from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.layer import LayerShape, have_shapes
@@ -44,10 +43,6 @@ from daskelm.selection.results import Selection
 from daskelm.solvers.fit import choose_shape, fit, plan_fit
 from daskelm.solvers.options import SolverOptions
 from daskelm.solvers.request import FitPlan, FitRequest, FitResult
-
-
-class NotConvergedWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
-    """A solver did not converge. Filters for daskelm's or for scikit-learn's warning catch it."""
 
 
 class Model(LayerEstimator):
@@ -236,6 +231,8 @@ class Model(LayerEstimator):
         if self._options.loss_function.fits_log_odds:
             self._calibration = Calibration.identity(is_multiclass(self._targets))
         if result.convergence_warning:
+            from daskelm.estimators.scikit import NotConvergedWarning
+
             warn(result.convergence_warning, NotConvergedWarning)
         self._set_row_counts(result.row_counts)
 
@@ -258,7 +255,7 @@ class Model(LayerEstimator):
         warn_of_missing(row_counts)
 
     def _trained(self) -> TrainedModel:
-        check_is_fitted(self)
+        require_fitted(self)
         return TrainedModel(
             estimator=self,
             layer=self._layer,

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any
 
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+
 from daskelm.estimators.classification import Classification
 from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.kernel_model import KernelModel
@@ -13,7 +15,7 @@ from daskelm.maths.linear.ridge import Alpha
 
 
 @with_constructor
-class NNKRegressor(Regression, KernelModel):
+class NNKRegressor(Regression, KernelModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """An Extreme Learning Machine with infinitely many units (NNK-ELM, Parviainen et al., 2010).
 
     The neural network kernel k stands in for the hidden layer. The model is Σ aⱼ k(x, cⱼ) + b over
@@ -75,7 +77,7 @@ class NNKRegressor(Regression, KernelModel):
 
 
 @with_constructor
-class NNKClassifier(Classification, KernelModel):
+class NNKClassifier(Classification, KernelModel, ClassifierMixin, BaseEstimator):
     """The classifier with infinitely many hidden units (NNK-ELM, Parviainen et al., 2010).
 
     Its kernel and centres are as in `NNKRegressor`, and its classes and losses as in

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any
 
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from daskelm.estimators.constructor import with_constructor
@@ -47,7 +48,9 @@ class KernelSearch(BaseSearch):
 
 
 @with_constructor
-class NNKRegressorCV(RegressorSearch, KernelSearch):
+class NNKRegressorCV(
+    RegressorSearch, KernelSearch, MultiOutputMixin, RegressorMixin, BaseEstimator
+):
     """An `NNKRegressor` whose sigma and alpha are chosen by validation, out of core.
 
     The centres are drawn once, from all the rows, and shared among the folds. Where every row is
@@ -90,7 +93,7 @@ class NNKRegressorCV(RegressorSearch, KernelSearch):
 
 
 @with_constructor
-class NNKClassifierCV(ClassifierSearch, KernelSearch):
+class NNKClassifierCV(ClassifierSearch, KernelSearch, ClassifierMixin, BaseEstimator):
     """An `NNKClassifier` whose sigma and alpha are chosen by validation, out of core.
 
     It searches as `NNKRegressorCV` does, and gives probabilities as `ELMClassifierCV` does.

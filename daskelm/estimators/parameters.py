@@ -10,7 +10,6 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from daskelm.engine import checkpoint
 from daskelm.engine.rows import Rows
@@ -229,7 +228,8 @@ def seed_from(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator):
         drawn = int(random_state.integers(2**32))
     else:
-        drawn = int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+        # As in scikit-learn, None stands for NumPy's global generator.
+        drawn = int((random_state or np.random).randint(2**32, dtype=np.int64))
     active_checkpoint = checkpoint.current()
     return active_checkpoint.seed(drawn) if active_checkpoint else drawn
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source
@@ -15,7 +14,7 @@ from daskelm.maths.linear.ridge import Solution
 from daskelm.passes.statistics import Statistics
 
 
-class Regression(MultiOutputMixin, RegressorMixin, Model):
+class Regression(Model):
     """A model that predicts one number for each row, or several."""
 
     _task = "regression"

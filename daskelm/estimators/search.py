@@ -1,14 +1,12 @@
 """What the estimators that choose their own parameters have in common."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values
@@ -20,6 +18,7 @@ from daskelm.estimators.parameters import (
     require_clips,
     seed_from,
 )
+from daskelm.estimators.plain import require_fitted
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.targets import RegressionTargets, Targets
 from daskelm.maths.stats.scoring import FOR_CLASSES, FOR_NUMBERS
@@ -44,7 +43,7 @@ from daskelm.solvers.request import FitRequest
 from daskelm.storage.files import PathLike
 
 
-class BaseSearch(BaseEstimator):
+class BaseSearch:
     """An estimator that chooses sigma, the width and alpha of its `_model_class` by validation."""
 
     widths: Any
@@ -68,6 +67,10 @@ class BaseSearch(BaseEstimator):
     _model_class: ClassVar[type[Model]]
     _scorings: ClassVar[tuple[str, ...]]
     _width_name = "n_hidden"  # the model's parameter for its number of units
+
+    # From the last base of each estimator: `BaseEstimator`, or the stand-in in `plain.py`.
+    get_params: Callable[..., dict[str, Any]]
+    set_params: Callable[..., Any]
 
     __reduce__ = pickling.reduce_estimator
     __setstate__ = pickling.set_state
@@ -113,8 +116,8 @@ class BaseSearch(BaseEstimator):
         record = {"class": type(self).__name__, "parameters": parameters, "best": best}
         model_file.write(path, record, overwrite)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
@@ -334,27 +337,23 @@ class BaseSearch(BaseEstimator):
         return self
 
 
-class RegressorSearch(MultiOutputMixin, RegressorMixin, BaseSearch):
+class RegressorSearch(BaseSearch):
     """A search whose models are regressors."""
 
     _scorings = FOR_NUMBERS
-
-    score = BaseSearch.score  # the mixin's would load all the predictions
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
         """Return the prediction intervals of `best_estimator_`, after `calibrate`."""
         return best_model(self).predict_interval(X, coverage)
 
 
-class ClassifierSearch(ClassifierMixin, BaseSearch):
+class ClassifierSearch(BaseSearch):
     """A search whose models are classifiers."""
 
     clip = None
     alpha_per_target = False
 
     _scorings = FOR_CLASSES
-
-    score = BaseSearch.score  # the mixin's would load all the predictions
 
     def decision_function(self, X: Any) -> Any:
         """Return the class scores of `best_estimator_`."""
@@ -372,7 +371,7 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
         """Return the prediction sets of `best_estimator_`, after `calibrate`."""
         return best_model(self).predict_set(X, coverage)
 
-    def __sklearn_tags__(self) -> Tags:
+    def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
@@ -380,7 +379,7 @@ class ClassifierSearch(ClassifierMixin, BaseSearch):
 
 def best_model(estimator: Any) -> Any:
     """Return the model that a fitted search chose, or any other fitted estimator itself."""
-    check_is_fitted(estimator)
+    require_fitted(estimator)
     return estimator.best_estimator_ if isinstance(estimator, BaseSearch) else estimator
 
 

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from daskelm.data.alignment import align_rows
@@ -20,7 +20,9 @@ from daskelm.solvers.random_family import RandomFamily
 
 
 @with_constructor
-class RandomHiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEstimator):
+class RandomHiddenLayer(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, LayerEstimator, BaseEstimator
+):
     """An ELM's hidden layer on its own, to put in front of any other model.
 
     The parameters are those of `ELMRegressor`, and the same `random_state` gives the same units.

@@ -10,13 +10,12 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
-from sklearn.utils.validation import check_is_fitted
-
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.model import Model
+from daskelm.estimators.plain import require_fitted
 from daskelm.estimators.trained import warn_of_missing
 from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.targets import RegressionTargets, scored_columns
@@ -51,7 +50,7 @@ class Updatable(Model):
     @property
     def layer_(self) -> Ensemble:
         """The layer that was grown. A model that is given it as `layer=` can be merged in."""
-        check_is_fitted(self)
+        require_fitted(self)
         if not isinstance(self._layer, Ensemble):
             raise AttributeError("Only a model with layer='grown' has layer_.")
         return self._layer.with_scaler(self.scaler_)
@@ -92,7 +91,7 @@ class Updatable(Model):
 
     def _copy_for_update(self) -> Self:
         """Return a shallow copy of the fitted model. Its arrays are replaced, never written to."""
-        check_is_fitted(self)
+        require_fitted(self)
         self._check_updatable()
         return copy(self)
 

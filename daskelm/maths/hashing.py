@@ -1,8 +1,10 @@
 """Randomness that is a function of a row's number or values, so that no chunking can change it."""
 
+from typing import Any
+
 import numpy as np
 
-from daskelm.maths.jit import kernel
+from daskelm.maths.jit import inlined, kernel, twin_of
 
 _FEISTEL_ROUNDS = 8
 
@@ -35,16 +37,20 @@ def permute_indices(
     return _permute(index.astype(np.uint64), sizes, seeds)
 
 
-@kernel
-def _mix(x: np.uint64) -> np.uint64:
+@inlined
+def _mix(x: Any) -> Any:
     """Scramble 64 bits with the finaliser of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    x += np.uint64(0x9E3779B97F4A7C15)
+    x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
 
 
-@kernel
+def _hash_integers_in_numpy(values: np.ndarray, seed: np.uint64) -> np.ndarray:
+    return (_mix(_mix(values) ^ _mix(seed)) >> np.uint64(1)).astype(np.int64)
+
+
+@twin_of(_hash_integers_in_numpy)
 def _hash_integers(values: np.ndarray, seed: np.uint64) -> np.ndarray:
     out = np.empty(len(values), np.int64)
     key = _mix(seed)

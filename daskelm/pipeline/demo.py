@@ -6,7 +6,7 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 
-from daskelm.data.dataset import write_dataset
+from daskelm.data.stores import write_dataset
 from daskelm.storage.files import PathLike
 
 log = logging.getLogger("daskelm")

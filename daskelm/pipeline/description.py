@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.data.dataset import describe_store
-from daskelm.data.foreign import is_store
+from daskelm.data.store_layout import is_store
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import list_parts
 from daskelm.data.tables.table import TableRequest, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.estimators.interface import trained_layer
-from daskelm.estimators.loading import load
+from daskelm.estimators.loading import load_for_command
 from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.ensemble import Ensemble
@@ -27,9 +26,11 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
     location = locate(path)
     read_options = ReadOptions.only(options)
     if is_store(location) or location.suffix == ".zarr":
+        from daskelm.data.stores import describe_store  # which imports zarr
+
         return describe_store(require_existing(path))
     if MODEL.recognises(location) or location.suffix == ".elm":
-        return describe_model(load(path, compact=True), location)
+        return describe_model(load_for_command(path), location)
     with open_table(list_parts(location), TableRequest(read_options, labelled=False)) as table:
         n_rows, n_inputs = table.dataset.X.shape
         schema = schema_of(table.dataset.X)

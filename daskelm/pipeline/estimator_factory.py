@@ -10,31 +10,16 @@ from typing import Any
 
 import numpy as np
 
+import daskelm
 from daskelm.errors import InputError, format_values
-from daskelm.estimators.elm import ELMClassifier, ELMRegressor
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
-from daskelm.estimators.gp import GPClassifier
-from daskelm.estimators.interface import Estimator, checked_options
-from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
-from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
+from daskelm.estimators.interface import Estimator, checked_options, model_class
 from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths.optimize.losses import LOSSES, loss_names
 
 _TASKS = ("regression", "classification")
 _LAYERS = ("auto", "random", "grown")
-
-# The search's class, by family and task, and the class of the models among which it chooses.
-_SEARCH_CLASSES: dict[str, dict[str, Any]] = {
-    "elm": {"regression": ELMRegressorCV, "classification": ELMClassifierCV},
-    "nnk": {"regression": NNKRegressorCV, "classification": NNKClassifierCV},
-}
-_MODEL_CLASSES: dict[type[BaseSearch], Any] = {
-    ELMRegressorCV: ELMRegressor,
-    ELMClassifierCV: ELMClassifier,
-    NNKRegressorCV: NNKRegressor,
-    NNKClassifierCV: NNKClassifier,
-}
 
 # The parameters that each family's search chooses.
 _SEARCHED = {"elm": {"n_hidden", "sigma", "alpha"}, "nnk": {"sigma", "alpha"}}
@@ -89,7 +74,7 @@ def make_estimator(task: str, parameters: dict[str, Any]) -> Estimator:
     # These are checked before they are renamed, so that a message has the user's name for them.
     check_parameters(pinned | {"direct_links": parameters.get("direct_links", False)})
 
-    search_class = _SEARCH_CLASSES[family][task]
+    search_class = _search_classes(family)[task]
     if parameters.get("select") == "none":
         del parameters["select"]
         _refuse_search_parameters(search_class, parameters)
@@ -102,7 +87,7 @@ def make_estimator(task: str, parameters: dict[str, Any]) -> Estimator:
         renamed = {_SEARCH_NAMES.get(name, name): value for name, value in parameters.items()}
         estimator = search_class(**renamed)
     else:
-        estimator = _MODEL_CLASSES[search_class](**parameters)
+        estimator = model_class(search_class)(**parameters)
     checked_options(estimator)
     return estimator
 
@@ -111,6 +96,13 @@ def is_search_optional(search: BaseSearch, parameters: dict[str, Any]) -> bool:
     """Return whether the parameters that gave this search would do for one model as well."""
     _, parameters = _split_off_family(parameters)
     return _suits_one_model(type(search), parameters)
+
+
+def _search_classes(family: str) -> dict[str, Any]:
+    """Return a family's search for each task. Those of "elm" are plain, and so quick to import."""
+    if family == "nnk":
+        return {"regression": daskelm.NNKRegressorCV, "classification": daskelm.NNKClassifierCV}
+    return {"regression": ELMRegressorCV, "classification": ELMClassifierCV}
 
 
 def _split_off_family(parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -124,7 +116,7 @@ def _split_off_family(parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         raise InputError(f"layer must be one of {format_values(_LAYERS)}; got {layer!r}.")
     if layer == "auto":  # `Job` has settled it, if the parameters leave it open
         del parameters["layer"]
-    if family not in (*_SEARCH_CLASSES, "gp"):
+    if family not in (*_SEARCHED, "gp"):
         raise InputError(f"family must be 'elm', 'nnk' or 'gp'; got {family!r}.")
     has_no_search = family == "gp" or parameters.get("select") == "none"
     if has_no_search and parameters.get("folds") in ("time", "group"):
@@ -134,22 +126,22 @@ def _split_off_family(parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return family, parameters
 
 
-def _make_gp(task: str, parameters: dict[str, Any]) -> GPClassifier:
+def _make_gp(task: str, parameters: dict[str, Any]) -> Estimator:
     """Return an unfitted Gaussian process, after checking the task and the parameters."""
     if task != "classification":
         raise _ForTheOtherTask("family='gp' only classifies. For regression, use family='nnk'.")
-    known_names = GPClassifier().get_params()
+    known_names = daskelm.GPClassifier().get_params()
     for name in parameters:
         if name not in known_names:
             raise InputError(f"{name}= is not a parameter for family='gp'.")
-    model = GPClassifier(**parameters)
+    model = daskelm.GPClassifier(**parameters)
     checked_options(model)
     return model
 
 
 def _check_names(family: str, task: str, parameters: dict[str, Any]) -> None:
     """Refuse the first parameter that the family's search for this task does not have."""
-    search_classes = _SEARCH_CLASSES[family]
+    search_classes = _search_classes(family)
     known_names = search_classes[task]().get_params()
     for name in parameters:
         if _SEARCH_NAMES.get(name, name) in known_names:
@@ -169,5 +161,5 @@ def _refuse_search_parameters(search_class: type[BaseSearch], parameters: dict[s
 
 def _suits_one_model(search_class: type[BaseSearch], parameters: dict[str, Any]) -> bool:
     """Return whether each parameter is a single value that the search's models take."""
-    known_names = _MODEL_CLASSES[search_class]().get_params()
+    known_names = model_class(search_class)().get_params()
     return all(name in known_names and not np.ndim(value) for name, value in parameters.items())

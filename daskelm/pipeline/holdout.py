@@ -9,10 +9,10 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.model_selection import TimeSeriesSplit
 
 from daskelm.certificates.grouped import certify_groups
 from daskelm.data.dataset import Dataset
+from daskelm.data.frame_columns import is_a
 from daskelm.engine.plan import PlannedPass, make_plan
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.sources import StoredSource, as_source, schema_of
@@ -41,7 +41,8 @@ _GROWTH_BYTES = 48 * 2**20  # by which the process grows during the fit, beside 
 
 def has_time_folds(parameters: dict[str, Any]) -> bool:
     """Return whether the parameters ask for validation on later rows than those of training."""
-    return parameters.get("folds") == "time" or isinstance(parameters.get("cv"), TimeSeriesSplit)
+    has_splitter = is_a(parameters.get("cv"), "sklearn.model_selection", "TimeSeriesSplit")
+    return has_splitter or parameters.get("folds") == "time"
 
 
 @dataclass(frozen=True)

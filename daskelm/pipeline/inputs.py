@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from daskelm.data.dataset import open_dataset
-from daskelm.data.foreign import is_store
+import daskelm
+from daskelm.data.store_layout import is_store
 from daskelm.data.tables import names
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Part, Paths, list_parts
@@ -16,7 +16,7 @@ from daskelm.data.tables.table import Table, TableRequest, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
 from daskelm.estimators.interface import Estimator, trained_model
-from daskelm.estimators.loading import load
+from daskelm.estimators.loading import load_for_command
 from daskelm.estimators.trained import TrainedModel
 from daskelm.storage.files import PathLike, is_path, locate, resolve_path
 
@@ -86,7 +86,9 @@ class DataFiles:
         }
         if not request.labelled:
             names_of_arrays = _ONLY_X
-        dataset = open_dataset(path, x=self.x, absent_chunks=self.absent_chunks, **names_of_arrays)
+        dataset = daskelm.open_dataset(
+            path, x=self.x, absent_chunks=self.absent_chunks, **names_of_arrays
+        )
         if request.labelled and dataset.y is None:
             raise InputError(f"{path} has no array 'y'. Name the array of targets with target=.")
         if request.groups is not None and dataset.groups is None:
@@ -101,7 +103,8 @@ class DataFiles:
         if target is None or target == "y":
             return "y"
         path = self.paths[0]
-        schema = schema_of(open_dataset(path, x=self.x, absent_chunks="ignore", **_ONLY_X).X)
+        dataset = daskelm.open_dataset(path, x=self.x, absent_chunks="ignore", **_ONLY_X)
+        schema = schema_of(dataset.X)
         if schema and schema.target:
             column = schema.header[names.find(target, schema.header, str(path))]
             if column == schema.target:
@@ -111,7 +114,7 @@ class DataFiles:
 
 def open_model(model: PathLike | Estimator) -> TrainedModel:
     """Return the fitted state of a regressor or a classifier, which may be given as its file."""
-    estimator = load(model, compact=True) if is_path(model) else model  # type: ignore[arg-type]
+    estimator = load_for_command(model) if is_path(model) else model  # type: ignore[arg-type]
     if not isinstance(estimator, Estimator):
         raise InputError(f"A {type(estimator).__name__} makes no predictions.")
     return trained_model(estimator)

@@ -9,7 +9,12 @@ from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
 from daskelm.errors import InputError, warn
-from daskelm.estimators.interface import fit_estimator, max_width, trained_model
+from daskelm.estimators.interface import (
+    fit_estimator,
+    max_width,
+    returns_public_model,
+    trained_model,
+)
 from daskelm.estimators.model import Model
 from daskelm.estimators.model_file import MODEL
 from daskelm.pipeline.estimator_factory import resolve_task
@@ -20,6 +25,7 @@ from daskelm.report.style import require_matplotlib
 from daskelm.storage.files import PathLike, check_output
 
 
+@returns_public_model
 def train(
     data: Paths,
     model: PathLike | None = None,

@@ -104,7 +104,10 @@ def plan_for_shape(rows: Rows, request: FitRequest, shape: LayerShape) -> FitPla
     if exact_kernel.applies(request.family, shape):
         return exact_kernel.plan(rows, shape)
     chain = direct.FallbackChain.for_request(request, shape, len(rows))
-    request.family.precompile(chain.methods[0].precision)
+    precision = chain.methods[0].precision
+    is_plain = precision == "float64" and not request.options.iterates
+    if not (is_plain and request.family.is_small_job(shape, len(rows))):
+        request.family.precompile(precision)
     plan = plan_solver(rows, request, shape)
     return replace(plan, passes=[*request.family.plan(rows, shape, request.targets), *plan.passes])
 

@@ -11,6 +11,7 @@ import numpy as np
 from daskelm.engine.plan import PlannedPass
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
+from daskelm.maths import jit
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
@@ -105,6 +106,10 @@ class LayerFamily(ABC):
         """Load the compiled loops of training, so that a memory plan finds them already held."""
         precompile_training("erf", precision)
 
+    def is_small_job(self, shape: LayerShape, n_rows: int) -> bool:
+        """Return whether ridge in float64 on these rows will need none of the compiled loops."""
+        return False
+
     @property
     def depends_on_rows(self) -> bool:
         """Whether the training rows shaped the layer, and so cannot vouch for the model."""
@@ -114,6 +119,7 @@ class LayerFamily(ABC):
 @cache
 def precompile_training(activation: str, precision: str) -> None:
     """Train on one made-up row, which loads numba and the loops for this activation."""
+    jit.load_numba()
     weights = np.ones((1, 1), np.float32)
     layer = RandomLayer(activation, 1.0, weights, np.ones(1), False, Scaler.identity(1))
     row = np.ones((1, 1), precision)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from daskelm.engine.rows import Rows
+from daskelm.maths import jit
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.solvers.layer_family import (
@@ -62,6 +63,11 @@ class RandomFamily(LayerFamily):
 
     def precompile(self, precision: str) -> None:
         precompile_training(self.activation, precision)
+
+    def is_small_job(self, shape: LayerShape, n_rows: int) -> bool:
+        n_inputs = n_rows * shape.n_inputs
+        n_values = n_rows * shape.width + 3 * n_inputs + 3 * shape.width**2
+        return n_inputs <= jit.MAX_CALL_VALUES and jit.suits_numpy(n_values)
 
     def _draw(self, shape: LayerShape, context: LayerContext, sigma: float) -> RandomLayer:
         """Draw the layer's weights from the context's seed."""

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import daskelm as de
 from daskelm.cli import main, options
 from daskelm.estimators.parameters import check_parameters
+from daskelm.maths import jit
 from tests.helpers import classification, regression, run_python
 
 X, labels = classification()
@@ -154,6 +155,27 @@ def test_help_loads_no_heavy_library():
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "daskelm.cli" in imported
     assert not imported & {"numpy", "dask", "zarr", "sklearn", "numba"}
+
+
+@pytest.mark.slow
+def test_a_small_table_needs_no_compiler_and_gives_the_same_bits():
+    rows = np.random.default_rng(0).standard_normal((300, 4))
+    np.savetxt("t.csv", rows, delimiter=",", header="a,b,c,y", comments="")
+    for command in (
+        "fit t.csv t.elm --target y --hidden 200 --sigma 0.3 --alpha 1 --seed 0",
+        "predict t.elm t.csv p.csv",
+    ):
+        log = run_python("-X", "importtime", "-m", "daskelm", *command.split()).stderr
+        imported = {line.split("|")[-1].strip() for line in log.splitlines()}
+        assert "pyarrow" in imported
+        assert not imported & {"zarr", "sklearn", "numba", "scipy.stats", "scipy.optimize"}
+
+    jit.load_numba()
+    model = de.pipeline.train("t.csv", target="y", n_hidden=200, sigma=0.3, alpha=1, random_state=0)
+    assert type(model) is type(de.load("t.elm")) is de.ELMRegressor
+    np.testing.assert_array_equal(de.load("t.elm").coef_, model.coef_)
+    de.pipeline.predict(model, "t.csv", "compiled.csv")
+    np.testing.assert_array_equal(*(np.loadtxt(f, skiprows=1) for f in ("p.csv", "compiled.csv")))
 
 
 @pytest.mark.slow

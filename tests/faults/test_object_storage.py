@@ -19,7 +19,7 @@ from werkzeug.serving import make_server
 import daskelm as de
 from daskelm.cli import main
 from daskelm.data import store_writer
-from daskelm.data.foreign import is_store
+from daskelm.data.store_layout import is_store
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.storage import files, remote
 from tests.faults.helpers import Killed, watched

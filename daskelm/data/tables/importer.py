@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.data.dataset import Dataset, open_dataset, write_dataset
+from daskelm.data.dataset import Dataset
+from daskelm.data.stores import open_dataset, write_dataset
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Paths, list_parts

@@ -7,16 +7,17 @@ Each kernel turns the first h columns of `buffer` in place from the projection X
 so that a row is fetched from memory once between the two matrix products. The C library's
 functions cannot be vectorised and would cost as much as HᵀH does, so f is a polynomial or a ratio
 of two: within 1e-6 of the exact function in float32, and 1e-13 in float64.
+
+Small jobs are in float64, so in that precision each kernel has a form in NumPy too.
 """
 
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from daskelm.maths.features.coefficients import COS, ERF, EXP, TANH
-from daskelm.maths.jit import kernel
+from daskelm.maths.jit import Function, inlined, kernel, row_strips, twin_of
 
 ACTIVATIONS = ("erf", "tanh", "sigmoid", "relu", "cos", "rbf")
 
@@ -33,14 +34,22 @@ def activate(
 
 
 @cache
-def _choose_kernel(name: str, dtype: np.dtype) -> tuple[Callable[..., None], tuple[Any, ...]]:
-    """Return an activation's compiled loop, and the constants that it takes in this dtype."""
+def _choose_kernel(name: str, dtype: np.dtype) -> tuple[Function, tuple[Any, ...]]:
+    """Return an activation's kernel, and the constants that it takes in this dtype."""
+    loop, formula, constants = _choose_loop(name, dtype)
+    if dtype == np.float32:
+        return kernel(loop), constants
+    return twin_of(partial(_activate_in_numpy, formula), works_in_strips=True)(loop), constants
+
+
+def _choose_loop(name: str, dtype: np.dtype) -> tuple[Function, Function, tuple[Any, ...]]:
+    """Return an activation's loop, its formula for arrays, and the constants that both take."""
     if name == "relu":
-        return _relu, (dtype.type(0),)
+        return _relu, np.maximum, (dtype.type(0),)
     if name == "cos":
-        return _cos, (COS[dtype.name],)
+        return _cos, _cos_of_array, (COS[dtype.name],)
     if name == "rbf":
-        return _exp, (EXP[dtype.name],)
+        return _exp, _exp_of_array, (EXP[dtype.name],)
 
     limit, p, q = (ERF if name == "erf" else TANH)[dtype.name]
     numerator = np.array(p)
@@ -53,11 +62,26 @@ def _choose_kernel(name: str, dtype: np.dtype) -> tuple[Callable[..., None], tup
         low = 0.0
     # One float64 constant would make a whole float32 loop run in float64.
     constants = ([limit, low, (low + 1) / 2, 1], numerator, denominator)
-    return _sigmoidal, tuple(tuple(np.asarray(group, dtype)) for group in constants)
+    return _sigmoidal, _sigmoidal_of_array, tuple(tuple(np.asarray(c, dtype)) for c in constants)
 
 
-@kernel
-def horner(polynomial: Polynomial, u: float) -> float:
+def _activate_in_numpy(
+    formula: Function,
+    buffer: Array,
+    gain: float,
+    bias: Array,
+    shift: Array,
+    root_weight: Array,
+    *constants: Any,
+) -> None:
+    values = buffer[:, : len(bias)]
+    for rows in row_strips(values):
+        activated = formula(gain * values[rows] + bias, *constants)
+        values[rows] = (activated - shift[: len(bias)]) * root_weight[rows, None]
+
+
+@inlined
+def horner(polynomial: Polynomial, u: Any) -> Any:
     """Evaluate a polynomial at u by Horner's rule. The highest power comes first."""
     value = polynomial[0]
     for k in range(1, len(polynomial)):
@@ -65,7 +89,15 @@ def horner(polynomial: Polynomial, u: float) -> float:
     return value
 
 
-@kernel
+def _sigmoidal_of_array(
+    z: Array, bounds: Polynomial, numerator: Polynomial, denominator: Polynomial
+) -> Array:
+    limit, low, middle, high = bounds
+    z = z.clip(-limit, limit)
+    square = z * z
+    return (middle + z * horner(numerator, square) / horner(denominator, square)).clip(low, high)
+
+
 def _sigmoidal(
     buffer: Array,
     gain: float,
@@ -87,7 +119,6 @@ def _sigmoidal(
             row[j] = (min(max(middle + row[j], low), high) - shift[j]) * root
 
 
-@kernel
 def _relu(
     buffer: Array, gain: float, bias: Array, shift: Array, root_weight: Array, zero: float
 ) -> None:
@@ -98,7 +129,11 @@ def _relu(
             row[j] = (max(gain * row[j] + bias[j], zero) - shift[j]) * root
 
 
-@kernel
+def _cos_of_array(z: Array, p: Polynomial) -> Array:
+    turns = z * (0.5 / np.pi)
+    return horner(p, np.square(turns - np.rint(turns))).clip(-1, 1)
+
+
 def _cos(
     buffer: Array, gain: float, bias: Array, shift: Array, root_weight: Array, p: Polynomial
 ) -> None:
@@ -111,7 +146,13 @@ def _cos(
             row[j] = (min(max(horner(p, t * t), -1.0), 1.0) - shift[j]) * root
 
 
-@kernel
+def _exp_of_array(z: Array, p: Polynomial) -> Array:
+    value = horner(p, (-z).clip(0, 36))
+    for _ in range(6):
+        value *= value
+    return np.minimum(value, 1)
+
+
 def _exp(
     buffer: Array, gain: float, bias: Array, shift: Array, root_weight: Array, p: Polynomial
 ) -> None:

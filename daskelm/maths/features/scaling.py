@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from daskelm.errors import InputError
-from daskelm.maths.jit import kernel
+from daskelm.maths.jit import twin_of
 from daskelm.storage.stored_names import stored_as
 
 SCALINGS = ("standard", "minmax", None)
@@ -38,7 +38,14 @@ class ColumnStats:
     def of(cls, X: np.ndarray, weight: np.ndarray | None = None) -> Self:
         """Return the statistics of the rows of X, which by default all have weight 1."""
         weight = np.ones(len(X)) if weight is None else weight
-        return cls(*_column_stats(as_floats(X), weight))
+        total, mean, squares, drift, low, high, n_missing = _sum_columns(as_floats(X), weight)
+        divisor = np.where(total > 0, total, 1)
+        is_constant = low == high
+        with np.errstate(over="ignore", invalid="ignore"):  # Scaler.of reports an overflow
+            # The drift takes the rounding of the first sum out again.
+            mean = np.where(is_constant, low, mean + drift / divisor)
+            squares = np.where(is_constant, 0, squares - np.fmin(drift * drift / divisor, squares))
+        return cls(total, mean, squares, low, high, n_missing)
 
     def merge(self, other: Self) -> Self:
         """Return the statistics of both sets of rows."""
@@ -143,11 +150,26 @@ class Scaler:
             )
 
 
-@kernel
-def _column_stats(
-    X: np.ndarray, weight: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
-    """Return the fields of `ColumnStats`, from one loop for the means and one for the squares."""
+def _sum_columns_in_numpy(X: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
+    is_finite = np.isfinite(X)
+    w = weight[:, None]
+
+    def sum_finite(terms: np.ndarray) -> np.ndarray:
+        """Sum in the order of the rows, as `np.sum` does not always."""
+        return np.cumsum(np.where(is_finite, terms, 0), axis=0)[-1:].sum(axis=0, dtype=float)
+
+    total = sum_finite(w)
+    mean = sum_finite(w * X) / np.where(total > 0, total, 1)
+    distance = X - mean
+    squares, drift = sum_finite(w * distance * distance), sum_finite(w * distance)
+    low = X.min(axis=0, where=is_finite, initial=np.inf).astype(float)
+    high = X.max(axis=0, where=is_finite, initial=-np.inf).astype(float)
+    return total, mean, squares, drift, low, high, X.size - int(is_finite.sum())
+
+
+@twin_of(_sum_columns_in_numpy)
+def _sum_columns(X: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
+    """Return the fields of `ColumnStats` and, after the squares, the summed distances."""
     n, d = X.shape
     total, mean, squares, drift = np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
     low, high = np.full(d, np.inf), np.full(d, -np.inf)
@@ -171,16 +193,18 @@ def _column_stats(
             distance = row[j] - mean[j] if abs(row[j]) < np.inf else 0.0
             drift[j] += w * distance
             squares[j] += w * distance * distance
-    for j in range(d):  # take the rounding of the first sum out again
-        if low[j] == high[j]:
-            mean[j], squares[j] = low[j], 0.0
-        elif total[j] > 0:
-            mean[j] += drift[j] / total[j]
-            squares[j] -= min(drift[j] * drift[j] / total[j], squares[j])
-    return total, mean, squares, low, high, n_missing
+    return total, mean, squares, drift, low, high, n_missing
 
 
-@kernel
+def _scale_in_numpy(
+    X: np.ndarray, center: np.ndarray, factor: np.ndarray, fill: np.ndarray, out: np.ndarray
+) -> int:
+    scaled = (np.where(np.isfinite(X), X, fill) - center) * factor
+    out[:, : len(center)] = scaled
+    return int(np.count_nonzero(np.abs(scaled) > MAX_INPUT))
+
+
+@twin_of(_scale_in_numpy)
 def _scale(
     X: np.ndarray, center: np.ndarray, factor: np.ndarray, fill: np.ndarray, out: np.ndarray
 ) -> int:

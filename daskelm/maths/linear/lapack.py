@@ -8,7 +8,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address
+import scipy
+from scipy.linalg import cython_blas, cython_lapack
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def in_place(routine: str, matrix: np.ndarray) -> bool:
@@ -64,5 +69,7 @@ def _by_reference(value: bytes | int | np.ndarray) -> Any:
 @cache
 def _load_function(library: str, name: str, n_arguments: int) -> Any:
     """Return a routine of SciPy's BLAS or LAPACK as a ctypes function, which releases the GIL."""
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    module = cython_lapack if library == "lapack" else cython_blas
+    exported = scipy.LowLevelCallable.from_cython(module, name)
+    address = _capsule_pointer(exported.function, exported.signature.encode())
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from daskelm.maths.features.layer import have_shapes
-from daskelm.maths.jit import kernel
+from daskelm.maths.jit import row_strips, twin_of
 from daskelm.storage.stored_names import stored_as
 
 _MEASURED_COLUMNS = 64  # of a product, that are computed again in float64 to measure its rounding
@@ -126,7 +126,21 @@ def relative_error(weighted: np.ndarray, product: np.ndarray) -> float:
     return max(eps / 4, float(np.sqrt(np.mean(errors**2))))
 
 
-@kernel
+def _accumulate_in_numpy(
+    total: np.ndarray,
+    product: np.ndarray,
+    factor: float,
+    excess: np.ndarray,
+    between_weight: float,
+    mean_change: np.ndarray,
+) -> None:
+    for rows in row_strips(total):
+        addend = factor * product[: len(total), : len(total)][rows].astype(float)
+        addend -= np.outer(excess[rows], excess)
+        total[rows] += addend + np.outer(between_weight * mean_change[rows], mean_change)
+
+
+@twin_of(_accumulate_in_numpy, works_in_strips=True)
 def _accumulate(
     total: np.ndarray,
     product: np.ndarray,

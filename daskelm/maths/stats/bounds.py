@@ -7,8 +7,7 @@ The bounds that rank candidates take arrays, and are not cut off at 1.
 from typing import Any
 
 import numpy as np
-import scipy.optimize
-import scipy.special
+import scipy  # which loads its submodules on first use
 
 # The radii of the balls of coefficients that the Rademacher bound covers, in units of 1 / √(h + 1).
 RADII = 2.0 ** (np.arange(32) / 2)

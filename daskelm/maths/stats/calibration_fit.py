@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.optimize
-import scipy.special
-import scipy.stats
+import scipy  # which loads its submodules on first use
 
 from daskelm.maths.stats.calibration import Calibration, Pieces
 
@@ -50,7 +48,7 @@ def fit_calibration(rows: HeldOut, base_offsets: np.ndarray | None = None) -> Ca
     statistic = 2 * (shared.fun - separate.fun) * rows.n_rows * rows.rates.max()
     degrees_of_freedom = 2 * (k - 1) if rows.exclusive else 2 * k - 1
     level = _SIGNIFICANCE if base_offsets is None else 0.5
-    if scipy.stats.chi2.sf(statistic, degrees_of_freedom) < level:
+    if scipy.special.chdtrc(degrees_of_freedom, max(statistic, 0)) < level:
         slopes, scales, offsets = likelihood.unpack(separate.x)
         return Calibration(
             likelihood.knots,
@@ -88,7 +86,7 @@ class _Likelihood:
         self._pivots = Pieces.of(self.knots, pivots)
         self._one_row = 1 / (rows.n_rows * rows.rates)  # its share of the loss, for each column
 
-    def maximise(self, log_slopes: np.ndarray, per_column: bool) -> scipy.optimize.OptimizeResult:
+    def maximise(self, log_slopes: np.ndarray, per_column: bool) -> "scipy.optimize.OptimizeResult":
         """Minimise the penalised log loss by L-BFGS-B, starting from these slopes.
 
         With `per_column`, each column also gets a scale and a shift. The parameters are rescaled to

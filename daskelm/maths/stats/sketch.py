@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from daskelm.maths.hashing import hash_integers
-from daskelm.maths.jit import kernel
+from daskelm.maths.jit import twin_of
 from daskelm.storage.stored_names import stored_as
 
 _MAX_HASHES = 1024  # that a sketch keeps
@@ -72,7 +72,7 @@ class RowSketch:
         return bool(n_shared and scipy.special.pdtrc(n_shared - 1, expected) < _FALSE_ALARM_RATE)
 
 
-@kernel
+@twin_of(np.matmul)
 def _combine_words(words: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Return words @ factors, modulo 2⁶⁴, which is one number for each row."""
     out = np.empty(len(words), np.uint64)
