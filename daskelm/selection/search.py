@@ -37,6 +37,7 @@ _TRIAL_SHARE = 1 / 16
 _MIN_TRIAL_ROWS = 2**14
 _TRIAL_WIDTH_RANGE = (128, 512)
 _HOPELESS_RATIO = 1.15  # of a sigma's squared error to the best one's
+_ROUNDING_SHARE = 1e-12  # of the worst error in a trial, below which errors tie
 _MANY_ROWS = 250_000  # past these, a third sigma is not worth its time
 
 # How many default grids there could have been, for a certificate. They follow the rows to any of 40
@@ -271,6 +272,7 @@ class Search:
         # Whatever the method, the trial goes by the squared error in its folds.
         means = self._compare(KFold(), self.trial, self.sigmas).table.means
         errors = np.where(np.isnan(means), np.inf, -means).min(axis=(0, 1))
+        errors = np.maximum(errors, _ROUNDING_SHARE * np.nanmax(-means, initial=0))
         best, *others = errors.argsort(kind="stable").tolist()
         is_close = errors <= _HOPELESS_RATIO * errors[best]
         # More rows and more units favour a larger sigma, so the next one up always stays.
