@@ -38,7 +38,9 @@ class GroupErrors:
     def of(cls, certifier: Certifier, rows: Rows) -> "GroupErrors":
         """Sum the errors of the certifier's model on each group of the rows, in one pass."""
         summary_bytes = 32 * min(_MAX_GROUPS, len(rows))
-        cost = replace(certifier.model.predictor.cost, summary_bytes=summary_bytes)
+        cost = replace(
+            certifier.model.predictor.cost(rows["X"].n_entries), summary_bytes=summary_bytes
+        )
         return run_pass(Pass("evaluating groups", partial(cls._sum_leaf, certifier), cost), rows)
 
     def merge(self, other: Self) -> Self:

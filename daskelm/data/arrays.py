@@ -14,7 +14,8 @@ from daskelm.data.axes import schema_of_data_array, schema_of_labels
 from daskelm.data.frame_columns import column_labels, column_values, is_a, is_frame
 from daskelm.data.raw import Hdf5Rows, RawFile
 from daskelm.data.tables.schema import Schema
-from daskelm.engine.sources import Source, StoredSource, as_source, schema_of, to_dense
+from daskelm.engine.sources import Source, StoredSource, as_source, schema_of
+from daskelm.engine.sparse import to_dense
 from daskelm.errors import InputError, format_values
 
 

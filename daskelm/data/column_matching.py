@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Column, Schema
-from daskelm.engine.sources import StoredSource, to_dense
+from daskelm.engine.sources import StoredSource
+from daskelm.engine.sparse import to_dense
 from daskelm.errors import InputError, format_values
 
 Conversion = Callable[[np.ndarray], np.ndarray]
@@ -35,8 +36,15 @@ def match_model_columns(array: Any, array_schema: Schema, model_schema: Schema) 
 
 def select_columns(array: Any, positions: list[int]) -> Any:
     """Return the columns at these positions. The result is lazy if the array is."""
-    select = partial(np.take, indices=positions, axis=1)
+    select = partial(_take_columns, np.array(positions))
+    source = StoredSource.of_dask_array(array)
+    if source and source.n_entries:
+        return _ConvertedRows(source, select, len(positions), array.dtype, is_sparse=True).to_dask()
     return _convert_columns(array, select, n_columns=len(positions), dtype=array.dtype)
+
+
+def _take_columns(positions: np.ndarray, block: Any) -> Any:
+    return block.take(positions, axis=1) if isinstance(block, np.ndarray) else block[:, positions]
 
 
 def _needs_encoding(model_schema: Schema, n_columns: int) -> bool:
@@ -92,20 +100,32 @@ def _encode_block(model_schema: Schema, positions: list[int], block: np.ndarray)
 
 
 class _ConvertedRows(StoredSource):
-    """Stored rows whose columns are converted as they are read."""
+    """Stored rows whose columns are converted as they are read.
+
+    With `is_sparse`, the conversion takes sparse rows and keeps them so.
+    """
 
     def __init__(
-        self, source: StoredSource, convert: Conversion, n_columns: int, dtype: Any
+        self,
+        source: StoredSource,
+        convert: Conversion,
+        n_columns: int,
+        dtype: Any,
+        *,
+        is_sparse: bool = False,
     ) -> None:
         super().__init__((source.shape[0], n_columns), np.dtype(dtype), source.chunk_rows)
         self.source = source
         self.convert = convert
         self.path = source.path
         self.schema = None
-        self.copies = 1 + math.ceil(source.copies * source.row_bytes / self.row_bytes)
+        self.n_entries = source.n_entries if is_sparse else None
+        read_bytes = source.row_bytes if is_sparse else source.dense_row_bytes
+        self.copies = 1 + math.ceil(source.copies * read_bytes / self.row_bytes)
 
-    def read(self, start: int, stop: int) -> np.ndarray:
-        return self.convert(self.source.read(start, stop))
+    def read(self, start: int, stop: int) -> Any:
+        block = self.source.read(start, stop)
+        return self.convert(block if self.n_entries else to_dense(block))
 
 
 def _convert_columns(array: Any, convert: Conversion, n_columns: int, dtype: Any) -> Any:

@@ -40,6 +40,11 @@ class Manifest:
     columns: ColumnStats | None = None  # the statistics of the columns of X
     schema: str | None = None  # as JSON, if X was made from a table or has named columns
     target_schema: str | None = None  # likewise, if y has named columns
+    sparse_columns: int | None = None  # of X, if it is a CSR matrix whose arrays are in "X/"
+
+    def holds(self, name: str) -> bool:
+        """Return whether the store was written with this array or sparse matrix."""
+        return name in self.checksums or (name == "X" and self.sparse_columns is not None)
 
     def attributes(self) -> dict[str, Any]:
         """Return the manifest as the attributes of a zarr group, with a SHA-256 of its content."""
@@ -55,6 +60,8 @@ class Manifest:
         }
         if self.columns:
             record["columns"] = _encode_statistics(self.columns)
+        if self.sparse_columns:
+            record["sparse_columns"] = self.sparse_columns
         return {ATTRIBUTE: {**record, "sha256": _digest(record)}}
 
     @classmethod
@@ -94,6 +101,7 @@ class Manifest:
             columns=_decode_statistics(statistics) if statistics else None,
             schema=record.get("schema"),
             target_schema=record.get("target_schema"),
+            sparse_columns=record.get("sparse_columns"),
         )
 
 

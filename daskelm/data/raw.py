@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from daskelm.engine.sources import StoredSource, cut_points
+from daskelm.engine.sparse import entries_per_row
 from daskelm.errors import DamagedFileError
 from daskelm.storage.files import require_present
 
@@ -76,7 +77,7 @@ class RawFile(StoredSource):
 
 
 class SparseRows(StoredSource):
-    """A source that reads a CSR matrix from its three stored arrays, dense a batch at a time."""
+    """A source that reads a CSR matrix from its three stored arrays."""
 
     copies = 2
 
@@ -92,8 +93,18 @@ class SparseRows(StoredSource):
         self.indices = indices
         self.indptr = indptr
         self.path = data.path
+        self.n_entries = entries_per_row(data.shape[0], shape)
 
-    def read(self, start: int, stop: int) -> np.ndarray:
+    def signature(self) -> Any:
+        signatures = [array.signature() for array in (self.data, self.indices, self.indptr)]
+        return (self.shape, signatures) if self.n_entries and all(signatures) else None
+
+    def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
+        # A batch's entries may begin and end in the middle of a chunk.
+        ends = sum(array.held_bytes(threads, 1, 1) for array in (self.data, self.indices))
+        return super().held_bytes(threads, leaf_rows, batch_rows) + ends
+
+    def read(self, start: int, stop: int) -> scipy.sparse.csr_array:
         indptr = self.indptr.read(start, stop + 1).astype(np.int64)
         first, last = int(indptr[0]), int(indptr[-1])
         indices = self.indices.read(first, last)
@@ -106,7 +117,7 @@ class SparseRows(StoredSource):
         rows = scipy.sparse.csr_array((data, indices, indptr - first), shape=(stop - start, width))
         if width > self.shape[1]:  # entries beyond the last column are dropped
             rows = rows[:, : self.shape[1]]
-        return rows.toarray()
+        return rows
 
 
 class Hdf5Rows(StoredSource):

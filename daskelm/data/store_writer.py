@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -58,10 +58,9 @@ class StoreWriter:
         `examples` gives each array's dtype and the shape of its rows.
         """
         import zarr
-        from zarr.codecs import BloscCodec, Crc32cCodec
 
         self.path = path
-        self.row_bytes = max(map(_estimate_row_bytes, examples.values()))
+        self.row_bytes = max(map(_estimate_row_bytes, examples.values()), default=1)
         # Chunks have a power of two of rows, as batches do, so that training never has to join
         # two chunks' rows.
         rows_that_fit = 2 ** (max(_CHUNK_BYTES // self.row_bytes, 1).bit_length() - 1)
@@ -71,17 +70,27 @@ class StoreWriter:
         # The token ties a checkpoint to this folder, which holds the chunks that it counts as done.
         self._token = group.attrs.get("writing") or uuid.uuid4().hex
         group.attrs.put(UNFINISHED | {"writing": self._token})
-        self.arrays = {
-            name: group.require_array(
-                name,
-                shape=(n_rows, *example.shape[1:]),
-                dtype=_stored_dtype(example),
-                chunks=(self.chunk_rows, *example.shape[1:]),
-                compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
-                chunk_key_encoding={"name": "default", "separator": "."},
-            ).with_config({"write_empty_chunks": True})
-            for name, example in examples.items()
-        }
+        self._group = group
+        self.arrays: dict[str, zarr.Array] = {}
+        for name, example in examples.items():
+            self.add_array(name, example, n_rows, self.chunk_rows)
+
+    def add_group(self, name: str, attributes: dict[str, Any]) -> None:
+        """Create a group within the store."""
+        self._group.create_group(name, attributes=attributes)
+
+    def add_array(self, name: str, example: np.ndarray, n_rows: int, chunk_rows: int) -> None:
+        """Create or open an array, whose dtype and shape of rows are those of the example."""
+        from zarr.codecs import BloscCodec, Crc32cCodec
+
+        self.arrays[name] = self._group.require_array(
+            name,
+            shape=(n_rows, *example.shape[1:]),
+            dtype=_stored_dtype(example),
+            chunks=(chunk_rows, *example.shape[1:]),
+            compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
+            chunk_key_encoding={"name": "default", "separator": "."},
+        ).with_config({"write_empty_chunks": True})
 
     def fill(
         self,
@@ -114,10 +123,23 @@ class StoreWriter:
             checksums[name] = remote.with_retries(self.path, write)
         return WrittenChunks(checksums, ColumnStats.of(chunk["X"]) if "X" in chunk else None)
 
-    def finish(self, written: WrittenChunks, schemas: dict[str, str] | None = None) -> None:
+    def append_chunk(self, name: str, values: np.ndarray) -> bytes:
+        """Lengthen a vector of whole chunks by one more, and return that chunk's CRC."""
+        array = self.arrays[name]
+        start = array.shape[0]
+        remote.with_retries(self.path, partial(array.resize, start + len(values)))
+        return remote.with_retries(self.path, partial(self._write_array, name, start, values))
+
+    def finish(
+        self,
+        written: WrittenChunks,
+        schemas: dict[str, str] | None = None,
+        sparse_columns: int | None = None,
+    ) -> None:
         """Write the manifest, which marks the store as complete.
 
-        `schemas` describe the columns of X and y, as JSON.
+        `schemas` describe the columns of X and y, as JSON. `sparse_columns` is the number of
+        columns of X, if it is stored as a CSR matrix.
         """
         schemas = schemas or {}
         import zarr
@@ -128,6 +150,7 @@ class StoreWriter:
             columns=written.columns,
             schema=schemas.get("X"),
             target_schema=schemas.get("y"),
+            sparse_columns=sparse_columns,
         )
         store = remote.zarr_store(self.path, read_only=False)
         attributes = manifest.attributes()
@@ -139,7 +162,7 @@ class StoreWriter:
         """Write one chunk of one array, and return the CRC that its file ends with."""
         array = self.arrays[name]
         array[start : start + len(values)] = values
-        return read_stored_crc(chunk_file(self.path / name, start // self.chunk_rows, array.ndim))
+        return read_stored_crc(chunk_file(self.path / name, start // array.chunks[0], array.ndim))
 
     def _write_batches(self, make: Callable[[Batch], Chunk], batches: Batches) -> WrittenChunks:
         """Write a chunk for each batch. This is what each task of `fill` runs."""

@@ -21,8 +21,10 @@ from daskelm.data.dataset import Dataset
 from daskelm.data.foreign import ABSENT_CHUNKS, FlattenedRows, ZarrHierarchy
 from daskelm.data.frame_columns import has_only_numbers, is_frame
 from daskelm.data.manifest import UNFINISHED, Manifest, layout
+from daskelm.data.raw import SparseRows
+from daskelm.data.sparse_writer import write_sparse_inputs
 from daskelm.data.store_reader import CheckedRows
-from daskelm.data.store_writer import Chunk, StoreWriter
+from daskelm.data.store_writer import Chunk, StoreWriter, WrittenChunks
 from daskelm.data.tables import frames
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.plan import Cost
@@ -49,7 +51,8 @@ def write_dataset(
         The folder or the fsspec URL to create. It appears only once it is whole.
     X : array of shape (n_samples, n_features)
         An array of numbers, of any kind that the estimators take. Its dtype and the names of its
-        columns are kept. A data frame with other columns is encoded as `import_table` would.
+        columns are kept, and sparse rows stay sparse. A data frame with other columns is encoded
+        as `import_table` would.
     y : array of shape (n_samples,) or (n_samples, n_targets), optional
         Numbers or text labels.
     sample_weight : array of shape (n_samples,), optional
@@ -69,20 +72,14 @@ def write_dataset(
         schemas["X"], X = frames.learn_schema(X, "impute")
     sources = _to_checked_sources(X=X, y=y, weight=sample_weight, groups=groups)
     rows = Rows.of(**sources)
-    empty_arrays = {
-        name: np.empty((0, *source.shape[1:]), source.dtype) for name, source in sources.items()
-    }
     input_paths = [
         source.path
         for source in sources.values()
         if isinstance(source, StoredSource) and source.path
     ]
+    json_schemas = {name: schema.to_json() for name, schema in schemas.items() if schema}
     with atomic_write_store(path, overwrite, UNFINISHED, inputs=input_paths) as partial:
-        examples = _batch_to_chunk(Batch(0, 0, **empty_arrays))
-        writer = StoreWriter(partial, examples, len(rows))
-        json_schemas = {name: schema.to_json() for name, schema in schemas.items() if schema}
-        written = writer.fill("writing", rows, make=_batch_to_chunk, cost=Cost())
-        writer.finish(written, json_schemas)
+        _write_arrays(partial, rows, json_schemas)
     return open_dataset(path)
 
 
@@ -118,14 +115,14 @@ def open_dataset(
     manifest = _read_manifest(store)
 
     def open_array(name: str, flatten: bool = False) -> da.Array:
-        if manifest and name in manifest.checksums:
+        if manifest and manifest.holds(name):
             return _open_checksummed_array(store, name, manifest, flatten=flatten).to_dask()
         return _open_foreign_array(store, name, absent_chunks, flatten=flatten).to_dask()
 
     def open_optional(name: str | None, default_name: str) -> da.Array | None:
         if name is None:
             return None
-        is_in_manifest = manifest is not None and name in manifest.checksums
+        is_in_manifest = manifest is not None and manifest.holds(name)
         if name == default_name and not is_in_manifest and store.node(name) is None:
             return None
         return open_array(name)
@@ -161,6 +158,23 @@ def describe_store(path: Path) -> dict[str, Any]:
     return description
 
 
+def _write_arrays(path: Path, rows: Rows, schemas: dict[str, str]) -> None:
+    """Write the rows into an empty store, and then its manifest."""
+    X = rows["X"]
+    dense = rows.without("X") if X.n_entries else rows
+    empty_arrays = {
+        name: np.empty((0, *source.shape[1:]), source.dtype)
+        for name, source in dense.sources.items()
+    }
+    writer = StoreWriter(path, _batch_to_chunk(Batch(0, 0, **empty_arrays)), len(rows))
+    written = WrittenChunks({}, None)
+    if dense.sources:
+        written = writer.fill("writing", dense, make=_batch_to_chunk, cost=Cost())
+    if X.n_entries:
+        written = WrittenChunks(write_sparse_inputs(writer, X) | written.checksums, None)
+    writer.finish(written, schemas, sparse_columns=X.shape[1] if X.n_entries else None)
+
+
 def _to_checked_sources(**arrays: Any) -> dict[str, Source]:
     """Return a source for each array that is not None, after checking its shape and dtype."""
     sources = {name: to_source(array, name) for name, array in arrays.items() if array is not None}
@@ -179,10 +193,17 @@ def _open_checksummed_array(
     store: ZarrHierarchy, name: str, manifest: Manifest, *, flatten: bool
 ) -> StoredSource:
     """Open an array that daskelm wrote, with the schema that the manifest has for it."""
+
+    def open_rows(name: str) -> CheckedRows:
+        return CheckedRows(_require_array(store, name), store.path, name, manifest)
+
     if store.is_zip:  # zarr checks each chunk's CRC, and none may be absent
         source = store.open_source(name, absent_chunks="error")
+    elif name == "X" and manifest.sparse_columns:
+        data, indices, indptr = (open_rows(f"X/{part}") for part in ("data", "indices", "indptr"))
+        source = SparseRows(data, indices, indptr, (indptr.shape[0] - 1, manifest.sparse_columns))
     else:
-        source = CheckedRows(_require_array(store, name), store.path, name, manifest)
+        source = open_rows(name)
     json_schemas = {"X": manifest.schema, "y": manifest.target_schema}
     if json_schema := json_schemas.get(name):
         source.schema = Schema.from_json(json_schema)
@@ -210,7 +231,7 @@ def _batch_to_chunk(batch: Batch) -> Chunk:
 def _read_manifest(store: ZarrHierarchy) -> Manifest | None:
     """Return a store's manifest, or None if another tool wrote the store."""
     root = store.node("")
-    if root is None and exists(store.path / "X" / "c.0.0"):
+    if root is None and any(exists(store.path / "X" / chunk) for chunk in ("c.0.0", "indptr/c.0")):
         raise DamagedFileError(f"{store.path} has lost its zarr.json. Write the store again.")
     return Manifest.read(root, store.path) if isinstance(root, zarr.Group) else None
 

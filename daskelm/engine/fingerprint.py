@@ -14,10 +14,12 @@ from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Batches, Pass, Stage, execute
 from daskelm.engine.rows import Rows
-from daskelm.engine.sources import InMemorySource, Source, to_dense
+from daskelm.engine.sources import InMemorySource, Source
+from daskelm.engine.sparse import SparseBatch, as_batch
 from daskelm.storage.stored_names import stored_name
 
 _BATCH_BYTES = 2**22  # of the rows that are hashed together, so a change would change the digests
+_COPIED_BYTES = 2**24  # at a time, of an array that is not in C order
 
 
 def digest(value: Any) -> str:
@@ -39,7 +41,9 @@ def _serialise(value: Any) -> Iterator[Any]:
         value = value.stored_name
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield f"{value.dtype.str}{value.shape}"
-        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        n_parts = 1 if value.flags.c_contiguous else 1 + value.nbytes // _COPIED_BYTES
+        for part in np.array_split(np.atleast_1d(value), n_parts):
+            yield np.ascontiguousarray(part).reshape(-1).view(np.uint8)
     elif isinstance(value, np.ndarray):
         yield ascii(value.tolist())
     elif isinstance(value, Source):
@@ -54,6 +58,8 @@ def _serialise(value: Any) -> Iterator[Any]:
 
 def _parts(value: Any) -> list[Any] | None:
     """Return the values that stand for a compound value, or None for a plain one."""
+    if isinstance(value, SparseBatch):
+        return [value.indptr.astype(np.int64), value.indices.astype(np.int64), value.data]
     if _is_private(type(value)):
         return _stored_parts(value)
     if isinstance(value, tuple | list):
@@ -134,7 +140,9 @@ def _sum_of_batch_digests(source: Source) -> int:
     rows = Rows.of(X=source)
     step = max(_BATCH_BYTES // source.row_bytes, 1)
     if isinstance(source, InMemorySource):  # which need not go to a cluster for this
-        batches = ((i, to_dense(source.array[i : i + step])) for i in range(0, len(rows), step))
+        starts = range(0, len(rows), step)
+        is_sparse = bool(source.n_entries)
+        batches = ((i, as_batch(source.array[i : i + step], is_sparse)) for i in starts)
         return sum(int(digest(batch), 16) for batch in batches)
     cost = Cost(
         flops=100 * source.row_bytes,

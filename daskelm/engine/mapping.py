@@ -21,7 +21,8 @@ from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Batches, Memo, Pass
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import execute_resumably, run_pass
-from daskelm.engine.sources import Source, StoredSource, as_sliceable, cut_points, to_dense
+from daskelm.engine.sources import Source, StoredSource, cut_points
+from daskelm.engine.sparse import as_batch, as_sliceable, entries_of, join
 from daskelm.storage.stored_names import stored_as
 
 T = TypeVar("T")
@@ -56,7 +57,7 @@ class RowMap:
     apply: Callable[[Batch], np.ndarray]
     row_shape: tuple[int, ...]  # of one row of the result
     dtype: np.dtype
-    cost: Cost
+    cost: Callable[[int | None], Cost]  # given the entries in a row, if the rows are sparse
 
     @property
     def row_bytes(self) -> int:
@@ -66,7 +67,8 @@ class RowMap:
 
 def map_in_memory(function: RowMap, X: Any) -> np.ndarray:
     """Apply the function to rows that are in this process's memory, and return one array."""
-    if X.shape[0] * function.cost.flops < _INSTANT * FLOPS_PER_SECOND:
+    cost = function.cost(entries_of(X))
+    if X.shape[0] * cost.flops < _INSTANT * FLOPS_PER_SECOND:
         return _apply_in_batches(function, Batch(0, X.shape[0], X))
 
     out = np.empty((X.shape[0], *function.row_shape), function.dtype)
@@ -74,7 +76,7 @@ def map_in_memory(function: RowMap, X: Any) -> np.ndarray:
     def fill(batch: Batch) -> None:
         out[batch.start : batch.stop] = function.apply(batch)
 
-    cost = replace(function.cost, shared_bytes=function.cost.shared_bytes + out.nbytes)
+    cost = replace(cost, shared_bytes=cost.shared_bytes + out.nbytes)
     job = Pass(function.name, partial(BatchResults.of, fill), cost)
     run_pass(job, Rows.of(X=X), this_process())
     return out
@@ -82,11 +84,13 @@ def map_in_memory(function: RowMap, X: Any) -> np.ndarray:
 
 def map_lazily(function: RowMap, X: da.Array) -> da.Array:
     """Return the function's results as a dask array. Nothing is computed, not even chunk sizes."""
+    chunk_rows = max(_LAZY_CHUNK_BYTES // function.row_bytes, 1)
+    stored = StoredSource.of_dask_array(X)
+    if stored and stored.n_entries:
+        X = stored.to_sparse_dask(max_rows=chunk_rows)
     if X.numblocks[1] > 1:
         X = X.rechunk({1: -1})
-    chunk_rows = max(_LAZY_CHUNK_BYTES // function.row_bytes, 1)
     if not math.isnan(X.shape[0]) and max(X.chunks[0]) > 2 * chunk_rows:
-        stored = StoredSource.of_dask_array(X)
         X = X.rechunk({0: stored.slice_rows(chunk_rows) if stored else chunk_rows})
     starts = np.cumsum([0, *X.chunks[0]])
     token = uuid.uuid4().hex
@@ -134,9 +138,9 @@ def map_batches(function: Callable[[Batch], T], rows: Rows, cost: Cost) -> list[
     return run_pass(Pass("sampling", partial(BatchResults.of, function), cost), rows).parts
 
 
-def first_rows(source: Source, count: int) -> np.ndarray:
-    """Read the first `count` rows of a source into an array."""
-    return np.concatenate(map_batches(attrgetter("X"), Rows.of(X=source).head(count), Cost()))
+def first_rows(source: Source, count: int) -> Any:
+    """Read the first `count` rows of a source into an array, or into a sparse batch."""
+    return join(map_batches(attrgetter("X"), Rows.of(X=source).head(count), Cost()))
 
 
 def _apply_to_chunk(
@@ -154,8 +158,10 @@ def _apply_to_chunk(
 def _apply_in_batches(function: RowMap, rows: Batch) -> np.ndarray:
     """Apply the function to any number of rows, a batch at a time, in this thread."""
     out = np.empty((len(rows), *function.row_shape), function.dtype)
-    for first in range(0, len(rows), function.cost.batch_rows):
-        X = to_dense(rows.X[first : first + function.cost.batch_rows])
+    n_entries = entries_of(rows.X)
+    batch_rows = function.cost(n_entries).batch_rows
+    for first in range(0, len(rows), batch_rows):
+        X = as_batch(rows.X[first : first + batch_rows], is_sparse=bool(n_entries))
         start = rows.start + first
         out[first : first + len(X)] = function.apply(Batch(start, start + len(X), X))
     return out

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.engine.sources import Source, as_source, cut_points
+from daskelm.engine.sparse import SparseBatch, join
 from daskelm.errors import InputError
 from daskelm.storage.stored_names import stored_as
 
@@ -21,7 +22,7 @@ class Batch:
 
     start: int  # the number of the first row in all the data
     stop: int
-    X: Any = None
+    X: Any = None  # a `SparseBatch`, if its source has `n_entries`
     y: Any = None
     weight: Any = None
     groups: Any = None
@@ -44,11 +45,12 @@ class Batch:
     def concatenate(cls, parts: list[Self]) -> Self:
         """Return the rows of several batches as one batch, whose `start` is 0."""
         names = parts[0]._arrays()
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        arrays = {name: join([getattr(part, name) for part in parts]) for name in names}
         return cls(0, sum(map(len, parts)), **arrays)
 
     def _arrays(self) -> dict[str, Any]:
-        return {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+        fields = vars(self).items()
+        return {name: a for name, a in fields if isinstance(a, np.ndarray | SparseBatch)}
 
 
 @stored_as("Rows", "sources start stop")
@@ -126,8 +128,8 @@ def _recut(slices: Iterator[np.ndarray], ranges: list[tuple[int, int]]) -> Itera
         while n_needed:
             while not len(rest):
                 rest = next(slices)
-            parts.append(rest[:n_needed])
+            parts.append(rest[:n_needed] if n_needed < len(rest) else rest)
             # An empty view would keep a used slice in memory.
             rest = rest[n_needed:] if n_needed < len(rest) else np.empty(0)
             n_needed -= len(parts[-1])
-        yield parts.pop() if len(parts) == 1 else np.concatenate(parts)
+        yield parts.pop() if len(parts) == 1 else join(parts)

@@ -4,11 +4,13 @@ A source gives a leaf its rows of one array as consecutive slices, whose lengths
 `rows.cut_into_batches` then lines up the slices of X, y and the weights.
 """
 
+import copy
 import math
 import uuid
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -18,10 +20,20 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from daskelm.engine.sparse import (
+    as_batch,
+    as_sliceable,
+    entries_of,
+    entries_per_row,
+    join,
+    sparse_bytes,
+    to_dense,
+)
 from daskelm.errors import InputError
 
 _OBJECT_BYTES = 64  # assumed for a Python object in an array: a pointer and a short string
 _LAZY_CHUNK_BYTES = 16 * 2**20  # of a chunk of the dask array that `to_dask` makes
+_MAX_SPARSE_CHUNKS = 2**16  # of such an array of sparse rows, few of which fill a dense chunk
 
 # The source of each array that `to_dask` has made.
 _by_dask_name: "weakref.WeakValueDictionary[str, StoredSource]" = weakref.WeakValueDictionary()
@@ -33,6 +45,7 @@ class Source(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
     chunk_rows: int = 1  # rows that are loaded together, whether or not all are needed
+    n_entries: int | None = None  # in a row, on average, if its batches are sparse
     digest: str | None = None  # of its rows, once a checkpoint has needed it
 
     @property
@@ -46,9 +59,21 @@ class Source(ABC):
 
     @property
     def row_bytes(self) -> int:
-        """The size of one row in memory, when it is dense."""
+        """The size of one row in a batch. A sparse one is given room for twice the mean."""
+        if self.n_entries:
+            return 2 * self.n_entries * (self.dtype.itemsize + 8)
+        return self.dense_row_bytes
+
+    @property
+    def dense_row_bytes(self) -> int:
         size = _OBJECT_BYTES if self.dtype.hasobject else self.dtype.itemsize
         return self.n_columns * size
+
+    def with_dense_batches(self) -> Self:
+        """Return a source of the same rows, whose batches are NumPy arrays."""
+        dense = copy.copy(self)
+        dense.n_entries = None
+        return dense
 
     def signature(self) -> Any:
         """Return plain values that change whenever the rows do, or None if none come cheaply."""
@@ -74,12 +99,14 @@ class InMemorySource(Source):
         self.array = array
         self.shape = array.shape
         self.dtype = array.dtype
+        self.n_entries = entries_of(array)
 
     def task(self, start: int, stop: int, batch_rows: int) -> Task:
         is_whole = stop - start == self.shape[0]  # slicing a sparse matrix copies it
         chunk = DataNode(None, self.array if is_whole else self.array[start:stop])
         bounds = DataNode(None, [start, stop])
-        return Task(None, _slice_chunks, List(List(chunk)), bounds, start, stop, batch_rows)
+        slicer = partial(_slice_chunks, is_sparse=bool(self.n_entries))
+        return Task(None, slicer, List(List(chunk)), bounds, start, stop, batch_rows)
 
     def graph(self) -> Mapping[Any, Any]:
         return {}
@@ -87,8 +114,8 @@ class InMemorySource(Source):
     def held_bytes(self, threads: int, leaf_rows: int, batch_rows: int) -> int:
         if isinstance(self.array, np.ndarray):
             return 0
-        # Each leaf gets a copy of its rows of a sparse matrix, and makes its batches dense.
-        copied_bytes = _sparse_bytes(self.array) if leaf_rows < self.shape[0] else 0
+        # Each leaf gets a copy of its rows of a sparse matrix, and each batch is another.
+        copied_bytes = sparse_bytes(self.array) if leaf_rows < self.shape[0] else 0
         return copied_bytes + 2 * threads * batch_rows * self.row_bytes
 
 
@@ -107,8 +134,8 @@ class StoredSource(Source):
         self._key = f"source-{uuid.uuid4().hex}"
 
     @abstractmethod
-    def read(self, start: int, stop: int) -> np.ndarray:
-        """Read the rows from `start` to `stop` into an array."""
+    def read(self, start: int, stop: int) -> Any:
+        """Read the rows from `start` to `stop` into an array, or into a CSR matrix."""
 
     def slice_rows(self, min_rows: int) -> int:
         """Return how many rows to read at a time: `min_rows`, rounded up to whole chunks."""
@@ -117,7 +144,7 @@ class StoredSource(Source):
     def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
         """Read the rows from `start` to `stop`, in slices of as many chunks as a batch needs."""
         for first, last in pairwise(cut_points(start, stop, self.slice_rows(batch_rows))):
-            yield self.read(first, last)
+            yield as_batch(self.read(first, last), bool(self.n_entries))
 
     def task(self, start: int, stop: int, batch_rows: int) -> Task:
         return Task(None, type(self).blocks, TaskRef(self._key), start, stop, batch_rows)
@@ -133,8 +160,10 @@ class StoredSource(Source):
         return threads * copies * min(slice_rows, self.shape[0]) * self.row_bytes
 
     def to_dask(self) -> da.Array:
-        """Return the rows as a dask array, which `as_source` can trace back to this source."""
-        rows = self.slice_rows(max(_LAZY_CHUNK_BYTES // max(self.row_bytes, 1), 1))
+        """Return the rows as a dense dask array, which `as_source` traces back to this source."""
+        rows = self.slice_rows(max(_LAZY_CHUNK_BYTES // max(self.dense_row_bytes, 1), 1))
+        if self.n_entries:
+            rows = max(rows, self.shape[0] // _MAX_SPARSE_CHUNKS)
         array = da.from_array(
             self,
             chunks=(rows, *self.shape[1:]),
@@ -145,6 +174,16 @@ class StoredSource(Source):
         _by_dask_name[array.name] = self
         return RowArray.of(array, self.schema)
 
+    def to_sparse_dask(self, max_rows: int) -> da.Array:
+        """Return sparse rows as a dask array whose chunks are CSR matrices."""
+        return da.from_array(
+            self,
+            chunks=(min(max(_LAZY_CHUNK_BYTES // self.row_bytes, 1), max_rows), -1),
+            name=f"read-{uuid.uuid4().hex}",
+            getitem=_read_whole_rows,
+            meta=np.empty((0, 0), self.dtype),
+        )
+
     @staticmethod
     def of_dask_array(array: Any) -> "StoredSource | None":
         """Return the source of an unchanged array from `to_dask`, and None for any other."""
@@ -153,10 +192,10 @@ class StoredSource(Source):
     def __getitem__(self, index: tuple[Any, ...]) -> np.ndarray:
         rows, *columns = index
         if not isinstance(rows, slice):
-            return self.read(rows, rows + 1)[(0, *columns)]
+            return to_dense(self.read(rows, rows + 1))[(0, *columns)]
         indices = range(*rows.indices(self.shape[0]))
         first, last = sorted((indices[0], indices[-1])) if indices else (0, -1)
-        return self.read(first, last + 1)[(slice(None, None, indices.step), *columns)]
+        return to_dense(self.read(first, last + 1))[(slice(None, None, indices.step), *columns)]
 
 
 class RowRange(StoredSource):
@@ -168,15 +207,19 @@ class RowRange(StoredSource):
         self.offset = start
         self.path = source.path
         self.schema = source.schema
+        self.n_entries = source.n_entries
         self.copies = source.copies
         if start % source.chunk_rows:  # batches then span two chunks
             self.copies += 1
 
-    def read(self, start: int, stop: int) -> np.ndarray:
+    def read(self, start: int, stop: int) -> Any:
         return self.source.read(self.offset + start, self.offset + stop)
 
     def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
-        return self.source.blocks(self.offset + start, self.offset + stop, batch_rows)
+        source = self.source
+        if source.n_entries and not self.n_entries:
+            source = source.with_dense_batches()
+        return source.blocks(self.offset + start, self.offset + stop, batch_rows)
 
 
 class RowArray(da.Array):
@@ -235,10 +278,13 @@ class DaskSource(Source):
         self.bounds = np.cumsum([0, *array.chunks[0]])  # each chunk's first row, and then the end
         self.chunk_rows = max(*array.chunks[0], 1)
         self.packed_row_bytes = self.row_bytes  # of a row as a chunk holds it, dense or sparse
-        if hasattr(da.utils.meta_from_array(array), "nnz"):  # sparse: judge by the first chunks
+        self._is_packed = hasattr(da.utils.meta_from_array(array), "nnz")
+        if self._is_packed:  # judge by the first chunks
             first_chunks = dask.compute(*array.to_delayed()[:1].ravel())
             n_rows = max(first_chunks[0].shape[0], 1)
-            self.packed_row_bytes = 1 + 2 * sum(map(_sparse_bytes, first_chunks)) // n_rows
+            self.packed_row_bytes = 1 + 2 * sum(map(sparse_bytes, first_chunks)) // n_rows
+            n_entries = sum(getattr(chunk, "nnz", chunk.size) for chunk in first_chunks)
+            self.n_entries = entries_per_row(n_entries, (n_rows, *self.shape[1:]))
 
     def task(self, start: int, stop: int, batch_rows: int) -> Task:
         first = int(np.searchsorted(self.bounds, start, side="right")) - 1
@@ -249,7 +295,8 @@ class DaskSource(Source):
             for i in range(first, last)
         ]
         bounds = DataNode(None, self.bounds[first : last + 1])
-        return Task(None, _slice_chunks, List(*chunks), bounds, start, stop, batch_rows)
+        slicer = partial(_slice_chunks, is_sparse=bool(self.n_entries))
+        return Task(None, slicer, List(*chunks), bounds, start, stop, batch_rows)
 
     def graph(self) -> Mapping[Any, Any]:
         return self.array.__dask_graph__()
@@ -260,7 +307,7 @@ class DaskSource(Source):
         loaded_rows = min((threads + 1) * (leaf_rows + self.chunk_rows), self.shape[0])
         temporary_rows = 2 * min(threads * self.chunk_rows, self.shape[0])
         size = (loaded_rows + temporary_rows) * self.packed_row_bytes
-        if self.packed_row_bytes != self.row_bytes:  # sparse chunks are made into dense batches
+        if self._is_packed:  # the batches are copies
             size += 2 * threads * batch_rows * self.row_bytes
         return size
 
@@ -280,9 +327,9 @@ def cut_points(start: int, stop: int, step: int) -> list[int]:
 
 
 def _slice_chunks(
-    chunks: list[list[Any]], bounds: Any, start: int, stop: int, batch_rows: int
-) -> Iterator[np.ndarray]:
-    """Yield the rows from `start` to `stop` as dense slices of at most `batch_rows` rows.
+    chunks: list[list[Any]], bounds: Any, start: int, stop: int, batch_rows: int, *, is_sparse: bool
+) -> Iterator[Any]:
+    """Yield the rows from `start` to `stop` as slices of at most `batch_rows` rows.
 
     `chunks[i]` lists the chunks that lie side by side from row `bounds[i]` to row `bounds[i + 1]`.
     """
@@ -294,30 +341,16 @@ def _slice_chunks(
             )
         side_by_side = [as_sliceable(chunk) for chunk in side_by_side]
         for low, high in pairwise(cut_points(max(start, first), min(stop, last), batch_rows)):
-            parts = [to_dense(chunk[low - first : high - first]) for chunk in side_by_side]
-            yield parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+            rows = slice(low - first, high - first)
+            parts = [as_batch(chunk[rows], is_sparse) for chunk in side_by_side]
+            yield parts[0] if len(parts) == 1 else join(parts, axis=1)
+
+
+def _read_whole_rows(source: StoredSource, index: tuple[slice, slice], **_: Any) -> Any:
+    return source.read(index[0].start, index[0].stop)
 
 
 def schema_of(array: Any) -> Any:
     """Return the schema by which a dask array's rows were made, or None if it is not known."""
     holder = array if isinstance(array, RowArray) else StoredSource.of_dask_array(array)
     return None if holder is None else holder.schema
-
-
-def as_sliceable(array: Any) -> Any:
-    """Return a sparse matrix as CSR, whose rows can be sliced, and any other array as it is."""
-    return array.tocsr() if hasattr(array, "tocsr") else array
-
-
-def _sparse_bytes(array: Any) -> int:
-    """Return the memory of a sparse matrix's values and their indices, or 0 for a dense array."""
-    return getattr(array, "nnz", 0) * (array.dtype.itemsize + 8)
-
-
-def to_dense(array: Any) -> np.ndarray:
-    """Return a plain NumPy array, in which a masked cell has become a missing value."""
-    if hasattr(array, "todense"):
-        return np.asarray(array.todense())
-    if np.ma.is_masked(array):
-        return array.astype(float if array.dtype.kind in "biuf" else object).filled(np.nan)
-    return np.asarray(array)

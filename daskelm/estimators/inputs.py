@@ -13,8 +13,10 @@ from daskelm.data.column_matching import match_model_columns, select_columns
 from daskelm.data.frame_columns import is_frame
 from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Schema
+from daskelm.engine import checkpoint
 from daskelm.engine.rows import Rows
-from daskelm.engine.sources import Source, to_dense
+from daskelm.engine.sources import Source
+from daskelm.engine.sparse import to_dense
 from daskelm.errors import InputError, format_values
 from daskelm.storage.files import is_path
 
@@ -81,6 +83,8 @@ def make_rows(X: Any, y: Any, sample_weight: Any) -> Rows:
     """Check any y and weights, and return them as `Rows` with an X that has been prepared."""
     inputs = arrays.to_source(X, "X")
     arrays.check_inputs(inputs)  # its length may not have been known before
+    if inputs.n_entries and (saved := checkpoint.current()) and saved.is_of_first_release:
+        inputs = inputs.with_dense_batches()  # by whose digests its results are filed
     targets = weight = None
     if y is not None:
         targets = arrays.to_source(y, "y")

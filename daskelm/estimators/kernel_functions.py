@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from daskelm.data import arrays
-from daskelm.engine.sources import to_dense
+from daskelm.engine.sparse import to_dense
 from daskelm.errors import InputError
 from daskelm.estimators.parameters import check_arguments
 from daskelm.maths.features.kernels import FiniteKernel, Kernel, NamedKernel

@@ -5,6 +5,7 @@ import numpy as np
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.mapping import first_rows
 from daskelm.engine.rows import Rows
+from daskelm.engine.sparse import to_dense
 from daskelm.errors import warn
 from daskelm.maths.features.scaling import ColumnStats
 
@@ -39,8 +40,13 @@ def warn_of_outliers(
         suspects = _find_suspects(stats, stds)
     if not len(suspects):
         return
-    n_rows = np.clip(_SAMPLE_CELLS // len(stds), _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS)
-    sample = first_rows(rows["X"], int(n_rows))[:, suspects].astype(float)
+    n_values = rows["X"].n_entries or len(stds)
+    n_rows = np.clip(_SAMPLE_CELLS // n_values, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS)
+    first = first_rows(rows["X"], int(n_rows))
+    if rows["X"].n_entries:  # a column with few entries has only zeros in its middle nine tenths
+        counts = np.bincount(first.indices, minlength=len(stds))
+        suspects = suspects[counts[suspects] >= max(len(first) // 20, 1)]
+    sample = to_dense(first[:, suspects]).astype(float)
     n_warnings = 0
     for column, values in zip(suspects.tolist(), sample.T, strict=True):
         values = values[np.isfinite(values)]

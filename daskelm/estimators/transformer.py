@@ -52,7 +52,8 @@ class RandomHiddenLayer(
         rows = make_rows(fitted._learn_columns(X), None, sample_weight)
         family = self._layer_family()
         shape = family.shapes(rows["X"].shape[1], len(rows))[0]
-        make_plan("transforming", rows, layer_cost(shape, "float32"))  # refuses a layer too large
+        cost = layer_cost(shape, "float32", rows["X"].n_entries)
+        make_plan("transforming", rows, cost)  # refuses a layer too large
 
         columns = self._needs_column_statistics
         statistics = fitted._compute_statistics(rows, classes=False, columns=columns)

@@ -10,6 +10,7 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Memo, Pass, merge_all
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
+from daskelm.engine.sparse import to_dense
 from daskelm.maths.features.kernel_layer import KernelLayer
 from daskelm.maths.features.kernels import Kernel
 from daskelm.maths.features.scaling import Scaler, as_floats
@@ -133,6 +134,6 @@ class AllRows:
     def _read_leaf(cls, missing: str, batches: Batches) -> "AllRows":
         def copy_batch(batch: Batch) -> AllRows:
             usable, row_counts = filter_rows(batch.with_row_numbers(), missing, sketch=True)
-            return cls([replace(usable, X=np.array(usable.X))], row_counts)
+            return cls([replace(usable, X=np.array(to_dense(usable.X)))], row_counts)
 
         return merge_all(map(copy_batch, batches))

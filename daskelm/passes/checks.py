@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from daskelm.engine.rows import Batch
+from daskelm.engine.sparse import SparseBatch, to_dense
 from daskelm.errors import InputError
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.storage.stored_names import stored_as
@@ -52,15 +53,15 @@ def filter_rows(batch: Batch, missing: str, sketch: bool = False) -> tuple[Batch
     n_imputed = 0
     for name in ("y", "X"):
         values = getattr(batch, name)
-        if values is None or (is_missing := find_missing(values)) is None:
+        if values is None or (n_missing := _count_missing(values)) is None:
             continue
-        is_missing = is_missing.reshape(len(batch), -1) & is_usable[:, None]
-        if missing == "error" and is_missing.any():
-            raise _missing_error(name, values, is_missing, batch.start)
+        n_missing *= is_usable
+        if missing == "error" and n_missing.any():
+            raise _missing_error(name, values, n_missing, batch.start)
         if name == "X" and missing == "impute":
-            n_imputed = int(is_missing.sum())
+            n_imputed = int(n_missing.sum())
         else:
-            is_usable &= ~is_missing.any(axis=1)
+            is_usable &= n_missing == 0
 
     n_usable = int(is_usable.sum())
     batch = replace(batch, weight=weight)
@@ -76,8 +77,19 @@ def filter_rows(batch: Batch, missing: str, sketch: bool = False) -> tuple[Batch
 
 def refuse_missing(batch: Batch) -> None:
     """Raise an InputError if X has a missing value. It is for prediction, which drops no row."""
-    if (is_missing := find_missing(batch.X)) is not None:
-        raise _missing_error("X", batch.X, is_missing, batch.start)
+    if (n_missing := _count_missing(batch.X)) is not None:
+        raise _missing_error("X", batch.X, n_missing, batch.start)
+
+
+def _count_missing(values: Any) -> np.ndarray | None:
+    """Return the number of missing values in each row, or None if there are none."""
+    is_sparse = isinstance(values, SparseBatch)
+    is_missing = find_missing(values.data if is_sparse else values)
+    if is_missing is None:
+        return None
+    if is_sparse:
+        return np.diff(np.r_[0, is_missing.cumsum()][values.indptr])
+    return np.count_nonzero(is_missing.reshape(len(values), -1), axis=1)
 
 
 def find_missing(values: np.ndarray) -> np.ndarray | None:
@@ -116,10 +128,12 @@ def _read_weights(batch: Batch) -> np.ndarray:
     return weight
 
 
-def _missing_error(name: str, values: np.ndarray, is_missing: np.ndarray, start: int) -> InputError:
+def _missing_error(name: str, values: Any, n_missing: np.ndarray, start: int) -> InputError:
     """Return the error that names the first missing value of a batch and its place."""
-    row, column = np.argwhere(is_missing)[0]
-    value = values.reshape(len(values), -1)[row, column]
+    row = int(np.flatnonzero(n_missing)[0])
+    cells = to_dense(values[row : row + 1]).ravel()
+    column = int(np.argmax(find_missing(cells)))  # type: ignore[arg-type]
+    value = cells[column]
     shown = "NaN" if str(value) == "nan" else value
     place = f"row {start + row:,}"
     if values.ndim > 1:

@@ -29,11 +29,11 @@ _MIN_SAMPLE_ROWS = 2**12
 _MAX_CLASS_SCORES = 2**14  # of every class, from which the mean size of the sets is estimated
 
 
-def calibration_cost(predictor: Predictor, n_rows: int) -> Cost:
-    """Return the cost of the pass that `calibrate` runs on this many rows."""
+def calibration_cost(predictor: Predictor, rows: Rows) -> Cost:
+    """Return the cost of the pass that `calibrate` runs on these rows."""
     max_rows, n_columns = _sample_shape(predictor)
-    size = 8 * min(max_rows, n_rows) * (n_columns + 1)
-    cost = predictor.cost
+    size = 8 * min(max_rows, len(rows)) * (n_columns + 1)
+    cost = predictor.cost(rows["X"].n_entries)
     # Each merge joins two samples before it cuts them down, and the last is copied to be sorted.
     return replace(
         cost, summary_bytes=size, task_bytes=cost.task_bytes + 3 * size, finish_bytes=size
@@ -51,7 +51,7 @@ def calibrate(predictor: Predictor, rows: Rows) -> tuple[Conformal, RowCounts]:
     """Measure the nonconformity of a sample of held-out rows, in one pass that also counts them."""
     max_rows, _ = _sample_shape(predictor)
     summarise = partial(_CalibrationSample.of, predictor, max_rows)
-    sample = run_pass(Pass("calibrating", summarise, calibration_cost(predictor, len(rows))), rows)
+    sample = run_pass(Pass("calibrating", summarise, calibration_cost(predictor, rows)), rows)
     require_rows(sample.row_counts)
     conformal = Conformal(np.sort(sample.of_truth.values, axis=0), sample.of_classes.values)
     return conformal, sample.row_counts

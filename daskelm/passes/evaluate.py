@@ -107,7 +107,7 @@ def evaluate_predictor(
     job = Pass(
         "evaluating",
         summarise=partial(_evaluate_leaf, predictor, ranks, observer),
-        cost=evaluation_cost(predictor, ranks),
+        cost=evaluation_cost(predictor, rows, ranks),
         memo=Memo("evaluating", types),
     )
     evaluation = run_pass(job, rows)
@@ -115,10 +115,10 @@ def evaluate_predictor(
     return evaluation
 
 
-def evaluation_cost(predictor: Predictor, ranks: bool) -> Cost:
+def evaluation_cost(predictor: Predictor, rows: Rows, ranks: bool) -> Cost:
     """Return the cost of the pass that `evaluate_predictor` runs."""
     targets = predictor.targets
-    cost = predictor.cost
+    cost = predictor.cost(rows["X"].n_entries)
     row_bytes = cost.row_bytes
     summary_bytes = 0
     if isinstance(targets, ClassTargets):
@@ -136,8 +136,8 @@ def evaluation_cost(predictor: Predictor, ranks: bool) -> Cost:
 
 def sample_scores(predictor: Predictor, rows: Rows, max_rows: int) -> ScoredRows:
     """Return the scores of about `max_rows` random rows, of those whose labels the model knows."""
-    job = Pass("sampling", partial(_sample_leaf, predictor, max_rows / len(rows)), predictor.cost)
-    sample = run_pass(job, rows)
+    summarise = partial(_sample_leaf, predictor, max_rows / len(rows))
+    sample = run_pass(Pass("sampling", summarise, predictor.cost(rows["X"].n_entries)), rows)
     if not len(sample.scores):
         raise InputError("No row has both a weight and a label that the model knows.")
     return sample

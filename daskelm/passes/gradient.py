@@ -42,7 +42,7 @@ from daskelm.maths.optimize.objective import (
     run_solvers,
 )
 from daskelm.passes.checks import filter_rows
-from daskelm.passes.predict import layer_cost
+from daskelm.passes.predict import advice_on_width, layer_cost, values_per_row
 from daskelm.passes.problem import Problem
 from daskelm.storage.stored_names import stored_as
 
@@ -98,22 +98,23 @@ class SolverGroup:
         max_rows = _STRIP_BYTES * min(self.solvers, 4) // self.record_bytes
         return int(np.clip(2 ** (max_rows.bit_length() - 1), *_STRIP_ROW_RANGE))
 
-    def feature_cost(self) -> Cost:
+    def feature_cost(self, rows: Rows) -> Cost:
         """Return the cost of making the strips of H from X."""
-        layer = layer_cost(self.shape, self.precision)
+        n_entries = rows["X"].n_entries
+        layer = layer_cost(self.shape, self.precision, n_entries)
         return replace(
             layer,
             flops=layer.flops + 5000,
-            row_bytes=10 * self.shape.n_inputs + 24 * self.n_targets,
+            row_bytes=10 * values_per_row(self.shape, n_entries) + 24 * self.n_targets,
             task_bytes=self.strip_rows * (layer.row_bytes + self.record_bytes),
         )
 
-    def cost(self, n_rows: int, *, is_cached: bool) -> Cost:
+    def cost(self, rows: Rows, *, is_cached: bool) -> Cost:
         """Return the cost of one pass, which reads H from a cache or else makes it."""
         if is_cached:
             cost = Cost(batch_rows=max(self.strip_rows, _CACHED_BATCH_BYTES // self.record_bytes))
         else:
-            cost = self.feature_cost()
+            cost = self.feature_cost(rows)
         size = self.shape.width + 1  # the coefficients of one score, with its intercept
         all_scores = self.solvers * self.n_scores
         cost = replace(
@@ -122,9 +123,9 @@ class SolverGroup:
             task_bytes=cost.task_bytes + self.strip_rows * (200 * self.n_scores + 100 * all_scores),
             summary_bytes=8 * size * all_scores,
             later_bytes=500 * size * all_scores,  # what the solvers themselves hold
-            advice="use fewer hidden units",
+            advice=advice_on_width(self.shape),
         )
-        return self._add_cost_of_hessians(cost, n_rows) if self.blocks else cost
+        return self._add_cost_of_hessians(cost, len(rows)) if self.blocks else cost
 
     def _add_cost_of_hessians(self, cost: Cost, n_rows: int) -> Cost:
         """Add the cost of summing the Hessians over a sample of rows, and of factorising them."""
@@ -182,14 +183,14 @@ class GradientPasses:
         """
         group = self.group
         is_cached = self.cache != "none"
-        cost = group.cost(len(rows), is_cached=is_cached)
+        cost = group.cost(rows, is_cached=is_cached)
         with ExitStack() as stack:
             if is_cached:
                 cache = cache_records(
                     partial(_make_records, problem, group, assign),
                     rows,
                     dtype=group.record_dtype,
-                    cost=replace(group.feature_cost(), leaf_step=leaf_step),
+                    cost=replace(group.feature_cost(rows), leaf_step=leaf_step),
                     place=self.cache,
                 )
                 rows_to_read, machine = stack.enter_context(cache)
@@ -267,7 +268,9 @@ def _choose_cache(rows: Rows, group: SolverGroup, cache: str) -> GradientPasses:
             if in_memory.plan.threads >= min(uncached.plan.threads, len(in_memory.plan.leaves)):
                 return in_memory
 
-    flops_to_make_row = group.feature_cost().flops + _FLOPS_PER_STORED_BYTE * rows["X"].row_bytes
+    flops_to_make_row = (
+        group.feature_cost(rows).flops + _FLOPS_PER_STORED_BYTE * rows["X"].row_bytes
+    )
     seconds_to_make_row = flops_to_make_row / FLOPS_PER_SECOND
     if not machine.client and seconds_to_make_row * disk_rate(cache_bytes) > group.record_bytes:
         return _plan_with_cache(rows, group, "disk", machine)
@@ -279,7 +282,7 @@ def _plan_with_cache(
 ) -> GradientPasses:
     """Plan a group's passes with the cache "memory", "disk" or "none"."""
     is_cached = cache != "none"
-    cost = group.cost(len(rows), is_cached=is_cached)
+    cost = group.cost(rows, is_cached=is_cached)
     if cache == "memory":
         cost = replace(
             cost,

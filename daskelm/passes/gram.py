@@ -67,7 +67,7 @@ def accumulate_gram(
     job = Pass(
         stage.label,
         summarise=partial(_summarise_leaf, problem, method),
-        cost=problem.cost(method, len(rows)),
+        cost=problem.cost(method, rows),
         memo=Memo(stage.stored_name, (GramSums, SolveMethod, *SUM_TYPES)),
     )
     return run_pass(job, rows)

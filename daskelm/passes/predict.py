@@ -9,7 +9,8 @@ from daskelm.engine.machine import active_client
 from daskelm.engine.mapping import RowMap
 from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Batch
-from daskelm.maths.features.layer import Layer, LayerShape, aligned_buffer
+from daskelm.engine.settings import format_size
+from daskelm.maths.features.layer import ACTIVATION_FLOPS, Layer, LayerShape, aligned_buffer
 from daskelm.maths.features.targets import Targets
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.passes.checks import refuse_missing
@@ -19,18 +20,43 @@ _STRIP_BYTES = 2**21  # H is made in strips of this size, which stay in the proc
 _MIN_STRIP_ROWS = 256
 _MAX_STRIP_ROWS = 4096
 _BATCH_VALUES = 2**21  # about the most inputs, or scores, in a batch
+_ENTRY_FLOPS = 16  # what a sparse row's entry costs for each unit, whose weight is far in memory
+_COLUMN_BYTES = 160  # of the scaler and of the weights that are being drawn, for each input
+_MANY_INPUTS_PER_UNIT = 8  # beyond which the weights take more memory than the sums
 
 
-def layer_cost(shape: LayerShape, precision: str) -> Cost:
-    """Return the time and memory of making H."""
+def layer_cost(shape: LayerShape, precision: str, n_entries: int | None) -> Cost:
+    """Return the time and memory of making H. `n_entries` is the mean of sparse rows, or None."""
     itemsize = np.dtype(precision).itemsize
     if active_client() is not None:  # the workers are sent the layer, wherever it was made
         shape = replace(shape, is_in_memory=False)
+    if n_entries and shape.takes_sparse_rows:
+        d, h = shape.n_inputs, shape.n_hidden
+        return Cost(
+            flops=(_ENTRY_FLOPS * n_entries + ACTIVATION_FLOPS * itemsize / 4) * h,
+            row_bytes=itemsize * h + 80 * n_entries,
+            shared_bytes=d * (_COLUMN_BYTES + (0 if shape.is_in_memory else 4 * h)),
+            advice=advice_on_width(shape),
+        )
     return Cost(
         flops=shape.flops_per_row * itemsize / 4,
         row_bytes=itemsize * (shape.width + shape.n_inputs) + 10 * shape.n_inputs,
         shared_bytes=shape.parameter_bytes(itemsize),
     )
+
+
+def advice_on_width(shape: LayerShape) -> str:
+    """Return how to make a layer's pass fit, with the size of its weights if they are the cause."""
+    d, h = shape.n_inputs, shape.n_hidden
+    if d <= _MANY_INPUTS_PER_UNIT * h or not h:
+        return "use fewer hidden units"
+    size = format_size(4 * d * h)
+    return f"use fewer hidden units or inputs: the {h:,} × {d:,} weights alone take {size}"
+
+
+def values_per_row(shape: LayerShape, n_entries: int | None) -> int:
+    """Return how many of a row's inputs a layer of this shape works on."""
+    return n_entries if n_entries and shape.takes_sparse_rows else shape.n_inputs
 
 
 @stored_as("Features", "layer precision missing")
@@ -49,15 +75,14 @@ class Features:
 
     def row_map(self) -> RowMap:
         """Return the map from rows of X to rows of H."""
+        shape = (self.layer.shape.width,)
+        return RowMap("transforming", self, shape, dtype=np.dtype(self.precision), cost=self.cost)
+
+    def cost(self, n_entries: int | None) -> Cost:
+        """Return the cost of a pass that computes H, of sparse rows if they have `n_entries`."""
         shape = self.layer.shape
-        batch_rows = 2 ** min(11, (_BATCH_VALUES // shape.n_inputs).bit_length())
-        return RowMap(
-            "transforming",
-            apply=self,
-            row_shape=(shape.width,),
-            dtype=np.dtype(self.precision),
-            cost=replace(layer_cost(shape, self.precision), batch_rows=batch_rows),
-        )
+        batch_rows = 2 ** min(11, (_BATCH_VALUES // values_per_row(shape, n_entries)).bit_length())
+        return replace(layer_cost(shape, self.precision, n_entries), batch_rows=batch_rows)
 
 
 @stored_as("Predictor", "features coef intercept targets calibration")
@@ -146,16 +171,16 @@ class Predictor:
         shape = example.shape[1:]
         return RowMap("predicting", self.predictions, shape, dtype=example.dtype, cost=self.cost)
 
-    @property
-    def cost(self) -> Cost:
-        """The cost of a pass that computes the scores."""
+    def cost(self, n_entries: int | None) -> Cost:
+        """Return the cost of a pass that scores rows, which are sparse if they have `n_entries`."""
         shape = self.features.layer.shape
         k = len(self.intercept)
-        layer = layer_cost(shape, self.features.precision)
-        batch_rows = 2 ** min(13, (_BATCH_VALUES // max(k, shape.n_inputs)).bit_length())
+        layer = layer_cost(shape, self.features.precision, n_entries)
+        n_values = values_per_row(shape, n_entries)
+        batch_rows = 2 ** min(13, (_BATCH_VALUES // max(k, n_values)).bit_length())
         return Cost(
             flops=layer.flops + 2 * shape.width * k,
-            row_bytes=2 * shape.n_inputs + 40 * k,
+            row_bytes=2 * n_values + 40 * k,
             task_bytes=min(self._strip_rows, batch_rows) * layer.row_bytes + self.coef.nbytes,
             shared_bytes=layer.shared_bytes,
             batch_rows=batch_rows,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches
-from daskelm.engine.rows import Batch
+from daskelm.engine.rows import Batch, Rows
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.targets import Targets
 from daskelm.maths.linear.moments import EncodedBatch
@@ -25,9 +25,9 @@ class Problem:
     missing: str  # the policy for missing values
     sampler: RowSampler | None = None  # if only a sample of the rows is to be used
 
-    def cost(self, method: SolveMethod, n_rows: int) -> Cost:
-        """Return the cost of summing this many rows for the method, and of its solve."""
-        return method.cost(self.layer.shape, self.targets.n_columns, n_rows, self.sampler)
+    def cost(self, method: SolveMethod, rows: Rows) -> Cost:
+        """Return the cost of summing these rows for the method, and of its solve."""
+        return method.cost(self.layer.shape, self.targets.n_columns, rows, self.sampler)
 
 
 class BatchEncoder:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm.engine.plan import Cost
+from daskelm.engine.rows import Rows
 from daskelm.maths.features.layer import LayerShape
-from daskelm.passes.predict import layer_cost
+from daskelm.passes.predict import advice_on_width, layer_cost
 from daskelm.passes.sampling import RowSampler
 from daskelm.storage.stored_names import stored_as
 
@@ -20,19 +21,19 @@ class SolveMethod:
     precision: str = "float64"
 
     def cost(
-        self, shape: LayerShape, n_targets: int, n_rows: int, sampler: RowSampler | None = None
+        self, shape: LayerShape, n_targets: int, rows: Rows, sampler: RowSampler | None = None
     ) -> Cost:
         """Return the time and memory of the pass and the solve of "gram", "dual" or "svd"."""
         if shape.n_members > 1:  # the members take turns with the buffers and with the solve
-            one = self.cost(shape.member, n_targets, n_rows, sampler)
+            one = self.cost(shape.member, n_targets, rows, sampler)
             totals = ("flops", "summary_bytes", "shared_bytes", "finish_flops")
             return replace(one, **{name: shape.n_members * getattr(one, name) for name in totals})
-        layer = layer_cost(shape, self.precision)
+        layer = layer_cost(shape, self.precision, rows["X"].n_entries)
         itemsize = np.dtype(self.precision).itemsize
         cost = replace(
             layer,
             row_bytes=layer.row_bytes + (24 + itemsize) * n_targets,
-            advice="use fewer hidden units" if shape.width > n_targets else "use fewer targets",
+            advice=advice_on_width(shape) if shape.width > n_targets else "use fewer targets",
         )
         size = shape.width + n_targets  # the columns of [H | Y]
         if self.solver == "gram":
@@ -45,7 +46,7 @@ class SolveMethod:
                 finish_flops=size**3,
             )
         else:
-            cost = self._add_cost_of_factor(cost, size, n_rows)
+            cost = self._add_cost_of_factor(cost, size, len(rows))
         if sampler:
             cost = replace(cost, flops=cost.flops * sampler.rates.min())
         return cost

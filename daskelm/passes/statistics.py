@@ -106,6 +106,14 @@ def statistics_pass(rows: Rows, missing: str, classes: bool) -> Pass[Statistics]
         summary_bytes=40 * d,
         batch_rows=8192 if d else 2**17,
     )
+    if d and (n_entries := rows["X"].n_entries):  # a batch's statistics are as wide as a dense row
+        cost = Cost(
+            flops=500 * n_entries + 2000,
+            row_bytes=40 * n_entries + 64,
+            task_bytes=160 * d,
+            summary_bytes=40 * d,
+            batch_rows=2**16,
+        )
     memo = Memo("surveying", (Statistics, RowCounts, ColumnStats, LabelCounts))
     return Pass("surveying", partial(_summarise_leaf, missing, classes), cost, memo)
 

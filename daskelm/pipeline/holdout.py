@@ -112,8 +112,8 @@ class HoldoutSplitter:
         precompile_training("erf", "float64")  # so that the compiler's memory is counted
 
         costs = {
-            "evaluating": evaluation_cost(predictor, ranks=False),
-            "calibrating": calibration_cost(predictor, len(rows)),
+            "evaluating": evaluation_cost(predictor, rows, ranks=False),
+            "calibrating": calibration_cost(predictor, rows),
         }
         share_computed = 1 if self.is_in_time_order else self.share  # the others have weight 0
         plans = []

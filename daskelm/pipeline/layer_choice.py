@@ -15,7 +15,8 @@ from daskelm.engine.machine import Machine
 from daskelm.engine.mapping import map_batches
 from daskelm.engine.plan import Cost, max_parallel_tasks
 from daskelm.engine.rows import Batch, Rows
-from daskelm.engine.sources import RowArray, schema_of
+from daskelm.engine.sources import RowArray, as_source, schema_of
+from daskelm.engine.sparse import to_dense
 from daskelm.errors import InputError, MemoryLimitError, silenced_warnings
 from daskelm.estimators.interface import best_score
 from daskelm.estimators.search import BaseSearch
@@ -44,6 +45,8 @@ _MAX_VALUES = 2**22
 # that could cost a random layer its search, and a grown one would be too small to make up for it.
 _ROOM = Cost(task_bytes=2**27)
 
+_MAX_SPARSE_COLUMNS = 2048  # of rows that are tried with a grown layer, which makes them dense
+
 _GROWN_UNITS = 64  # of each member
 _RANDOM_UNITS = 256
 _SIGMA_FACTORS = np.array([0.25, 1, 2])  # of the sigma that gives XW a variance of 1
@@ -67,6 +70,11 @@ def is_open_to_growth(parameters: dict[str, Any]) -> bool:
     return has_few_splits and parameters.get("solver") not in UNSUITED_SOLVERS
 
 
+def is_too_sparse_to_grow(dataset: Dataset) -> bool:
+    """Return whether the rows are sparse, and too wide to be made dense unasked."""
+    return dataset.X.shape[1] > _MAX_SPARSE_COLUMNS and bool(as_source(dataset.X).n_entries)
+
+
 def choose_layer(dataset: Dataset, task: str, parameters: dict[str, Any]) -> str:
     """Return "random" or "grown", and log the reason.
 
@@ -75,6 +83,9 @@ def choose_layer(dataset: Dataset, task: str, parameters: dict[str, Any]) -> str
     saved = checkpoint.current()
     if saved and (layer := saved.claimed_layer()):
         return layer
+    if is_too_sparse_to_grow(dataset):
+        log.info("Layer: random, since that keeps the rows sparse. Change that with layer=.")
+        return "random"
     try:
         max_parallel_tasks("a trial", _ROOM, Machine.current().wait_for_workers())
         sample = _read_sample(dataset)
@@ -112,7 +123,7 @@ def _read_sample(dataset: Dataset) -> Dataset:
         starts = np.linspace(0, len(rows) - run_rows, _N_RUNS).astype(int).tolist()
         runs = [rows.between(start, start + run_rows) for start in starts]
     batch = Batch.concatenate([part for run in runs for part in map_batches(_copy, run, Cost())])
-    X = RowArray.of(da.from_array(batch.X, chunks=-1, name=False), schema_of(dataset.X))
+    X = RowArray.of(da.from_array(to_dense(batch.X), chunks=-1, name=False), schema_of(dataset.X))
     return replace(dataset, X=X, y=batch.y, sample_weight=batch.weight, groups=batch.groups)
 
 

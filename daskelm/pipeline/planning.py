@@ -15,7 +15,7 @@ from daskelm.pipeline.estimator_factory import resolve_task
 from daskelm.pipeline.holdout import HoldoutSplitter
 from daskelm.pipeline.inputs import DataFiles
 from daskelm.pipeline.job import Job, make_table_request
-from daskelm.pipeline.layer_choice import is_open_to_growth
+from daskelm.pipeline.layer_choice import is_open_to_growth, is_too_sparse_to_grow
 from daskelm.selection.search_plan import SearchPlan
 from daskelm.solvers.request import FitPlan
 
@@ -57,7 +57,7 @@ def plan(
             return _describe(job, fit_plan, after_training)
 
         described = plan_with(parameters) | {"if_grown": None}
-        if is_open_to_growth(parameters):
+        if is_open_to_growth(parameters) and not is_too_sparse_to_grow(dataset):
             with suppress(MemoryLimitError):
                 described["if_grown"] = plan_with(parameters | {"layer": "grown"})
         return described

@@ -95,7 +95,7 @@ def cost(rows: Rows, grid: CandidateGrid) -> Cost:
     """Return the cost of training one layer on every resample."""
     subsamples = subsamples_of(grid)
     targets = grid.batcher.targets
-    layer = layer_cost(grid.shape, "float64")
+    layer = layer_cost(grid.shape, "float64", rows["X"].n_entries)
     n_columns = grid.shape.width + targets.n_columns
     rank = min(subsamples.size, n_columns)
     rows_held = _BATCH_ROWS if grid.options.is_ridge else 3 * subsamples.size
@@ -107,7 +107,7 @@ def cost(rows: Rows, grid: CandidateGrid) -> Cost:
     training_bytes = 8 * n_columns * (rows_held + 6 * rank)
     return replace(
         layer,
-        task_bytes=subsamples.partition_bytes(rows, targets) + training_bytes,
+        task_bytes=subsamples.partition_bytes(rows, targets, grid.shape) + training_bytes,
         finish_flops=grid.batcher.folds.n_splits * resample_flops * slowdown,
         advice="search narrower models, or lower block_size=",
     )

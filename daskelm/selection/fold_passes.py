@@ -26,7 +26,7 @@ from daskelm.maths.stats.scoring import Scorer
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.gram import SUM_TYPES, GramAccumulator
-from daskelm.passes.predict import layer_cost
+from daskelm.passes.predict import layer_cost, values_per_row
 from daskelm.passes.solve_method import SolveMethod
 from daskelm.selection.fold_batches import CellBatch, CellSorter, FoldBatcher
 from daskelm.storage.stored_names import stored_as
@@ -122,9 +122,10 @@ def cell_sums_cost(
     rows: Rows, shape: LayerShape, *, n_layers: int, batcher: FoldBatcher, method: SolveMethod
 ) -> Cost:
     """Return the cost of `cell_sums_pass`, for layers that share their projection XW."""
-    single = method.cost(shape, batcher.targets.n_columns, len(rows))  # one layer and one cell
+    single = method.cost(shape, batcher.targets.n_columns, rows)  # one layer and one cell
     itemsize = np.dtype(method.precision).itemsize
-    projection_flops = 2 * shape.n_inputs * shape.n_hidden * itemsize / 4
+    n_values = values_per_row(shape, rows["X"].n_entries)
+    projection_flops = 2 * n_values * shape.n_hidden * itemsize / 4
     row_bytes = single.row_bytes
     if n_layers > 1:  # the projection needs a buffer of its own
         row_bytes += itemsize * shape.n_hidden
@@ -156,7 +157,7 @@ def scoring_cost(
     One path gives `n_scores` scores for a row, and holds `path_numbers` numbers.
     """
     folds = batcher.folds
-    layer = layer_cost(shape, precision)
+    layer = layer_cost(shape, precision, rows["X"].n_entries)
     itemsize = np.dtype(precision).itemsize
     paths_per_row = n_layers * folds.test.astype(bool).sum() / folds.n_cells
     strip_row_bytes = layer.row_bytes + 4 * itemsize * shape.width + 40 * n_scores

@@ -62,9 +62,7 @@ def plan(
     widths = np.minimum(grid.widths, grid.shape.n_hidden).tolist()
     one_split = replace(grid, widths=widths).on_splits([0]).with_startup_headroom
     method = _methods(rows, grid, per_split)[-1 if in_float64 else 0]
-    member_bytes = method.cost(
-        shape.member, grid.batcher.targets.n_columns, len(rows)
-    ).summary_bytes
+    member_bytes = method.cost(shape.member, grid.batcher.targets.n_columns, rows).summary_bytes
 
     summing = one_split.pass_costs(rows, per_split, method)[grid.name]
     held_bytes = one_split.headroom + (shape.n_members - per_split) * member_bytes

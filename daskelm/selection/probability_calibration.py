@@ -51,10 +51,11 @@ def rescale_to_final_model(
     models = replace(models, batcher=replace(models.batcher, sampler=sampler))
     focus = _Focus.of(out_of_fold)
     cost = models.cost(rows)
+    final_cost = final.cost(rows["X"].n_entries)
     cost = replace(
         cost,
-        task_bytes=cost.task_bytes + final.cost.task_bytes,
-        shared_bytes=cost.shared_bytes + final.cost.shared_bytes,
+        task_bytes=cost.task_bytes + final_cost.task_bytes,
+        shared_bytes=cost.shared_bytes + final_cost.shared_bytes,
     )
     job = Pass("comparing with the folds", partial(_sum_regression, models, final, focus), cost)
     weight, *totals = run_pass(job, rows).sums

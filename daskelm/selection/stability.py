@@ -90,7 +90,8 @@ def choose_subsamples(rows: Rows, grid: CandidateGrid, n_layers: int) -> Subsamp
         raise InputError(
             f"A block needs from {_MIN_ROWS} rows up to the data's {n:,}; got {size:,}."
         )
-    fit_flops = n * (layer_cost(grid.shape, "float32").flops + grid.shape.width**2)
+    # Sparse rows count as dense, so that the same rows give the same subsamples in either form.
+    fit_flops = n * (layer_cost(grid.shape, "float32", n_entries=None).flops + grid.shape.width**2)
     n_fits = _BUDGET_IN_FITS / 2 if is_search else _BUDGET_IN_FITS
     budget_flops = max(n_fits * fit_flops, _MIN_BUDGET_FLOPS)
     max_count = max(int(budget_flops / (n_layers * _subsample_flops(grid, size))), _MIN_SUBSAMPLES)
@@ -128,9 +129,13 @@ def cost(rows: Rows, grid: CandidateGrid, subsamples: Subsamples, n_layers: int)
     side = width if grid.options.l1_ratio else m  # of the matrices that are factorised
     n_matrices = 4 if grid.options.is_ridge else 6 + 4 * targets.n_columns
     training_bytes = 32 * m * width + 8 * n_matrices * side**2
+    n_entries = rows["X"].n_entries
+    shared_bytes = layer_cost(grid.shape, "float64", n_entries).shared_bytes
+    if not (n_entries and grid.shape.takes_sparse_rows):  # each layer converts the weights
+        shared_bytes *= n_layers
     return Cost(
-        task_bytes=subsamples.partition_bytes(rows, targets) + training_bytes,
-        shared_bytes=layer_cost(grid.shape, "float64").shared_bytes * n_layers,
+        task_bytes=subsamples.partition_bytes(rows, targets, grid.shape) + training_bytes,
+        shared_bytes=shared_bytes,
         finish_flops=subsamples.count * n_layers * _subsample_flops(grid, m),
         advice="lower block_size=",
     )
@@ -140,7 +145,9 @@ def _subsample_flops(grid: CandidateGrid, m: int) -> float:
     """Return the operations that one layer's candidates take on one subsample of m rows."""
     k = grid.batcher.targets.n_columns
     n_candidates = len(grid.widths) * len(grid.alphas)
-    feature_flops = m * (layer_cost(grid.shape, "float32").flops + m * grid.shape.width)
+    feature_flops = m * (
+        layer_cost(grid.shape, "float32", n_entries=None).flops + m * grid.shape.width
+    )
     if grid.options.is_ridge:
         cubic_flops = (1.5 if n_candidates == 1 else 4) * m**3
         return feature_flops + n_candidates * (cubic_flops + 100 * k * m**2 + 1e7)

@@ -24,13 +24,14 @@ from daskelm.engine.scratch import free_disk
 from daskelm.engine.settings import format_size
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.random_layer import RandomShape
 from daskelm.maths.features.targets import scored_columns
 from daskelm.maths.linear import block_ridge, ridge
 from daskelm.maths.linear.block_ridge import MarginalSums
 from daskelm.maths.linear.ridge import Solution
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts
-from daskelm.passes.predict import layer_cost
+from daskelm.passes.predict import layer_cost, values_per_row
 from daskelm.passes.problem import BatchEncoder, Problem
 from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows
@@ -93,10 +94,12 @@ class BlockLayout:
                 f"The memory limit leaves room for tiles of {side:,} units, so for at most "
                 f"{MAX_PARTS * side:,} units in all. Raise the limit, or use fewer hidden units."
             )
-        margins_plan = make_plan("training", rows, _margins_cost(shape, n_targets, side, precision))
+        margins_plan = make_plan(
+            "training", rows, _margins_cost(rows, shape, n_targets, side, precision)
+        )
         if shape.direct_links:
             side = max(side, shape.n_inputs)
-        block_plan = make_plan("training", rows, _block_cost(shape, side, precision))
+        block_plan = make_plan("training", rows, _block_cost(rows, shape, side, precision))
         solve_cost = Cost(
             task_bytes=8 * _BLOCKS_PER_TASK * side**2, finish_flops=shape.width**3, batch_rows=side
         )
@@ -206,7 +209,7 @@ def _accumulate_margins(
     rows: Rows, problem: Problem, parts: list[Layer], side: int, precision: str
 ) -> tuple[MarginalSums, RowCounts]:
     """Sum the means, HᵀY and the diagonal of HᵀH over all the rows, in one pass."""
-    cost = _margins_cost(problem.layer.shape, problem.targets.n_columns, side, precision)
+    cost = _margins_cost(rows, problem.layer.shape, problem.targets.n_columns, side, precision)
     summarise = partial(_sum_margins, replace(problem, layer=parts[0]), parts, precision)
     memo = Memo("training", (MarginalSummary, MarginalSums, RowCounts, RowSketch))
     summary = run_pass(Pass("training", summarise, cost, memo), rows)
@@ -230,7 +233,7 @@ def _solve(
     width, n_targets = margins.cross.shape
     cuts = np.cumsum([part.shape.width for part in parts])[:-1]
     part_means = np.split(margins.mean[:width], cuts)
-    cost = _block_cost(problem.layer.shape, layout.side, precision)
+    cost = _block_cost(rows, problem.layer.shape, layout.side, precision)
     jobs = _block_passes(problem, list(zip(parts, part_means, strict=True)), precision, cost)
 
     noise = margins.rounding[:width]
@@ -303,14 +306,15 @@ def _sum_block(
     return Block(block_ridge.gram_block(encoder, pair, precision, batches.max_rows))
 
 
-def _margins_cost(shape: LayerShape, n_targets: int, side: int, precision: str) -> Cost:
+def _margins_cost(rows: Rows, shape: LayerShape, n_targets: int, side: int, precision: str) -> Cost:
     """Return the cost of the first pass, which computes H for `side` units at a time."""
-    layer = layer_cost(shape, precision)
+    n_entries = rows["X"].n_entries
+    layer = layer_cost(replace(shape, is_in_memory=False), precision, n_entries)  # parts are copies
     summary_bytes = 8 * shape.width * (n_targets + 3)
     return replace(
         layer,
         flops=layer.flops + (100 + 4 * n_targets) * shape.width,
-        row_bytes=20 * (side + shape.n_inputs) + 40 * n_targets,
+        row_bytes=20 * (side + values_per_row(shape, n_entries)) + 40 * n_targets,
         task_bytes=4 * summary_bytes,
         summary_bytes=summary_bytes,
         batch_rows=2048,
@@ -318,9 +322,10 @@ def _margins_cost(shape: LayerShape, n_targets: int, side: int, precision: str) 
     )
 
 
-def _block_cost(shape: LayerShape, side: int, precision: str) -> Cost:
+def _block_cost(rows: Rows, shape: LayerShape, side: int, precision: str) -> Cost:
     """Return the cost of the pass for one block, which computes H for two parts."""
-    pair = layer_cost(LayerShape(shape.n_inputs, 2 * side), precision)
+    n_entries = rows["X"].n_entries if shape.takes_sparse_rows else None
+    pair = layer_cost(RandomShape(shape.n_inputs, 2 * side), precision, n_entries)
     itemsize = np.dtype(precision).itemsize
     return replace(
         pair,

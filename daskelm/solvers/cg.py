@@ -44,7 +44,7 @@ def plan(rows: Rows, request: FitRequest, shape: LayerShape) -> FitPlan:
     precisions = gram_precisions(shape, len(rows), request.options.precision)
     method = SolveMethod("gram", precisions[0])
     sampler = _sampler(rows, shape, classes=None)
-    cost = method.cost(shape, request.targets.n_columns, len(rows), sampler)
+    cost = method.cost(shape, request.targets.n_columns, rows, sampler)
     sampling = make_plan("training", rows, cost)
     iterating = _plan_iterations(rows, shape, request, precisions[0]).plan
     passes = [

@@ -90,7 +90,7 @@ def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool =
     methods = FallbackChain.for_request(request, shape, len(rows)).methods
     if has_sums:
         return FitPlan(shape, methods, [])
-    cost = methods[0].cost(shape, request.targets.n_columns, len(rows))
+    cost = methods[0].cost(shape, request.targets.n_columns, rows)
     return FitPlan(shape, methods, [PlannedPass("train", rows, make_plan("training", rows, cost))])
 
 
@@ -240,7 +240,7 @@ def _solve_with_error(
 
 def _fits_in_memory(rows: Rows, problem: Problem, method: SolveMethod, freed_bytes: int) -> bool:
     """Return whether a pass by this method would fit, once `freed_bytes` have been let go."""
-    cost = problem.cost(method, len(rows))
+    cost = problem.cost(method, rows)
     try:
         make_plan("training", rows, replace(cost, shared_bytes=cost.shared_bytes - freed_bytes))
     except MemoryLimitError:

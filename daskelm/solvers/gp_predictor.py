@@ -43,9 +43,8 @@ class GPPredictor(Predictor):
         logs = log_ndtr(probits)
         return logs if is_multiclass(self.targets) else logs - log_ndtr(-probits)
 
-    @property
-    def cost(self) -> Cost:
-        cost = super().cost
+    def cost(self, n_entries: int | None) -> Cost:
+        cost = super().cost(n_entries)
         n = len(self.coef)
         k = len(self.shrinks)
         return replace(cost, flops=cost.flops + 2 * k * n**2, task_bytes=24 * n * _STRIP_ROWS)

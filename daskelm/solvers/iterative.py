@@ -43,7 +43,7 @@ _MIN_START_ROWS = 4096  # in the sample whose ridge solution starts the solver
 
 def precisions(shape: LayerShape, n_rows: int, precision: str) -> list[str]:
     """Return the precisions to try in turn for a job of the usual number of passes."""
-    flops = n_rows * (layer_cost(shape, "float32").flops + 20 * shape.width)
+    flops = n_rows * (layer_cost(shape, "float32", n_entries=None).flops + 20 * shape.width)
     return rounding.precisions_to_try(precision, _USUAL_PASSES * flops)
 
 
@@ -92,10 +92,12 @@ def plan(rows: Rows, request: FitRequest, shape: LayerShape, *, has_sums: bool =
     passes = []
     if options.solver != "sgd" and not has_sums:
         sampler = _start_sampler(rows, shape, classes=None)
-        cost = SolveMethod("gram").cost(shape, targets.n_columns, len(rows), sampler)
+        cost = SolveMethod("gram").cost(shape, targets.n_columns, rows, sampler)
         passes.append(PlannedPass("start", rows, make_plan("starting", rows, cost)))
     if gradient_passes.cache != "none":
-        passes.append(PlannedPass("store", rows, make_plan("storing", rows, group.feature_cost())))
+        passes.append(
+            PlannedPass("store", rows, make_plan("storing", rows, group.feature_cost(rows)))
+        )
     n_groups = -(-all_solvers.solvers // group.solvers)
     repeats = usual_passes(options, targets) * n_groups
     passes.append(PlannedPass("iterate", rows, gradient_passes.plan, repeats))

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
+
 from daskelm.engine.rows import Rows
 from daskelm.maths import jit
 from daskelm.maths.features.layer import Layer, LayerShape
-from daskelm.maths.features.random_layer import RandomLayer
+from daskelm.maths.features.random_layer import RandomLayer, RandomShape
 from daskelm.solvers.layer_family import (
     Candidates,
     LayerContext,
@@ -46,18 +48,17 @@ class RandomFamily(LayerFamily):
         return self.activation != "relu" or bool(self.direct_links)
 
     def shapes(self, n_inputs: int, n_usable: int) -> list[LayerShape]:
-        return [LayerShape(n_inputs, int(self.n_hidden), bool(self.direct_links))]
+        return [RandomShape(n_inputs, int(self.n_hidden), bool(self.direct_links))]
 
     def fit(self, rows: Rows, shape: LayerShape, context: LayerContext) -> RandomLayer:
-        return self._draw(shape, context, resolve_sigma(self.sigma, shape.n_inputs))
+        return self._draw(rows, shape, context, resolve_sigma(self.sigma, shape.n_inputs))
 
     def candidates(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Candidates:
         def make_layers(n_hidden: int, sigmas: list[float]) -> list[Layer]:
             resized = replace(shape, n_hidden=n_hidden)
-            first = self._draw(resized, context, sigmas[0])
-            # Every sigma draws the same weights, so one copy of them is kept.
-            others = (self._draw(resized, context, sigma) for sigma in sigmas[1:])
-            return [first, *(replace(layer, weights=first.weights) for layer in others)]
+            first = self._draw(rows, resized, context, sigmas[0])
+            others = (self._draw(rows, resized, context, s, first.weights) for s in sigmas[1:])
+            return [first, *others]
 
         return Candidates(shape, make_layers)
 
@@ -69,8 +70,16 @@ class RandomFamily(LayerFamily):
         n_values = n_rows * shape.width + 3 * n_inputs + 3 * shape.width**2
         return n_inputs <= jit.MAX_CALL_VALUES and jit.suits_numpy(n_values)
 
-    def _draw(self, shape: LayerShape, context: LayerContext, sigma: float) -> RandomLayer:
-        """Draw the layer's weights from the context's seed."""
+    def _draw(
+        self,
+        rows: Rows,
+        shape: LayerShape,
+        context: LayerContext,
+        sigma: float,
+        weights: np.ndarray | None = None,
+    ) -> RandomLayer:
+        """Draw a layer from the context's seed. Every sigma has the same weights."""
+        is_sparse = rows["X"].n_entries and shape.takes_sparse_rows
         return RandomLayer.draw(
             shape,
             context.scaler,
@@ -79,4 +88,6 @@ class RandomFamily(LayerFamily):
             sigma=sigma,
             bias_scale=resolve_bias_scale(self.bias_scale, shape.n_inputs),
             seed=context.seed,
+            order="F" if is_sparse else "C",
+            weights=weights,
         )

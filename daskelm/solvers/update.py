@@ -86,7 +86,7 @@ def plan_first_rows(rows: Rows, request: FitRequest) -> tuple[LayerShape, SolveM
     def plan(shape: LayerShape) -> SolveMethod:
         method = method_for_new_rows(request, sums=None, n_rows=len(rows), width=shape.width)
         request.family.precompile(method.precision)
-        make_plan("training", rows, method.cost(shape, request.targets.n_columns, len(rows)))
+        make_plan("training", rows, method.cost(shape, request.targets.n_columns, rows))
         request.family.plan(rows, shape, request.targets)
         return method
 

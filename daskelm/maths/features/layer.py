@@ -16,7 +16,7 @@ from daskelm.storage.stored_names import stored_as
 MAX_SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
 
 _CACHE_LINE = 64  # bytes
-_ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
+ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
 
 
 @stored_as(
@@ -32,7 +32,8 @@ class LayerShape:
     n_hidden: int
     direct_links: bool = False
     whitens: bool = False  # whether the units' values go through a triangular matrix
-    is_in_memory: bool = False  # whether that matrix is in this process's memory already
+    # Whether that matrix, or the weights that sparse rows need, are in this process already.
+    is_in_memory: bool = False
 
     @property
     def width(self) -> int:
@@ -50,9 +51,14 @@ class LayerShape:
         return self
 
     @property
+    def takes_sparse_rows(self) -> bool:
+        """Whether a sparse row costs only its entries. Otherwise the layer makes it dense."""
+        return False
+
+    @property
     def flops_per_row(self) -> int:
         """The operations that make one row of H. A family whose units cost more overrides this."""
-        flops = (2 * self.n_inputs + _ACTIVATION_FLOPS) * max(self.n_hidden, 1)
+        flops = (2 * self.n_inputs + ACTIVATION_FLOPS) * max(self.n_hidden, 1)
         return flops + self.n_hidden**2 if self.whitens else flops
 
     def parameter_bytes(self, itemsize: int) -> int:
@@ -85,7 +91,10 @@ class Layer(ABC):
 
     @abstractmethod
     def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Write XW into the first columns of `out`. Returns the scaled inputs."""
+        """Write XW into the first columns of `out`. Returns the scaled inputs.
+
+        X may be a CSR matrix, which `Scaler.apply` makes dense.
+        """
 
     @abstractmethod
     def activate(self, inputs: np.ndarray, out: np.ndarray) -> None:
@@ -174,9 +183,14 @@ class Layer(ABC):
         """Write H into the first columns of `out`."""
         self.activate(self.project(X, out), out)
 
+    @property
+    def _derived(self) -> dict[Any, Any]:
+        """What this process has made from the layer's arrays. It is never pickled."""
+        return vars(self).setdefault("_copies", {})
+
     def _converted(self, name: str, dtype: np.dtype) -> np.ndarray:
         """Return the array of this name in another precision, converted once in each process."""
-        copies = vars(self).setdefault("_copies", {})
+        copies = self._derived
         if (name, dtype) not in copies:
             copies[name, dtype] = np.ascontiguousarray(getattr(self, name), dtype)
         return copies[name, dtype]

@@ -1,16 +1,34 @@
 """The random hidden layer."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 
 from daskelm.maths.features.activations import ACTIVATIONS, activate
 from daskelm.maths.features.layer import MAX_SQUARABLE, Layer, LayerShape, have_shapes
 from daskelm.maths.features.scaling import Scaler
+from daskelm.maths.features.sparse_projection import SparseProjection
 from daskelm.storage.stored_names import stored_as
 
 DISTRIBUTIONS = ("normal", "uniform")
+
+_DRAWN_UNITS = 16  # at a time, where the weights are put in Fortran order
+
+
+@stored_as(
+    "LayerShape",
+    "n_inputs n_hidden direct_links whitens is_made",
+    renamed={"is_made": "is_in_memory"},
+)
+@dataclass(frozen=True)
+class RandomShape(LayerShape):
+    """The sizes of a random layer."""
+
+    @property
+    def takes_sparse_rows(self) -> bool:
+        return not self.direct_links
 
 
 @stored_as("HiddenLayer", "activation sigma weights bias direct_links scaler")
@@ -40,14 +58,22 @@ class RandomLayer(Layer):
         sigma: float,
         bias_scale: float,
         seed: int,
+        order: str = "C",
+        weights: np.ndarray | None = None,
     ) -> Self:
-        """Draw the units in turn, so that a narrower layer is a prefix of a wider one."""
+        """Draw the units in turn, so that a narrower layer is a prefix of a wider one.
+
+        `order` is that of the weights in memory, and "F" suits sparse rows. `weights` are those of
+        a layer with the same seed, if there is one to share them with.
+        """
         weights_rng, bias_rng = np.random.default_rng(seed).spawn(2)
-        weights = _draw_unit_variance(weights_rng, distribution, (shape.n_hidden, shape.n_inputs))
+        if weights is None:
+            weights = _draw_weights(weights_rng, distribution, shape, order)
         if activation == "cos":  # a uniform phase makes these Fourier features
             bias = bias_rng.uniform(0, 2 * np.pi, shape.n_hidden)
         elif activation == "rbf":
-            bias = -(sigma**2) / 2 * np.einsum("ij,ij->i", weights, weights, dtype=float)
+            squares = np.einsum("ij,ij->i", weights, weights, dtype=float, order="C")
+            bias = -(sigma**2) / 2 * squares
         else:
             unit_bias = _draw_unit_variance(bias_rng, distribution, (shape.n_hidden,))
             bias = sigma * bias_scale * unit_bias.astype(float)
@@ -63,7 +89,8 @@ class RandomLayer(Layer):
     @property
     def shape(self) -> LayerShape:
         n_hidden, n_inputs = self.weights.shape
-        return LayerShape(n_inputs, n_hidden, self.direct_links)
+        is_ready = self._is_by_input
+        return RandomShape(n_inputs, n_hidden, self.direct_links, is_in_memory=is_ready)
 
     @property
     def is_bounded(self) -> bool:
@@ -73,13 +100,16 @@ class RandomLayer(Layer):
         """Return whether the two layers are the same but for their scalers."""
         return (
             isinstance(other, RandomLayer)
-            and (self.activation, self.sigma, self.shape)
-            == (other.activation, other.sigma, other.shape)
+            and (self.activation, self.sigma, self.direct_links)
+            == (other.activation, other.sigma, other.direct_links)
             and np.array_equal(self.weights, other.weights)
             and np.array_equal(self.bias, other.bias)
         )
 
-    def project(self, X: np.ndarray, out: np.ndarray) -> np.ndarray:
+    def project(self, X: Any, out: np.ndarray) -> np.ndarray:
+        if scipy.sparse.issparse(X) and not self.direct_links:
+            self._sparse_projection.write(X, out, less_half_square=self.activation == "rbf")
+            return np.empty((len(out), 0), out.dtype)  # only direct links need the inputs
         h, d = self.weights.shape
         weights = self._converted("_projection", out.dtype)
         inputs = np.empty((len(X), weights.shape[1]), out.dtype)
@@ -113,7 +143,8 @@ class RandomLayer(Layer):
             links *= root_weight[:, None]
 
     def take(self, units: np.ndarray) -> Self:
-        return replace(self, weights=self.weights[units], bias=self.bias[units])
+        weights = self.weights.T.take(units, axis=1).T if self._is_by_input else self.weights[units]
+        return replace(self, weights=weights, bias=self.bias[units])
 
     def parts(self, max_units: int) -> list[Self]:
         """Split the layer into layers of at most so many units, and one of any direct links."""
@@ -134,6 +165,17 @@ class RandomLayer(Layer):
         return has_shapes and has_valid_settings and self.scaler.is_consistent()
 
     @property
+    def _is_by_input(self) -> bool:
+        """Whether each input's weights lie together in memory, as sparse rows need."""
+        return np.isfortran(self.weights)
+
+    @property
+    def _sparse_projection(self) -> SparseProjection:
+        if "sparse" not in self._derived:
+            self._derived["sparse"] = SparseProjection(self.scaler, self.weights)
+        return self._derived["sparse"]
+
+    @property
     def _projection(self) -> np.ndarray:
         """The matrix that `project` multiplies by. For "rbf" a column for ‖x‖² is added.
 
@@ -142,6 +184,19 @@ class RandomLayer(Layer):
         if self.activation != "rbf":
             return self.weights
         return np.column_stack([self.weights, np.full(len(self.weights), -0.5, np.float32)])
+
+
+def _draw_weights(
+    rng: np.random.Generator, distribution: str, shape: LayerShape, order: str
+) -> np.ndarray:
+    """Draw a row of weights for each unit. Their values are the same in either order."""
+    if order == "C":
+        return _draw_unit_variance(rng, distribution, (shape.n_hidden, shape.n_inputs))
+    weights = np.empty((shape.n_hidden, shape.n_inputs), np.float32, order="F")
+    for first in range(0, shape.n_hidden, _DRAWN_UNITS):
+        units = weights[first : first + _DRAWN_UNITS]
+        units[:] = _draw_unit_variance(rng, distribution, units.shape)
+    return weights
 
 
 def _draw_unit_variance(

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 
 from daskelm.errors import InputError
-from daskelm.maths.jit import twin_of
+from daskelm.maths.jit import kernel, twin_of
 from daskelm.storage.stored_names import stored_as
 
 SCALINGS = ("standard", "minmax", None)
@@ -16,10 +17,18 @@ SCALINGS = ("standard", "minmax", None)
 MAX_INPUT = 1e15
 
 
-def as_floats(X: np.ndarray) -> np.ndarray:
-    """Return X in C order, as the narrower of float32 and float64 that holds its values."""
+def as_floats(X: Any) -> np.ndarray:
+    """Return X dense and in C order, as the narrower of float32 and float64 that holds it."""
+    if scipy.sparse.issparse(X):
+        X = X.toarray()
     fits_float32 = np.can_cast(X.dtype, np.float32)
     return np.ascontiguousarray(X, dtype=np.float32 if fits_float32 else np.float64)
+
+
+def csr_arrays(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a CSR matrix's pointers, indices and values, in the types that kernels take."""
+    indptr, indices = (np.asarray(array, np.int64) for array in (X.indptr, X.indices))
+    return indptr, indices, np.asarray(X.data, float)
 
 
 @stored_as("ColumnStats", "weight mean squares low high n_missing")
@@ -35,10 +44,14 @@ class ColumnStats:
     n_missing: int  # cells that were not finite
 
     @classmethod
-    def of(cls, X: np.ndarray, weight: np.ndarray | None = None) -> Self:
-        """Return the statistics of the rows of X, which by default all have weight 1."""
-        weight = np.ones(len(X)) if weight is None else weight
-        total, mean, squares, drift, low, high, n_missing = _sum_columns(as_floats(X), weight)
+    def of(cls, X: Any, weight: np.ndarray | None = None) -> Self:
+        """Return the statistics of an array's or a CSR matrix's rows, by default of weight 1."""
+        weight = np.ones(X.shape[0]) if weight is None else weight
+        if scipy.sparse.issparse(X):
+            sums = _sum_sparse_columns(csr_arrays(X), X.shape[1], weight)
+        else:
+            sums = _sum_columns(as_floats(X), weight)
+        total, mean, squares, drift, low, high, n_missing = sums
         divisor = np.where(total > 0, total, 1)
         is_constant = low == high
         with np.errstate(over="ignore", invalid="ignore"):  # Scaler.of reports an overflow
@@ -191,6 +204,43 @@ def _sum_columns(X: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
         row, w = X[i], weight[i]
         for j in range(d):
             distance = row[j] - mean[j] if abs(row[j]) < np.inf else 0.0
+            drift[j] += w * distance
+            squares[j] += w * distance * distance
+    return total, mean, squares, drift, low, high, n_missing
+
+
+@kernel
+def _sum_sparse_columns(
+    matrix: tuple[np.ndarray, np.ndarray, np.ndarray], d: int, weight: np.ndarray
+) -> tuple[Any, ...]:
+    """Return what `_sum_columns` would. A column's zeros count as one value of their weight."""
+    indptr, indices, data = matrix
+    total, mean, squares, drift = np.zeros(d), np.zeros(d), np.zeros(d), np.zeros(d)
+    low, high = np.full(d, np.inf), np.full(d, -np.inf)
+    zeros_weight, n_zeros = np.full(d, weight.sum()), np.full(d, len(weight))
+    n_missing = 0
+    for i, w in enumerate(weight):
+        for k in range(indptr[i], indptr[i + 1]):
+            j, x = indices[k], data[k]
+            zeros_weight[j] -= w
+            n_zeros[j] -= 1
+            if abs(x) < np.inf:
+                total[j] += w
+                mean[j] += w * x
+                low[j], high[j] = min(low[j], x), max(high[j], x)
+            else:
+                n_missing += 1
+    for j in range(d):
+        if n_zeros[j]:
+            low[j], high[j] = min(low[j], 0.0), max(high[j], 0.0)
+        w = max(zeros_weight[j], 0.0) if n_zeros[j] else 0.0
+        total[j] += w
+        mean[j] /= total[j] if total[j] > 0 else 1.0
+        drift[j], squares[j] = -w * mean[j], w * mean[j] * mean[j]
+    for i, w in enumerate(weight):
+        for k in range(indptr[i], indptr[i + 1]):
+            j = indices[k]
+            distance = data[k] - mean[j] if abs(data[k]) < np.inf else 0.0
             drift[j] += w * distance
             squares[j] += w * distance * distance
     return total, mean, squares, drift, low, high, n_missing

@@ -1,9 +1,10 @@
 """A small fingerprint of a set of rows, by which rows that were trained on can be noticed."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 import scipy.special
 
 from daskelm.maths.hashing import hash_integers
@@ -25,14 +26,15 @@ class RowSketch:
 
     @classmethod
     @np.errstate(over="ignore")
-    def of(cls, X: np.ndarray) -> Self:
-        """Return the sketch of the rows of X, which are compared as float32."""
-        words = np.ascontiguousarray(X, np.float32).view(np.uint32)
-        factors = hash_integers(np.arange(X.shape[1]), 0).view(np.uint64) | np.uint64(1)
-        hashes, counts = np.unique(
-            hash_integers(_combine_words(words, factors), 0), return_counts=True
-        )
-        return cls(len(X), hashes[:_MAX_HASHES].copy(), counts[:_MAX_HASHES].copy())
+    def of(cls, X: Any) -> Self:
+        """Return the sketch of an array's or a CSR matrix's rows, which are compared as float32."""
+        if scipy.sparse.issparse(X):  # a zero adds nothing, so the result is that of dense rows
+            terms = _words(X.data + 0) * _factors(X.indices)
+            sums = np.diff(np.r_[np.uint64(0), terms.cumsum()][X.indptr])
+        else:
+            sums = _combine_words(_words(X), _factors(np.arange(X.shape[1])))
+        hashes, counts = np.unique(hash_integers(sums, 0), return_counts=True)
+        return cls(len(sums), hashes[:_MAX_HASHES].copy(), counts[:_MAX_HASHES].copy())
 
     def is_consistent(self) -> bool:
         """Return whether the arrays, which may come from a file, fit together."""
@@ -70,6 +72,15 @@ class RowSketch:
             return True
         # pdtrc gives the chance of so many or more, for a Poisson count.
         return bool(n_shared and scipy.special.pdtrc(n_shared - 1, expected) < _FALSE_ALARM_RATE)
+
+
+def _words(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values, np.float32).view(np.uint32)
+
+
+def _factors(columns: np.ndarray) -> np.ndarray:
+    """Return the odd number by which a value in each of these columns is multiplied."""
+    return hash_integers(columns, 0).view(np.uint64) | np.uint64(1)
 
 
 @twin_of(np.matmul)
