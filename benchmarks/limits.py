@@ -1,66 +1,101 @@
-"""Training and prediction as shares of the machine's limit, at several widths.
+"""Training and prediction beside the bare matrix products of the same shapes, at several widths.
 
-A limit is the job's operations at the best float32 matrix-product rate of all cores in this run:
-n (2 d h + h²) for training, and 2 n d h for prediction. Both read a compressed store. Each round
-runs every width in a new process, after a warm-up.
+The products are XW and HᵀH for training, and XW and Hβ for prediction, in float32, on batches that
+are in memory already. They run on all cores, with the batch that suits them best. The jobs read a
+compressed store. Products and jobs take turns, and each share is the median over the rounds of the
+products' time over the job's. The *limit* is the products' operations at the best rate of one large
+product.
 """
 
 import argparse
-import statistics
+import os
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import daskelm as de
 from benchmarks import harness
+from daskelm.maths.features.layer import aligned_buffer
+
+_BATCH_ROWS = (256, 1024, 4096, 8192)
 
 
-def measure(store: Path, small: Path, hidden: int) -> tuple[float, float, int]:
-    """The seconds to open and train, the seconds to predict, and the peak bytes of training."""
-    import daskelm as de
+def multiply(n_rows: int, hidden: int, trains: bool, batch_rows: int) -> None:
+    """Do the products for this many rows, with one thread of BLAS on each core."""
+    n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
-    for path, precision in ((small, "float32"), (store, "auto")):
-        start = time.perf_counter()
-        data = de.open_dataset(path)
-        model = de.ELMRegressor(hidden, precision=precision, random_state=0).fit(data.X, data.y)
-        trained, peak = time.perf_counter(), harness.peak_bytes()
-        model.predict(data.X).compute()
-    return trained - start, time.perf_counter() - trained, peak
+    def on_one_core(_: int) -> None:
+        X = np.ones((batch_rows, harness.INPUTS), np.float32)
+        W, coef = np.ones((harness.INPUTS, hidden), np.float32), np.ones(hidden, np.float32)
+        H = aligned_buffer(batch_rows, hidden, np.float32)[:, :hidden]
+        gram = np.empty((hidden, hidden), np.float32)
+        for first in range(0, n_rows // n_cores, batch_rows):
+            part = H[: n_rows // n_cores - first]
+            np.matmul(X[: len(part)], W, out=part)
+            if trains:
+                np.matmul(part.T, part, out=gram)
+            else:
+                np.matmul(part, coef)
+
+    with threadpool_limits(1), ThreadPoolExecutor(n_cores) as pool:
+        list(pool.map(on_one_core, range(n_cores)))
+
+
+def seconds(job: Callable[[], object]) -> float:
+    time.sleep(0.15)  # in which the last job's BLAS threads stop spinning
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def measure(store: Path, hidden: int, rounds: int) -> np.ndarray:
+    """Return the seconds, by [round, training or prediction, products or job]."""
+    data = de.open_dataset(store)
+    model = de.ELMRegressor(hidden, precision="auto", random_state=0)
+    jobs = {True: lambda: model.fit(data.X, data.y), False: lambda: model.predict(data.X).compute()}
+    pairs = []
+    for trains, job in jobs.items():
+        job()  # to warm up
+        ways = [partial(multiply, len(data.X), hidden, trains, rows) for rows in _BATCH_ROWS]
+        pairs.append((min(ways, key=seconds), job))
+    return np.array([[list(map(seconds, pair)) for pair in pairs] for _ in range(rounds)])
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=400_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--hidden", type=int, nargs="+", default=[256, 1024, 2048])
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args(arguments)
 
-    rates, runs = [], {hidden: [] for hidden in options.hidden}
+    rates, runs = [], {}
     with tempfile.TemporaryDirectory() as folder:
-        store, small = Path(folder, "train.zarr"), Path(folder, "small.zarr")
+        store = Path(folder, "train.zarr")
         harness.in_new_process(harness.write_store, store, options.rows)
-        harness.in_new_process(harness.write_store, small, options.rows // 8)
-        for _ in range(options.rounds):
-            rates.append(harness.in_new_process(harness.product_rates, 1e6 * options.rows))
-            for hidden, found in runs.items():
-                found.append(harness.in_new_process(measure, store, small, hidden))
-
-    peak_rate, usual_rate = max(best for best, _ in rates), statistics.median(m for _, m in rates)
-
-    def cells(operations: int, seconds: tuple[float, ...]) -> tuple[str, str]:
-        limit, best = options.rows * operations / peak_rate, min(seconds)
-        return f"{best:.2f} s", f"{limit / best:.1%} ({limit / statistics.median(seconds):.1%})"
+        for hidden in options.hidden:
+            rates.append(harness.in_new_process(harness.product_rates, 1e6 * options.rows)[0])
+            runs[hidden] = harness.in_new_process(measure, store, hidden, options.rounds)
 
     table = []
-    for hidden, found in runs.items():
-        training, predicting, peaks = zip(*found, strict=True)
+    for hidden, times in runs.items():
         projection = 2 * harness.INPUTS * hidden
-        shares = *cells(projection + hidden**2, training), *cells(projection, predicting)
-        table.append((f"{hidden:,}", *shares, harness.megabytes(max(peaks))))
-    print(f"{options.rows:,} x {harness.INPUTS} rows")
-    print(f"At most {peak_rate / 1e9:.0f} GFLOP/s, and {usual_rate / 1e9:.0f} sustained")
+        for i, (job, operations) in enumerate(
+            {"training": projection + hidden**2, "prediction": projection}.items()
+        ):
+            bare, ours = times[:, i].T
+            shares = np.median(bare / ours), options.rows * operations / max(rates) / ours.min()
+            cells = [f"{np.median(values):.2f} s" for values in (bare, ours)]
+            table.append((job, f"{hidden:,}", *cells, *(f"{share:.0%}" for share in shares)))
+    print(f"{options.rows:,} x {harness.INPUTS} rows; at best {max(rates) / 1e9:.0f} GFLOP/s")
     print(harness.describe_machine())
-    share = "share of limit (median)"
-    harness.print_table(("units", "training", share, "prediction", share, "peak memory"), table)
+    header = ("job", "units", "products", "daskelm", "share of their speed", "share of the limit")
+    harness.print_table(header, sorted(table, key=lambda row: row[0], reverse=True))
 
 
 if __name__ == "__main__":

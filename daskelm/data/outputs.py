@@ -57,7 +57,7 @@ class RowOutputs:
 
     make: Callable[[Batch], Chunk]  # returns named arrays, with a row for each row of the batch
     example: Chunk  # what `make` returns for no rows
-    cost: Callable[[int | None], Cost]  # given the entries in a row, if the rows are sparse
+    cost: Cost
     titles: Sequence[Any] = ()  # the names of a matrix's columns, which are otherwise numbered
 
     def columns(self, chunk: Chunk) -> dict[str, np.ndarray]:
@@ -114,7 +114,7 @@ def _write_store(
     is_resumable = checkpoint.current() is not None and passthrough is None
     resume_token = digest((results.make, rows)) if is_resumable else None
     with atomic_write_store(out, overwrite, UNFINISHED, resume_token=resume_token) as path:
-        cost = results.cost(rows["X"].n_entries)
+        cost = results.cost
         if passthrough:
             passthrough = replace(
                 passthrough, names=_choose_array_names(passthrough.names, results.example)
@@ -215,8 +215,7 @@ def _stream_tables(
         result_bytes += column.itemsize
         if column.dtype.hasobject:
             result_bytes += 8
-    cost = results.cost(rows["X"].n_entries)
-    chunks = stream_results("predicting", results.make, rows, cost, result_bytes)
+    chunks = stream_results("predicting", results.make, rows, results.cost, result_bytes)
     max_rows = _max_carried_rows(passthrough)
     start = 0
     for columns in map(results.columns, chunks):

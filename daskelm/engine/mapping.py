@@ -2,7 +2,8 @@
 
 import math
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -19,7 +20,7 @@ from daskelm.engine.machine import Machine, active_client
 from daskelm.engine.plan import FLOPS_PER_SECOND, Cost, make_plan
 from daskelm.engine.progress import Progress
 from daskelm.engine.reduce import Batches, Memo, Pass
-from daskelm.engine.rows import Batch, Rows
+from daskelm.engine.rows import Batch, Rows, cut_into_batches
 from daskelm.engine.running import execute_resumably, run_pass
 from daskelm.engine.sources import Source, StoredSource, cut_points
 from daskelm.engine.sparse import as_batch, as_sliceable, entries_of, join
@@ -84,25 +85,40 @@ def map_in_memory(function: RowMap, X: Any) -> np.ndarray:
 
 def map_lazily(function: RowMap, X: da.Array) -> da.Array:
     """Return the function's results as a dask array. Nothing is computed, not even chunk sizes."""
-    chunk_rows = max(_LAZY_CHUNK_BYTES // function.row_bytes, 1)
-    stored = StoredSource.of_dask_array(X)
-    if stored and stored.n_entries:
-        X = stored.to_sparse_dask(max_rows=chunk_rows)
+    max_rows = max(_LAZY_CHUNK_BYTES // function.row_bytes, 1)
+    if stored := StoredSource.of_dask_array(X):
+        return _map_stored(function, stored, max_rows)
     if X.numblocks[1] > 1:
         X = X.rechunk({1: -1})
-    if not math.isnan(X.shape[0]) and max(X.chunks[0]) > 2 * chunk_rows:
-        X = X.rechunk({0: stored.slice_rows(chunk_rows) if stored else chunk_rows})
+    if not math.isnan(X.shape[0]) and max(X.chunks[0]) > 2 * max_rows:
+        X = X.rechunk({0: max_rows})
     starts = np.cumsum([0, *X.chunks[0]])
-    token = uuid.uuid4().hex
     shared = as_delayed(active_client(), f"{function.name}-setup", (function, starts))
-    return da.map_blocks(
+    # A vector keeps an axis of columns at first, since dask would copy X to drop it.
+    row_shape = function.row_shape or (1,)
+    result = da.map_blocks(
         _apply_to_chunk,
         X,
         shared,
-        name=f"{function.name}-{token}",
-        chunks=(X.chunks[0], *function.row_shape),
-        drop_axis=() if function.row_shape else 1,
-        new_axis=range(2, 1 + len(function.row_shape)) or None,
+        name=f"{function.name}-{uuid.uuid4().hex}",
+        chunks=(X.chunks[0], *row_shape),
+        new_axis=range(2, 1 + len(row_shape)) or None,
+        meta=np.empty((0, *row_shape), function.dtype),
+    )
+    return result if function.row_shape else result[:, 0]
+
+
+def _map_stored(function: RowMap, X: StoredSource, max_rows: int) -> da.Array:
+    """Return the results as a dask array whose tasks each read their own rows, batch by batch."""
+    chunk_rows = X.lazy_chunk_rows
+    if chunk_rows > 2 * max_rows:
+        chunk_rows = X.slice_rows(max_rows)
+    starts = cut_points(0, X.shape[0], chunk_rows)
+    return da.map_blocks(
+        _apply_to_stored_chunk,
+        as_delayed(active_client(), f"{function.name}-setup", (function, X, starts)),
+        name=f"{function.name}-{uuid.uuid4().hex}",
+        chunks=(tuple(np.diff(starts).tolist()), *((size,) for size in function.row_shape)),
         meta=np.empty((0, *function.row_shape), function.dtype),
     )
 
@@ -150,9 +166,29 @@ def _apply_to_chunk(
     function, starts = shared
     # If the chunks' sizes are unknown, rows are numbered from the start of each chunk.
     start = int(np.nan_to_num(starts[block_id[0]]))
-    has_many_chunks = len(starts) > 2
-    with blas_threads(1 if has_many_chunks else Machine.local().threads):
-        return _apply_in_batches(function, Batch(start, start + X.shape[0], as_sliceable(X)))
+    with _blas_threads_among(starts):
+        result = _apply_in_batches(function, Batch(start, start + X.shape[0], as_sliceable(X)))
+    return result if function.row_shape else result[:, None]
+
+
+def _apply_to_stored_chunk(
+    shared: tuple[RowMap, StoredSource, list[int]], block_id: tuple[int, ...] = (0,)
+) -> np.ndarray:
+    """Read the rows of one chunk of the result, and apply the function. dask gives `block_id`."""
+    function, X, starts = shared
+    start, stop = starts[block_id[0] : block_id[0] + 2]
+    batch_rows = function.cost(X.n_entries).batch_rows
+    out = np.empty((stop - start, *function.row_shape), function.dtype)
+    slices = {"X": X.blocks(start, stop, batch_rows)}
+    with _blas_threads_among(starts):
+        for batch in cut_into_batches(slices, start, stop, batch_rows):
+            out[batch.start - start : batch.stop - start] = function.apply(batch)
+    return out
+
+
+def _blas_threads_among(starts: Sized) -> AbstractContextManager[None]:
+    """Give BLAS all the cores only if the array with these bounds has a single chunk."""
+    return blas_threads(1 if len(starts) > 2 else Machine.local().threads)
 
 
 def _apply_in_batches(function: RowMap, rows: Batch) -> np.ndarray:

@@ -1,6 +1,6 @@
 """X, y and weights, however each is chunked, as one stream of aligned batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -107,7 +107,7 @@ class Rows:
 
 
 def cut_into_batches(
-    slices: dict[str, Iterable[np.ndarray]], start: int, stop: int, batch_rows: int
+    slices: Mapping[str, Iterable[np.ndarray]], start: int, stop: int, batch_rows: int
 ) -> Iterator[Batch]:
     """Yield the rows from `start` to `stop` in batches that end at multiples of `batch_rows`.
 

@@ -141,6 +141,11 @@ class StoredSource(Source):
         """Return how many rows to read at a time: `min_rows`, rounded up to whole chunks."""
         return -(-min_rows // self.chunk_rows) * self.chunk_rows
 
+    @property
+    def lazy_chunk_rows(self) -> int:
+        """The rows that one task of a lazy array reads."""
+        return self.slice_rows(max(_LAZY_CHUNK_BYTES // max(self.row_bytes, 1), 1))
+
     def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
         """Read the rows from `start` to `stop`, in slices of as many chunks as a batch needs."""
         for first, last in pairwise(cut_points(start, stop, self.slice_rows(batch_rows))):
@@ -161,8 +166,9 @@ class StoredSource(Source):
 
     def to_dask(self) -> da.Array:
         """Return the rows as a dense dask array, which `as_source` traces back to this source."""
-        rows = self.slice_rows(max(_LAZY_CHUNK_BYTES // max(self.dense_row_bytes, 1), 1))
+        rows = self.lazy_chunk_rows
         if self.n_entries:
+            rows = max(_LAZY_CHUNK_BYTES // self.dense_row_bytes, 1)
             rows = max(rows, self.shape[0] // _MAX_SPARSE_CHUNKS)
         array = da.from_array(
             self,
@@ -173,16 +179,6 @@ class StoredSource(Source):
         )
         _by_dask_name[array.name] = self
         return RowArray.of(array, self.schema)
-
-    def to_sparse_dask(self, max_rows: int) -> da.Array:
-        """Return sparse rows as a dask array whose chunks are CSR matrices."""
-        return da.from_array(
-            self,
-            chunks=(min(max(_LAZY_CHUNK_BYTES // self.row_bytes, 1), max_rows), -1),
-            name=f"read-{uuid.uuid4().hex}",
-            getitem=_read_whole_rows,
-            meta=np.empty((0, 0), self.dtype),
-        )
 
     @staticmethod
     def of_dask_array(array: Any) -> "StoredSource | None":
@@ -344,10 +340,6 @@ def _slice_chunks(
             rows = slice(low - first, high - first)
             parts = [as_batch(chunk[rows], is_sparse) for chunk in side_by_side]
             yield parts[0] if len(parts) == 1 else join(parts, axis=1)
-
-
-def _read_whole_rows(source: StoredSource, index: tuple[slice, slice], **_: Any) -> Any:
-    return source.read(index[0].start, index[0].stop)
 
 
 def schema_of(array: Any) -> Any:

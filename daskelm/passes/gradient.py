@@ -142,7 +142,7 @@ class SolverGroup:
             later_bytes=cost.later_bytes + 2 * all_blocks * matrix_bytes,
             finish_bytes=(self.blocks + 4) * matrix_bytes,
             finish_flops=all_blocks * size**3,
-            advice="use fewer hidden units, or solver='sgd'",
+            advice=advice_on_width(self.shape, "use fewer hidden units, or solver='sgd'"),
         )
 
 

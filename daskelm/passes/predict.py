@@ -17,6 +17,7 @@ from daskelm.passes.checks import refuse_missing
 from daskelm.storage.stored_names import stored_as
 
 _STRIP_BYTES = 2**21  # H is made in strips of this size, which stay in the processor's cache
+_SPARSE_STRIP_BYTES = 2**23
 _MIN_STRIP_ROWS = 256
 _MAX_STRIP_ROWS = 4096
 _BATCH_VALUES = 2**21  # about the most inputs, or scores, in a batch
@@ -45,11 +46,11 @@ def layer_cost(shape: LayerShape, precision: str, n_entries: int | None) -> Cost
     )
 
 
-def advice_on_width(shape: LayerShape) -> str:
+def advice_on_width(shape: LayerShape, usual: str = "use fewer hidden units") -> str:
     """Return how to make a layer's pass fit, with the size of its weights if they are the cause."""
     d, h = shape.n_inputs, shape.n_hidden
     if d <= _MANY_INPUTS_PER_UNIT * h or not h:
-        return "use fewer hidden units"
+        return usual
     size = format_size(4 * d * h)
     return f"use fewer hidden units or inputs: the {h:,} × {d:,} weights alone take {size}"
 
@@ -116,9 +117,10 @@ class Predictor:
         layer = self.features.layer
         dtype = self.features.precision
         coef = self.coef.astype(dtype, copy=False)
-        strip = aligned_buffer(min(self._strip_rows, len(X)), len(coef), dtype)
+        strip_rows = self._strip_rows(is_sparse=not isinstance(X, np.ndarray))
+        strip = aligned_buffer(min(strip_rows, len(X)), len(coef), dtype)
         scores = np.empty((len(X), coef.shape[1]))
-        for first in range(0, len(X), self._strip_rows):
+        for first in range(0, len(X), strip_rows):
             part = X[first : first + len(strip)]
             layer.write(part, strip[: len(part)])
             scores[first : first + len(part)] = strip[: len(part), : len(coef)] @ coef
@@ -128,7 +130,7 @@ class Predictor:
         """Return the sum of the squares of all the entries of H."""
         layer = self.features.layer
         dtype = self.features.precision
-        step = self._strip_rows
+        step = self._strip_rows(is_sparse=False)
         strips = (layer.features(X[i : i + step], dtype) for i in range(0, len(X), step))
         return sum(float(np.einsum("ij,ij->i", H, H).sum(dtype=float)) for H in strips)
 
@@ -181,12 +183,15 @@ class Predictor:
         return Cost(
             flops=layer.flops + 2 * shape.width * k,
             row_bytes=2 * n_values + 40 * k,
-            task_bytes=min(self._strip_rows, batch_rows) * layer.row_bytes + self.coef.nbytes,
+            task_bytes=min(self._strip_rows(bool(n_entries)), batch_rows) * layer.row_bytes
+            + self.coef.nbytes,
             shared_bytes=layer.shared_bytes,
             batch_rows=batch_rows,
         )
 
-    @property
-    def _strip_rows(self) -> int:
+    def _strip_rows(self, is_sparse: bool) -> int:
+        """Return the rows whose H is made at a time. Sparse rows share the fetching of weights."""
         row_bytes = len(self.coef) * np.dtype(self.features.precision).itemsize
+        if is_sparse and self.features.layer.shape.takes_sparse_rows:
+            return max(_SPARSE_STRIP_BYTES // row_bytes, _MIN_STRIP_ROWS)
         return min(max(_STRIP_BYTES // row_bytes, _MIN_STRIP_ROWS), _MAX_STRIP_ROWS)

@@ -73,6 +73,7 @@ def predict(
     request = TableRequest(schema=input_schema(trained), labelled=False, keep=as_list(keep))
     with files.open(request, out) as table:
         rows = make_rows(trained.inputs(table.dataset.X), y=None, sample_weight=None)
+        outputs = replace(outputs, cost=trained.predictor.cost(rows["X"].n_entries))
         write_rows(out, outputs, rows, overwrite=overwrite, passthrough=table.passthrough)
     return len(rows)
 
@@ -150,7 +151,10 @@ def _make_outputs(
     predict_batch = partial(_predict_batch, predictor, probabilities, limit)
     empty_batch = Batch(0, 0, np.empty((0, trained.layer.shape.n_inputs)))
     return RowOutputs(
-        predict_batch, example=predict_batch(empty_batch), cost=predictor.cost, titles=class_names
+        predict_batch,
+        example=predict_batch(empty_batch),
+        cost=predictor.cost(None),
+        titles=class_names,
     )
 
 

@@ -115,7 +115,7 @@ def test_tasks_get_one_blas_thread_and_the_setting_is_restored(many_tasks):
     with threadpool_limits(2):
         before = blas_counts()
         run_pass(batch_pass(note), Rows.of(X=X))
-        function = mapping.RowMap("noting", note, (4,), X.dtype, Cost())
+        function = mapping.RowMap("noting", note, (4,), X.dtype, lambda _: Cost())
         mapping.map_lazily(function, da.from_array(X, (25, 4))).compute()
         assert blas_counts() == before
     assert set().union(*seen) == {1}

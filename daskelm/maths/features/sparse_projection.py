@@ -19,6 +19,7 @@ from daskelm.maths.features.scaling import MAX_INPUT, Scaler, csr_arrays
 from daskelm.maths.jit import kernel
 
 _MAX_BACKGROUND = 4.0  # in magnitude, beyond which a column counts as far from 0
+_BLOCK_BYTES = 2**22  # of the weights that stay in the cache while many rows use them
 
 
 class SparseProjection:
@@ -107,20 +108,29 @@ def _multiply(
 ) -> None:
     """Write offset + S @ by_input into the first columns of `out`, for a CSR matrix S.
 
-    Four entries are added at a time, so that their weights are fetched from memory together.
+    The time goes to fetching the weights. So all the rows take their entries in one block of
+    columns while its weights are in the cache, and then move on. A row's entries are added in
+    their order, four at a time, so no result depends on the blocks.
     """
-    for i in range(len(indptr) - 1):
-        row = out[i]
-        for j in range(len(offset)):
-            row[j] = offset[j]
-        last_four = indptr[i + 1] - (indptr[i + 1] - indptr[i]) % 4
-        for k in range(indptr[i], last_four, 4):
-            a, b = by_input[indices[k]], by_input[indices[k + 1]]
-            c, d = by_input[indices[k + 2]], by_input[indices[k + 3]]
-            p, q, r, s = values[k], values[k + 1], values[k + 2], values[k + 3]
-            for j in range(len(offset)):
-                row[j] += (p * a[j] + q * b[j]) + (r * c[j] + s * d[j])
-        for k in range(last_four, indptr[i + 1]):
-            a, p = by_input[indices[k]], values[k]
-            for j in range(len(offset)):
-                row[j] += p * a[j]
+    n_rows, n_columns = len(indptr) - 1, len(by_input)
+    n_blocks = min(by_input.nbytes // _BLOCK_BYTES, len(values) // max(4 * n_rows, 1)) + 1
+    reached = indptr[:-1].copy()
+    for block in range(1, n_blocks + 1):
+        stop_column = n_columns * block // n_blocks
+        for i in range(n_rows):
+            row, k, end = out[i], reached[i], indptr[i + 1]
+            if block == 1:
+                for j in range(len(offset)):
+                    row[j] = offset[j]
+            while k + 4 <= end and indices[k + 1] < stop_column:
+                a, b = by_input[indices[k]], by_input[indices[k + 1]]
+                c, d = by_input[indices[k + 2]], by_input[indices[k + 3]]
+                p, q, r, s = values[k], values[k + 1], values[k + 2], values[k + 3]
+                for j in range(len(offset)):
+                    row[j] += (p * a[j] + q * b[j]) + (r * c[j] + s * d[j])
+                k += 4
+            reached[i] = k
+            for last in range(k, end if block == n_blocks else k):
+                a, p = by_input[indices[last]], values[last]
+                for j in range(len(offset)):
+                    row[j] += p * a[j]

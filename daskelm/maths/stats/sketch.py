@@ -33,7 +33,11 @@ class RowSketch:
             sums = np.diff(np.r_[np.uint64(0), terms.cumsum()][X.indptr])
         else:
             sums = _combine_words(_words(X), _factors(np.arange(X.shape[1])))
-        hashes, counts = np.unique(hash_integers(sums, 0), return_counts=True)
+        every_hash = hash_integers(sums, 0)
+        likely_limit = 1.25 * _MAX_HASHES / max(len(sums), 1) * 2.0**63
+        hashes, counts = np.unique(every_hash[every_hash < likely_limit], return_counts=True)
+        if len(hashes) < _MAX_HASHES and counts.sum() < len(sums):  # as where rows repeat
+            hashes, counts = np.unique(every_hash, return_counts=True)
         return cls(len(sums), hashes[:_MAX_HASHES].copy(), counts[:_MAX_HASHES].copy())
 
     def is_consistent(self) -> bool:
