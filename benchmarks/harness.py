@@ -1,18 +1,25 @@
 """What the benchmarks share: made-up stores, fresh processes, and the machine's limit."""
 
+import compileall
+import io
 import json
 import multiprocessing
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+ROOT = Path(__file__).parents[1]
 INPUTS = 100
+
+_FIRST_RELEASE = "ae6293f"
 
 # Runs the command line, and reports the peak memory of that process alone.
 _CLI = """
@@ -30,15 +37,34 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def run_command(*words: Any) -> dict[str, Any]:
-    """The JSON result of `daskelm WORDS`, with the whole process's peak memory and time."""
+def run_command(*words: Any, package: Path = ROOT) -> dict[str, Any]:
+    """The JSON result of `daskelm WORDS`, with the whole process's peak memory and time.
+
+    `package` is the folder that holds the daskelm to run.
+    """
     command = [sys.executable, "-c", _CLI, *map(str, words), "--json", "--quiet"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (package, ROOT)))}
     start = time.perf_counter()
     done = subprocess.run(
-        command, stdout=subprocess.PIPE, text=True, check=True, cwd=Path(__file__).parents[1]
+        command, stdout=subprocess.PIPE, text=True, check=True, cwd=package, env=environment
     )
     result, peak = done.stdout.splitlines()
     return json.loads(result) | {"peak": int(peak), "wall": time.perf_counter() - start}
+
+
+def install_versions(folder: Path) -> dict[str, Path]:
+    """Copy release 0.1.0, from git, and this checkout's package. Return their folders by name.
+
+    Like an installed package, each has its bytecode and no compiled kernels.
+    """
+    release, current = folder / "release", folder / "current"
+    command = ["git", "archive", "--format=zip", _FIRST_RELEASE, "daskelm"]
+    archive = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=ROOT).stdout
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(release)
+    no_caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "daskelm", current / "daskelm", ignore=no_caches)
+    compileall.compile_dir(folder, quiet=1)
+    return {"0.1.0": release, "now": current}
 
 
 def peak_bytes() -> int:

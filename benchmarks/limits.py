@@ -1,10 +1,10 @@
 """Training and prediction beside the bare matrix products of the same shapes, at several widths.
 
-The products are XW and HᵀH for training, and XW and Hβ for prediction, in float32, on batches that
-are in memory already. They run on all cores, with the batch that suits them best. The jobs read a
-compressed store. Products and jobs take turns, and each share is the median over the rounds of the
-products' time over the job's. The *limit* is the products' operations at the best rate of one large
-product.
+The products are XW and HᵀH for training, and XW and Hβ for prediction, in float32, on a batch that
+is in memory already. They run on all cores, with the size of batch that suits them best. The jobs
+read a compressed store, and prediction is also timed from memory. Products and jobs take turns, and
+a share of their speed is a median over the rounds. The *limit* is the products' operations at the
+best rate of one large product, and its share is that of the best round.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from benchmarks import harness
 from daskelm.maths.features.layer import aligned_buffer
 
 _BATCH_ROWS = (256, 1024, 4096, 8192)
+_JOBS = ("training", "prediction", "prediction from memory")
 
 
 def multiply(n_rows: int, hidden: int, trains: bool, batch_rows: int) -> None:
@@ -55,15 +56,21 @@ def seconds(job: Callable[[], object]) -> float:
 
 
 def measure(store: Path, hidden: int, rounds: int) -> np.ndarray:
-    """Return the seconds, by [round, training or prediction, products or job]."""
+    """Return the seconds, by [round, job, products or daskelm]."""
     data = de.open_dataset(store)
-    model = de.ELMRegressor(hidden, precision="auto", random_state=0)
-    jobs = {True: lambda: model.fit(data.X, data.y), False: lambda: model.predict(data.X).compute()}
+    model = de.ELMRegressor(hidden, random_state=0)
+    in_memory = data.X.compute()
+    jobs = (
+        lambda: model.fit(data.X, data.y),
+        lambda: model.predict(data.X).compute(),
+        lambda: model.predict(in_memory),
+    )
     pairs = []
-    for trains, job in jobs.items():
+    for name, job in zip(_JOBS, jobs, strict=True):
         job()  # to warm up
-        ways = [partial(multiply, len(data.X), hidden, trains, rows) for rows in _BATCH_ROWS]
-        pairs.append((min(ways, key=seconds), job))
+        products = partial(multiply, len(data.X), hidden, name == "training")
+        ways = [partial(products, batch_rows) for batch_rows in _BATCH_ROWS]
+        pairs.append((min(2 * ways, key=seconds), job))
     return np.array([[list(map(seconds, pair)) for pair in pairs] for _ in range(rounds)])
 
 
@@ -83,11 +90,9 @@ def main(arguments: list[str] | None = None) -> None:
             runs[hidden] = harness.in_new_process(measure, store, hidden, options.rounds)
 
     table = []
-    for hidden, times in runs.items():
-        projection = 2 * harness.INPUTS * hidden
-        for i, (job, operations) in enumerate(
-            {"training": projection + hidden**2, "prediction": projection}.items()
-        ):
+    for i, job in enumerate(_JOBS):
+        for hidden, times in runs.items():
+            operations = 2 * harness.INPUTS * hidden + (hidden**2 if job == "training" else 0)
             bare, ours = times[:, i].T
             shares = np.median(bare / ours), options.rows * operations / max(rates) / ours.min()
             cells = [f"{np.median(values):.2f} s" for values in (bare, ours)]
@@ -95,7 +100,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"{options.rows:,} x {harness.INPUTS} rows; at best {max(rates) / 1e9:.0f} GFLOP/s")
     print(harness.describe_machine())
     header = ("job", "units", "products", "daskelm", "share of their speed", "share of the limit")
-    harness.print_table(header, sorted(table, key=lambda row: row[0], reverse=True))
+    harness.print_table(header, table)
 
 
 if __name__ == "__main__":

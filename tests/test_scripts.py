@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from hatchling.build import build_wheel
 
 import daskelm as de
-from benchmarks import accuracy, cluster, dense, harness, stability, tables
+from benchmarks import accuracy, cluster, defaults, dense, harness, stability, tables, text
 from daskelm.cli import main
 from tests.helpers import ROOT, classification, regression, run_python
 
@@ -28,9 +28,14 @@ def write_idx(path, array):
     path.write_bytes(gzip.compress(header + array.astype(np.uint8).tobytes()))
 
 
-def run_here(*words):
+def run_here(*words, package=None):
     result = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)
     return json.loads(result.stdout) | {"peak": harness.peak_bytes(), "wall": 1}
+
+
+def two_folders(folder):
+    """Stand in for copies of two versions, of which a checkout without its history lacks one."""
+    return {"0.1.0": folder, "now": folder}
 
 
 def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
@@ -52,6 +57,9 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
     [
         ("speed", "--rows 4000 --hidden 32 --rounds 1 --only dask", "| daskelm |"),
         ("limits", "--rows 4000 --hidden 32 --rounds 1", "| 32 |"),
+        ("sparse", "--rows 300 --columns 250 500 --rounds 1", "| svmlight |"),
+        ("many_rows", "--rows 3000 --layers auto --targets noisy", "| noisy | auto |"),
+        ("startup", "--rounds 1", "| `predict` |"),
         ("small", "--repeats 1", "| one row of an array |"),
         ("memory", "--rows 2000 --hidden 32 --quick", "Ten times the rows"),
         ("search", "--rows 2000 --rows-in-memory 0 --hidden 16 --rounds 1", "| two classes | 5 |"),
@@ -68,6 +76,7 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
 def test_the_benchmarks_run(name, arguments, expected, monkeypatch, capsys):
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
     monkeypatch.setattr(harness, "product_rates", partial(harness.product_rates, size=512))
+    monkeypatch.setattr(harness, "install_versions", two_folders)
     if name != "larger_than_memory":  # which starts real processes, as the others would
         monkeypatch.setattr(harness, "run_command", run_here)
     importlib.import_module(f"benchmarks.{name}").main(arguments.split())
@@ -80,6 +89,23 @@ def test_the_accuracy_benchmark_runs(here, monkeypatch, capsys):
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
     accuracy.main([".", "--peers", "random layer"])
     assert "| `made_up` | 120 |" in capsys.readouterr().out
+
+
+def test_the_benchmark_of_the_defaults_runs(here, monkeypatch, capsys):
+    np.savetxt("t.csv", np.column_stack(regression(150)), delimiter=",")
+    monkeypatch.setattr(defaults, "TABLES", {"made_up": tables.Table("t.csv", 5, classifies=False)})
+    monkeypatch.setattr(defaults, "_COMPARED_ROWS", range(200))
+    monkeypatch.setattr(harness, "install_versions", two_folders)
+    monkeypatch.setattr(harness, "run_command", run_here)
+    defaults.main(["."])
+    assert "| `made_up` | 120 |" in capsys.readouterr().out
+
+
+def test_the_text_benchmark_runs(monkeypatch, capsys):
+    texts = [f"a {word} film, take {i}" for i in range(40) for word in ("fine", "dull")]
+    monkeypatch.setattr(text, "read_texts", lambda _: [("made up", texts, np.arange(80) % 2 == 0)])
+    text.main([".", "--columns", "256", "--hidden", "32"])
+    assert "| made up | 80 |" in capsys.readouterr().out
 
 
 def test_the_dense_benchmark_runs(here, monkeypatch, capsys):

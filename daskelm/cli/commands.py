@@ -168,8 +168,13 @@ def plan(data: str, as_json: bool, **arguments: Any) -> None:
     Example:
       daskelm plan train.zarr --hidden 8000 --memory-limit 4GB
     """
-    result = import_public("pipeline").plan(data, **options.to_pipeline_arguments(arguments))
-    _print_result(result, as_json, text.format_plan)
+    start = time.perf_counter()
+    pipeline = import_public("pipeline")
+    from daskelm.pipeline.planning import with_setup
+
+    import_seconds = time.perf_counter() - start  # which `fit` will take too
+    result = pipeline.plan(data, **options.to_pipeline_arguments(arguments))
+    _print_result(with_setup(result, import_seconds), as_json, text.format_plan)
 
 
 @main.command()

@@ -190,8 +190,12 @@ def _format_plan_summary(plan: dict[str, Any]) -> str:
     summary["peak memory"] = f"{peak} (limit {_format_size(plan['memory_limit'])})"
 
     summary["time"] = f"about {_format_duration(plan['seconds'])}"
-    if plan["precision"] == "float32" and plan["fallbacks"] and plan["seconds_in_float64"]:
-        summary["time"] += f", or {_format_duration(plan['seconds_in_float64'])} in float64"
+    summary["time"] += f", with {_format_duration(plan['setup_seconds'])} to start"
+    least, most = map(_format_duration, plan["seconds_range"])
+    if plan["members"]:
+        summary["time"] += f"; from {least} to {most}, by when the growth stops"
+    elif least != most:
+        summary["time"] += f"; from {least} to {most}, by how much is repeated in float64"
     return _format_entries(summary)
 
 

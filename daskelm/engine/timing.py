@@ -15,7 +15,12 @@ def predicted_seconds(plan: Plan) -> float:
     """Return a plan's time on the clock. A cluster's cores are taken to be as fast as ours."""
     machine = plan.machine
     cores = min(machine.threads * machine.processes, max(len(plan.leaves), machine.threads))
-    return plan.core_seconds * FLOPS_PER_SECOND / (_EFFICIENCY * _measure_core_flops() * cores)
+    return seconds_for(plan.core_seconds * FLOPS_PER_SECOND) / cores
+
+
+def seconds_for(flops: float) -> float:
+    """Return the time that one core takes for this many float32 operations."""
+    return flops / (_EFFICIENCY * _measure_core_flops())
 
 
 @cache

@@ -26,7 +26,8 @@ class ELMRegressorCV(RegressorSearch, PlainEstimator):
     ----------
     widths, sigmas, alphas : list of numbers, or "auto"
         The values of n_hidden, sigma and alpha to try. "auto" suits the data and the memory
-        limit, and drops hopeless sigmas after a trial on a sample.
+        limit, and drops hopeless sigmas after a trial on a sample. If all three are "auto", only
+        the likeliest of the wide models are scored, and a sample of many rows makes the choice.
     layer : {"random", "grown"}
         With "grown", each split grows members on its own training rows, and the chosen model has
         them all. A width is then a number of units for each member, and sigma is not searched.

@@ -17,6 +17,7 @@ from daskelm.engine.plan import Cost, max_parallel_tasks
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.sources import RowArray, as_source, schema_of
 from daskelm.engine.sparse import to_dense
+from daskelm.engine.timing import seconds_for
 from daskelm.errors import InputError, MemoryLimitError, silenced_warnings
 from daskelm.estimators.interface import best_score
 from daskelm.estimators.search import BaseSearch
@@ -40,6 +41,7 @@ _RANDOM_LAYER_PARAMETERS = {
 _N_RUNS = 16
 _RUN_ROWS = 256
 _MAX_VALUES = 2**22
+_TRIAL_FLOPS = 2.5e10  # of one core, which take as long as a trial
 
 # A trial leaves memory in use, most of it the compiler's on a first run. With less room than this,
 # that could cost a random layer its search, and a grown one would be too small to make up for it.
@@ -73,6 +75,11 @@ def is_open_to_growth(parameters: dict[str, Any]) -> bool:
 def is_too_sparse_to_grow(dataset: Dataset) -> bool:
     """Return whether the rows are sparse, and too wide to be made dense unasked."""
     return dataset.X.shape[1] > _MAX_SPARSE_COLUMNS and bool(as_source(dataset.X).n_entries)
+
+
+def trial_seconds() -> float:
+    """Return about how long a trial takes."""
+    return seconds_for(_TRIAL_FLOPS)
 
 
 def choose_layer(dataset: Dataset, task: str, parameters: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """`plan`, which says what a fit would do, without doing it."""
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -15,9 +16,14 @@ from daskelm.pipeline.estimator_factory import resolve_task
 from daskelm.pipeline.holdout import HoldoutSplitter
 from daskelm.pipeline.inputs import DataFiles
 from daskelm.pipeline.job import Job, make_table_request
-from daskelm.pipeline.layer_choice import is_open_to_growth, is_too_sparse_to_grow
+from daskelm.pipeline.layer_choice import is_open_to_growth, is_too_sparse_to_grow, trial_seconds
 from daskelm.selection.search_plan import SearchPlan
 from daskelm.solvers.request import FitPlan
+
+# What a plan cannot know of a search, as means over the tables of the benchmarks.
+_FLOAT64_SHARE = 1 / 3  # of the passes, that rounding makes a random layer's search repeat
+_GROWN_SHARE = 0.75  # of the time of the largest grown layer, that the one which is grown takes
+_EARLY_STOP_SHARE = 0.1  # the same, if the target is mostly noise
 
 
 def plan(
@@ -36,7 +42,12 @@ def plan(
     Raises `MemoryLimitError` where `train` would. Sizes are in bytes, for the whole process or,
     on a cluster, for each worker. If the layer is left to a trial, which reads X, the plan is that
     of the random layer, and its entry "if_grown" is that of the other.
+
+    "seconds" is the likely time of the whole fit, and "seconds_range" what the data may make of it.
+    Both count "setup_seconds", which is the time that this call took to read any table and to load
+    or compile the kernels, and that of any trial.
     """
+    start = time.perf_counter()
     files = DataFiles.take(data, parameters)
     task = resolve_task(task, parameters)
     splitter = HoldoutSplitter.take(holdout, delta, parameters)
@@ -56,11 +67,24 @@ def plan(
             fit_plan = plan_estimator(estimator, dataset, job.targets)
             return _describe(job, fit_plan, after_training)
 
-        described = plan_with(parameters) | {"if_grown": None}
-        if is_open_to_growth(parameters) and not is_too_sparse_to_grow(dataset):
+        has_trial = is_open_to_growth(parameters) and not is_too_sparse_to_grow(dataset)
+        described, if_grown = plan_with(parameters), None
+        if has_trial:
             with suppress(MemoryLimitError):
-                described["if_grown"] = plan_with(parameters | {"layer": "grown"})
-        return described
+                if_grown = plan_with(parameters | {"layer": "grown"})
+        setup_seconds = time.perf_counter() - start + (trial_seconds() if has_trial else 0)
+        return with_setup(described | {"if_grown": if_grown}, setup_seconds)
+
+
+def with_setup(described: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """Return what `plan` gives, for a fit that takes this much longer to start."""
+    if_grown = described.get("if_grown")
+    return described | {
+        "setup_seconds": described["setup_seconds"] + seconds,
+        "seconds": described["seconds"] + seconds,
+        "seconds_range": [end + seconds for end in described["seconds_range"]],
+        **({"if_grown": with_setup(if_grown, seconds)} if if_grown else {}),
+    }
 
 
 def _describe(job: Job, plan: FitPlan, after_training: list[PlannedPass]) -> dict[str, Any]:
@@ -73,6 +97,7 @@ def _describe(job: Job, plan: FitPlan, after_training: list[PlannedPass]) -> dic
         search_sizes = plan.sizes
         if plan.passes_in_float64 is not None:
             seconds_in_float64 = _total_seconds(plan.passes_in_float64)
+    least, likely, most = _likely_seconds(plan, _total_seconds(passes), seconds_in_float64)
     return {
         "task": job.task,
         "rows": len(passes[0].rows),
@@ -90,8 +115,21 @@ def _describe(job: Job, plan: FitPlan, after_training: list[PlannedPass]) -> dic
         "processes": machine.processes,
         "peak_bytes": max(step.plan.peak_bytes for step in passes),
         "memory_limit": machine.limit,
-        "seconds": _total_seconds(passes),
+        "setup_seconds": 0.0,
+        "seconds": likely,
+        "seconds_range": [least, most],
     }
+
+
+def _likely_seconds(
+    plan: FitPlan, planned: float, in_float64: float | None
+) -> tuple[float, float, float]:
+    """Return the least, the likely and the most time of passes that take `planned` as listed."""
+    if isinstance(plan.shape, EnsembleShape):
+        return _EARLY_STOP_SHARE * planned, _GROWN_SHARE * planned, planned
+    if in_float64 and plan.methods[0].precision == "float32" and len(plan.methods) > 1:
+        return planned, planned + _FLOAT64_SHARE * in_float64, planned + in_float64
+    return planned, planned, planned
 
 
 def _describe_pass(step: PlannedPass) -> dict[str, Any]:
@@ -111,4 +149,4 @@ def _describe_pass(step: PlannedPass) -> dict[str, Any]:
 
 
 def _total_seconds(passes: list[PlannedPass]) -> float:
-    return sum(step.repeats * predicted_seconds(step.plan) for step in passes)
+    return float(sum(step.repeats * predicted_seconds(step.plan) for step in passes))

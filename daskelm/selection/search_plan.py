@@ -40,6 +40,9 @@ def plan_search(search: Search) -> SearchPlan:
     passes_in_float64 = None
     with suppress(MemoryLimitError):
         passes_in_float64 = _plan_stages(search, in_float64=True)
+        if grid.batcher.sampler:
+            exact = replace(fit, options=replace(fit.options, precision="float64"))
+            passes_in_float64 += plan_solver(rows, exact, search.shape).passes
     return SearchPlan(
         search.shape,
         methods,
@@ -79,6 +82,8 @@ def _likely_stages(search: Search) -> list[tuple[CandidateGrid, int]]:
     if search.trial:
         stages.append((search.trial, len(search.sigmas)))
     stages.append((search.narrow_part or grid, search.max_sigmas))
+    if search.trial:  # the best sigma often lies at the edge, and then one more is tried
+        stages.append((search.narrow_part or grid, 1))
     if search.narrow_part:
         stages.append((shortcuts.wide_part(grid, len(grid.alphas) // 2), 1))
     if prune is not False:
