@@ -62,7 +62,7 @@ def graph_of(path: Path, n_rows: int, hidden: int, cores: int) -> tuple[float, A
     start = time.perf_counter()
     data = de.open_dataset(path)
     rows = Rows.of(X=data.X, y=data.y)
-    cost = SolveMethod("gram", "float32").cost(LayerShape(harness.INPUTS, hidden), 1, n_rows)
+    cost = SolveMethod("gram", "float32").cost(LayerShape(harness.INPUTS, hidden), 1, rows)
     machine = replace(Machine.current(), processes=cores, limit=4 * 10**9)
     plan = make_plan("training", rows, cost, machine)
     graph = tree(Pass("training", list, cost), rows, plan, Progress.hidden()).dask

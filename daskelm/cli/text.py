@@ -66,7 +66,7 @@ def format_plan(plan: dict[str, Any]) -> str:
 def format_info(info: dict[str, Any]) -> str:
     """Return the output of `daskelm info`, for a table, a model or a store."""
     entries = {name: value for name, value in info.items() if not isinstance(value, dict)}
-    if "columns" in info:
+    if info.get("columns"):
         columns = [f"{name} ({kind})" for name, kind in info["columns"].items()]
         entries["columns"] = _format_list(columns)
     if info["kind"] == "table":
@@ -190,12 +190,11 @@ def _format_plan_summary(plan: dict[str, Any]) -> str:
     summary["peak memory"] = f"{peak} (limit {_format_size(plan['memory_limit'])})"
 
     summary["time"] = f"about {_format_duration(plan['seconds'])}"
-    summary["time"] += f", with {_format_duration(plan['setup_seconds'])} to start"
+    summary["time"] += f", of which {_format_duration(plan['setup_seconds'])} to set up"
     least, most = map(_format_duration, plan["seconds_range"])
-    if plan["members"]:
-        summary["time"] += f"; from {least} to {most}, by when the growth stops"
-    elif least != most:
-        summary["time"] += f"; from {least} to {most}, by how much is repeated in float64"
+    if least != most:
+        cause = "when the growth stops" if plan["members"] else "how much is repeated in float64"
+        summary["range"] = f"{least} to {most}, depending on {cause}"
     return _format_entries(summary)
 
 
@@ -203,6 +202,8 @@ def _format_search(search: dict[str, Any]) -> str:
     """Return a phrase that gives the size of a planned search's grid, and its validation."""
     axes = [format_count(search[f"{noun}s"], noun) for noun in ("sigma", "width", "alpha")]
     splits = format_count(search["splits"], "split")
+    if search["sample_rows"]:
+        splits += f" of a sample of about {search['sample_rows']:,} rows"
     return f"up to {' x '.join(axes)}, by {search['method']} in {splits}"
 
 

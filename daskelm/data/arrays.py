@@ -15,7 +15,7 @@ from daskelm.data.frame_columns import column_labels, column_values, is_a, is_fr
 from daskelm.data.raw import Hdf5Rows, RawFile
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.sources import Source, StoredSource, as_source, schema_of
-from daskelm.engine.sparse import to_dense
+from daskelm.engine.sparse import as_sliceable, to_dense
 from daskelm.errors import InputError, format_values
 
 
@@ -156,7 +156,7 @@ def _choose_array_dtype(frame: Any, column_dtypes: list[Any]) -> tuple[np.dtype,
 def _to_in_memory(array: Any) -> Any:
     """Return what is not lazy as a NumPy array, or as something else whose rows can be sliced."""
     if scipy.sparse.issparse(array):
-        return array.tocsr()
+        return as_sliceable(array)
     if is_sliceable(array) or hasattr(array, "coded"):  # the latter is an encoded data frame
         return array
     values = column_values(array)

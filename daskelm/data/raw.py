@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from daskelm.engine.sources import StoredSource, cut_points
-from daskelm.engine.sparse import entries_per_row
+from daskelm.engine.sparse import entries_per_row, find_fault
 from daskelm.errors import DamagedFileError
 from daskelm.storage.files import require_present
 
@@ -87,8 +87,11 @@ class SparseRows(StoredSource):
         indices: StoredSource,
         indptr: StoredSource,
         shape: tuple[int, int],
+        drops_later_columns: bool = False,
     ) -> None:
+        """An entry beyond the last column is an error, unless `drops_later_columns`."""
         super().__init__(shape, data.dtype, 1)
+        self._drops_later_columns = drops_later_columns
         self.data = data
         self.indices = indices
         self.indptr = indptr
@@ -109,13 +112,15 @@ class SparseRows(StoredSource):
         first, last = int(indptr[0]), int(indptr[-1])
         indices = self.indices.read(first, last)
         data = self.data.read(first, last)
-        if (np.diff(indptr) < 0).any() or len(data) != last - first or indices.min(initial=0) < 0:
+        fault = find_fault(indptr, indices, np.inf if self._drops_later_columns else self.shape[1])
+        if fault or len(data) != last - first:
             raise DamagedFileError(
-                f"The sparse matrix at {self.path} is damaged near row {start:,}."
+                f"The sparse matrix at {self.path} is damaged near row {start:,}: "
+                f"{fault or 'some of its entries are missing'}."
             )
         width = max(self.shape[1], int(indices.max(initial=0)) + 1)
         rows = scipy.sparse.csr_array((data, indices, indptr - first), shape=(stop - start, width))
-        if width > self.shape[1]:  # entries beyond the last column are dropped
+        if width > self.shape[1]:
             rows = rows[:, : self.shape[1]]
         return rows
 

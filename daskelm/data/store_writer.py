@@ -141,9 +141,9 @@ class StoreWriter:
         `schemas` describe the columns of X and y, as JSON. `sparse_columns` is the number of
         columns of X, if it is stored as a CSR matrix.
         """
-        schemas = schemas or {}
         import zarr
 
+        schemas = schemas or {}
         manifest = Manifest(
             layouts={name: layout(array) for name, array in self.arrays.items()},
             checksums=written.checksums,

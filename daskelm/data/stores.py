@@ -33,6 +33,8 @@ from daskelm.engine.sources import Source, StoredSource
 from daskelm.errors import DamagedFileError, InputError, format_values
 from daskelm.storage.files import PathLike, atomic_write_store, exists, require_existing
 
+_CSR_PARTS = ("data", "indices", "indptr")  # the arrays of a sparse X
+
 
 def write_dataset(
     path: PathLike,
@@ -146,13 +148,17 @@ def describe_store(path: Path) -> dict[str, Any]:
         arrays = {name: _require_array(store, name) for name in manifest.checksums}
     else:
         arrays = store.arrays()
-    description = {
-        "kind": "store",
-        "checksums": manifest is not None,
-        "arrays": {
-            name or "/": {**layout(array), "bytes": array.nbytes} for name, array in arrays.items()
-        },
+    layouts = {
+        name or "/": {**layout(array), "bytes": array.nbytes} for name, array in arrays.items()
     }
+    description: dict[str, Any] = {"kind": "store", "checksums": manifest is not None}
+    if manifest and manifest.sparse_columns:  # its three arrays are shown as one
+        data, indices, indptr = (layouts.pop(f"X/{part}") for part in _CSR_PARTS)
+        shape = [indptr["shape"][0] - 1, manifest.sparse_columns]
+        size = data["bytes"] + indices["bytes"] + indptr["bytes"]
+        layouts = {"X": data | {"shape": shape, "bytes": size}} | layouts
+        description["sparse_entries"] = data["shape"][0]
+    description["arrays"] = layouts
     if manifest and manifest.schema:
         description |= Schema.from_json(manifest.schema).describe()
     return description
@@ -200,7 +206,7 @@ def _open_checksummed_array(
     if store.is_zip:  # zarr checks each chunk's CRC, and none may be absent
         source = store.open_source(name, absent_chunks="error")
     elif name == "X" and manifest.sparse_columns:
-        data, indices, indptr = (open_rows(f"X/{part}") for part in ("data", "indices", "indptr"))
+        data, indices, indptr = (open_rows(f"X/{part}") for part in _CSR_PARTS)
         source = SparseRows(data, indices, indptr, (indptr.shape[0] - 1, manifest.sparse_columns))
     else:
         source = open_rows(name)

@@ -24,6 +24,7 @@ _MAX_THREADS = 1024  # a plan that does not fit is tried with each smaller numbe
 _SHARE_OF_FREE = 0.75  # of the free memory that a job may take, if the user has set no limit
 _SHARE_OF_WORKER = 0.7  # of a worker's memory that a job may take; dask pauses a worker at 0.8
 _WORKER_BYTES = 250 * 10**6  # what a worker holds once it has loaded libraries and compiled code
+_COMPILER_BYTES = 130 * 10**6  # that numba takes, to load and to compile the loops of a prediction
 _CGROUP_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -33,7 +34,7 @@ class Machine:
 
     threads: int  # in one process
     limit: int  # bytes that the process may hold
-    held: int  # bytes that it holds already
+    held: int  # bytes that it holds already, or will once numba is loaded
     processes: int = 1  # the number of workers, on a cluster
     client: "Client | None" = None  # that of the cluster, or None for this process
     scheduler: Any = None  # the user's choice in dask's configuration, if not threads or a client
@@ -53,6 +54,8 @@ class Machine:
         A task of a dask worker or of joblib gets its share, since others run beside it.
         """
         held = psutil.Process().memory_info().rss
+        if "numba" not in sys.modules:  # it may be loaded in the middle of a pass
+            held += _COMPILER_BYTES
         worker = _current_worker()
         if worker:
             threads = 1

@@ -67,8 +67,13 @@ class Rows:
 
     @classmethod
     def of(cls, **arrays: Any) -> Self:
-        """Return all the rows of the named arrays. Those that are None are left out."""
+        """Return all the rows of the named arrays, but for any that are None.
+
+        Only the batches of X may be sparse.
+        """
         sources = {name: as_source(a) for name, a in arrays.items() if a is not None}
+        for name in sources.keys() - {"X"}:
+            sources[name] = sources[name].with_dense_batches()
         (first_name, n), *others = [(name, source.shape[0]) for name, source in sources.items()]
         for name, count in others:
             if count != n:

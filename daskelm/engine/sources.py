@@ -71,6 +71,8 @@ class Source(ABC):
 
     def with_dense_batches(self) -> Self:
         """Return a source of the same rows, whose batches are NumPy arrays."""
+        if not self.n_entries:
+            return self
         dense = copy.copy(self)
         dense.n_entries = None
         return dense
@@ -212,9 +214,7 @@ class RowRange(StoredSource):
         return self.source.read(self.offset + start, self.offset + stop)
 
     def blocks(self, start: int, stop: int, batch_rows: int) -> Iterator[np.ndarray]:
-        source = self.source
-        if source.n_entries and not self.n_entries:
-            source = source.with_dense_batches()
+        source = self.source if self.n_entries else self.source.with_dense_batches()
         return source.blocks(self.offset + start, self.offset + stop, batch_rows)
 
 

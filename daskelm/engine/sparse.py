@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from daskelm.errors import InputError
+
 # Rows that are narrower or fuller than this are quicker as dense batches.
 _MIN_COLUMNS = 128
 _MAX_DENSITY = 0.25
@@ -55,8 +57,27 @@ def join(parts: Sequence[Any], axis: int = 0) -> Any:
 
 
 def as_sliceable(array: Any) -> Any:
-    """Return a sparse matrix as CSR, whose rows can be sliced, and any other array as it is."""
-    return array.tocsr() if hasattr(array, "tocsr") else array
+    """Return a sparse matrix as CSR, whose rows can be sliced, and any other array as it is.
+
+    SciPy does not check the indices of a compressed matrix, and nor do the loops that follow them.
+    """
+    if not hasattr(array, "tocsr"):
+        return array
+    if getattr(array, "format", None) in ("csr", "csc"):
+        n_positions = array.shape[-1 if array.format == "csr" else 0]
+        if fault := find_fault(array.indptr, array.indices[: array.nnz], n_positions):
+            raise InputError(f"The sparse matrix of shape {array.shape} is not valid: {fault}.")
+    return array.tocsr()
+
+
+def find_fault(indptr: np.ndarray, indices: np.ndarray, n_positions: float) -> str | None:
+    """Say what is wrong with the arrays of a compressed matrix, or return None if nothing is."""
+    if (indptr[1:] < indptr[:-1]).any():
+        return "its indptr is not in order"
+    for index in (indices.min(initial=0), indices.max(initial=0)):
+        if len(indices) and not 0 <= index < n_positions:
+            return f"it has the index {index:,}, and indices count from 0"
+    return None
 
 
 def sparse_bytes(array: Any) -> int:

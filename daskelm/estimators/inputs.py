@@ -16,7 +16,7 @@ from daskelm.data.tables.schema import Schema
 from daskelm.engine import checkpoint
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source
-from daskelm.engine.sparse import to_dense
+from daskelm.engine.sparse import as_sliceable, to_dense
 from daskelm.errors import InputError, format_values
 from daskelm.storage.files import is_path
 
@@ -129,7 +129,7 @@ def _as_array(X: Any) -> Any:
     if arrays.is_lazy(X):
         X = arrays.to_dask(X, "X")
     elif scipy.sparse.issparse(X):
-        X = X.tocsr()
+        X = as_sliceable(X)
     elif not (arrays.is_sliceable(X) or _is_float_matrix(X)):
         from sklearn.utils import check_array
 

@@ -392,7 +392,9 @@ def _row_dependence(search: Search, groups: Any) -> str | None:
 
 def _fit_winner(model: Model, rows: Rows, context: LayerContext, winner: SearchResult) -> None:
     """Train the model on all the rows with the winning layer, and give it the search's results."""
-    request = model._fit_request(model._targets)
+    # A choice on a sample gives the same kind of model as one on all the rows.
+    is_exact = winner.selection.sample_rows is not None
+    request = replace(model._fit_request(model._targets), is_exact=is_exact)
     result = refit(rows, request, context, layer=winner.layer, precomputed=winner.summed)
     model._adopt_result(result)
     model._selection = winner.selection

@@ -11,7 +11,6 @@ from daskelm.data.store_layout import is_store
 from daskelm.data.tables import names
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Part, Paths, list_parts
-from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.table import Table, TableRequest, open_table
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError
@@ -120,11 +119,6 @@ def open_model(model: PathLike | Estimator) -> TrainedModel:
     return trained_model(estimator)
 
 
-def input_schema(model: TrainedModel) -> Schema:
-    """Return the schema that turns a table into this model's inputs.
-
-    A model that was trained on arrays takes the table's columns as numbers, by position.
-    """
-    if model.schema:
-        return model.schema
-    return Schema.of_names(names.positional_names(model.estimator.n_features_in_), named=False)
+def request_for(model: TrainedModel, **fields: Any) -> TableRequest:
+    """Return the request that turns a table into this model's inputs."""
+    return TableRequest(schema=model.schema, n_inputs=model.layer.shape.n_inputs, **fields)

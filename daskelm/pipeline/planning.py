@@ -8,10 +8,11 @@ from typing import Any
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
 from daskelm.engine.plan import PlannedPass
-from daskelm.engine.timing import predicted_seconds
+from daskelm.engine.timing import predicted_seconds, seconds_for
 from daskelm.errors import MemoryLimitError
 from daskelm.estimators.interface import max_width, plan_estimator
 from daskelm.maths.features.ensemble import EnsembleShape
+from daskelm.maths.features.random_layer import RandomShape
 from daskelm.pipeline.estimator_factory import resolve_task
 from daskelm.pipeline.holdout import HoldoutSplitter
 from daskelm.pipeline.inputs import DataFiles
@@ -21,9 +22,11 @@ from daskelm.selection.search_plan import SearchPlan
 from daskelm.solvers.request import FitPlan
 
 # What a plan cannot know of a search, as means over the tables of the benchmarks.
-_FLOAT64_SHARE = 1 / 3  # of the passes, that rounding makes a random layer's search repeat
-_GROWN_SHARE = 0.75  # of the time of the largest grown layer, that the one which is grown takes
+_FLOAT64_SHARE = 1 / 3  # the share of a random layer's search that is repeated in float64
+_GROWN_SHARE = 0.75  # the time of a grown layer, over that of the largest one
 _EARLY_STOP_SHARE = 0.1  # the same, if the target is mostly noise
+
+_WEIGHT_FLOPS = 3000  # which take as long as drawing one weight and saving it
 
 
 def plan(
@@ -45,7 +48,7 @@ def plan(
 
     "seconds" is the likely time of the whole fit, and "seconds_range" what the data may make of it.
     Both count "setup_seconds", which is the time that this call took to read any table and to load
-    or compile the kernels, and that of any trial.
+    or compile the kernels, and that of any trial and of drawing the weights.
     """
     start = time.perf_counter()
     files = DataFiles.take(data, parameters)
@@ -98,7 +101,9 @@ def _describe(job: Job, plan: FitPlan, after_training: list[PlannedPass]) -> dic
         if plan.passes_in_float64 is not None:
             seconds_in_float64 = _total_seconds(plan.passes_in_float64)
     least, likely, most = _likely_seconds(plan, _total_seconds(passes), seconds_in_float64)
-    return {
+    n_weights = plan.shape.n_inputs * plan.shape.n_hidden
+    is_random = isinstance(plan.shape, RandomShape)
+    described = {
         "task": job.task,
         "rows": len(passes[0].rows),
         "inputs": plan.shape.n_inputs,
@@ -119,6 +124,7 @@ def _describe(job: Job, plan: FitPlan, after_training: list[PlannedPass]) -> dic
         "seconds": likely,
         "seconds_range": [least, most],
     }
+    return with_setup(described, seconds_for(_WEIGHT_FLOPS * n_weights) if is_random else 0)
 
 
 def _likely_seconds(

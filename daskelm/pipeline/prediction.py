@@ -10,7 +10,6 @@ import numpy as np
 from daskelm.data.outputs import STANDARD_OUTPUT, RowOutputs, check_destination, write_rows
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.parts import Paths
-from daskelm.data.tables.table import TableRequest
 from daskelm.engine.rows import Batch
 from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError, format_values, warn
@@ -23,7 +22,7 @@ from daskelm.maths.features.targets import ClassTargets, as_label
 from daskelm.passes.conformal import intervals_or_sets
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
-from daskelm.pipeline.inputs import DataFiles, input_schema, open_model
+from daskelm.pipeline.inputs import DataFiles, open_model, request_for
 from daskelm.storage.files import PathLike
 from daskelm.storage.stored_names import stored_as
 
@@ -70,7 +69,7 @@ def predict(
         _check_probabilities(trained)
     is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
     outputs = _make_outputs(trained, probabilities=probabilities, coverage=coverage, is_csv=is_csv)
-    request = TableRequest(schema=input_schema(trained), labelled=False, keep=as_list(keep))
+    request = request_for(trained, labelled=False, keep=as_list(keep))
     with files.open(request, out) as table:
         rows = make_rows(trained.inputs(table.dataset.X), y=None, sample_weight=None)
         outputs = replace(outputs, cost=trained.predictor.cost(rows["X"].n_entries))
@@ -106,7 +105,7 @@ def evaluate(
     certifier = make_certifier(trained, "holdout", delta=delta, clip=clip)
     classes = getattr(trained.estimator, "classes_", None)
     task = "regression" if classes is None else "classification"
-    request = TableRequest(schema=input_schema(trained), target=target, task=task, classes=classes)
+    request = request_for(trained, target=target, task=task, classes=classes)
     with files.open(request) as table:
         dataset = table.dataset
         rows = trained.rows(dataset.X, dataset.y, dataset.sample_weight)

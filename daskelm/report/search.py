@@ -70,6 +70,7 @@ def plot_map(model: Any, *, ax: Any = None) -> Any:
     if means.size <= _MAX_ANNOTATED_CELLS:
         for (i, j), mean in np.ndenumerate(means):
             if np.isnan(mean):
+                ax.text(j, i, "not scored", ha="center", va="center", color="grey", fontsize=8)
                 continue
             colour = "white" if image.norm(mean) > 0.6 else "black"
             ax.text(j, i, f"{mean:.4g}", ha="center", va="center", color=colour, fontsize=8)

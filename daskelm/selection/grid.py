@@ -21,6 +21,7 @@ from daskelm.maths.stats.bounds import RADII
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer
 from daskelm.passes.gradient import GradientPasses
+from daskelm.passes.predict import advice_on_width
 from daskelm.passes.sampling import RowSampler
 from daskelm.passes.solve_method import SolveMethod
 from daskelm.selection import fold_passes
@@ -34,6 +35,7 @@ from daskelm.storage.stored_names import stored_as
 # The bytes of each layer's paths that are kept to score held-out rows later, if no pass of the
 # validation needs them all.
 MAX_PATH_BYTES = 64 * 2**20
+_SIGMAS_BYTES_PER_INPUT = 200  # that the layers of all the default sigmas hold beside the weights
 
 VALIDATION = Stage("validating", stored_name="validating")
 SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
@@ -156,8 +158,12 @@ class CandidateGrid:
 
     @property
     def with_startup_headroom(self) -> Self:
-        """The grid to plan with before the first pass, which loads code and fills caches."""
-        return replace(self, headroom=40 * 2**20)
+        """The grid to plan with before the first pass, which loads code and fills caches.
+
+        It also has room for a second set of weights, such as those of a narrower winner.
+        """
+        input_bytes = 4 * self.shape.n_hidden + _SIGMAS_BYTES_PER_INPUT
+        return replace(self, headroom=40 * 2**20 + self.shape.n_inputs * input_bytes)
 
     def on_splits(self, splits: Sequence[int]) -> Self:
         """Return the grid with only these of its splits."""
@@ -296,7 +302,7 @@ class CandidateGrid:
             cost,
             finish_bytes=total_bytes + solving.task_bytes + path_bytes,
             finish_flops=n_layers * folds.n_splits * solving.finish_flops,
-            advice=advice,
+            advice=advice_on_width(self.shape, usual=advice),
         )
 
     def _scoring_cost(self, rows: Rows, n_layers: int, method: SolveMethod) -> Cost:

@@ -125,11 +125,14 @@ class ScoreTable:
 
         It must lead the scores at all other values, and `clearly` by more than a standard error.
         A value of 0 is no edge, since nothing lies beyond it. Sigmas are compared only on the
-        candidates that they all have.
+        candidates that they all have, and an edge that has lost on the others is none.
         """
         means = np.where(np.isnan(self.means), -np.inf, self.means)
         if name == "sigma" and self.is_scored is not None:
+            winner = means.max(axis=(0, 1)).argmax()
             means[~self.is_scored.all(axis=-1)] = -np.inf
+            if means.max(axis=(0, 1)).argmax() != winner:
+                return 0
         best = np.unravel_index(means.argmax(), means.shape)
         axis = list(self.axes).index(name)
         values = self.axes[name]

@@ -154,7 +154,7 @@ class Search:
             seconds=self.seconds,
             candidates=self._n_candidates,
             nats=self._nats(table, pruning),
-            sample_rows=self._n_validated if self.grid.batcher.sampler else None,
+            sample_rows=self.sample_rows,
         )
         return SearchResult(
             layer=layer,
@@ -223,6 +223,11 @@ class Search:
         return 2 if is_costly else 3
 
     @property
+    def sample_rows(self) -> int | None:
+        """About how many rows make the choice, or None if all of them do."""
+        return self._n_validated if self.grid.batcher.sampler else None
+
+    @property
     def needs_calibration_folds(self) -> bool:
         """Whether a classifier's probabilities need folds beside those of the method."""
         classifies = not isinstance(self.request.fit.targets, RegressionTargets)
@@ -262,8 +267,8 @@ class Search:
                     break
                 self._compare(self.method, first_part, untried[:1], board=board)
             if self.narrow_part:
-                last_part, sigma = shortcuts.finalists(self.grid, board.table)
-                self._compare(self.method, last_part, np.array([sigma]), board=board)
+                for wide_part, sigma in shortcuts.finalists(self.grid, board):
+                    self._compare(self.method, wide_part, np.array([sigma]), board=board)
             return board.decide(self.request.one_standard_error)
 
     def _run_trial(self) -> tuple[np.ndarray, np.ndarray]:
@@ -293,6 +298,9 @@ class Search:
             board = self._make_board(method, grid)
         assert self._make_layers is not None
         layers = self._make_layers(grid.shape.n_hidden, sigmas.tolist())
+        if grid.shape.takes_sparse_rows and layers[0].shape.is_in_memory:
+            # The plans must not count these weights a second time.
+            grid = replace(grid, shape=replace(grid.shape, is_in_memory=True))
         for result in method.validate(self.rows, grid, layers, self._n_candidates):
             board.add(result)
             del result  # before the next pass begins

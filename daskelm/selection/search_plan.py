@@ -19,7 +19,7 @@ from daskelm.solvers.request import FitPlan
 class SearchPlan(FitPlan):
     """The plan of a search and of its final fit. `shape` is that of its widest layer."""
 
-    sizes: dict[str, str | int]  # the method, and the numbers of splits, sigmas, widths and alphas
+    sizes: dict[str, str | int | None]  # the method, and the sizes of the grid and of any sample
     passes_in_float64: list[PlannedPass] | None  # which small alphas often need; None if too large
 
 
@@ -35,6 +35,7 @@ def plan_search(search: Search) -> SearchPlan:
         final_fit = plan_solver(rows, fit, search.shape, has_sums=True).passes
         methods = [replace(method, solver=grid.options.iterative_solver) for method in methods]
     elif grid.batcher.sampler:
+        fit = replace(fit, is_exact=True)
         final_fit = plan_solver(rows, fit, search.shape).passes
     layer_passes = fit.family.plan(rows, search.shape, fit.targets)
     passes_in_float64 = None
@@ -54,6 +55,7 @@ def plan_search(search: Search) -> SearchPlan:
             "sigmas": search.max_sigmas,
             "widths": len(grid.widths),
             "alphas": len(grid.alphas),
+            "sample_rows": search.sample_rows,
         },
         passes_in_float64=passes_in_float64,
     )

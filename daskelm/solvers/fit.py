@@ -150,6 +150,8 @@ def _plan_fastest_ridge(rows: Rows, request: FitRequest, shape: LayerShape) -> F
     if plan.solver != "gram":
         return replace(plan, reason="There are fewer rows than units.")
 
+    if request.is_exact:
+        return replace(plan, reason="It is exact, and its model can be updated.")
     if shape.width > _MIN_CG_WIDTH and np.all(request.alpha):
         with suppress(MemoryLimitError):
             by_cg = cg.plan(rows, request, shape)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -54,11 +55,16 @@ class RandomFamily(LayerFamily):
         return self._draw(rows, shape, context, resolve_sigma(self.sigma, shape.n_inputs))
 
     def candidates(self, rows: Rows, shape: LayerShape, context: LayerContext) -> Candidates:
-        def make_layers(n_hidden: int, sigmas: list[float]) -> list[Layer]:
+        in_use: WeakValueDictionary[int, np.ndarray] = WeakValueDictionary()  # weights, by width
+
+        def make_layer(n_hidden: int, sigma: float) -> Layer:
             resized = replace(shape, n_hidden=n_hidden)
-            first = self._draw(rows, resized, context, sigmas[0])
-            others = (self._draw(rows, resized, context, s, first.weights) for s in sigmas[1:])
-            return [first, *others]
+            layer = self._draw(rows, resized, context, sigma, in_use.get(n_hidden))
+            in_use[n_hidden] = layer.weights
+            return layer
+
+        def make_layers(n_hidden: int, sigmas: list[float]) -> list[Layer]:
+            return [make_layer(n_hidden, sigma) for sigma in sigmas]
 
         return Candidates(shape, make_layers)
 

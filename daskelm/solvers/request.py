@@ -26,6 +26,7 @@ class FitRequest:
     options: SolverOptions
     missing: str  # the policy for missing values
     class_counts: LabelCounts | None = None  # so that a sample of the rows spares rare classes
+    is_exact: bool = False  # whether solver="auto" may not take "cg", which keeps no sums
 
     def problem(self, layer: Layer) -> Problem:
         """Return what a pass needs to turn rows into H and Y through this layer."""

@@ -48,3 +48,13 @@ def test_a_first_run_leaves_room_for_compiling_the_growth(store, tmp_path, monke
     limit = 620 * 10**6
     options = ["--layer", "grown", "--workers", 2, "--memory-limit", limit]
     assert peak_memory(["fit", store, tmp_path / "m.elm", *options]) <= limit
+
+
+def test_a_first_prediction_leaves_room_for_the_compiler(store, tmp_path, monkeypatch):
+    data = de.open_dataset(store)
+    de.ELMRegressor(1024, precision="float32").fit(data.X, data.y).save(tmp_path / "m.elm")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    words = ["predict", tmp_path / "m.elm", store, tmp_path / "out.zarr", "--overwrite"]
+    needed = peak_memory(words)
+    refused = run_python("-m", "daskelm", *words, "--memory-limit", int(0.8 * needed))
+    assert "needs at least" in refused.stderr

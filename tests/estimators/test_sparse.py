@@ -1,9 +1,13 @@
 """Sparse rows give the models of dense ones, and cost only their entries."""
 
+import json
+import time
 import tracemalloc
 import warnings
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -19,9 +23,12 @@ from daskelm.engine import checkpoint
 from daskelm.engine.sources import as_source
 from daskelm.engine.sparse import SparseBatch
 from daskelm.errors import DamagedFileError, DataWarning, InputError, MemoryLimitError
+from daskelm.maths.features import random_layer
 from daskelm.maths.features.scaling import ColumnStats
+from daskelm.maths.features.sparse_projection import SparseProjection
 from daskelm.maths.stats.sketch import RowSketch
-from tests.helpers import assert_close, chunkings, room_for, tiny_tasks
+from tests.helpers import assert_close, chunkings, room_for, run_python, tiny_tasks
+from tests.memory import needs_proc, peak_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::daskelm.errors.SelectionWarning")
 
@@ -231,12 +238,69 @@ def test_weights_that_cannot_fit_are_refused_before_they_are_drawn():
 def test_weights_that_fit_are_held_once(tmp_path):
     wide = scipy.sparse.eye_array(200, 250_000, format="csr")
     model().fit(X, y).predict(X)
+    tracemalloc.start()
     with de.config(memory_limit=room_for(4e8)):  # they take 256 MB
         fitted = model(n_hidden=256).fit(wide, y[:200])
         fitted.save(tmp_path / "m.elm")
         expected = fitted.predict(wide)
         del fitted
         assert_close(de.load(tmp_path / "m.elm").predict(wide), expected)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3.5e8
+
+
+@pytest.mark.slow
+@needs_proc
+@pytest.mark.parametrize("options", [[], ["--hidden", "48,64", "--sigma", "0.01"], ["--prune"]])
+def test_a_search_of_wide_rows_keeps_to_its_plan(tmp_path, options):
+    wide, targets = sparse_rows(200, 300_000)
+    store = de.write_dataset(tmp_path / "s.zarr", wide, targets).path
+    options = [*options, "--memory-limit", "1100MB"]
+    planning = run_python("-m", "daskelm", "plan", store, *options, "--json")
+    planned = json.loads(planning.stdout)["peak_bytes"]
+    assert peak_memory(["fit", store, tmp_path / "m.elm", *options]) <= planned <= 1.1e9
+
+
+def test_threads_share_one_copy_of_weights_that_were_made_for_dense_rows(monkeypatch):
+    made = []
+
+    def make_slowly(*arguments):
+        time.sleep(0.05)
+        made.append(SparseProjection(*arguments))
+        return made[-1]
+
+    fitted = model().fit(DENSE, y)
+    monkeypatch.setattr(random_layer, "SparseProjection", make_slowly)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(fitted.predict, [X] * 4))
+    assert len(made) == 1
+
+
+@pytest.mark.parametrize("kind", ["scipy", "dask", "anndata"])
+@pytest.mark.parametrize("index", [-3, 200, 10**8])
+def test_an_index_outside_the_matrix_is_refused(kind, index, tmp_path):
+    broken = scipy.sparse.csr_matrix(X, copy=True)
+    broken.indices[broken.indptr[8] - 1] = index
+    if kind == "dask":  # slicing would hide the fault
+        broken = da.from_delayed(dask.delayed(broken), X.shape, meta=broken[:0])
+    else:
+        broken = open_rows(kind, tmp_path, broken, y)
+    fitted = model().fit(X, y)
+    for use in (lambda: model().fit(broken, y), lambda: np.asarray(fitted.predict(broken))):
+        with pytest.raises(InputError, match=f"has the index {index:,}"):
+            use()
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_many_sparse_labels_are_learned_and_stored_as_dense_ones(is_lazy, tmp_path):
+    labels = (DENSE[:, 1:151] > 0).astype(np.int8)
+    Y = scipy.sparse.csr_matrix(labels)
+    if is_lazy:
+        Y = da.from_array(Y, (150, -1), asarray=False)
+    classifier = de.ELMClassifier(24, random_state=0)
+    assert_close(clone(classifier).fit(X, Y).coef_, classifier.fit(DENSE, labels).coef_)
+    assert_close(de.write_dataset(tmp_path / "s.zarr", X, Y).y.compute(), labels, 0)
 
 
 def test_a_store_of_sparse_rows_reads_back_whole(tmp_path, monkeypatch):
@@ -246,6 +310,9 @@ def test_a_store_of_sparse_rows_reads_back_whole(tmp_path, monkeypatch):
     assert stored.X.dtype == np.float32
     assert_close(stored.X.compute(), DENSE.astype("f4"), 0)
     assert_close(stored.y.compute(), y, 0)
+    facts = de.pipeline.info(stored.path)
+    assert facts["arrays"].keys() == {"X", "y", "groups"}
+    assert (facts["arrays"]["X"]["shape"], facts["sparse_entries"]) == ([400, 200], X.nnz)
     assert_close(zarr.open_array(tmp_path / "s.zarr" / "X" / "indptr")[:], X.indptr, 0)
     with zipfile.ZipFile(tmp_path / "s.zip", "w") as archive:
         for file in stored.path.rglob("*"):

@@ -172,6 +172,21 @@ def test_plan_reads_no_inputs_and_agrees_with_the_fit(here):
     assert 0 < plan["peak_bytes"] < plan["memory_limit"]
 
 
+@pytest.mark.parametrize("layer", ["random", "grown"])
+def test_a_plans_time_follows_the_rows_and_lies_in_its_range(here, layer):
+    inputs, truth = regression(40_000)
+    works = []
+    for name, n_rows in (("few.zarr", 4000), ("many.zarr", 40_000)):
+        de.write_dataset(name, inputs[:n_rows], truth[:n_rows])
+        plan = de.pipeline.plan(name, layer=layer)
+        least, most = plan["seconds_range"]
+        assert 0 < plan["setup_seconds"] < least <= plan["seconds"] <= most
+        listed = plan["setup_seconds"] + sum(entry["seconds"] for entry in plan["passes"])
+        assert listed == pytest.approx(most if layer == "grown" else least)
+        works.append(plan["seconds"] - plan["setup_seconds"])
+    assert works[0] < works[1]
+
+
 def test_a_plan_counts_the_holdout_and_the_last_fit_of_a_search(here):
     de.write_dataset("d.zarr", *regression())
     plan = de.pipeline.plan("d.zarr", n_hidden=20, loss="huber", holdout=0.2, clip=1)

@@ -21,6 +21,7 @@ WIDTHS = [8, 16, 32, 64, 128]
 @pytest.fixture(autouse=True)
 def narrow_defaults(monkeypatch):
     monkeypatch.setattr(default_grid, "_WIDEST", 128)
+    monkeypatch.setattr(shortcuts, "_MIN_WIDEST", 128)
     monkeypatch.setattr(grown_search, "_MAX_UNITS", 64)
 
 
@@ -111,6 +112,18 @@ def test_a_sigma_that_wants_no_penalty_gives_way_to_the_next(monkeypatch):
     assert search.best_score_ > 0.9935
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("n_rows", [3000, 10_000])
+def test_a_term_that_only_wide_models_can_learn_gets_its_best_sigma(monkeypatch, n_rows):
+    """Two sigmas are close at 512 units, and then one has twice the error of the other."""
+    monkeypatch.undo()
+    rng = np.random.default_rng(0)
+    U = rng.standard_normal((n_rows, 16))
+    truth = U[:, 0] + U[:, 1:4].prod(axis=1) + rng.normal(0, 0.1, n_rows)
+    search = de.ELMRegressorCV(method="holdout", random_state=0).fit(U, truth)
+    assert search.best_params_ == naming_its_grid(search).fit(U, truth).best_params_
+
+
 @pytest.mark.usefixtures("samples_early")
 def test_many_rows_are_chosen_for_on_a_sample_and_then_all_learned(here):
     inputs, truth = regression(5000)
@@ -139,6 +152,22 @@ def test_a_rare_class_keeps_its_rate_through_the_sample(layer):
     assert search.best_estimator_.n_samples_seen_ == len(inputs)
     assert abs(search.best_score_ - search.score(inputs, is_rare)) < 0.015
     assert search.predict_proba(inputs)[:, 1].mean() == pytest.approx(is_rare.mean(), rel=0.2)
+
+
+@pytest.mark.usefixtures("samples_early")
+def test_a_model_chosen_on_a_sample_is_exact_and_can_be_updated(monkeypatch, here):
+    monkeypatch.setattr("daskelm.solvers.fit._MIN_CG_WIDTH", 0)
+    monkeypatch.setattr("daskelm.solvers.fit._MIN_CG_SPEEDUP", 0)
+    monkeypatch.setattr("daskelm.solvers.fit.USUAL_PASSES", 10**6)
+    inputs, truth = regression(5000)
+    best = de.ELMRegressorCV(random_state=0).fit(inputs, truth).best_estimator_
+    assert (best.solver_, clone(best).fit(inputs, truth).solver_) == ("gram", "cg")
+    assert best.partial_fit(X, y).n_samples_seen_ == 5600
+
+    de.write_dataset("d.zarr", inputs, truth)
+    plan = de.pipeline.plan("d.zarr", layer="random")
+    assert plan["search"]["sample_rows"] == 1000
+    assert "iterate" not in [entry["name"] for entry in plan["passes"]]
 
 
 @pytest.mark.usefixtures("samples_early")

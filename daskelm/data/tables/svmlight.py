@@ -92,7 +92,7 @@ def _open_arrays(folder: Path, shape: tuple[int, int], n_entries: int) -> tuple[
     indices = open_array("indices", n_entries, np.int64)
     indptr = open_array("indptr", shape[0] + 1, np.int64)
     y = open_array("y", shape[0], float).to_dask()
-    return SparseRows(data, indices, indptr, shape).to_dask(), y
+    return SparseRows(data, indices, indptr, shape, drops_later_columns=True).to_dask(), y
 
 
 def _parse(

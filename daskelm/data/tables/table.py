@@ -54,6 +54,7 @@ class TableRequest:
 
     options: ReadOptions = field(default_factory=ReadOptions)
     schema: Schema | None = None
+    n_inputs: int | None = None  # of a model. With no schema, it takes the columns by position.
     labelled: bool = True  # whether a target is to be read
     target: ColumnName | None = None
     task: str | None = None
@@ -108,7 +109,7 @@ def _read_svmlight(paths: list[Path], request: TableRequest, folder: Path) -> Ta
         raise InputError("An svmlight file has no columns to drop or keep, and its own labels.")
     if request.schema and request.schema.named and not request.schema.names_only:
         raise InputError("The model was trained on named columns, which an svmlight file lacks.")
-    width = len(request.schema.inputs) if request.schema else None
+    width = len(request.schema.inputs) if request.schema else request.n_inputs
     return Table(svmlight.read(paths, folder, width))
 
 
@@ -117,6 +118,9 @@ def _read_until_settled(parts: list[Part], request: TableRequest, folder: Path) 
 
     The order of the rows therefore does not decide any column's kind.
     """
+    if request.n_inputs and not request.schema:
+        by_position = Schema.of_names(names.positional_names(request.n_inputs), named=False)
+        request = replace(request, schema=by_position)
     revised: dict[str, str] = {}
     while True:
         try:

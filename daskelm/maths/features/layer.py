@@ -1,9 +1,10 @@
 """What turns rows of X into the features H that the output layer is trained on."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,10 +14,14 @@ from daskelm.maths.jit import kernel
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.storage.stored_names import stored_as
 
+T = TypeVar("T")
+
 MAX_SQUARABLE = 1e150  # the square of a larger float may raise OverflowError
 
 _CACHE_LINE = 64  # bytes
 ACTIVATION_FLOPS = 40  # what one value costs, in units of a matrix product's operations
+
+_deriving = threading.RLock()
 
 
 @stored_as(
@@ -183,17 +188,20 @@ class Layer(ABC):
         """Write H into the first columns of `out`."""
         self.activate(self.project(X, out), out)
 
-    @property
-    def _derived(self) -> dict[Any, Any]:
-        """What this process has made from the layer's arrays. It is never pickled."""
-        return vars(self).setdefault("_copies", {})
+    def _derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what `make` gives. It is called once in each process, and never pickled."""
+        copies = vars(self).setdefault("_copies", {})
+        if key not in copies:
+            with _deriving:  # or each thread would make a copy of the weights
+                if key not in copies:
+                    copies[key] = make()
+        return copies[key]
 
     def _converted(self, name: str, dtype: np.dtype) -> np.ndarray:
         """Return the array of this name in another precision, converted once in each process."""
-        copies = self._derived
-        if (name, dtype) not in copies:
-            copies[name, dtype] = np.ascontiguousarray(getattr(self, name), dtype)
-        return copies[name, dtype]
+        return self._derived(
+            (name, dtype), lambda: np.ascontiguousarray(getattr(self, name), dtype)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_copies"}

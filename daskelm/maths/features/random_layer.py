@@ -171,9 +171,7 @@ class RandomLayer(Layer):
 
     @property
     def _sparse_projection(self) -> SparseProjection:
-        if "sparse" not in self._derived:
-            self._derived["sparse"] = SparseProjection(self.scaler, self.weights)
-        return self._derived["sparse"]
+        return self._derived("sparse", lambda: SparseProjection(self.scaler, self.weights))
 
     @property
     def _projection(self) -> np.ndarray:
