@@ -1,7 +1,8 @@
 """The default `daskelm fit` on millions of rows, beside one plain fit of the model that it chose.
 
 Both are whole commands on one store, after a warm-up on a small one. The plain fit has the chosen
-layer, width, sigma and alpha, and no search.
+layer, width, sigma and alpha, and no search. Where it picks conjugate gradients, which only come
+close to the exact model that a search returns, it is timed again with the exact solver.
 """
 
 import argparse
@@ -27,7 +28,7 @@ TARGETS = {"smooth": harness.write_store, "noisy": write_noisy_store}
 
 
 def compare(store: Path, model: Path, layer: str) -> list[dict[str, Any]]:
-    """Return the results of the default fit, of its plan, and of the plain fit."""
+    """Return the results of the default fit, of its plan, and of each plain fit."""
     words = ("--seed", 0, "--layer", layer)
     searched = harness.run_command("fit", store, model, "--overwrite", *words)
     plan = harness.run_command("plan", store, *words)
@@ -36,8 +37,11 @@ def compare(store: Path, model: Path, layer: str) -> list[dict[str, Any]]:
     parameters = chosen.get_params()
     pinned = ["--hidden", parameters["n_hidden"], "--alpha", parameters["alpha"]]
     pinned += ["--sigma", parameters["sigma"], "--layer", "grown" if is_grown else "random"]
-    plain = harness.run_command("fit", store, model, "--overwrite", "--seed", 0, *pinned)
-    return [searched, plan["if_grown"] if is_grown else plan, plain]
+    words = ("fit", store, model, "--overwrite", "--seed", 0, *pinned)
+    plain = [harness.run_command(*words)]
+    if plain[0]["solver"] == "cg":
+        plain.append(harness.run_command(*words, "--solver", "gram"))
+    return [searched, plan["if_grown"] if is_grown else plan, *plain]
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -57,15 +61,18 @@ def main(arguments: list[str] | None = None) -> None:
             store = Path(folder, f"{target}.zarr")
             harness.in_new_process(TARGETS[target], store, options.rows)
             for layer in options.layers:
-                searched, plan, plain = compare(store, model, layer)
+                searched, plan, *plain = compare(store, model, layer)
                 kind = "grown" if "members" in searched else "random"
-                times = (f"{run['wall']:.1f} s" for run in (searched, plain))
-                ratio = f"{searched['wall'] / plain['wall']:.2f}"
-                chosen = f"{searched['hidden']:,} {kind} units"
-                table.append((target, layer, chosen, *times, ratio, f"{plan['seconds']:.0f} s"))
+                chosen, taken = f"{searched['hidden']:,} {kind} units", searched["wall"]
+                beside = "; ".join(
+                    f"{run['solver']}: {run['wall']:.1f} s ({taken / run['wall']:.2f}×)"
+                    for run in plain
+                )
+                times = f"{plan['seconds']:.0f} s", f"{taken:.1f} s"
+                table.append((target, layer, chosen, *times, beside))
                 print(*table[-1], sep="; ", flush=True)
     print(f"{options.rows:,} x {harness.INPUTS} rows; {harness.describe_machine()}")
-    header = ("target", "layer", "chosen", "default fit", "plain fit", "time ratio", "planned")
+    header = ("target", "layer", "chosen", "planned", "default fit", "plain fit")
     harness.print_table(header, table)
 
 
