@@ -48,14 +48,13 @@ class Machine:
         return replace(cls.local(), scheduler=configured_scheduler())
 
     @classmethod
-    def local(cls) -> Self:
+    def local(cls, may_compile: bool = True) -> Self:
         """Return the threads of this process, whatever scheduler or client the user has set.
 
-        A task of a dask worker or of joblib gets its share, since others run beside it.
+        A task of a dask worker or of joblib gets its share, since others run beside it. Work
+        that `may_compile` can load numba at any moment, so its memory counts as held already.
         """
         held = psutil.Process().memory_info().rss
-        if "numba" not in sys.modules:  # it may be loaded in the middle of a pass
-            held += _COMPILER_BYTES
         worker = _current_worker()
         if worker:
             threads = 1
@@ -67,6 +66,8 @@ class Machine:
         if worker and (worker_limit := _worker_limit(worker.memory_manager.memory_limit)):
             task_room = max(worker_limit - _WORKER_BYTES, 0) // worker.state.nthreads
             limit = min(max(held, _WORKER_BYTES) + task_room, worker_limit)
+        if may_compile and "numba" not in sys.modules:
+            held += _COMPILER_BYTES
         threads = dask.config.get("num_workers", None) or threads
         return cls(threads=min(threads, _MAX_THREADS), limit=limit, held=held)
 

@@ -381,6 +381,6 @@ def _memory_error(name: str, needed: float, machine: Machine, advice: str) -> Me
     remedy = f"Raise the limit, or {advice}." if advice else "Raise the limit."
     return MemoryLimitError(
         f"{name.capitalize()} needs at least {format_size(needed)} in {process}, counting the "
-        f"{format_size(machine.held)} that it holds already, but the memory limit is "
-        f"{format_size(machine.limit)}. {remedy}"
+        f"{format_size(machine.held)} of its libraries and of what it holds already, but the "
+        f"memory limit is {format_size(machine.limit)}. {remedy}"
     )

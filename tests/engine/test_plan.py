@@ -1,3 +1,5 @@
+import sys
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -72,7 +74,13 @@ def test_a_wide_model_on_few_rows_finds_a_solver_that_fits():
         assert de.ELMRegressor(30_000).fit(X, y).solver_ == "dual"
 
 
+def test_room_is_kept_for_numba_only_by_work_that_may_load_it(monkeypatch):
+    monkeypatch.delitem(sys.modules, "numba", raising=False)
+    assert Machine.local().held - Machine.local(may_compile=False).held > 1e8
+
+
 def test_the_default_limit_respects_a_container(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "numba", raising=False)  # the room for it is within the limit
     limit = room_for(1e8)
     (tmp_path / "memory.max").write_text(f"{limit}\n")
     (tmp_path / "unlimited").write_text("max\n")

@@ -37,8 +37,10 @@ def limit(tmp_path_factory):
     """What the libraries take on this machine, and 170 MB."""
     folder = tmp_path_factory.mktemp("small")
     pd.DataFrame({"x": range(9), "y": rng.normal(size=9)}).to_parquet(folder / "t")
-    de.pipeline.train(folder / "t", target="y", n_hidden=8, select="none")  # compiles the kernels
-    return peak_memory(["fit", folder / "t", folder / "m.elm", *PINNED]) + 170 * 10**6
+    # In float64 so small a fit would not load numba. This first one fills the cache of kernels.
+    de.pipeline.train(folder / "t", target="y", n_hidden=8, select="none", precision="float32")
+    command = ["fit", folder / "t", folder / "m.elm", *PINNED, "--precision", "float32"]
+    return peak_memory(command) + 170 * 10**6
 
 
 @pytest.mark.slow
