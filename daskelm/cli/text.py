@@ -194,6 +194,8 @@ def _format_plan_summary(plan: dict[str, Any]) -> str:
     least, most = map(_format_duration, plan["seconds_range"])
     if least != most:
         cause = "when the growth stops" if plan["members"] else "how much is repeated in float64"
+        if not plan["members"] and plan["search"] and plan["search"]["sample_rows"]:
+            cause = f"the chosen width, and {cause}"
         summary["range"] = f"{least} to {most}, depending on {cause}"
     return _format_entries(summary)
 

@@ -133,9 +133,12 @@ def _likely_seconds(
     """Return the least, the likely and the most time of passes that take `planned` as listed."""
     if isinstance(plan.shape, EnsembleShape):
         return _EARLY_STOP_SHARE * planned, _GROWN_SHARE * planned, planned
+    least = planned
+    if isinstance(plan, SearchPlan) and plan.sizes["sample_rows"]:
+        least -= _total_seconds(plan.passes[-1:])  # which a narrow winner makes next to nothing
     if in_float64 and plan.methods[0].precision == "float32" and len(plan.methods) > 1:
-        return planned, planned + _FLOAT64_SHARE * in_float64, planned + in_float64
-    return planned, planned, planned
+        return least, planned + _FLOAT64_SHARE * in_float64, planned + in_float64
+    return least, planned, planned
 
 
 def _describe_pass(step: PlannedPass) -> dict[str, Any]:

@@ -168,6 +168,8 @@ def test_a_model_chosen_on_a_sample_is_exact_and_can_be_updated(monkeypatch, her
     plan = de.pipeline.plan("d.zarr", layer="random")
     assert plan["search"]["sample_rows"] == 1000
     assert "iterate" not in [entry["name"] for entry in plan["passes"]]
+    before_the_choice = sum(entry["seconds"] for entry in plan["passes"][:-1])
+    assert plan["seconds_range"][0] == pytest.approx(plan["setup_seconds"] + before_the_choice)
 
 
 @pytest.mark.usefixtures("samples_early")
