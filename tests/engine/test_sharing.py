@@ -16,6 +16,7 @@ import daskelm as de
 from daskelm.engine import machine, reduce
 from daskelm.engine.broadcast import broadcast
 from daskelm.engine.machine import Machine
+from daskelm.maths import jit
 from tests.helpers import assert_close, regression
 
 X, y = regression(3000)
@@ -118,6 +119,7 @@ def test_a_fit_in_a_task_stays_on_its_worker(client):
 )
 def test_a_joblib_job_plans_for_its_share(monkeypatch, options, threads):
     def share():
+        jit.load_numba()  # or part of the share is kept for it
         with mock.patch.multiple(machine, CPU_COUNT=8, _free_memory=lambda _: 32 * 10**9):
             found = Machine.current()
         return found.threads, found.limit - found.held
