@@ -119,7 +119,7 @@ def test_a_fit_in_a_task_stays_on_its_worker(client):
 )
 def test_a_joblib_job_plans_for_its_share(monkeypatch, options, threads):
     def share():
-        jit.load_numba()  # or part of the share is kept for it
+        jit.load_numba()  # Until numba is loaded, a plan reserves memory for it.
         with mock.patch.multiple(machine, CPU_COUNT=8, _free_memory=lambda _: 32 * 10**9):
             found = Machine.current()
         return found.threads, found.limit - found.held
