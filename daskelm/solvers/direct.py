@@ -117,7 +117,7 @@ def train(
         if not chain.methods or (solution and solution.error <= chain.tolerance):
             break
         freed_bytes = 0 if precomputed else summed.__sizeof__()
-        if not _fits_in_memory(rows, problem, chain.methods[0], freed_bytes):
+        if not _make_room(rows, problem, chain.methods[0], freed_bytes):
             remedy = "raise the memory limit so that a more exact method fits"
             break
         del summed  # before the next pass begins
@@ -208,7 +208,7 @@ def skip_failing_methods(
         )
         if not summed.sums.weight or (solution and solution.error <= 4 * chain.tolerance):
             break
-        if not _fits_in_memory(rows, problem, methods[1], summed.__sizeof__()):
+        if not _make_room(rows, problem, methods[1], summed.__sizeof__()):
             break
         methods = methods[1:]
     return methods
@@ -238,8 +238,12 @@ def _solve_with_error(
     return solution._replace(error=solution.error + error)
 
 
-def _fits_in_memory(rows: Rows, problem: Problem, method: SolveMethod, freed_bytes: int) -> bool:
-    """Return whether a pass by this method would fit, once `freed_bytes` have been let go."""
+def _make_room(rows: Rows, problem: Problem, method: SolveMethod, freed_bytes: int) -> bool:
+    """Free the layer's copies for the last method, and return whether a pass by this one fits.
+
+    The caller will let go of `freed_bytes` more before that pass.
+    """
+    problem.layer.free_copies()
     cost = problem.cost(method, rows)
     try:
         make_plan("training", rows, replace(cost, shared_bytes=cost.shared_bytes - freed_bytes))

@@ -1,5 +1,6 @@
 """The NNK estimators, exact and with the Nyström approximation."""
 
+import weakref
 from functools import partial
 
 import dask.array as da
@@ -14,6 +15,7 @@ from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_
 
 import daskelm as de
 from daskelm.errors import InputError, MemoryLimitError
+from daskelm.maths.linear import lapack
 from tests.estimators.kernel_oracles import ORACLES, equation_4, standard, uci
 from tests.helpers import (
     assert_close,
@@ -96,6 +98,30 @@ def test_float32_is_used_only_where_it_is_accurate(alpha, monkeypatch):
     fast, exact = (model(precision=p).fit(rows, targets) for p in ("auto", "float64"))
     assert fast.precision_ == ("float32" if alpha == 1 else "float64")
     assert_close(fast.predict(rows), exact.predict(rows), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        de.NNKRegressor(alpha=1e-9, n_centers=200, random_state=0),
+        de.NNKRegressorCV(alphas=[1e-9], sigmas=[1.0], n_centers=200, random_state=0),
+    ],
+    ids=["fit", "search"],
+)
+def test_a_pass_in_float64_has_the_memory_of_the_float32_whitening(model, monkeypatch):
+    monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
+    multiply, copies, are_held = lapack.multiply_by_triangle, [], []
+
+    def watched(out, whitening):
+        if whitening.dtype == np.float32:
+            copies.append(weakref.ref(whitening))
+        elif copies:
+            are_held.append(any(copy() is not None for copy in copies))
+        multiply(out, whitening)
+
+    monkeypatch.setattr(lapack, "multiply_by_triangle", watched)
+    model.fit(*regression(2000, 3))
+    assert not are_held[-1]  # the first calls estimate the rounding, which needs both precisions
 
 
 @pytest.mark.parametrize("n_centers", [None, 50])

@@ -188,6 +188,10 @@ class Layer(ABC):
         """Write H into the first columns of `out`."""
         self.activate(self.project(X, out), out)
 
+    def free_copies(self) -> None:
+        """Free what was derived from the parameters. It is made again if it is needed."""
+        vars(self).pop("_copies", None)
+
     def _derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gives. It is called once in each process, and never pickled."""
         copies = vars(self).setdefault("_copies", {})
