@@ -30,7 +30,8 @@ def measure(layer: str, stores: list[str], seed: int) -> tuple[float, float]:
             is_tested = np.random.default_rng(seed).random(len(train.X)) < 0.25
             test, kept = train[is_tested], train[~is_tested]
             train = de.write_dataset(Path(folder, "train.zarr"), kept.X, kept.y)
-        warm_up = de.write_dataset(Path(folder, "few.zarr"), train.X[:300], train.y[:300])
+        spread = slice(None, None, max(len(train.X) // 300, 1))  # a store may be sorted by class
+        warm_up = de.write_dataset(Path(folder, "few.zarr"), train.X[spread], train.y[spread])
         de.pipeline.train(warm_up.path, task="classification")
         start = time.perf_counter()
         model = de.pipeline.train(train.path, task="classification", layer=layer, random_state=seed)
