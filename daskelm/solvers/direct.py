@@ -239,9 +239,9 @@ def _solve_with_error(
 
 
 def _make_room(rows: Rows, problem: Problem, method: SolveMethod, freed_bytes: int) -> bool:
-    """Free the layer's copies for the last method, and return whether a pass by this one fits.
+    """Free the layer's converted arrays, and return whether a pass by `method` fits in memory.
 
-    The caller will let go of `freed_bytes` more before that pass.
+    `freed_bytes` is the size of the sums that the caller will free before that pass.
     """
     problem.layer.free_copies()
     cost = problem.cost(method, rows)

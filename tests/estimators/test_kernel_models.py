@@ -108,7 +108,7 @@ def test_float32_is_used_only_where_it_is_accurate(alpha, monkeypatch):
     ],
     ids=["fit", "search"],
 )
-def test_a_pass_in_float64_has_the_memory_of_the_float32_whitening(model, monkeypatch):
+def test_the_float32_whitening_is_freed_before_a_pass_in_float64(model, monkeypatch):
     monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
     multiply, copies, are_held = lapack.multiply_by_triangle, [], []
 

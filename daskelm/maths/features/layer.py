@@ -189,7 +189,7 @@ class Layer(ABC):
         self.activate(self.project(X, out), out)
 
     def free_copies(self) -> None:
-        """Free what was derived from the parameters. It is made again if it is needed."""
+        """Free the cached copies of the layer's arrays. Each is made again when it is needed."""
         vars(self).pop("_copies", None)
 
     def _derived(self, key: Hashable, make: Callable[[], T]) -> T:
