@@ -15,7 +15,7 @@ import numpy as np
 
 Function = Callable[..., Any]
 
-# NumPy's forms take about as long over this many values as numba takes to load.
+# Activating this many values in NumPy takes about as long as numba takes to load.
 _MAX_NUMPY_VALUES = 2**25
 MAX_CALL_VALUES = 2**20  # for a NumPy form whose temporary arrays are as large as its input
 _STRIP_VALUES = 2**15  # whose temporary arrays stay in the processor's cache
@@ -25,7 +25,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 _lock = threading.Lock()
 _is_loaded = False  # whether a kernel or a plan has had numba loaded
-_numpy_values = 0  # that NumPy's forms have worked on in this process
+_numpy_values = 0  # that NumPy's forms have worked on in this process, each times its cost
 _inlined: list[Function] = []  # which numba has yet to be told of
 
 
@@ -53,19 +53,25 @@ class Kernel:
 
 
 class TwinKernel(Kernel):
-    """A kernel with a form in NumPy. Its arithmetic is left as written, so that the two agree."""
+    """A kernel with a form in NumPy. Its arithmetic is left as written, so that the two agree.
 
-    def __init__(self, in_numpy: Function, loop: Function, *, works_in_strips: bool) -> None:
+    `cost` is the time of the NumPy form for one value, as a multiple of an activation's.
+    """
+
+    def __init__(
+        self, in_numpy: Function, loop: Function, *, works_in_strips: bool, cost: int
+    ) -> None:
         super().__init__(loop, fastmath=set())
         self.in_numpy = in_numpy
+        self._cost = cost
         self._max_values = _MAX_NUMPY_VALUES if works_in_strips else MAX_CALL_VALUES
 
     def __call__(self, *arguments: Any) -> Any:
         global _numpy_values
         n_values = arguments[0].size
-        if n_values > self._max_values or not suits_numpy(n_values):
+        if n_values > self._max_values or not suits_numpy(self._cost * n_values):
             return self.compiled(*arguments)
-        _numpy_values += n_values
+        _numpy_values += self._cost * n_values
         with np.errstate(all="ignore"):  # as in a compiled loop
             return self.in_numpy(*arguments)
 
@@ -80,9 +86,11 @@ def summing_kernel(loop: Function) -> Kernel:
     return Kernel(loop, fastmath={"contract", "reassoc"})
 
 
-def twin_of(in_numpy: Function, works_in_strips: bool = False) -> Callable[[Function], TwinKernel]:
+def twin_of(
+    in_numpy: Function, works_in_strips: bool = False, cost: int = 1
+) -> Callable[[Function], TwinKernel]:
     """Make a function the compiled form of this one. Its first argument measures a call's work."""
-    return partial(TwinKernel, in_numpy, works_in_strips=works_in_strips)
+    return partial(TwinKernel, in_numpy, works_in_strips=works_in_strips, cost=cost)
 
 
 def inlined(function: Function) -> Function:

@@ -10,6 +10,7 @@ from daskelm.engine.rows import Rows
 from daskelm.maths import jit
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.random_layer import RandomLayer, RandomShape
+from daskelm.maths.features.scaling import COLUMN_STATS_COST
 from daskelm.solvers.layer_family import (
     Candidates,
     LayerContext,
@@ -73,7 +74,8 @@ class RandomFamily(LayerFamily):
 
     def is_small_job(self, shape: LayerShape, n_rows: int) -> bool:
         n_inputs = n_rows * shape.n_inputs
-        n_values = n_rows * shape.width + 3 * n_inputs + 3 * shape.width**2
+        input_cost = COLUMN_STATS_COST + 2  # an input is also scaled and hashed
+        n_values = n_rows * shape.width + input_cost * n_inputs + 3 * shape.width**2
         return n_inputs <= jit.MAX_CALL_VALUES and jit.suits_numpy(n_values)
 
     def _draw(

@@ -86,3 +86,11 @@ def test_numpy_stands_in_only_until_the_work_repays_compiling(monkeypatch):
     monkeypatch.setattr(jit, "_numpy_values", jit._MAX_NUMPY_VALUES - 25)
     kernel = jit.twin_of(lambda values: "NumPy")(lambda values: "compiled")
     assert [kernel(np.ones(n)) for n in (10, 10, 10, 1)] == ["NumPy"] * 2 + ["compiled"] * 2
+
+
+def test_column_statistics_reach_the_compiled_form_sooner_than_cheaper_work(monkeypatch):
+    monkeypatch.setattr(jit, "_is_loaded", False)
+    monkeypatch.setattr(jit, "_numpy_values", jit._MAX_NUMPY_VALUES - 1000)
+    scaling.ColumnStats.of(np.ones((20, 10)))
+    assert jit.suits_numpy(200)
+    assert not jit.suits_numpy(201)

@@ -16,6 +16,9 @@ SCALINGS = ("standard", "minmax", None)
 # Squares of scaled inputs, summed over a batch, must stay finite in float32.
 MAX_INPUT = 1e15
 
+# In NumPy, the column statistics of a value take about as long as this many activations.
+COLUMN_STATS_COST = 4
+
 
 def as_floats(X: Any) -> np.ndarray:
     """Return X dense and in C order, as the narrower of float32 and float64 that holds it."""
@@ -180,7 +183,7 @@ def _sum_columns_in_numpy(X: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
     return total, mean, squares, drift, low, high, X.size - int(is_finite.sum())
 
 
-@twin_of(_sum_columns_in_numpy)
+@twin_of(_sum_columns_in_numpy, cost=COLUMN_STATS_COST)
 def _sum_columns(X: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
     """Return the fields of `ColumnStats` and, after the squares, the summed distances."""
     n, d = X.shape
