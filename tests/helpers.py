@@ -15,6 +15,7 @@ from sklearn.linear_model import Ridge
 
 from daskelm.engine import plan
 from daskelm.engine.machine import release_memory
+from daskelm.maths import jit
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -79,6 +80,7 @@ def counting_computes():
 
 def room_for(extra):
     """A memory limit that leaves this many bytes above what the test process holds."""
+    jit.load_numba()  # or a job would keep some of the room for it
     release_memory(collect=True)
     return psutil.Process().memory_info().rss + int(extra)
 

@@ -48,11 +48,11 @@ class Machine:
         return replace(cls.local(), scheduler=configured_scheduler())
 
     @classmethod
-    def local(cls, may_compile: bool = True) -> Self:
+    def local(cls) -> Self:
         """Return the threads of this process, whatever scheduler or client the user has set.
 
-        A task of a dask worker or of joblib gets its share, since others run beside it. Work
-        that `may_compile` can load numba at any moment, so its memory counts as held already.
+        A task of a dask worker or of joblib gets its share, since others run beside it. A pass,
+        or the reading of a table, can load numba at any moment, so its memory counts as held.
         """
         held = psutil.Process().memory_info().rss
         worker = _current_worker()
@@ -66,7 +66,7 @@ class Machine:
         if worker and (worker_limit := _worker_limit(worker.memory_manager.memory_limit)):
             task_room = max(worker_limit - _WORKER_BYTES, 0) // worker.state.nthreads
             limit = min(max(held, _WORKER_BYTES) + task_room, worker_limit)
-        if may_compile and "numba" not in sys.modules:
+        if "numba" not in sys.modules:
             held += _COMPILER_BYTES
         threads = dask.config.get("num_workers", None) or threads
         return cls(threads=min(threads, _MAX_THREADS), limit=limit, held=held)

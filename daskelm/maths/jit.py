@@ -15,8 +15,8 @@ import numpy as np
 
 Function = Callable[..., Any]
 
-# Activating this many values in NumPy takes about as long as numba takes to load.
-_MAX_NUMPY_VALUES = 2**25
+# A unit of work is the activation of one value in NumPy. Loading numba takes about this many.
+_MAX_NUMPY_WORK = 2**25
 MAX_CALL_VALUES = 2**20  # for a NumPy form whose temporary arrays are as large as its input
 _STRIP_VALUES = 2**15  # whose temporary arrays stay in the processor's cache
 
@@ -25,7 +25,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 _lock = threading.Lock()
 _is_loaded = False  # whether a kernel or a plan has had numba loaded
-_numpy_values = 0  # that NumPy's forms have worked on in this process, each times its cost
+_numpy_work = 0  # that NumPy's forms have done in this process
 _inlined: list[Function] = []  # which numba has yet to be told of
 
 
@@ -55,7 +55,7 @@ class Kernel:
 class TwinKernel(Kernel):
     """A kernel with a form in NumPy. Its arithmetic is left as written, so that the two agree.
 
-    `cost` is the time of the NumPy form for one value, as a multiple of an activation's.
+    `cost` is the work of the NumPy form for each value.
     """
 
     def __init__(
@@ -64,14 +64,16 @@ class TwinKernel(Kernel):
         super().__init__(loop, fastmath=set())
         self.in_numpy = in_numpy
         self._cost = cost
-        self._max_values = _MAX_NUMPY_VALUES if works_in_strips else MAX_CALL_VALUES
+        self._works_in_strips = works_in_strips
 
     def __call__(self, *arguments: Any) -> Any:
-        global _numpy_values
+        global _numpy_work
         n_values = arguments[0].size
-        if n_values > self._max_values or not suits_numpy(self._cost * n_values):
+        work = self._cost * n_values
+        fits_in_memory = self._works_in_strips or n_values <= MAX_CALL_VALUES
+        if not (fits_in_memory and suits_numpy(work)):
             return self.compiled(*arguments)
-        _numpy_values += self._cost * n_values
+        _numpy_work += work
         with np.errstate(all="ignore"):  # as in a compiled loop
             return self.in_numpy(*arguments)
 
@@ -99,9 +101,9 @@ def inlined(function: Function) -> Function:
     return function
 
 
-def suits_numpy(n_values: int) -> bool:
+def suits_numpy(work: int) -> bool:
     """Return whether NumPy's forms will do this much more work, so that numba stays unloaded."""
-    return not _is_loaded and _numpy_values + n_values <= _MAX_NUMPY_VALUES
+    return not _is_loaded and _numpy_work + work <= _MAX_NUMPY_WORK
 
 
 def row_strips(matrix: np.ndarray) -> list[slice]:

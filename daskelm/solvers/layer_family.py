@@ -107,7 +107,7 @@ class LayerFamily(ABC):
         precompile_training("erf", precision)
 
     def is_small_job(self, shape: LayerShape, n_rows: int) -> bool:
-        """Return whether ridge in float64 on these rows will need none of the compiled loops."""
+        """Return whether ridge in float64 on these rows is likely to need no compiled loop."""
         return False
 
     @property

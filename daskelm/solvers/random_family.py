@@ -73,10 +73,11 @@ class RandomFamily(LayerFamily):
         precompile_training(self.activation, precision)
 
     def is_small_job(self, shape: LayerShape, n_rows: int) -> bool:
-        n_inputs = n_rows * shape.n_inputs
-        input_cost = COLUMN_STATS_COST + 2  # an input is also scaled and hashed
-        n_values = n_rows * shape.width + input_cost * n_inputs + 3 * shape.width**2
-        return n_inputs <= jit.MAX_CALL_VALUES and jit.suits_numpy(n_values)
+        n_cells = n_rows * shape.n_inputs
+        input_work = (COLUMN_STATS_COST + 2) * n_cells  # a cell is also scaled and hashed
+        gram_work = 3 * shape.width**2  # for adding a few batches' products to HᵀH
+        work = input_work + n_rows * shape.width + gram_work
+        return n_cells <= jit.MAX_CALL_VALUES and jit.suits_numpy(work)
 
     def _draw(
         self,

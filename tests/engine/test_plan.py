@@ -12,6 +12,7 @@ from daskelm.engine.machine import Machine
 from daskelm.engine.plan import Cost, make_plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
+from daskelm.maths import jit
 from tests.helpers import regression, room_for
 
 WIDE_SOLVERS = Cost(flops=2e7, row_bytes=16_000, task_bytes=67 * 10**6, summary_bytes=134 * 10**6)
@@ -74,14 +75,16 @@ def test_a_wide_model_on_few_rows_finds_a_solver_that_fits():
         assert de.ELMRegressor(30_000).fit(X, y).solver_ == "dual"
 
 
-def test_room_is_kept_for_numba_only_by_work_that_may_load_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "numba", raising=False)
-    assert Machine.local().held - Machine.local(may_compile=False).held > 1e8
+def test_room_is_kept_for_numba_until_it_is_loaded(monkeypatch):
+    jit.load_numba()
+    held = Machine.local().held
+    monkeypatch.delitem(sys.modules, "numba")
+    assert Machine.local().held - held > 1e8
 
 
 def test_the_default_limit_respects_a_container(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "numba", raising=False)  # the room for it is within the limit
     limit = room_for(1e8)
+    monkeypatch.delitem(sys.modules, "numba")  # the room for it is within the limit
     (tmp_path / "memory.max").write_text(f"{limit}\n")
     (tmp_path / "unlimited").write_text("max\n")
     monkeypatch.setattr(machine, "_CGROUP_FILES", (tmp_path / "memory.max", tmp_path / "unlimited"))

@@ -104,9 +104,11 @@ def test_float32_is_used_only_where_it_is_accurate(alpha, monkeypatch):
     "model",
     [
         de.NNKRegressor(alpha=1e-9, n_centers=200, random_state=0),
-        de.NNKRegressorCV(alphas=[1e-9], sigmas=[1.0], n_centers=200, random_state=0),
+        de.NNKRegressor(alpha=1e-9, n_centers=200, solver="cg", random_state=0),
+        de.NNKRegressor(alpha=1e-9, n_centers=200, loss="huber", random_state=0),
+        de.NNKRegressorCV(alphas=[1e-9], sigmas=[1.0, 2.0], n_centers=200, random_state=0),
     ],
-    ids=["fit", "search"],
+    ids=["fit", "cg", "huber", "search"],
 )
 def test_the_float32_whitening_is_freed_before_a_pass_in_float64(model, monkeypatch):
     monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
@@ -115,13 +117,14 @@ def test_the_float32_whitening_is_freed_before_a_pass_in_float64(model, monkeypa
     def watched(out, whitening):
         if whitening.dtype == np.float32:
             copies.append(weakref.ref(whitening))
-        elif copies:
+        elif copies and len(out) != 256:  # the estimate of the rounding needs both precisions
             are_held.append(any(copy() is not None for copy in copies))
         multiply(out, whitening)
 
     monkeypatch.setattr(lapack, "multiply_by_triangle", watched)
     model.fit(*regression(2000, 3))
-    assert not are_held[-1]  # the first calls estimate the rounding, which needs both precisions
+    assert are_held
+    assert not any(are_held)
 
 
 @pytest.mark.parametrize("n_centers", [None, 50])

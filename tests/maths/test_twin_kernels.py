@@ -81,16 +81,17 @@ def test_hashing(seed, n_rows, n_columns):
     assert_same_bits(sketch._combine_words, words, factors)
 
 
-def test_numpy_stands_in_only_until_the_work_repays_compiling(monkeypatch):
+@pytest.mark.parametrize(("cost", "calls_in_numpy"), [(1, 2), (2, 1), (3, 0)])
+def test_numpy_stands_in_only_until_the_work_repays_compiling(cost, calls_in_numpy, monkeypatch):
     monkeypatch.setattr(jit, "_is_loaded", False)
-    monkeypatch.setattr(jit, "_numpy_values", jit._MAX_NUMPY_VALUES - 25)
-    kernel = jit.twin_of(lambda values: "NumPy")(lambda values: "compiled")
-    assert [kernel(np.ones(n)) for n in (10, 10, 10, 1)] == ["NumPy"] * 2 + ["compiled"] * 2
+    monkeypatch.setattr(jit, "_numpy_work", jit._MAX_NUMPY_WORK - 25)
+    kernel = jit.twin_of(lambda values: "NumPy", cost=cost)(lambda values: "compiled")
+    forms = [kernel(np.ones(n)) for n in (10, 10, 10, 1)]
+    assert forms == ["NumPy"] * calls_in_numpy + ["compiled"] * (4 - calls_in_numpy)
 
 
-def test_column_statistics_reach_the_compiled_form_sooner_than_cheaper_work(monkeypatch):
+def test_column_statistics_count_as_more_work_than_their_values(monkeypatch):
     monkeypatch.setattr(jit, "_is_loaded", False)
-    monkeypatch.setattr(jit, "_numpy_values", jit._MAX_NUMPY_VALUES - 1000)
+    monkeypatch.setattr(jit, "_numpy_work", 0)
     scaling.ColumnStats.of(np.ones((20, 10)))
-    assert jit.suits_numpy(200)
-    assert not jit.suits_numpy(201)
+    assert jit._numpy_work == 4 * 200

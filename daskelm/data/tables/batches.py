@@ -41,7 +41,7 @@ class Batching:
         saved = checkpoint.current()
         if saved and saved.is_of_first_release:
             return cls(as_in_first_release=True)
-        machine = Machine.local(may_compile=False)
+        machine = Machine.local()
         affordable = (machine.limit - machine.held) // (8 * _COPIES)
         return cls(min(max(affordable, _MIN_BATCH_BYTES), BATCH_BYTES))
 
@@ -76,11 +76,11 @@ class Batching:
 
 def require_room(needed: int, source: str, advice: str) -> None:
     """Raise a MemoryLimitError unless the process can take this many more bytes."""
-    machine = Machine.local(may_compile=False)
+    machine = Machine.local()
     if machine.held + needed > machine.limit:
         pa.default_memory_pool().release_unused()
         release_memory()
-        machine = Machine.local(may_compile=False)
+        machine = Machine.local()
     if machine.held + needed > machine.limit:
         raise MemoryLimitError(
             f"Reading {source} needs at least {format_size(machine.held + needed)} in this "

@@ -17,7 +17,6 @@ from daskelm.data.tables.profile import Profile
 from daskelm.data.tables.table_coder import TableCoder
 from daskelm.engine.progress import Progress
 from daskelm.errors import InputError, format_count, format_values, warn
-from daskelm.maths.features.scaling import ColumnStats
 from daskelm.maths.features.targets import MAX_CLASSES
 
 log = logging.getLogger("daskelm")
@@ -51,7 +50,6 @@ def write_coded_rows(
     profile = None
     target = coder.columns[-1]
     n_dropped = finished_bytes = 0
-    ColumnStats.of(np.zeros((1, 1)))  # This loads the compiler, whose memory must be counted.
     batching = Batching.current()
     # It takes this many rows to see that a target has too many values for its spelling to matter.
     deciding_rows = 0 if batching.as_in_first_release else 2 * MAX_CLASSES

@@ -193,7 +193,7 @@ class Layer(ABC):
         vars(self).pop("_copies", None)
 
     def _derived(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Return what `make` gives. It is called once in each process, and never pickled."""
+        """Return what `make` gives, which is cached until `free_copies` and never pickled."""
         copies = vars(self).setdefault("_copies", {})
         if key not in copies:
             with _deriving:  # or each thread would make a copy of the weights
@@ -202,7 +202,7 @@ class Layer(ABC):
         return copies[key]
 
     def _converted(self, name: str, dtype: np.dtype) -> np.ndarray:
-        """Return the array of this name in another precision, converted once in each process."""
+        """Return a cached copy of the array of this name, in another precision."""
         return self._derived(
             (name, dtype), lambda: np.ascontiguousarray(getattr(self, name), dtype)
         )

@@ -9,7 +9,7 @@ import pytest
 
 import daskelm as de
 from daskelm.errors import MemoryLimitError
-from tests.helpers import room_for
+from tests.helpers import room_for, run_python
 from tests.memory import needs_proc, peak_memory
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -63,6 +63,17 @@ def test_long_texts_are_copied_to_the_output_within_the_limit(out, limit):
     de.pipeline.train("t", "m.elm", target="y", drop="text", n_hidden=8, select="none")
     command = ["predict", "m.elm", "t", out, "--keep", "text", "--memory-limit", limit]
     assert peak_memory(command) <= limit
+
+
+@pytest.mark.slow
+def test_reading_counts_the_memory_of_numba_before_it_is_loaded():
+    pd.DataFrame({"x": range(9), "y": range(9)}).to_csv("t.csv", index=False)
+    program = """if True:
+        import psutil, daskelm as de, daskelm.data.tables.importer
+        de.config(memory_limit=psutil.Process().memory_info().rss + 100 * 10**6)
+        de.import_table("t.csv", "t.zarr", target="y")
+    """
+    assert "MemoryLimitError: Reading t.csv" in run_python("-c", program).stderr
 
 
 @pytest.mark.slow
