@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, cross_val_
 import daskelm as de
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.linear import lapack
+from daskelm.selection import validation
 from tests.estimators.kernel_oracles import ORACLES, equation_4, standard, uci
 from tests.helpers import (
     assert_close,
@@ -107,11 +108,14 @@ def test_float32_is_used_only_where_it_is_accurate(alpha, monkeypatch):
         de.NNKRegressor(alpha=1e-9, n_centers=200, solver="cg", random_state=0),
         de.NNKRegressor(alpha=1e-9, n_centers=200, loss="huber", random_state=0),
         de.NNKRegressorCV(alphas=[1e-9], sigmas=[1.0, 2.0], n_centers=200, random_state=0),
+        de.NNKRegressorCV(alphas=[1e-12], sigmas=[0.1], n_centers=200, random_state=0),
     ],
-    ids=["fit", "cg", "huber", "search"],
+    ids=["fit", "cg", "huber", "refit", "second search"],
 )
 def test_the_float32_whitening_is_freed_before_a_pass_in_float64(model, monkeypatch):
     monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
+    # With no pilot, a search tries float32 on all the rows.
+    monkeypatch.setattr(validation, "skip_failing_methods", lambda *given, always: given[3].methods)
     multiply, copies, are_held = lapack.multiply_by_triangle, [], []
 
     def watched(out, whitening):
