@@ -154,8 +154,11 @@ def max_parallel_tasks(name: str, cost: Cost, machine: Machine) -> int:
     It raises a MemoryLimitError if one does not fit or, on a cluster, if one for each of a worker's
     threads does not.
     """
-    process_bytes = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
     thread_bytes = cost.task_bytes + _THREAD_OVERHEAD
+    added_bytes = _PROCESS_OVERHEAD + cost.shared_bytes
+    if not machine.client and machine.held + added_bytes + thread_bytes > machine.limit:
+        machine = replace(machine, held=machine.with_memory_released().held)
+    process_bytes = machine.held + added_bytes
     min_threads = machine.threads if machine.client else 1
     needed = process_bytes + thread_bytes * min_threads
     if needed > machine.limit:
@@ -165,8 +168,8 @@ def max_parallel_tasks(name: str, cost: Cost, machine: Machine) -> int:
 
 def plan_tasks(name: str, count: int, cost: Cost) -> Plan:
     """Plan `count` tasks that read no rows, and whose work in all is `cost.finish_flops`."""
-    machine = Machine.current()
-    threads = max_parallel_tasks(name, cost, machine)
+    threads = max_parallel_tasks(name, cost, Machine.current())
+    machine = Machine.current()  # which holds less, if memory had to be released
     process_bytes = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
     return Plan(
         machine,

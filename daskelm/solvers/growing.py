@@ -103,7 +103,8 @@ def growth_cost(
 ) -> Cost:
     """Return the cost of `Growth.run`, for a sample whose compact rows have these sizes.
 
-    With `has_sample` this process holds the sample already, so only a cluster needs room for it.
+    With `has_sample` this process holds the sample and its bins already, so only a cluster needs
+    room for them.
     """
     n, h = shape.sample_rows, shape.member_units
     k = min(n_targets, MAX_TARGETS)
@@ -111,9 +112,9 @@ def growth_cost(
     # copies of Y and of the residual.
     bytes_per_row = h + N_CANDIDATES + 5 * (n_variables + N_MIXES) + 24 * k + 32
     matrix_bytes = 32 * h**2 + 4 * STRIP_ROWS * (h + N_CANDIDATES)
-    shared_bytes = BinnedRows.bytes_needed(n, n_variables)
+    shared_bytes = 0
     if not has_sample or active_client():
-        shared_bytes += n * (row_bytes + 4 * k + 16)
+        shared_bytes = BinnedRows.bytes_needed(n, n_variables) + n * (row_bytes + 4 * k + 16)
     flops_per_row = 3 * h**2 + (2 * n_variables + k * h / 32) * h
     return Cost(
         task_bytes=n * bytes_per_row + matrix_bytes + _ROUND_BYTES,

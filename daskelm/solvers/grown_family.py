@@ -13,7 +13,7 @@ import numpy as np
 
 from daskelm.engine.plan import Cost, PlannedPass, make_plan, plan_tasks
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError
+from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.ensemble import Ensemble, EnsembleShape
 from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.features.targets import RegressionTargets, Targets, count_scores
@@ -190,12 +190,6 @@ class GrownFamily(_EnsembleFamily):
     ) -> tuple[list[Member], float]:
         """Grow the members on the splits in turn. Also returns their residuals' scale in y."""
         assert context.targets is not None
-        if shape != self.shapes(shape.n_inputs, context.n_usable)[0]:
-            log.info(
-                "To stay within the memory limit, each member grows at most %s units on %s rows.",
-                f"{shape.member_units:,}",
-                f"{shape.sample_rows:,}",
-            )
         is_robust = self.options.loss_function.is_robust
         Y, scale = growth_targets(
             context.targets, sample.y, sample.weight, is_robust=is_robust, seed=context.seed
@@ -209,8 +203,33 @@ class GrownFamily(_EnsembleFamily):
             penalties=penalties,
             seed=context.seed,
         )
-        cost = self._growth_cost(rows, shape, context.targets, has_sample=True)
-        return growth.run(shape.n_members, cost, context.scaler), scale
+        members, shape = self._run_within_limit(growth, rows, shape, context)
+        if shape != self.shapes(shape.n_inputs, context.n_usable)[0]:
+            log.info(
+                "To stay within the memory limit, each member grows at most %s units on %s rows.",
+                f"{shape.member_units:,}",
+                f"{shape.sample_rows:,}",
+            )
+        return members, scale
+
+    def _run_within_limit(
+        self, growth: Growth, rows: Rows, shape: EnsembleShape, context: LayerContext
+    ) -> tuple[list[Member], EnsembleShape]:
+        """Return the members and their shape, which has fewer units if this one no longer fits.
+
+        The allocator may keep much of the memory that drew the sample, which a plan cannot foresee.
+        """
+        assert context.targets is not None
+        while True:
+            cost = self._growth_cost(rows, shape, context.targets, has_sample=True)
+            try:
+                return growth.run(shape.n_members, cost, context.scaler), shape
+            except MemoryLimitError:  # which is raised before any member starts
+                if shape.member_units <= _MIN_UNITS:
+                    raise
+            units = shape.member_units * 3 // 4
+            growth = replace(growth, max_units=units)
+            shape = replace(shape, n_hidden=shape.n_members * units, member_units=units)
 
     def _compactor(self, shape: LayerShape) -> Compactor:
         return Compactor.of(shape.n_inputs, self.one_hot)

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -9,7 +10,7 @@ import daskelm as de
 from daskelm.data.foreign import ZarrRows
 from daskelm.engine import machine
 from daskelm.engine.machine import Machine
-from daskelm.engine.plan import Cost, make_plan
+from daskelm.engine.plan import Cost, make_plan, max_parallel_tasks
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths import jit
@@ -80,6 +81,14 @@ def test_room_is_kept_for_numba_until_it_is_loaded(monkeypatch):
     held = Machine.local().held
     monkeypatch.delitem(sys.modules, "numba")
     assert Machine.local().held - held > 1e8
+
+
+def test_tasks_are_refused_only_after_freed_memory_is_released():
+    with de.config(memory_limit=room_for(2e8)):
+        before_release = replace(Machine.local(), held=Machine.local().limit)
+        assert max_parallel_tasks("growing", Cost(task_bytes=10**8), before_release) == 1
+        with pytest.raises(MemoryLimitError, match="Growing needs"):
+            max_parallel_tasks("growing", Cost(task_bytes=3 * 10**8), before_release)
 
 
 def test_the_default_limit_respects_a_container(tmp_path, monkeypatch):

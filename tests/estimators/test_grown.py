@@ -1,6 +1,7 @@
 """A grown layer: its output layer is exact, and it works with all that a random one does."""
 
 import pickle
+import re
 
 import dask.array as da
 import numpy as np
@@ -14,8 +15,16 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 import daskelm as de
 from daskelm.errors import DataWarning, InputError
+from daskelm.passes.growth_sample import GrowthSampler
 from daskelm.solvers import grown_family
-from tests.helpers import assert_close, chunkings, classification, regression, tiny_tasks
+from tests.helpers import (
+    assert_close,
+    chunkings,
+    classification,
+    regression,
+    room_for,
+    tiny_tasks,
+)
 
 X, y = regression(900)
 labels = classification(900)[1]
@@ -341,3 +350,20 @@ def test_what_cannot_work_is_refused(parameters, message):
 
 def test_a_random_model_has_no_grown_layer():
     assert not hasattr(de.ELMRegressor(5).fit(X, y), "layer_")
+
+
+def test_members_narrow_if_drawing_the_sample_leaves_less_room_than_planned(monkeypatch, caplog):
+    draw, limit = GrowthSampler.draw, room_for(600e6)
+
+    def draw_and_hold_memory(*arguments):
+        sample = draw(*arguments)
+        held = np.ones((limit - room_for(75e6)) // 8)  # freed with the sample, which has a view
+        return sample._replace(copies=held[: len(sample.copies)])
+
+    monkeypatch.setattr(GrowthSampler, "draw", draw_and_hold_memory)
+    with de.config(memory_limit=limit), caplog.at_level("INFO", "daskelm"):
+        model = regressor(1024).fit(X, y)
+    units, rows = re.search(r"at most (\d+) units on (\d+) rows", caplog.text).groups()
+    assert model.layer_.shape.member_units <= int(units) < 1024
+    assert int(rows) == len(X)
+    assert model.score(X, y) > 0.8
