@@ -51,8 +51,8 @@ class Machine:
     def local(cls) -> Self:
         """Return the threads of this process, whatever scheduler or client the user has set.
 
-        A task of a dask worker or of joblib gets its share, since others run beside it. A pass,
-        or the reading of a table, can load numba at any moment, so its memory counts as held.
+        A task of a dask worker or of joblib gets its share, since others run beside it. Any
+        job may come to load numba, so numba's memory counts as held even before it is loaded.
         """
         held = psutil.Process().memory_info().rss
         worker = _current_worker()

@@ -152,18 +152,18 @@ def max_parallel_tasks(name: str, cost: Cost, machine: Machine) -> int:
     """Return how many tasks of `cost.task_bytes`, which read no rows, a process can run at once.
 
     It raises a MemoryLimitError if one does not fit or, on a cluster, if one for each of a worker's
-    threads does not.
+    threads does not. Before it refuses a local job, it returns freed memory to the system.
     """
     thread_bytes = cost.task_bytes + _THREAD_OVERHEAD
-    added_bytes = _PROCESS_OVERHEAD + cost.shared_bytes
-    if not machine.client and machine.held + added_bytes + thread_bytes > machine.limit:
-        machine = replace(machine, held=machine.with_memory_released().held)
-    process_bytes = machine.held + added_bytes
     min_threads = machine.threads if machine.client else 1
-    needed = process_bytes + thread_bytes * min_threads
-    if needed > machine.limit:
-        raise _memory_error(name, needed, machine, cost.advice)
-    return min(machine.threads, (machine.limit - process_bytes) // thread_bytes)
+    fixed_bytes = _PROCESS_OVERHEAD + cost.shared_bytes
+    needed = fixed_bytes + min_threads * thread_bytes
+    if not machine.client and machine.held + needed > machine.limit:
+        machine = replace(machine, held=machine.with_memory_released().held)
+    free_bytes = machine.limit - machine.held
+    if needed > free_bytes:
+        raise _memory_error(name, machine.held + needed, machine, cost.advice)
+    return min(machine.threads, (free_bytes - fixed_bytes) // thread_bytes)
 
 
 def plan_tasks(name: str, count: int, cost: Cost) -> Plan:

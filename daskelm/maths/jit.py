@@ -15,7 +15,8 @@ import numpy as np
 
 Function = Callable[..., Any]
 
-# A unit of work is the activation of one value in NumPy. Loading numba takes about this many.
+# A unit of work is the time in which NumPy applies an activation function to one value. Loading
+# numba takes about this many units.
 _MAX_NUMPY_WORK = 2**25
 MAX_CALL_VALUES = 2**20  # for a NumPy form whose temporary arrays are as large as its input
 _STRIP_VALUES = 2**15  # whose temporary arrays stay in the processor's cache
@@ -25,7 +26,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 _lock = threading.Lock()
 _is_loaded = False  # whether a kernel or a plan has had numba loaded
-_numpy_work = 0  # that NumPy's forms have done in this process
+_numpy_work = 0  # the work that NumPy's forms have done in this process
 _inlined: list[Function] = []  # which numba has yet to be told of
 
 

@@ -215,7 +215,7 @@ class GrownFamily(_EnsembleFamily):
     def _run_within_limit(
         self, growth: Growth, rows: Rows, shape: EnsembleShape, context: LayerContext
     ) -> tuple[list[Member], EnsembleShape]:
-        """Return the members and their shape, which has fewer units if this one no longer fits.
+        """Grow the members, with fewer units if `shape` no longer fits. Also returns their shape.
 
         The allocator may keep much of the memory that drew the sample, which a plan cannot foresee.
         """
@@ -229,7 +229,9 @@ class GrownFamily(_EnsembleFamily):
                     raise
             units = shape.member_units * 3 // 4
             growth = replace(growth, max_units=units)
-            shape = replace(shape, n_hidden=shape.n_members * units, member_units=units)
+            shape = EnsembleShape.of_equal_members(
+                shape.n_inputs, shape.n_members, units, shape.sample_rows
+            )
 
     def _compactor(self, shape: LayerShape) -> Compactor:
         return Compactor.of(shape.n_inputs, self.one_hot)

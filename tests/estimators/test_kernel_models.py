@@ -17,6 +17,7 @@ import daskelm as de
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.linear import lapack
 from daskelm.selection import validation
+from daskelm.solvers import rounding
 from tests.estimators.kernel_oracles import ORACLES, equation_4, standard, uci
 from tests.helpers import (
     assert_close,
@@ -114,14 +115,18 @@ def test_float32_is_used_only_where_it_is_accurate(alpha, monkeypatch):
 )
 def test_the_float32_whitening_is_freed_before_a_pass_in_float64(model, monkeypatch):
     monkeypatch.setattr("daskelm.solvers.rounding._SMALL_JOB_FLOPS", 0)
-    # With no pilot, a search tries float32 on all the rows.
-    monkeypatch.setattr(validation, "skip_failing_methods", lambda *given, always: given[3].methods)
+
+    def skip_no_method(rows, problem, alpha, chain, always):
+        """Leave out the pilot, so that a search tries float32 on all the rows."""
+        return chain.methods
+
+    monkeypatch.setattr(validation, "skip_failing_methods", skip_no_method)
     multiply, copies, are_held = lapack.multiply_by_triangle, [], []
 
     def watched(out, whitening):
         if whitening.dtype == np.float32:
             copies.append(weakref.ref(whitening))
-        elif copies and len(out) != 256:  # the estimate of the rounding needs both precisions
+        elif copies and len(out) != rounding._CHECKED_ROWS:  # that estimate uses both precisions
             are_held.append(any(copy() is not None for copy in copies))
         multiply(out, whitening)
 

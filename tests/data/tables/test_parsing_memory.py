@@ -1,5 +1,7 @@
 """The memory limit holds while a table is parsed, or the table is refused."""
 
+from textwrap import dedent
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -68,11 +70,11 @@ def test_long_texts_are_copied_to_the_output_within_the_limit(out, limit):
 @pytest.mark.slow
 def test_reading_counts_the_memory_of_numba_before_it_is_loaded():
     pd.DataFrame({"x": range(9), "y": range(9)}).to_csv("t.csv", index=False)
-    program = """if True:
+    program = dedent("""
         import psutil, daskelm as de, daskelm.data.tables.importer
         de.config(memory_limit=psutil.Process().memory_info().rss + 100 * 10**6)
         de.import_table("t.csv", "t.zarr", target="y")
-    """
+    """)
     assert "MemoryLimitError: Reading t.csv" in run_python("-c", program).stderr
 
 
