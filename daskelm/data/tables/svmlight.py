@@ -16,11 +16,12 @@ import pyarrow.compute as pc
 from daskelm.data.dataset import Dataset
 from daskelm.data.raw import RawFile, SparseRows
 from daskelm.data.tables import streams
-from daskelm.data.tables.profile import MAX_INPUTS
 from daskelm.engine.progress import Progress
 from daskelm.errors import InputError, format_count, warn
 
 log = logging.getLogger("daskelm")
+
+MAX_INDEX = 2**24  # of a feature; at this width the weights of 256 units take 17 GB
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _LINE = rf"^({_NUMBER}([ \t]+[0-9]{{1,15}}:{_NUMBER})*)?$"
@@ -54,12 +55,12 @@ def read(paths: list[Path], folder: Path, width: int | None) -> Dataset:
                     n_lines += len(lines)
                     n_rows += len(y)
                     n_entries += len(data)
-                    n_features = max(n_features, int(indices.max(initial=0)) + 1)
-                    if width is None and n_features > MAX_INPUTS:
+                    last_index = int(indices.max(initial=0))
+                    if width is None and last_index > MAX_INDEX:
                         raise InputError(
-                            f"{path.name} has feature {n_features - 1:,}; the limit is "
-                            f"{MAX_INPUTS:,}."
+                            f"{path.name} has feature {last_index:,}; the limit is {MAX_INDEX:,}."
                         )
+                    n_features = max(n_features, last_index + 1)
                     if width:
                         n_ignored += int(np.sum(indices >= width))
                     has_whole_targets &= bool(np.all((y % 1 == 0) & (np.abs(y) < 2**53)))

@@ -194,6 +194,21 @@ def test_npy_svmlight_and_a_file_of_labels(here):
         de.pipeline.train("rows.svm")
 
 
+@pytest.mark.parametrize("index", [10**6, 2**20, 2**24])
+def test_svmlight_features_are_read_up_to_the_limit(here, index):
+    (here / "rows.svm").write_text(f"1 1:2 {index}:3\n0 2:4\n")
+    assert de.import_table("rows.svm", "s.zarr").X.shape == (2, index + 1)
+    stored = zarr.open_group("s.zarr/X", mode="r")
+    assert stored["indices"][:].tolist() == [1, index, 2]
+    assert stored["data"][:].tolist() == [2, 3, 4]
+
+
+def test_an_svmlight_feature_past_the_limit_is_refused(here):
+    (here / "rows.svm").write_text(f"1 1:2 {2**24 + 1}:3\n0 2:4\n")
+    with pytest.raises(InputError, match="feature 16,777,217; the limit is 16,777,216"):
+        de.pipeline.train("rows.svm")
+
+
 def test_too_many_categories_or_classes_are_refused(here):
     pd.DataFrame({"a": [f"k{i}" for i in range(100_500)], "b": 1.5, "c": 2}).to_csv(
         "t.csv", index=False
