@@ -21,7 +21,7 @@ from daskelm.errors import InputError, format_count, warn
 
 log = logging.getLogger("daskelm")
 
-MAX_INDEX = 2**24  # of a feature; at this width the weights of 256 units take 17 GB
+MAX_INDEX = 2**24  # the largest index of a feature; the weights of 256 units then take 17 GB
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _LINE = rf"^({_NUMBER}([ \t]+[0-9]{{1,15}}:{_NUMBER})*)?$"

@@ -20,7 +20,7 @@ from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.formats import detect_format
 from daskelm.data.tables.labels import LabelFile
 from daskelm.data.tables.names import ColumnName
-from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.options import MAX_COLUMNS, ReadOptions
 from daskelm.data.tables.part_reader import (
     MatchedPart,
     PartReader,
@@ -119,6 +119,12 @@ def _read_until_settled(parts: list[Part], request: TableRequest, folder: Path) 
     The order of the rows therefore does not decide any column's kind.
     """
     if request.n_inputs and not request.schema:
+        if request.n_inputs > MAX_COLUMNS:
+            raise InputError(
+                f"The model takes {request.n_inputs:,} inputs, but a table such as "
+                f"{parts[0].path.name} can have at most {MAX_COLUMNS:,} columns. Give the rows as "
+                "an svmlight file or a store."
+            )
         by_position = Schema.of_names(names.positional_names(request.n_inputs), named=False)
         request = replace(request, schema=by_position)
     revised: dict[str, str] = {}

@@ -209,6 +209,15 @@ def test_an_svmlight_feature_past_the_limit_is_refused(here):
         de.pipeline.train("rows.svm")
 
 
+def test_a_table_is_refused_by_a_model_that_is_wider_than_any_table(here):
+    X = scipy.sparse.eye(10, 100_001, format="csr")
+    de.ELMRegressor(**SMALL).fit(X, np.arange(10.0)).save("m.elm")
+    (here / "t.csv").write_text("a,b\n1,2\n3,4\n")
+    result = CliRunner().invoke(main, ["predict", "m.elm", "t.csv", "out.csv"])
+    assert result.exit_code != 0
+    assert "takes 100,001 inputs, but a table such as t.csv can have at most" in result.output
+
+
 def test_too_many_categories_or_classes_are_refused(here):
     pd.DataFrame({"a": [f"k{i}" for i in range(100_500)], "b": 1.5, "c": 2}).to_csv(
         "t.csv", index=False
