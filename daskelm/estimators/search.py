@@ -25,6 +25,7 @@ from daskelm.maths.stats.scoring import FOR_CLASSES, FOR_NUMBERS
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.statistics import Statistics
+from daskelm.selection.default_grid import warn_of_large_biases
 from daskelm.selection.folds import FoldScheme
 from daskelm.selection.grid import SubsampleOptions
 from daskelm.selection.grown_search import GrownSearch
@@ -180,6 +181,7 @@ class BaseSearch:
         shape = self._search_shape(rows, fit, context.n_usable)
         candidates = fit.family.candidates(rows, shape, context)
         request = self._search_request(fit, context.seed, clip=self._resolve_clip(rows, fit))
+        warn_of_large_biases(request, context.scaler, statistics.columns)
         search = Search(
             grouped_rows,
             request,

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, MemoryLimitError
+from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
 from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.maths.features.targets import ClassTargets
@@ -20,6 +20,7 @@ from daskelm.selection.grid import PRUNING, CandidateGrid
 from daskelm.selection.methods import SelectionMethod
 from daskelm.selection.request import SearchRequest
 from daskelm.selection.schedule import Schedule
+from daskelm.solvers.random_family import RandomFamily
 from daskelm.solvers.request import FitRequest
 
 MAX_CANDIDATES = 100_000
@@ -43,15 +44,46 @@ def sigmas_for(request: SearchRequest, scaler: Scaler, columns: ColumnStats | No
     """Return the sigmas to try: by default, steps about the one that gives XW a variance of 1."""
     if request.sigmas is not None:
         return request.sigmas
-    mean_square = float(len(scaler.center))  # of the length of a scaled row
-    if columns:
-        variance = columns.squares / np.where(columns.weight > 0, columns.weight, 1)
-        offset = columns.mean - scaler.center
-        mean_square = np.sum((variance + offset**2) / scaler.scale**2) or mean_square
-    middle = float(f"{min(mean_square**-0.5, 1e8):.2g}")
-    has_units = request.widths is None or request.widths.any()
-    steps = _SIGMA_STEPS if request.fit.family.sigma_matters and has_units else [0]
+    middle = float(f"{min(_mean_squared_length(scaler, columns) ** -0.5, 1e8):.2g}")
+    steps = _SIGMA_STEPS if request.fit.family.sigma_matters and _has_units(request) else [0]
     return middle * 2.0 ** np.array(steps)
+
+
+def warn_of_large_biases(
+    request: SearchRequest, scaler: Scaler, columns: ColumnStats | None
+) -> None:
+    """Warn if the default biases have a variance above 1 at every default sigma.
+
+    The default sigmas follow the length of the rows, but the default bias scale follows only the
+    number of inputs. The two agree unless the rows are short.
+    """
+    family = request.fit.family
+    has_default_bias = isinstance(family, RandomFamily) and family.has_default_bias
+    if request.sigmas is not None or not has_default_bias or not _has_units(request):
+        return
+    expected_length = len(scaler.center) ** 0.5
+    length = _mean_squared_length(scaler, columns) ** 0.5
+    if length < expected_length * 2.0 ** _SIGMA_STEPS[0]:
+        warn(
+            f"The default bias suits rows of length {expected_length:,.4g}, but these have a "
+            f"length of {length:.2g}, as their columns are mostly constant or small. Many hidden "
+            f"units will be saturated. Give bias_scale={length:.2g}.",
+            SelectionWarning,
+        )
+
+
+def _mean_squared_length(scaler: Scaler, columns: ColumnStats | None) -> float:
+    """Return the scaled rows' mean squared length, or the number of inputs if unknown or 0."""
+    n_inputs = float(len(scaler.center))
+    if not columns:
+        return n_inputs
+    variance = columns.squares / np.where(columns.weight > 0, columns.weight, 1)
+    offset = columns.mean - scaler.center
+    return float(np.sum((variance + offset**2) / scaler.scale**2)) or n_inputs
+
+
+def _has_units(request: SearchRequest) -> bool:
+    return request.widths is None or bool(request.widths.any())
 
 
 def make_grid(

@@ -49,6 +49,11 @@ class RandomFamily(LayerFamily):
         """Whether sigma does what alpha cannot. It only scales a layer of relu units alone."""
         return self.activation != "relu" or bool(self.direct_links)
 
+    @property
+    def has_default_bias(self) -> bool:
+        """Whether the units have biases whose scale follows from the number of inputs."""
+        return self.bias_scale == "auto" and self.activation not in ("cos", "rbf")
+
     def shapes(self, n_inputs: int, n_usable: int) -> list[LayerShape]:
         return [RandomShape(n_inputs, int(self.n_hidden), bool(self.direct_links))]
 

@@ -116,6 +116,38 @@ def test_the_default_grid_finds_a_rough_function_at_any_scale(scaling):
 
 
 @ignore_edges
+@pytest.mark.parametrize(
+    ("scaling", "rows", "length"),
+    [
+        ("standard", np.pad(X[:, :4], ((0, 0), (0, 1020))), "2"),
+        (None, X / np.linalg.norm(X, axis=1, keepdims=True) / 100, "0.01"),
+    ],
+    ids=["empty columns", "small values"],
+)
+def test_short_rows_get_a_warning_that_names_a_better_bias_scale(scaling, rows, length):
+    target = np.sin(2 * rows[:, 0] / rows[:, 0].std())
+    found = de.ELMRegressorCV(64, scaling=scaling, random_state=0)
+    with pytest.warns(SelectionWarning, match=rf"saturated\. Give bias_scale={length}\.$"):
+        default_score = found.fit(rows, target).best_score_
+    found.set_params(bias_scale=float(length))
+    assert found.fit(rows, target).best_score_ > default_score + 0.1
+
+
+@ignore_edges
+@pytest.mark.parametrize(
+    "parameters",
+    [{"activation": "cos"}, {"sigmas": 0.1}, {"widths": 0, "direct_links": True}],
+    ids=str,
+)
+def test_short_rows_get_no_warning_unless_default_sigmas_meet_default_biases(parameters):
+    found = de.ELMRegressorCV(16, scaling=None, random_state=0).set_params(**parameters)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found.fit(X / 100, y)
+    assert not [warning for warning in caught if "saturated" in str(warning.message)]
+
+
+@ignore_edges
 def test_a_rare_class_still_gets_useful_probabilities_and_a_warning():
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((8000, 3))
