@@ -169,7 +169,7 @@ def max_parallel_tasks(name: str, cost: Cost, machine: Machine) -> int:
 def plan_tasks(name: str, count: int, cost: Cost) -> Plan:
     """Plan `count` tasks that read no rows, and whose work in all is `cost.finish_flops`."""
     threads = max_parallel_tasks(name, cost, Machine.current())
-    machine = Machine.current()  # which holds less, if memory had to be released
+    machine = Machine.current()  # The call above may have released memory.
     process_bytes = machine.held + _PROCESS_OVERHEAD + cost.shared_bytes
     return Plan(
         machine,

@@ -20,6 +20,7 @@ from daskelm.selection.grid import PRUNING, CandidateGrid
 from daskelm.selection.methods import SelectionMethod
 from daskelm.selection.request import SearchRequest
 from daskelm.selection.schedule import Schedule
+from daskelm.solvers.layer_family import resolve_bias_scale
 from daskelm.solvers.random_family import RandomFamily
 from daskelm.solvers.request import FitRequest
 
@@ -45,7 +46,7 @@ def sigmas_for(request: SearchRequest, scaler: Scaler, columns: ColumnStats | No
     if request.sigmas is not None:
         return request.sigmas
     middle = float(f"{min(_mean_squared_length(scaler, columns) ** -0.5, 1e8):.2g}")
-    steps = _SIGMA_STEPS if request.fit.family.sigma_matters and _has_units(request) else [0]
+    steps = _SIGMA_STEPS if request.fit.family.sigma_matters and request.has_units else [0]
     return middle * 2.0 ** np.array(steps)
 
 
@@ -59,13 +60,13 @@ def warn_of_large_biases(
     """
     family = request.fit.family
     has_default_bias = isinstance(family, RandomFamily) and family.has_default_bias
-    if request.sigmas is not None or not has_default_bias or not _has_units(request):
+    if request.sigmas is not None or not has_default_bias or not request.has_units:
         return
-    expected_length = len(scaler.center) ** 0.5
+    bias_scale = resolve_bias_scale("auto", len(scaler.center))
     length = _mean_squared_length(scaler, columns) ** 0.5
-    if length < expected_length * 2.0 ** _SIGMA_STEPS[0]:
+    if length < bias_scale * 2.0 ** _SIGMA_STEPS[0]:
         warn(
-            f"The default bias suits rows of length {expected_length:,.4g}, but these have a "
+            f"The default bias suits rows of length {bias_scale:,.4g}, but these have a "
             f"length of {length:.2g}, as their columns are mostly constant or small. Many hidden "
             f"units will be saturated. Give bias_scale={length:.2g}.",
             SelectionWarning,
@@ -80,10 +81,6 @@ def _mean_squared_length(scaler: Scaler, columns: ColumnStats | None) -> float:
     variance = columns.squares / np.where(columns.weight > 0, columns.weight, 1)
     offset = columns.mean - scaler.center
     return float(np.sum((variance + offset**2) / scaler.scale**2)) or n_inputs
-
-
-def _has_units(request: SearchRequest) -> bool:
-    return request.widths is None or bool(request.widths.any())
 
 
 def make_grid(

@@ -32,6 +32,11 @@ class SearchRequest:
         return {name for name, values in axes.items() if values is None}
 
     @property
+    def has_units(self) -> bool:
+        """Whether any candidate has hidden units. One of width 0 has only direct links."""
+        return self.widths is None or bool(self.widths.any())
+
+    @property
     def has_default_grid(self) -> bool:
         """Whether every axis is left to us. Only then may candidates or rows be left out."""
         return self.widths is None and self.sigmas is None and self.alphas is None

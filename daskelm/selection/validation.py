@@ -147,7 +147,7 @@ def validate(
         results = _run_rounds(rows, grid, waiting[:n_layers], method, schedule=schedule)
         del waiting[:n_layers]
         while results:
-            results[0].layer.free_copies()  # another precision may follow, in a retry or a refit
+            results[0].layer.free_copies()  # A retry or a refit may use another precision.
             if np.isnan(results[0].scores).any() and _can_retry(rows, grid, fallbacks):
                 doubtful.append(results.pop(0).layer)
             else:

@@ -162,7 +162,7 @@ def train(rows: Rows, request: FitRequest, layer: Layer, plan: FitPlan) -> FitRe
     n_targets = request.targets.n_columns
     alphas = np.resize(request.alpha, n_targets).astype(float)
     for method in plan.methods:
-        layer.free_copies()  # those in another precision would take this method's memory
+        layer.free_copies()  # An earlier method may have left copies in another precision.
         precision = method.precision
         layout = BlockLayout.choose(rows, layer.shape, n_targets, precision)
         parts = layer.parts(min(layout.side, _max_side(layer.shape)))

@@ -66,7 +66,7 @@ def train(rows: Rows, request: FitRequest, layer: Layer, plan: FitPlan) -> FitRe
 
     passes = 0
     for method in plan.methods:
-        layer.free_copies()  # those in another precision would take this method's memory
+        layer.free_copies()  # An earlier method may have left copies in another precision.
         precision = method.precision
         preconditioner, row_counts = _make_preconditioner(
             rows,

@@ -120,9 +120,9 @@ class GrownFamily(_EnsembleFamily):
         while True:
             shapes.append(EnsembleShape.of_equal_members(n_inputs, count, units, n_rows))
             if n_rows > max(32 * units, _MIN_SAMPLE_ROWS):
-                n_rows = n_rows * 3 // 4
+                n_rows = _shrink(n_rows)
             elif units > _MIN_UNITS:
-                units = units * 3 // 4
+                units = _shrink(units)
             else:
                 return shapes
 
@@ -215,7 +215,7 @@ class GrownFamily(_EnsembleFamily):
     def _run_within_limit(
         self, growth: Growth, rows: Rows, shape: EnsembleShape, context: LayerContext
     ) -> tuple[list[Member], EnsembleShape]:
-        """Grow the members, with fewer units if `shape` no longer fits. Also returns their shape.
+        """Return the grown members and their shape, with fewer units if `shape` no longer fits.
 
         The allocator may keep much of the memory that drew the sample, which a plan cannot foresee.
         """
@@ -224,10 +224,10 @@ class GrownFamily(_EnsembleFamily):
             cost = self._growth_cost(rows, shape, context.targets, has_sample=True)
             try:
                 return growth.run(shape.n_members, cost, context.scaler), shape
-            except MemoryLimitError:  # which is raised before any member starts
+            except MemoryLimitError:  # No member has started yet, so no work is lost.
                 if shape.member_units <= _MIN_UNITS:
                     raise
-            units = shape.member_units * 3 // 4
+            units = _shrink(shape.member_units)
             growth = replace(growth, max_units=units)
             shape = EnsembleShape.of_equal_members(
                 shape.n_inputs, shape.n_members, units, shape.sample_rows
@@ -283,3 +283,8 @@ def _best_penalty(
     errors = np.average(np.square(residuals).mean(axis=1), axis=1, weights=held_weight)
     best = errors.argmin()
     return penalties[best] * training_weight.mean(), float(np.sqrt(errors[best]))
+
+
+def _shrink(size: int) -> int:
+    """Return the next number of rows or units to try when `size` does not fit in memory."""
+    return size * 3 // 4

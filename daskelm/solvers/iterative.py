@@ -132,7 +132,7 @@ def train(
 
     passes = 0
     for method in plan.methods:
-        layer.free_copies()  # those in another precision would take this method's memory
+        layer.free_copies()  # An earlier method may have left copies in another precision.
         group = solver_group(layer.shape, targets, options, method.precision)
         gradient_passes = plan_passes(rows, group, options)
         solver_for = partial(
