@@ -18,7 +18,7 @@ from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import InputError
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.maths.stats import bounds
-from daskelm.maths.stats.risk import Risk, norms
+from daskelm.maths.stats.risk import Risk, norms, require_identity_link
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.evaluate import Evaluation, evaluate_predictor, rows_with_known_labels
 from daskelm.selection import stability
@@ -111,6 +111,8 @@ class Certifier:
         if self.method == "uniform_stability":
             problem = model.problem
             require_uniform_stability(model.options, problem.layer.is_bounded, problem.targets)
+        if self.method == "rademacher":
+            require_identity_link(model.predictor.targets)
         evaluation = evaluate_predictor(model.predictor, rows, observer=self.observe)
         if self.method == "hypothesis_stability":
             return self._by_hypothesis_stability(rows, evaluation.observed, subsampling)

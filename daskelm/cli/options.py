@@ -217,9 +217,9 @@ selection = _combine(
     click.option(
         "--scoring",
         metavar="NAME",
-        help="r2, neg_mean_squared_error, neg_root_mean_squared_error, neg_mean_absolute_error or "
-        "neg_mean_pinball_loss; accuracy, balanced_accuracy, f1, f1_macro or neg_log_loss.  "
-        "[default: suits the loss]",
+        help="r2, neg_mean_squared_error, neg_root_mean_squared_error, neg_mean_absolute_error, "
+        "neg_mean_pinball_loss or neg_mean_poisson_deviance; accuracy, balanced_accuracy, f1, "
+        "f1_macro or neg_log_loss.  [default: suits the loss]",
     ),
     _flag_option("--one-standard-error", "Take the simplest model that is as good as the best."),
     _flag_option("--alpha-per-target", "Choose an alpha for each column of y."),
@@ -235,7 +235,7 @@ objective = _combine(
     _choice_option(
         "--loss",
         *("squared", "logistic", "hinge", "squared_hinge"),
-        *("huber", "absolute", "epsilon_insensitive", "quantile"),
+        *("huber", "absolute", "epsilon_insensitive", "quantile", "poisson"),
         help="[default: squared]",
     ),
     _float_option("--l1-ratio", "R", "The L1 penalty's share, from 0 to 1.  [default: 0]"),

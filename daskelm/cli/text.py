@@ -7,7 +7,14 @@ from daskelm.errors import escape_unprintable, format_count
 
 _MAX_CONFUSION_CLASSES = 12  # a confusion matrix of more classes is too wide to print
 _MAX_LIST_ITEMS = 30  # a longer list is cut short
-_METRIC_NAMES = {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "f1": "F1", "roc_auc": "ROC AUC"}
+_METRIC_NAMES = {
+    "r2": "R²",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "d2": "D²",
+    "f1": "F1",
+    "roc_auc": "ROC AUC",
+}
 
 
 def format_import(result: dict[str, Any]) -> str:
@@ -268,7 +275,8 @@ def _format_key(key: str) -> str:
     """Return a JSON key as a person would write it, such as "ROC AUC" for "roc_auc"."""
     if key in _METRIC_NAMES:
         return _METRIC_NAMES[key]
-    return key.replace("class_weighted", "class-weighted").replace("_", " ")
+    words = key.replace("class_weighted", "class-weighted").replace("poisson", "Poisson")
+    return words.replace("_", " ")
 
 
 def _format_value(value: Any) -> str:

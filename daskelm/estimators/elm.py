@@ -59,8 +59,10 @@ class ELMRegressor(Regression, Updatable, PlainEstimator):
         "minmax" maps each input to [-1, 1].
     alpha : float, or one for each target
         The penalty. 0 gives the Moore-Penrose solution of the original ELM.
-    loss : {"squared", "huber", "absolute", "epsilon_insensitive", "quantile"}
-        All but the first resist outliers, and take several passes over the rows.
+    loss : {"squared", "huber", "absolute", "epsilon_insensitive", "quantile", "poisson"}
+        All but the first take several passes over the rows. The middle four resist outliers.
+        "poisson" is the deviance of counts, with a log link: `predict` gives their mean. For
+        unequal exposures, give count / exposure as y, and the exposure as the weight.
     l1_ratio : float from 0 to 1
         The L1 penalty's share. Units whose weights it makes 0 are skipped in prediction.
     epsilon : float or "auto"

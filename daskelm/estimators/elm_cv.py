@@ -45,9 +45,10 @@ class ELMRegressorCV(RegressorSearch, PlainEstimator):
         "auto" follows the groups if `fit` is given any, and stratifies classes. "time" tests
         on later rows than it trains on, as `TimeSeriesSplit` does.
     scoring : str or None
-        "r2", "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error"
-        or "neg_mean_pinball_loss". None is the first for the squared loss, the last for
-        "quantile", and the absolute error for the others.
+        "r2", "neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error",
+        "neg_mean_pinball_loss" or, for the Poisson loss, "neg_mean_poisson_deviance". None is R²
+        for the squared loss, the loss itself for "quantile" and "poisson", and the absolute error
+        for the others.
     clip : float, one for each target, or None
         The last four methods take min(|residual| / clip, 1) as the error. None is a robust
         standard deviation of y.

@@ -14,6 +14,7 @@ from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import (
     ClassTargets,
+    CountTargets,
     LabelCounts,
     MultilabelTargets,
     RegressionTargets,
@@ -47,6 +48,7 @@ PARTS: dict[str, Any] = {
     "sites": Sites,
     "scaler": Scaler,
     "numbers": RegressionTargets,
+    "counts": CountTargets,
     "classes": ClassTargets,
     "tags": MultilabelTargets,
     "label_counts": LabelCounts,

@@ -36,7 +36,7 @@ class Regression(Model):
         require_numeric_targets(y)
 
     def _define_targets(self, rows: Rows, statistics: Statistics, has_all_rows: bool) -> None:
-        self._targets = RegressionTargets(rows["y"].shape[1:])
+        self._targets = self._options.regression_targets(rows["y"].shape[1:])
 
     def _set_solution(self, solution: Solution) -> None:
         if self._targets.row_shape:

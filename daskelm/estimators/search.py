@@ -235,8 +235,14 @@ class BaseSearch:
         shared = model.get_params().keys() & parameters.keys()
         model.set_params(**{name: parameters[name] for name in shared})
         model._check_parameters()
-        if self.scoring == "neg_log_loss" and not model._options.loss_function.fits_log_odds:
+        loss = model._options.loss_function
+        if self.scoring == "neg_log_loss" and not loss.fits_log_odds:
             raise InputError("scoring='neg_log_loss' needs the probabilities of loss='logistic'.")
+        if self.scoring == "neg_mean_poisson_deviance" and not loss.has_log_link:
+            raise InputError(
+                "scoring='neg_mean_poisson_deviance' needs the positive predictions of "
+                "loss='poisson'."
+            )
         if parameters.get("layer", "random") != "random":
             self._check_for_grown_layer(parameters["layer"])
         METHODS[self.method].check_options(

@@ -15,6 +15,7 @@ from daskelm.errors import InputError
 from daskelm.maths.features.scaling import ColumnStats
 from daskelm.maths.features.targets import (
     ClassTargets,
+    CountTargets,
     LabelCounts,
     RegressionTargets,
     label_positions,
@@ -179,7 +180,10 @@ def _compare_with_targets(
     weight = batch.weight
     if isinstance(targets, RegressionTargets):
         Y, _ = targets.encode(batch.y, weight)
-        return Residuals.of(Y, scores, weight)
+        residuals = Residuals.of(Y, targets.inverse_link(scores), weight)
+        if isinstance(targets, CountTargets):
+            return residuals.with_deviance(Y, scores, weight)
+        return residuals
     if isinstance(targets, ClassTargets):
         return Confusion.of(targets.labels, batch.y.ravel(), targets.choose(scores), weight)
     return MultilabelConfusion.of(indicators(batch.y), scores > 0, weight)

@@ -29,6 +29,7 @@ class TaskGuess:
     reason: str  # completes "the target ..."
     n_labels: int  # the distinct values of y; they are not all counted if there are too many
     n_columns: int
+    may_be_counts: bool  # whether y is taken for classes, but could as well hold small counts
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,14 @@ def guess_task(y: Any) -> TaskGuess:
         values = run_pass(Pass("reading targets", _DistinctValues.of, cost), rows).values
     are_classes, reason = _judge_values(values, source)
     task = "classification" if are_classes else "regression"
-    return TaskGuess(task, reason, n_labels=len(values), n_columns=source.n_columns)
+    has_many_numerals = source.dtype.kind in "iuf" and len(values) > 2
+    return TaskGuess(
+        task,
+        reason,
+        n_labels=len(values),
+        n_columns=source.n_columns,
+        may_be_counts=are_classes and has_many_numerals and min(values) >= 0,
+    )
 
 
 def _judge_values(values: frozenset[Any], y: Source) -> tuple[bool, str]:

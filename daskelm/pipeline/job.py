@@ -69,9 +69,12 @@ class Job:
     def __init__(self, dataset: Dataset, task: str | None) -> None:
         self.dataset = dataset
         if task is None:
-            task = self._task_guess.task
-            reason = self._task_guess.reason
-            log.info("Task: %s, since the target %s. Change that with task=.", task, reason)
+            guess = self._task_guess
+            task = guess.task
+            advice = "Change that with task=."
+            if guess.may_be_counts:
+                advice += " If they are counts, use loss='poisson'."
+            log.info("Task: %s, since the target %s. %s", task, guess.reason, advice)
         self.task = task
 
     @property

@@ -109,7 +109,7 @@ def plot_residuals(
     ax = axes_or_new(ax)
 
     order = np.argsort(scored.scores[:, target])
-    predicted = scored.scores[order, target]
+    predicted = trained.targets.inverse_link(scored.scores[order, target])
     residuals = scored.Y[order, target] - predicted
     weight = scored.sample_weight[order]
 

@@ -19,7 +19,7 @@ CHOSEN_MARKER: dict[str, Any] = {
     "label": "chosen",
 }
 
-_SCORE_NAMES = {"r2": "R²", "f1": "F1", "f1_macro": "F1, mean over classes"}
+_SCORE_NAMES = {"r2": "R²", "d2": "D²", "f1": "F1", "f1_macro": "F1, mean over classes"}
 _MAX_LABEL_LENGTH = 24  # characters
 
 
@@ -42,6 +42,7 @@ def axes_or_new(ax: Any) -> Any:
 def score_name(scoring: str) -> str:
     """Return the name of a score, such as "neg_log_loss", as a reader should see it."""
     words = scoring.replace("neg_", "− ").replace("class_weighted", "class-weighted")
+    words = words.replace("poisson", "Poisson")
     return _SCORE_NAMES.get(scoring, words.replace("_", " "))
 
 

@@ -145,6 +145,11 @@ def default_alphas(fit: FitRequest, statistics: Statistics) -> np.ndarray:
     weight /= fit.family.alpha_divisor
     if options.is_ridge:
         return _powers_of_ten(weight, fit.family.ridge_alpha_steps)
+    if options.std is not None and options.mean is not None:
+        # A log link leaves the coefficients free of y's scale, so alpha follows the loss alone. The
+        # deviance of a constant is about its squared error over the mean.
+        dispersion = np.exp(np.log(options.std**2 / options.mean).mean())
+        return _powers_of_ten(weight * dispersion, _OTHER_ALPHA_STEPS)
     # A loss and a penalty that grow with different powers of y balance at an alpha that follows y.
     std = 1 if options.std is None else np.exp(np.log(options.std).mean())
     loss = weight * std ** (1 if options.is_nonsmooth else 2)

@@ -365,7 +365,8 @@ class Search:
 
     def _alpha(self, alphas: np.ndarray) -> Alpha:
         """Return the chosen alpha: one for each target if that was asked for and y is a matrix."""
-        is_vector = self.request.fit.targets == RegressionTargets(row_shape=())
+        targets = self.request.fit.targets
+        is_vector = isinstance(targets, RegressionTargets) and not targets.row_shape
         return alphas if self.request.alpha_per_target and not is_vector else float(alphas[0])
 
     @property

@@ -149,7 +149,10 @@ class GrownFamily(_EnsembleFamily):
         if penalties is None:
             return layer.with_sigma(float(self.sigma))
         penalty, residual = _best_penalty(members, split, penalties)
-        if isinstance(context.targets, RegressionTargets):
+        if self.options.loss_function.has_log_link:
+            # The deviance is about r² / mean, and a change of the score is about r / mean.
+            penalty *= np.average(sample.y.mean(axis=1), weights=sample.weight) or 1.0
+        elif isinstance(context.targets, RegressionTargets):
             penalty *= self._relative_curvature(residual * scale, scale)
         else:
             penalty *= self._relative_curvature(1.0, 1.0)

@@ -202,10 +202,13 @@ def convergence_warning(outcome: SolverResult, options: SolverOptions) -> str | 
 def rounding_error(rows: Rows, problem: Problem, options: SolverOptions, coef: np.ndarray) -> float:
     """Estimate how far float32 moves the scores, in standard deviations of the targets.
 
-    For classes the unit is 2, the distance between the labels -1 and 1.
+    For classes the unit is 2, the distance between the labels -1 and 1. For a log link it is 1, so
+    that the result is the predictions' relative error.
     """
-    std = np.resize(2 if options.std is None else options.std, coef.shape[1])
-    return rounding.feature_error(rows, problem.layer, coef, std)
+    unit = 2 if options.std is None else options.std
+    if options.loss_function.has_log_link:
+        unit = 1
+    return rounding.feature_error(rows, problem.layer, coef, np.resize(unit, coef.shape[1]))
 
 
 def _start_sampler(rows: Rows, shape: LayerShape, classes: LabelCounts | None) -> RowSampler | None:

@@ -6,7 +6,15 @@ from typing import Self
 import numpy as np
 
 from daskelm.engine.rows import Rows
-from daskelm.maths.features.targets import RegressionTargets, Targets, is_multiclass, scored_columns
+from daskelm.maths.features.scaling import ColumnStats
+from daskelm.maths.features.targets import (
+    CountTargets,
+    RegressionTargets,
+    Targets,
+    is_multiclass,
+    require_counts,
+    scored_columns,
+)
 from daskelm.maths.optimize.losses import LOSSES, Loss, LossFunction
 from daskelm.maths.optimize.objective import Objective, Penalty
 from daskelm.maths.optimize.outliers import (
@@ -31,7 +39,7 @@ _EPSILON_SHARE = 0.1  # of a robust standard deviation of y, for epsilon="auto"
 @stored_as(
     "Recipe",
     "loss l1_ratio solver precision tol max_iter cache epsilon quantile penalize_intercept spread",
-    added="fences",
+    added="fences mean",
     renamed={"spread": "std"},
 )
 @dataclass(frozen=True)
@@ -50,6 +58,7 @@ class SolverOptions:
     penalize_intercept: bool = False
     std: np.ndarray | None = None  # of each column of y, once it has been measured
     fences: OutlierFences | None = None  # if y has outliers that could swamp a robust loss
+    mean: np.ndarray | None = None  # of each column of y, beside `std`, if the loss has a log link
 
     @property
     def loss_function(self) -> Loss:
@@ -93,6 +102,11 @@ class SolverOptions:
             return _NONSMOOTH_TOL if self.is_nonsmooth else _SMOOTH_TOL
         return float(self.tol)
 
+    def regression_targets(self, row_shape: tuple[int, ...]) -> RegressionTargets:
+        """Return the targets of a regression with this loss, whose y has rows of this shape."""
+        kind = CountTargets if self.loss_function.has_log_link else RegressionTargets
+        return kind(row_shape)
+
     def penalty(self, alpha: float) -> Penalty:
         """Return alpha as the strengths of the L2, the L1 and the intercept's penalty."""
         l1 = alpha * self.l1_ratio
@@ -118,11 +132,15 @@ class SolverOptions:
     def with_target_scale(self, rows: Rows, missing: str) -> Self:
         """Return the options with a robust standard deviation of y, and any fences for outliers.
 
-        Unless they have been measured already, it takes a pass over y to draw a sample.
+        Counts get their mean and their ordinary standard deviation instead. Unless the options have
+        been measured already, it takes a pass over y to draw a sample.
         """
         if self.std is not None:
             return self
         sample = sample_targets(rows, missing)
+        if self.loss_function.has_log_link:
+            require_counts(sample.extremes)
+            return self._with_count_scale(ColumnStats.of(sample.Y, sample.weight))
         std = robust_stds(sample.Y, sample.weight)
         options = replace(self, std=std)
         if not self.loss_function.is_robust:
@@ -135,6 +153,13 @@ class SolverOptions:
             n_rows=len(rows),
         )
         return replace(options, fences=fences)
+
+    def _with_count_scale(self, counts: ColumnStats) -> Self:
+        """Return the options with the scale of these counts. A constant column has the scale 1."""
+        is_varied = counts.squares > 0
+        variance = np.ones(len(is_varied))
+        variance[is_varied] = counts.squares[is_varied] / counts.weight[is_varied]
+        return replace(self, mean=np.where(is_varied, counts.mean, 1.0), std=np.sqrt(variance))
 
     def with_fences(self, Y: np.ndarray, weight: np.ndarray) -> Self:
         """Return the options with the fences, if any, that these few rows need."""
@@ -175,6 +200,8 @@ class SolverOptions:
 
     def targets_for_ridge(self, targets: Targets) -> Targets:
         """Return the targets of a ridge fit that stands in for this one, with outliers clipped."""
-        if self.fences and isinstance(targets, RegressionTargets):
+        if not isinstance(targets, RegressionTargets):
+            return targets
+        if self.fences:
             return WinsorisedTargets(targets.row_shape, self.fences)
-        return targets
+        return RegressionTargets(targets.row_shape)

@@ -2,6 +2,9 @@
 
 The start solves (HᵀH + a I) β = HᵀY, where a is the alpha at which squared errors and an L2 penalty
 balance roughly as the real loss and penalty do. It holds HᵀH and its Cholesky factor.
+
+A loss with a log link starts from the best constant instead. Its first Newton step is then such a
+ridge solution, and the line search keeps the exponential of that from overshooting.
 """
 
 from dataclasses import dataclass
@@ -14,6 +17,8 @@ from daskelm.maths.optimize.gradient_descent import GradientDescent
 from daskelm.maths.optimize.lbfgs import PreconditionedLBFGS, SolverBudget
 from daskelm.maths.optimize.objective import Objective, Solver
 from daskelm.solvers.options import SolverOptions
+
+_LEAST_START_MEAN = 1e-6  # for a log link, if the counts that the start has seen are all 0
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ def ridge_starts(
 
     The first `width` columns of the moments are those of H, and the others those of Y.
     """
+    if options.loss_function.has_log_link:
+        return [_constant_start(objective, moments.mean[width:]) for objective in objectives]
     units = objectives[0].units
     gram = moments.scatter[np.ix_(units, units)]
     last_factor: dict[float, np.ndarray] = {}  # by its alpha; only one is held
@@ -75,6 +82,14 @@ def make_solver(
     if start is None or options.solver == "sgd":
         return GradientDescent(objective, budget)
     return PreconditionedLBFGS(objective, start.coef, start.smoothing, budget)
+
+
+def _constant_start(objective: Objective, means: np.ndarray) -> WarmStart:
+    """Return the start of a loss with a log link that predicts the mean of Y for every row."""
+    coef = np.zeros(objective.shape)
+    mean = means[objective.columns]
+    coef[-1] = np.log(np.where(mean > 0, mean, _LEAST_START_MEAN))
+    return WarmStart(coef, smoothing=0.0)
 
 
 def _ridge_alpha(options: SolverOptions, alpha: float, std: float) -> float:

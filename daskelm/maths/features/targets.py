@@ -16,6 +16,8 @@ from daskelm.storage.stored_names import stored_as
 
 MAX_CLASSES = 10_000
 
+_MAX_LOG_MEAN = 300.0  # up to which a mean's square is still a finite float
+
 
 @stored_as("Numbers", "row_shape")
 @dataclass(frozen=True)
@@ -35,9 +37,41 @@ class RegressionTargets:
         """Return y as a matrix of floats, and the weights as they are."""
         return y.reshape(len(y), self.n_columns).astype(float, copy=False), weight
 
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
+        """Return the values of y that scores of any shape predict."""
+        return scores
+
     def decode(self, scores: np.ndarray) -> np.ndarray:
-        """Return the scores in the shape that y had."""
-        return scores.reshape(len(scores), *self.row_shape)
+        """Return the predictions in the shape that y had."""
+        return self.inverse_link(scores).reshape(len(scores), *self.row_shape)
+
+
+@stored_as("Counts", "row_shape")
+@dataclass(frozen=True)
+class CountTargets(RegressionTargets):
+    """Counts or rates, which are never negative. A score is the logarithm of their mean."""
+
+    def encode(self, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        Y, weight = super().encode(y, weight)
+        require_counts(Y)
+        return Y, weight
+
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
+        return mean_from_log(scores)
+
+
+def mean_from_log(scores: np.ndarray) -> np.ndarray:
+    """Return exp(scores), which stays finite however far a solver's trial step goes."""
+    return np.exp(np.minimum(scores, _MAX_LOG_MEAN))
+
+
+def require_counts(Y: np.ndarray) -> None:
+    """Refuse targets that a Poisson model cannot have."""
+    if (least := Y.min(initial=0)) < 0:
+        raise InputError(
+            f"loss='poisson' is for counts and rates, but the target has the negative value "
+            f"{least:g}. Correct the data, or use another loss."
+        )
 
 
 @stored_as("Classes", "labels class_weight")

@@ -16,6 +16,7 @@ from typing import Self
 import numpy as np
 import scipy.special
 
+from daskelm.maths.features.targets import mean_from_log
 from daskelm.storage.stored_names import stored_as
 
 # Outside its zone Huber's loss is straight. A little of its secant's curvature keeps Newton's
@@ -61,6 +62,7 @@ class Loss(LossFunction):
     uses_epsilon = False
     uses_quantile = False
     fits_log_odds = False  # whether its scores give probabilities with no calibration
+    has_log_link = False  # whether its scores are the logarithms of the predictions
 
     @property
     @abstractmethod
@@ -113,6 +115,27 @@ class SquaredLoss(Loss):
 
     def curvature(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
         return np.full_like(scores, 2)
+
+
+@stored_as("Poisson", key_form="object")
+class PoissonLoss(Loss):
+    """The Poisson deviance, 2 (y log(y / μ) - y + μ), of the mean μ = exp(score)."""
+
+    default_scoring = MappingProxyType({"regression": "neg_mean_poisson_deviance"})
+    is_smooth = True
+    has_log_link = True
+
+    def lipschitz_constant(self, score_bound: np.ndarray | float) -> float:
+        return np.inf
+
+    def value(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
+        return 2 * (scipy.special.xlogy(Y, Y) - Y - Y * scores + mean_from_log(scores))
+
+    def slope(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
+        return 2 * (mean_from_log(scores) - Y)
+
+    def curvature(self, scores: np.ndarray, Y: np.ndarray, smoothing: float) -> np.ndarray:
+        return 2 * mean_from_log(scores)
 
 
 @stored_as("Logistic", key_form="object")
@@ -332,6 +355,7 @@ LOSSES: dict[str, Loss] = {
     "absolute": AbsoluteLoss(kinks=(0,), height=1),
     "epsilon_insensitive": EpsilonInsensitiveLoss(kinks=(0, 0), height=1 / 2),
     "quantile": QuantileLoss(kinks=(0,), height=1 / 2),
+    "poisson": PoissonLoss(),
     "logistic": LogisticLoss(),
     "hinge": HingeLoss(kinks=(0,), height=1 / 2),
     "squared_hinge": SquaredHingeLoss(),

@@ -5,18 +5,20 @@ The functions for classes take weights with the classes, or the labels, along th
 `true_positives` of those that are both.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import scipy.special
 
 from daskelm.errors import InputError
 from daskelm.maths.features.scaling import ColumnStats
 from daskelm.maths.features.targets import LabelCounts, label_positions
+from daskelm.maths.optimize.losses import PoissonLoss
 from daskelm.storage.stored_names import stored_as
 
 
-@stored_as("Residuals", "truth squared absolute signed below")
+@stored_as("Residuals", "truth squared absolute signed below", added="poisson")
 @dataclass(frozen=True)
 class Residuals:
     """Sums of the residuals r = y - prediction of a regression, for each target.
@@ -29,6 +31,7 @@ class Residuals:
     absolute: np.ndarray  # Σ w |r|
     signed: np.ndarray  # Σ w r
     below: np.ndarray  # the weight of the rows whose y is at most the prediction
+    poisson: np.ndarray | None = None  # of a Poisson model: [Σ w deviance or Σ w y log y, target]
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")  # `scores` reports an overflow
@@ -43,6 +46,11 @@ class Residuals:
             below=weight @ (r <= 0),
         )
 
+    def with_deviance(self, Y: np.ndarray, scores: np.ndarray, weight: np.ndarray) -> Self:
+        """Return the sums of these same rows, with those of a Poisson model's deviance."""
+        terms = [PoissonLoss().value(scores, Y, 0), scipy.special.xlogy(Y, Y)]
+        return replace(self, poisson=weight @ np.stack(terms))
+
     @np.errstate(over="ignore", invalid="ignore")
     def merge(self, other: Self) -> Self:
         return type(self)(
@@ -51,6 +59,7 @@ class Residuals:
             absolute=self.absolute + other.absolute,
             signed=self.signed + other.signed,
             below=self.below + other.below,
+            poisson=None if self.poisson is None else self.poisson + other.poisson,
         )
 
     def quantile_scores(self, quantile: float) -> dict[str, float]:
@@ -62,17 +71,32 @@ class Residuals:
         }
 
     def scores(self) -> dict[str, Any]:
-        """Return R², the root mean squared error and the mean absolute error, by name."""
+        """Return the scores of `target_scores`, each as its mean over the targets."""
+        return {name: float(np.mean(values)) for name, values in self.target_scores().items()}
+
+    def target_scores(self) -> dict[str, np.ndarray]:
+        """Return each target's R², root mean squared error and mean absolute error, by name.
+
+        A Poisson model also has its mean deviance, and D², which is the share of the best
+        constant's deviance that it explains.
+        """
         if not np.isfinite([self.squared, self.truth.squares]).all():
             raise InputError(
                 "y or the predictions are too large to score: their squares overflow. Look for a "
                 "value above 1e150 in y or in X, or scale y down."
             )
-        return {
-            "r2": float(np.mean(r2_from_sums(self.squared, self.truth.squares))),
-            "rmse": float(np.mean(np.sqrt(self.squared / self.truth.weight))),
-            "mae": float(np.mean(self.absolute / self.truth.weight)),
+        weight, mean = self.truth.weight, self.truth.mean
+        scores = {
+            "r2": r2_from_sums(self.squared, self.truth.squares),
+            "rmse": np.sqrt(self.squared / weight),
+            "mae": self.absolute / weight,
         }
+        if self.poisson is not None:
+            deviance, y_log_y = self.poisson
+            null_deviance = 2 * (y_log_y - weight * scipy.special.xlogy(mean, mean))
+            scores["poisson_deviance"] = deviance / weight
+            scores["d2"] = r2_from_sums(deviance, null_deviance * (self.truth.squares > 0))
+        return scores
 
 
 @stored_as("Confusion", "labels matrix unknown")

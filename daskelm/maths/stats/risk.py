@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daskelm.errors import InputError
 from daskelm.maths.features.targets import (
     ClassTargets,
+    CountTargets,
     RegressionTargets,
     Targets,
     is_multiclass,
@@ -80,7 +82,8 @@ class Risk:
         """
         Y = np.expand_dims(Y[:, self.columns], tuple(range(1, scores.ndim - 1)))
         if isinstance(self.targets, RegressionTargets):
-            return np.minimum(np.abs(Y - scores) / self.clip, 1).mean(axis=-1, keepdims=True)
+            errors = np.abs(Y - self.targets.inverse_link(scores))
+            return np.minimum(errors / self.clip, 1).mean(axis=-1, keepdims=True)
         if self.slopes is not None:
             margins = self._margins(scores, Y)[..., None]
             return np.clip(1 - margins * self.slopes, 0, 1).mean(axis=-2)
@@ -128,6 +131,15 @@ class Risk:
             return Y * scores
         true_score = np.where(Y > 0, scores, -np.inf).max(axis=-1, keepdims=True)
         return true_score - np.where(Y > 0, -np.inf, scores).max(axis=-1, keepdims=True)
+
+
+def require_identity_link(targets: Targets) -> None:
+    """Refuse a Rademacher bound if the error can change faster than the score does."""
+    if isinstance(targets, CountTargets):
+        raise InputError(
+            "The Rademacher bound needs predictions that are linear in the coefficients, and those "
+            "of loss='poisson' are not. Use another method."
+        )
 
 
 def norms(coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:

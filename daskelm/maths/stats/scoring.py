@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm.maths.features.targets import MultilabelTargets, Targets, is_multiclass, scored_columns
+from daskelm.maths.features.targets import (
+    MultilabelTargets,
+    RegressionTargets,
+    Targets,
+    is_multiclass,
+    scored_columns,
+)
 from daskelm.maths.jit import kernel
 from daskelm.maths.optimize import losses
 from daskelm.maths.optimize.outliers import FencedLoss, OutlierFences
@@ -15,7 +21,7 @@ from daskelm.storage.stored_names import stored_as
 # all for regression, those that follow from counts of predictions, and all for classification.
 SQUARED_SCORES = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 ROBUST_SCORES = ("neg_mean_absolute_error", "neg_mean_pinball_loss")
-FOR_NUMBERS = (*SQUARED_SCORES, *ROBUST_SCORES)
+FOR_NUMBERS = (*SQUARED_SCORES, *ROBUST_SCORES, "neg_mean_poisson_deviance")
 COUNT_SCORES = ("accuracy", "balanced_accuracy", "f1", "f1_macro")
 FOR_CLASSES = (*COUNT_SCORES, "neg_mean_squared_error", "neg_log_loss")
 
@@ -23,6 +29,7 @@ FOR_CLASSES = (*COUNT_SCORES, "neg_mean_squared_error", "neg_log_loss")
 _LOSS_NAMES = {
     "neg_mean_absolute_error": "absolute",
     "neg_mean_pinball_loss": "quantile",
+    "neg_mean_poisson_deviance": "poisson",
     "neg_log_loss": "logistic",
 }
 
@@ -133,6 +140,8 @@ class Scorer:
         if self.name == "neg_log_loss" and is_multiclass(self.targets):
             return Y.shape[-1] * losses.SoftmaxLoss().value(scores, Y, 0)
         named = losses.LOSSES[_LOSS_NAMES.get(self.name, "squared")]
+        if isinstance(self.targets, RegressionTargets) and not named.has_log_link:
+            scores = self.targets.inverse_link(scores)
         loss: losses.LossFunction = named.with_parameters(epsilon=0.0, quantile=self.quantile)
         if self.fences:
             loss = FencedLoss(loss, self.fences)

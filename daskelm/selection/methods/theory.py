@@ -15,7 +15,7 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.stats import bounds
-from daskelm.maths.stats.risk import Risk
+from daskelm.maths.stats.risk import Risk, require_identity_link
 from daskelm.maths.stats.scoring import Scorer
 from daskelm.passes.statistics import Statistics
 from daskelm.selection import stability
@@ -152,6 +152,9 @@ class RademacherBound(TrainingBoundMethod):
 
     name = "rademacher"
     ramp_slopes = bounds.RADII
+
+    def check_model(self, request: FitRequest) -> None:
+        require_identity_link(request.targets)
 
     def bound(self, grid: CandidateGrid, result: ValidationResult, nats: float) -> np.ndarray:
         risk = grid.scorer
