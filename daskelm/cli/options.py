@@ -122,22 +122,21 @@ def _columns_option(flag: str, help: str) -> Decorator:
     return click.option(flag, multiple=True, callback=_parse_list, metavar="COL,...", help=help)
 
 
-def _parse_single_target(
-    context: click.Context, option: click.Parameter, values: tuple[str, ...]
-) -> Any:
-    """Return the value of --target, and refuse it if it was given more than once."""
-    if len(values) > 1:
-        raise click.BadParameter("name one. Several targets go in a store, as the columns of y.")
-    return values[0] if values else None
-
-
-target = click.option(
-    "--target",
-    multiple=True,
-    callback=_parse_single_target,
-    metavar="COL",
-    help="What to predict: a table's column, by name or by number from 0 (-1 is the last), or a "
-    "store's array.",
+# The commas of --target are left to the reader, which knows if a column's name has one.
+target = _combine(
+    click.option(
+        "--target",
+        multiple=True,
+        callback=lambda context, option, values: values or None,
+        metavar="COL,...",
+        help="What to predict: a table's columns, by name or by number from 0 (-1 is the last), a "
+        "store's array, or a map's variables.",
+    ),
+    click.option(
+        "--sample-weight",
+        metavar="COL",
+        help="A column, array or variable of how much each row counts, such as its exposure.",
+    ),
 )
 drop = _columns_option("--drop", "Columns to leave out.")
 keep = _columns_option("--keep", "Columns to copy to the output, such as an id.")

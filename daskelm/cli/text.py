@@ -54,6 +54,10 @@ def format_scores(scores: dict[str, Any]) -> str:
     """Return the output of `daskelm evaluate`: metrics, certificate and any confusion matrix."""
     metrics = {name: value for name, value in scores.items() if not isinstance(value, list | dict)}
     paragraphs = [_format_entries(metrics), _format_certificate(scores["certificate"])]
+    if by_target := scores.get("by_target"):
+        header = ["target", *map(_format_key, next(iter(by_target.values())))]
+        rows = [[name, *values.values()] for name, values in by_target.items()]
+        paragraphs.insert(1, _format_table([header, *rows[:_MAX_LIST_ITEMS]]))
     if "confusion_matrix" in scores:
         paragraphs.append(_format_confusion_matrix(scores["classes"], scores["confusion_matrix"]))
     return "\n\n".join(paragraphs)

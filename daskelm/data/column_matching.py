@@ -85,10 +85,13 @@ def _has_same_encoding(first: Column, second: Column) -> bool:
     A fill value matters only if some cell was filled, and then the column has an indicator.
     """
     layouts = [
-        (c.kind, c.levels, bool(c.pooled), c.indicator, bool(c.zone)) for c in (first, second)
+        (c.kind, c.levels, len(c.fills), bool(c.pooled), c.indicator, bool(c.zone))
+        for c in (first, second)
     ]
-    same_fill = math.isclose(first.fill, second.fill, rel_tol=1e-9, abs_tol=1e-12)
-    return layouts[0] == layouts[1] and (same_fill or not first.indicator)
+    if layouts[0] != layouts[1]:
+        return False
+    fills = [(c.fill, *c.fills) for c in (first, second)]
+    return not first.indicator or np.allclose(fills[0], fills[1], rtol=1e-9, atol=1e-12)
 
 
 def _encode_block(model_schema: Schema, positions: list[int], block: np.ndarray) -> np.ndarray:

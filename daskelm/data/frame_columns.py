@@ -6,6 +6,7 @@ column at a time, since its columns may hold what Arrow has no type for.
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -157,5 +158,16 @@ def _from_pandas(series: Any) -> Any:
         series = series.sparse.to_dense()
     try:
         return _combine_chunks(pa.array(series, from_pandas=True))
-    except (pa.ArrowException, OverflowError):  # objects of mixed types, read as a file's cells are
-        return _to_text(series)
+    except (pa.ArrowException, OverflowError):  # the objects are of mixed types
+        return _from_mixed_objects(series)
+
+
+def _from_mixed_objects(series: Any) -> Any:
+    """Return arrays of any shape and numeric type as flat lists, and all else as a file's cells."""
+    is_null = series.isna().tolist()
+    cells = [None if null else cell for cell, null in zip(series, is_null, strict=True)]
+    if all(isinstance(cell, np.ndarray | list | tuple | None) for cell in cells):
+        with suppress(TypeError, ValueError):
+            lists = [None if cell is None else np.asarray(cell, float).ravel() for cell in cells]
+            return pa.array(lists, pa.large_list(pa.float64()))
+    return _to_text(series)

@@ -69,6 +69,12 @@ class RawFile(StoredSource):
             raise DamagedFileError(f"{self.path} has been cut short.")
         return values.reshape(stop - start, *self.shape[1:])
 
+    def append(self, rows: np.ndarray) -> None:
+        """Write more rows at the end of a scratch file, before anything reads it."""
+        with self.path.open("ab") as file:
+            file.write(np.ascontiguousarray(rows, self.dtype).data)
+        self.shape = (self.shape[0] + len(rows), *self.shape[1:])
+
     def small_blocks(self, start: int, stop: int) -> Iterator[np.ndarray]:
         """Yield a range of rows in blocks of about a megabyte."""
         slice_rows = max(_SMALL_BLOCK_BYTES // self.row_bytes, 1)

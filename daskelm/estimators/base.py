@@ -19,8 +19,10 @@ from daskelm.estimators.parameters import check_parameters, seed_from
 from daskelm.estimators.plain import require_fitted
 from daskelm.estimators.trained import TrainedLayer
 from daskelm.maths.features.layer import Layer
+from daskelm.maths.features.limits import InputLimits
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.maths.features.targets import Targets, is_text
+from daskelm.passes.predict import Features
 from daskelm.passes.statistics import Statistics, compute_statistics
 from daskelm.solvers.layer_family import LayerContext, LayerFamily
 from daskelm.storage.files import PathLike
@@ -37,6 +39,7 @@ class LayerEstimator(metaclass=ABCMeta):
     n_features_in_: int
     _layer: Layer
     _schema: Schema | None  # if X was a table, or had named columns
+    _date_limits: InputLimits | None = None  # if that table had dates; release 0.1.0 kept none
 
     # From the last base of each estimator: `BaseEstimator`, or the stand-in in `plain.py`.
     get_params: Callable[..., dict[str, Any]]
@@ -130,6 +133,19 @@ class LayerEstimator(metaclass=ABCMeta):
         known = stored_statistics(rows["X"])
         return compute_statistics(rows, self.missing, classes=classes, columns=columns, known=known)
 
+    def _learn_from_columns(self, rows: Rows, *, classes: bool, columns: bool) -> Statistics:
+        """Make the pass that comes before training, keep the dates' range, and warn of faults."""
+        dates = list(self._schema.date_inputs.values()) if self._schema else []
+        statistics = self._compute_statistics(rows, classes=classes, columns=columns or bool(dates))
+        if dates and statistics.columns:
+            self._date_limits = InputLimits.of(dates, statistics.columns)
+        self._warn_of_likely_mistakes(rows, statistics)
+        return statistics
+
+    def _features(self, precision: str) -> Features:
+        """Return the fitted hidden layer as a function of a batch of rows."""
+        return Features(self._layer, precision, self.missing, self._date_limits)
+
     def _warn_of_likely_mistakes(self, rows: Rows, statistics: Statistics) -> None:
         """Warn of outliers that spoil the scaling, and of labels that are spelled two ways."""
         scales_inputs = (
@@ -192,6 +208,8 @@ class LayerEstimator(metaclass=ABCMeta):
         """Return whether the attributes from a file have shapes that agree."""
         n_inputs = len(self._layer.scaler.center)
         if self._schema and len(self._schema.inputs) != n_inputs:
+            return False
+        if self._date_limits and not self._date_limits.is_consistent(n_inputs):
             return False
         n_columns = len(self._schema.table_columns) if self._schema else n_inputs
         return n_inputs > 0 and n_columns == self.n_features_in_ and self._layer.is_consistent()

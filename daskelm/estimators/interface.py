@@ -109,12 +109,15 @@ def fit_estimator(
 ) -> Model:
     """Fit an estimator, and return the trained model: itself, or the one that it chooses.
 
-    `dependence` is "group" or "time" if the user has said that the rows are not independent. With
-    `with_out_of_fold`, a regressor's search keeps the scores of held-out rows too, for plots.
+    `dependence` is "group" or "time" if the user has said that the rows are not independent. The
+    caller checks any dates against that. With `with_out_of_fold`, a regressor's search keeps the
+    scores of held-out rows too, for plots.
     """
     X, y, weight = dataset.X, dataset.y, dataset.sample_weight
     if isinstance(estimator, BaseSearch):
-        estimator._fit(X, y, weight, dataset.groups, with_out_of_fold=with_out_of_fold)
+        estimator._fit(
+            X, y, weight, dataset.groups, with_out_of_fold=with_out_of_fold, checks_dates=False
+        )
     else:
         estimator.fit(X, y, weight)
     model = best_model(estimator)

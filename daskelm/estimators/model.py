@@ -37,7 +37,7 @@ from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.conformal import intervals_or_sets_map
 from daskelm.passes.evaluate import ScoredRows
-from daskelm.passes.predict import Features, Predictor
+from daskelm.passes.predict import Predictor
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.results import Selection
 from daskelm.solvers.fit import choose_shape, fit, plan_fit
@@ -208,8 +208,7 @@ class Model(LayerEstimator):
 
     def _learn_targets(self, rows: Rows, *, columns: bool, has_all_rows: bool = True) -> Statistics:
         """Make the pass that comes before training, and set up the targets from what it finds."""
-        statistics = self._compute_statistics(rows, classes=self._classifies, columns=columns)
-        self._warn_of_likely_mistakes(rows, statistics)
+        statistics = self._learn_from_columns(rows, classes=self._classifies, columns=columns)
         self._define_targets(rows, statistics, has_all_rows)
         return statistics
 
@@ -278,7 +277,7 @@ class Model(LayerEstimator):
     def _make_predictor(self) -> Predictor:
         """Return the fitted model, with all its units, as functions of a batch of rows."""
         return Predictor(
-            features=Features(self._layer, self.precision_, self.missing),
+            features=self._features(self.precision_),
             coef=np.atleast_2d(self.coef_).T,
             intercept=np.atleast_1d(self.intercept_),
             targets=self._targets,

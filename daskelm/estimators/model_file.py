@@ -10,6 +10,7 @@ from daskelm.maths.features.gates import Gates
 from daskelm.maths.features.grown_layer import GrownLayer
 from daskelm.maths.features.kernel_layer import KernelLayer
 from daskelm.maths.features.kernels import FiniteKernel, NamedKernel, PrecomputedKernel
+from daskelm.maths.features.limits import InputLimits
 from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import (
@@ -47,6 +48,7 @@ PARTS: dict[str, Any] = {
     "gates": Gates,
     "sites": Sites,
     "scaler": Scaler,
+    "input_limits": InputLimits,
     "numbers": RegressionTargets,
     "counts": CountTargets,
     "classes": ClassTargets,
@@ -74,6 +76,7 @@ _SAVED_ATTRIBUTES = {
     "_certificate",
     "_class_rows",
     "_conformal",
+    "_date_limits",
     "_dependence",
     "_layer",
     "_learned",

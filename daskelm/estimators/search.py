@@ -25,6 +25,7 @@ from daskelm.maths.stats.scoring import FOR_CLASSES, FOR_NUMBERS
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.statistics import Statistics
+from daskelm.passes.time_order import warn_unless_in_time_order
 from daskelm.selection.default_grid import warn_of_large_biases
 from daskelm.selection.folds import FoldScheme
 from daskelm.selection.grid import SubsampleOptions
@@ -87,7 +88,7 @@ class BaseSearch:
         groups : array of shape (n_samples,), optional
             Rows that share a value, of any type, stay on one side of every split.
         """
-        return self._fit(X, y, sample_weight, groups, with_out_of_fold=False)
+        return self._fit(X, y, sample_weight, groups, with_out_of_fold=False, checks_dates=True)
 
     def predict(self, X: Any) -> Any:
         """Return the predictions of `best_estimator_`."""
@@ -129,9 +130,19 @@ class BaseSearch:
         return isinstance(self.sigmas, str) or self._make_model()._needs_column_statistics
 
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, *, with_out_of_fold: bool
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        *,
+        with_out_of_fold: bool,
+        checks_dates: bool,
     ) -> Self:
-        """Search, and train the winner. A classifier always keeps its out-of-fold scores."""
+        """Search, and train the winner. A classifier always keeps its out-of-fold scores.
+
+        With `checks_dates`, folds that follow time get a warning if the dates in X do not.
+        """
         start = time.perf_counter()
         model = self._make_model()
         grouped_rows = model._training_rows(X, y, sample_weight, groups)
@@ -139,6 +150,8 @@ class BaseSearch:
         search, context = self._set_up_search(model, grouped_rows)
         if dependence := _row_dependence(search, groups):
             model._dependence = dependence
+        if dependence == "time" and checks_dates and model._schema:
+            warn_unless_in_time_order(grouped_rows["X"], model._schema.date_inputs)
         search.seconds["survey"] = time.perf_counter() - start
 
         winner = search.run(with_out_of_fold or model._classifies)

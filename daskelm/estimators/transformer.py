@@ -14,7 +14,7 @@ from daskelm.estimators.constructor import with_constructor
 from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.trained import map_rows, warn_of_missing
 from daskelm.maths.features.scaling import Scaler
-from daskelm.passes.predict import Features, layer_cost
+from daskelm.passes.predict import layer_cost
 from daskelm.solvers.layer_family import LayerFamily
 from daskelm.solvers.random_family import RandomFamily
 
@@ -56,8 +56,7 @@ class RandomHiddenLayer(
         make_plan("transforming", rows, cost)  # refuses a layer too large
 
         columns = self._needs_column_statistics
-        statistics = fitted._compute_statistics(rows, classes=False, columns=columns)
-        fitted._warn_of_likely_mistakes(rows, statistics)
+        statistics = fitted._learn_from_columns(rows, classes=False, columns=columns)
         context = fitted._layer_context(rows, statistics, targets=None)
         fitted._layer = family.fit(rows, shape, context)
         warn_of_missing(statistics.row_counts)
@@ -69,7 +68,7 @@ class RandomHiddenLayer(
         precision = self.precision
         if precision == "auto":
             precision = "float32" if X.dtype == np.float32 else "float64"
-        return map_rows(Features(self._layer, precision, self.missing).row_map(), X)
+        return map_rows(self._features(precision).row_map(), X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

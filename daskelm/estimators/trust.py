@@ -235,4 +235,6 @@ def _learned_bits(model: TrainedModel) -> int:
         scaler = model.layer.scaler
         n_arrays = 2 if np.array_equal(scaler.center, scaler.fill) else 3
         bits += 64 * len(scaler.center) * n_arrays
+    if limits := model.full_predictor.features.limits:
+        bits += 2 * 64 * len(limits.inputs)
     return bits

@@ -18,6 +18,7 @@ from daskelm.estimators.model import Model
 from daskelm.estimators.plain import require_fitted
 from daskelm.estimators.trained import warn_of_missing
 from daskelm.maths.features.ensemble import Ensemble
+from daskelm.maths.features.limits import InputLimits
 from daskelm.maths.features.targets import RegressionTargets, scored_columns
 from daskelm.maths.linear.qr import ModelSums, merge_sums, target_stds
 from daskelm.passes.checks import RowCounts
@@ -169,8 +170,14 @@ class Updatable(Model):
             n_rows=len(rows) + self.n_samples_seen_,
             width=self._layer.shape.width,
         )
-        if self._classifies:
-            self._add_class_counts(self._compute_statistics(rows, classes=True, columns=False))
+        limits = self._date_limits
+        if self._classifies or limits:
+            statistics = self._compute_statistics(
+                rows, classes=self._classifies, columns=bool(limits)
+            )
+            self._add_class_counts(statistics)
+            if limits and statistics.columns:
+                self._date_limits = limits.merge(InputLimits.of(limits.inputs, statistics.columns))
         summed = self._sum_rows(rows, method)
         self._sums = merge_sums(self._require_sums(), summed.sums)
         self._warn_if_layer_is_outgrown(summed.row_counts.rows)
@@ -195,6 +202,8 @@ class Updatable(Model):
         self._align_targets(other)
         self._learned = tuple(sorted({*self._learned, *other._learned}))
         self._dependence = self._dependence or other._dependence
+        limits, other_limits = self._date_limits, other._date_limits
+        self._date_limits = limits.merge(other_limits) if limits and other_limits else None
         self._sums = merge_sums(self._require_sums(), other._require_sums())
         row_counts = RowCounts(
             rows=other.n_samples_seen_,

@@ -11,6 +11,7 @@ from daskelm.engine.plan import Cost
 from daskelm.engine.rows import Batch
 from daskelm.engine.settings import format_size
 from daskelm.maths.features.layer import ACTIVATION_FLOPS, Layer, LayerShape, aligned_buffer
+from daskelm.maths.features.limits import InputLimits
 from daskelm.maths.features.targets import Targets
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.passes.checks import refuse_missing
@@ -60,7 +61,7 @@ def values_per_row(shape: LayerShape, n_entries: int | None) -> int:
     return n_entries if n_entries and shape.takes_sparse_rows else shape.n_inputs
 
 
-@stored_as("Features", "layer precision missing")
+@stored_as("Features", "layer precision missing", added="limits")
 @dataclass(frozen=True)
 class Features:
     """A hidden layer as a function from a batch to its H."""
@@ -68,11 +69,16 @@ class Features:
     layer: Layer
     precision: str
     missing: str  # with "error" a missing input is refused; otherwise it is imputed
+    limits: InputLimits | None = None  # of the dates, if the model has any
 
     def __call__(self, batch: Batch) -> np.ndarray:
         if self.missing == "error":
             refuse_missing(batch)
-        return self.layer.features(batch.X, self.precision)
+        return self.layer.features(self.within_limits(batch.X), self.precision)
+
+    def within_limits(self, X: np.ndarray) -> np.ndarray:
+        """Return the rows as the layer is to take them."""
+        return self.limits.apply(X) if self.limits else X
 
     def row_map(self) -> RowMap:
         """Return the map from rows of X to rows of H."""
@@ -121,7 +127,7 @@ class Predictor:
         strip = aligned_buffer(min(strip_rows, len(X)), len(coef), dtype)
         scores = np.empty((len(X), coef.shape[1]))
         for first in range(0, len(X), strip_rows):
-            part = X[first : first + len(strip)]
+            part = self.features.within_limits(X[first : first + len(strip)])
             layer.write(part, strip[: len(part)])
             scores[first : first + len(part)] = strip[: len(part), : len(coef)] @ coef
         return scores + self.intercept
@@ -131,7 +137,8 @@ class Predictor:
         layer = self.features.layer
         dtype = self.features.precision
         step = self._strip_rows(is_sparse=False)
-        strips = (layer.features(X[i : i + step], dtype) for i in range(0, len(X), step))
+        parts = (self.features.within_limits(X[i : i + step]) for i in range(0, len(X), step))
+        strips = (layer.features(part, dtype) for part in parts)
         return sum(float(np.einsum("ij,ij->i", H, H).sum(dtype=float)) for H in strips)
 
     def scores(self, batch: Batch) -> np.ndarray:

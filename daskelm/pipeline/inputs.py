@@ -1,6 +1,6 @@
 """Opens what the commands are given: a store or tables, and a model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -80,7 +80,10 @@ class DataFiles:
                 f"{path} is a store, so the options for tables' columns and cells do not apply."
             )
         names_of_arrays: dict[str, Any] = {
-            "y": self._target_array(request.target),
+            "y": self._find_array(request.targets, "y"),
+            "sample_weight": self._find_array(
+                names.as_list(request.sample_weight), "sample_weight"
+            ),
             "groups": str(request.groups or "groups"),
         }
         if not request.labelled:
@@ -92,23 +95,35 @@ class DataFiles:
             raise InputError(f"{path} has no array 'y'. Name the array of targets with target=.")
         if request.groups is not None and dataset.groups is None:
             raise InputError(f"{path} has no array 'groups'.")
+        if request.sample_weight is not None and dataset.sample_weight is None:
+            raise InputError(f"{path} has no array 'sample_weight'.")
         return Table(dataset)
 
-    def _target_array(self, target: names.ColumnName | None) -> str:
-        """Return the name of the store's array that holds this target.
+    def _find_array(self, picked: Sequence[names.ColumnName], default: str) -> str:
+        """Return the name of the store's array for the targets or the weights that were picked.
 
-        In a store that was imported from a table, the target's column has become the array "y".
+        In a store that was imported from a table, their columns have become the array `default`.
         """
-        if target is None or target == "y":
-            return "y"
+        if not picked or list(picked) == [default]:
+            return default
         path = self.paths[0]
         dataset = daskelm.open_dataset(path, x=self.x, absent_chunks="ignore", **_ONLY_X)
         schema = schema_of(dataset.X)
-        if schema and schema.target:
-            column = schema.header[names.find(target, schema.header, str(path))]
-            if column == schema.target:
-                return "y"
-        return str(target or "y")
+        if schema:
+            imported = (
+                list(schema.target_columns)
+                if default == "y"
+                else names.as_list(schema.sample_weight)
+            )
+            columns = names.split_lists(picked, schema.header) if imported else []
+            positions = [names.find(column, schema.header, str(path)) for column in columns]
+            if imported and [schema.header[j] for j in positions] == imported:
+                return default
+        if len(picked) > 1:
+            raise InputError(
+                f"{path} is a store, where several targets are the columns of one array."
+            )
+        return str(picked[0] or default)
 
 
 def open_model(model: PathLike | Estimator) -> TrainedModel:

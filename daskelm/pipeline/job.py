@@ -46,6 +46,7 @@ def make_table_request(
     parameters: dict[str, Any],
     *,
     target: Any,
+    sample_weight: Any,
     drop: Any,
     groups: Any,
     task: str | None,
@@ -54,7 +55,8 @@ def make_table_request(
     """Return what a fit asks of a table. The parameters are checked first, as reading is slow."""
     check_before_reading(task, parameters)
     return TableRequest(
-        target=target,
+        targets=as_list(target),
+        sample_weight=sample_weight,
         task=task,
         drop=as_list(drop),
         missing=parameters.get("missing", "impute"),

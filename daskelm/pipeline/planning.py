@@ -32,7 +32,8 @@ _WEIGHT_FLOPS = 3000  # which take as long as drawing one weight and saving it
 def plan(
     data: Paths,
     *,
-    target: ColumnName | None = None,
+    target: ColumnName | Iterable[ColumnName] | None = None,
+    sample_weight: ColumnName | None = None,
     drop: ColumnName | Iterable[ColumnName] | None = None,
     groups: ColumnName | None = None,
     task: str | None = None,
@@ -55,7 +56,13 @@ def plan(
     task = resolve_task(task, parameters)
     splitter = HoldoutSplitter.take(holdout, delta, parameters)
     request = make_table_request(
-        parameters, target=target, drop=drop, groups=groups, task=task, splitter=splitter
+        parameters,
+        target=target,
+        sample_weight=sample_weight,
+        drop=drop,
+        groups=groups,
+        task=task,
+        splitter=splitter,
     )
     with files.open(request) as table:
         dataset, held_out = splitter.split(table.dataset) if splitter else (table.dataset, None)

@@ -1,5 +1,6 @@
 """`predict` and `evaluate`, which use a trained model on a store or on tables."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,8 @@ from daskelm.pipeline.inputs import DataFiles, open_model, request_for
 from daskelm.storage.files import PathLike
 from daskelm.storage.stored_names import stored_as
 
+log = logging.getLogger("daskelm")
+
 
 def predict(
     model: PathLike | Estimator,
@@ -47,7 +50,8 @@ def predict(
         A store, or tables, whose columns are matched by name.
     out : str or path
         A name that ends in .zarr, .parquet or .csv, or "-" for CSV on standard output. The array
-        or column is called "prediction". The output appears only once it is whole.
+        or column is called "prediction" or, for several of a table's columns, "prediction_" and
+        each one's name. The output appears only once it is whole.
     keep : column, or list of columns
         A table's columns, such as an identifier, to copy to the output.
     probabilities : bool
@@ -81,33 +85,44 @@ def evaluate(
     model: PathLike | Estimator,
     data: Paths,
     *,
-    target: ColumnName | None = None,
+    target: ColumnName | Iterable[ColumnName] | None = None,
+    sample_weight: ColumnName | None = None,
     delta: float = 0.05,
     clip: float | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Score a model in one pass, with the store's sample weights if it has any.
+    """Score a model in one pass, with the sample weights that are named or that a store has.
 
-    A table's target is by default the column that the model was trained for. The options are
+    A table's targets are by default the columns that the model was trained for. The options are
     those of `predict`.
 
     Returns
     -------
     dict
         "rows", and for regression "r2", "rmse" and "mae", with "pinball_loss" and "share_below"
-        for a quantile. For classification: "accuracy", "balanced_accuracy", "f1" and "roc_auc"
-        (means over the classes), "log_loss" if the model has probabilities, "classes" and
-        "confusion_matrix" (true class by row). Multilabel has "confusion_matrices" in place of the
-        last two. "certificate" holds the fields of `certify`'s by holdout, at `delta` and `clip`.
+        for a quantile, and "poisson_deviance" and "d2" for counts. With several targets these are
+        means, and "by_target" has each named one's own. For classification: "accuracy",
+        "balanced_accuracy", "f1" and "roc_auc" (means over the classes), "log_loss" if the model
+        has probabilities, "classes" and "confusion_matrix" (true class by row). Multilabel has
+        "confusion_matrices" in place of the last two. "certificate" holds the fields of
+        `certify`'s by holdout, at `delta` and `clip`.
     """
     files = _find_files(data, options)
     trained = open_model(model)
     certifier = make_certifier(trained, "holdout", delta=delta, clip=clip)
     classes = getattr(trained.estimator, "classes_", None)
     task = "regression" if classes is None else "classification"
-    request = request_for(trained, target=target, task=task, classes=classes)
+    request = request_for(
+        trained, targets=as_list(target), sample_weight=sample_weight, task=task, classes=classes
+    )
     with files.open(request) as table:
         dataset = table.dataset
+        if trained.schema and trained.schema.sample_weight and dataset.sample_weight is None:
+            log.info(
+                "Each row counts once here, though training weighed them by %r. Change that with "
+                "sample_weight=.",
+                trained.schema.sample_weight,
+            )
         rows = trained.rows(dataset.X, dataset.y, dataset.sample_weight)
         evaluation = evaluate_predictor(
             trained.predictor, rows, ranks=True, observer=certifier.observe
@@ -124,6 +139,12 @@ def evaluate(
     scores = {"rows": evaluation.row_counts.rows, **evaluation.scores()}
     if trained.options.loss_function.uses_quantile:
         scores |= evaluation.sums.quantile_scores(trained.options.quantile)
+    if trained.target_names and not trained.classifies:
+        by_name = evaluation.sums.target_scores()
+        scores["by_target"] = {
+            target: {name: float(values[j]) for name, values in by_name.items()}
+            for j, target in enumerate(trained.target_names)
+        }
     return scores | {"certificate": certificate.describe()}
 
 
@@ -153,7 +174,7 @@ def _make_outputs(
         predict_batch,
         example=predict_batch(empty_batch),
         cost=predictor.cost(None),
-        titles=class_names,
+        titles=(trained.schema and trained.schema.targets) or class_names,
     )
 
 

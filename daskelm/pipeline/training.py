@@ -8,6 +8,7 @@ from daskelm import report as reports
 from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
+from daskelm.engine.sources import schema_of
 from daskelm.errors import InputError, warn
 from daskelm.estimators.interface import (
     fit_estimator,
@@ -17,6 +18,7 @@ from daskelm.estimators.interface import (
 )
 from daskelm.estimators.model import Model
 from daskelm.estimators.model_file import MODEL
+from daskelm.passes.time_order import warn_unless_in_time_order
 from daskelm.pipeline.estimator_factory import resolve_task
 from daskelm.pipeline.holdout import HoldoutSplitter
 from daskelm.pipeline.inputs import DataFiles
@@ -30,7 +32,8 @@ def train(
     data: Paths,
     model: PathLike | None = None,
     *,
-    target: ColumnName | None = None,
+    target: ColumnName | Iterable[ColumnName] | None = None,
+    sample_weight: ColumnName | None = None,
     drop: ColumnName | Iterable[ColumnName] | None = None,
     groups: ColumnName | None = None,
     task: str | None = None,
@@ -51,8 +54,11 @@ def train(
     data : path, or list of paths
     model : str or path, optional
         Where to save the model. It is checked before the work starts.
-    target : str or int
-        A table's column, or a store's array if it is not "y".
+    target : column, or list of columns
+        A table's columns, or a store's array if it is not "y".
+    sample_weight : column, optional
+        A table's column, or a store's array if it is not "sample_weight", of how much each row
+        counts.
     drop : column, or list of columns
     groups : column, optional
         A table's column, or a store's array if it is not "groups". Validation and `holdout`
@@ -84,9 +90,18 @@ def train(
     splitter = HoldoutSplitter.take(holdout, delta, parameters)
     _check_outputs(files, model, report, overwrite)
     request = make_table_request(
-        parameters, target=target, drop=drop, groups=groups, task=task, splitter=splitter
+        parameters,
+        target=target,
+        sample_weight=sample_weight,
+        drop=drop,
+        groups=groups,
+        task=task,
+        splitter=splitter,
     )
     with files.open(request, model) as table:
+        dependence = row_dependence(table.dataset, parameters)
+        if dependence == "time" and (schema := schema_of(table.dataset.X)):
+            warn_unless_in_time_order(table.dataset.X, schema.date_inputs)
         dataset, held_out = splitter.split(table.dataset) if splitter else (table.dataset, None)
         job = Job(dataset, task)
         estimator = job.choose_layer_and_estimator(parameters)
@@ -95,7 +110,7 @@ def train(
         fitted = fit_estimator(
             estimator,
             dataset,
-            dependence=row_dependence(dataset, parameters),
+            dependence=dependence,
             with_out_of_fold=report is not None,
         )
         try:

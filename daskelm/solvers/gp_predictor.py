@@ -39,7 +39,7 @@ class GPPredictor(Predictor):
         probits = np.empty((len(X), len(self.shrinks)))
         for first in range(0, len(X), _STRIP_ROWS):
             strip = slice(first, first + _STRIP_ROWS)
-            probits[strip] = self._probits(X[strip])
+            probits[strip] = self._probits(self.features.within_limits(X[strip]))
         logs = log_ndtr(probits)
         return logs if is_multiclass(self.targets) else logs - log_ndtr(-probits)
 

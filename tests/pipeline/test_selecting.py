@@ -101,7 +101,7 @@ def test_the_default_method_suits_the_rows_and_the_memory():
         ("--hidden 5,10 --select none", 1, "--hidden has several values, which needs a search"),
         ("--prune --select none", 1, "--prune needs a search"),
         ("--prune --select loo", 1, "cannot validate pruning"),
-        ("--target a --target b", 2, "Several targets go in a store"),
+        ("--target a --target b", 1, "several targets are the columns of one array"),
         ("--l1-ratio 1 --select loo", 1, "only for ridge: --loss squared and --l1-ratio 0,"),
         ("--cv 1", 1, "cv must be"),
         ("--cv 0.2", 1, "only 'holdout' takes"),

@@ -16,6 +16,7 @@ TRUE, FALSE = "true", "false"
 CAPITALISED = ("True", "TRUE", "False", "FALSE")
 
 WORD_VALUES = {TRUE: 1, FALSE: 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
+CODES = WORD_VALUES | {"1": 1, "0": 0}  # all that is accepted where a boolean is expected
 
 
 def are_true_or_false(words: Iterable[str]) -> bool:

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskelm.data.tables import booleans, dates
+from daskelm.data.tables import booleans, dates, vectors
 from daskelm.data.tables.levels import Levels, canonicalize, normalize_text, respell
 from daskelm.data.tables.options import SUBKINDS
 from daskelm.data.tables.schema import OTHER, Column
 
-_BOOLEAN_CODES = booleans.WORD_VALUES | {"1": 1, "0": 0}  # what a trained boolean column accepts
 _MAX_SHOWN_LEVELS = 5  # the number of new levels that a warning names
 
 
@@ -26,9 +25,11 @@ class ColumnCoder:
     """
 
     name: str
-    kind: str | None = None  # number, category, date, time, or "other" for what cannot be used
+    kind: str | None = None  # number, category, date, time, vector, or "other" if it is of no use
     trained: Column | None = None  # the column in a model's schema; with one, no levels are added
     is_target: bool = False  # A target's levels are labels, and keep their spelling.
+    is_weight: bool = False
+    size: int | None = None  # the length of a vector's lists, once it has had one
     trained_codes: dict[str, int] = field(default_factory=dict)  # by the levels that training saw
     levels: Levels = field(default_factory=Levels)  # the levels met so far, if it is not trained
     zone: str | None = None  # as in a `Column`
@@ -54,7 +55,14 @@ class ColumnCoder:
         codes = {canonicalize(level): code for level, code in codes.items()} | codes
         codes = _without_padding(codes) | codes
         kind = SUBKINDS.get(column.kind, column.kind)
-        return cls(column.name, kind, trained=column, trained_codes=codes, zone=column.zone)
+        return cls(
+            column.name,
+            kind,
+            trained=column,
+            size=len(column.fills) or None,
+            trained_codes=codes,
+            zone=column.zone,
+        )
 
     def without_levels(self) -> Self:
         """Return a coder that reads other rows as this one does, and numbers their levels anew."""
@@ -88,7 +96,7 @@ class ColumnCoder:
         codes = []
         for name in names:
             if is_boolean:
-                code = _BOOLEAN_CODES.get(canonicalize(name).lower(), OTHER)
+                code = booleans.CODES.get(canonicalize(name).lower(), OTHER)
             else:
                 fallback = self.trained_codes.get(canonicalize(name), OTHER)
                 code = self.trained_codes.get(name, fallback)
@@ -135,6 +143,8 @@ def decode(array: Any) -> Any:
         return array.cast(pa.large_string())
     if pa.types.is_binary_view(array.type):
         return array.cast(pa.large_binary())
+    if isinstance(array.type, pa.FixedShapeTensorType):
+        return array.storage
     if not pa.types.is_dictionary(array.type):
         return array
     return decode(array.dictionary).take(array.indices)
@@ -159,5 +169,7 @@ def kind_of_type(arrow_type: Any) -> str | None:
         return "time" if types.is_time(arrow_type) else "date"
     if types.is_boolean(arrow_type):
         return "category"
+    if vectors.is_vector_type(arrow_type):
+        return "vector"
     text = (types.is_string, types.is_large_string, types.is_binary, types.is_large_binary)
     return None if any(test(arrow_type) for test in text) else "other"

@@ -13,8 +13,9 @@ import dask.array as da
 import numpy as np
 
 from daskelm.data.frame_columns import arrow_columns, column_labels, to_float_matrix
-from daskelm.data.tables import names
+from daskelm.data.tables import names, vectors
 from daskelm.data.tables.batches import BATCH_BYTES, require_room
+from daskelm.data.tables.coded import CodedBatch
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
@@ -33,7 +34,7 @@ _BATCH_COPIES = 4  # the copies of a batch that are in memory while it is coded
 class CodedRows:
     """Rows that expand into the model's inputs only once a batch has been cut from them."""
 
-    coded: np.ndarray
+    coded: CodedBatch
     schema: Schema
     ndim = 2
     dtype = np.dtype(float)
@@ -89,7 +90,7 @@ def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = No
     """
     positions = find_positions(column_labels(frame), schema)
     if not dask.is_dask_collection(frame):
-        _require_room_for(frame, len(positions))
+        _require_room_for(frame, sum(len(column.fills) + 1 for column in schema.columns))
         return _encode(frame, positions, schema, report)
 
     shared_schema = dask.delayed(schema, traverse=False)
@@ -121,18 +122,14 @@ def find_positions(labels: Sequence[Any], schema: Schema) -> list[int]:
     return [position for position in positions if position is not None]
 
 
-def code_columns(schema: Schema, columns: list[Any], report: bool) -> np.ndarray:
+def code_columns(schema: Schema, columns: list[Any], report: bool) -> CodedBatch:
     """Return the coded rows of Arrow columns that are in the schema's order."""
     coder = TableCoder(
         [ColumnCoder.from_column(column) for column in schema.columns], ReadOptions(), schema
     )
-    coded = np.empty((len(columns[0]), len(columns)))
-    start = 0
-    for batch in _code_in_batches(columns, coder):
-        coded[start : start + len(batch)] = batch
-        start += len(batch)
+    coded = CodedBatch.concatenate(_code_in_batches(columns, coder), len(columns[0]))
     has_notices = any(column.new_levels or column.zone_notice for column in coder.columns)
-    if report and (has_notices or not np.isfinite(coded).all()):
+    if report and (has_notices or not np.isfinite(coded.cells).all()):
         profile = Profile.of(coded, coder.columns)
         report_cells(profile, coder.columns, dict(enumerate(schema.columns)), schema)
     return coded
@@ -151,7 +148,7 @@ def _encode(frame: Any, positions: list[int], schema: Schema, report: bool) -> C
     if not schema.missing_values and all(column.kind == "number" for column in schema.columns):
         numbers = to_float_matrix(frame, positions)
         if numbers is not None and np.isfinite(numbers).all():
-            return CodedRows(numbers, schema)
+            return CodedRows(CodedBatch(numbers), schema)
     return CodedRows(code_columns(schema, arrow_columns(frame, positions), report), schema)
 
 
@@ -195,7 +192,7 @@ class _PartitionProfile:
         revised = {
             j: column.without_levels()
             for j, column in enumerate(coder.columns)
-            if column.kind != start.columns[j].kind
+            if (column.kind, column.size) != (start.columns[j].kind, start.columns[j].size)
         }
         return cls(profile, revised)
 
@@ -229,8 +226,8 @@ def _profile_partitions(frame: Any, coder: TableCoder) -> tuple[TableCoder, Prof
             return coder, merged.profile, lengths
 
 
-def _code_in_batches(columns: list[Any], coder: TableCoder) -> Iterator[np.ndarray]:
+def _code_in_batches(columns: list[Any], coder: TableCoder) -> Iterator[CodedBatch]:
     """Yield the coded rows of Arrow columns in batches. No rows give one empty batch."""
-    step = max(_BATCH_CELLS // len(columns), 1024)
+    step = max(_BATCH_CELLS // sum(map(vectors.count_values, columns)), 1024)
     for start in range(0, max(len(columns[0]), 1), step):
         yield coder.code([column[start : start + step] for column in columns])

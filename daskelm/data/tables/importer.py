@@ -20,8 +20,9 @@ from daskelm.storage.files import STORE, PathLike, check_output
 def import_table(
     source: Paths,
     store: PathLike,
-    target: ColumnName | None = None,
+    target: ColumnName | Iterable[ColumnName] | None = None,
     *,
+    sample_weight: ColumnName | None = None,
     drop: ColumnName | Iterable[ColumnName] | None = None,
     groups: ColumnName | None = None,
     like: PathLike | None = None,
@@ -40,8 +41,10 @@ def import_table(
         folder or a pattern such as "part-*.csv" stands for many, with any hive partitions as
         columns.
     store : str or path
-    target : str or int, optional
-        The column to predict: its name, or its number from 0, negative from the end.
+    target : column, or list of columns, optional
+        What to predict. A column is a name, or a number from 0, negative from the end.
+    sample_weight : column, optional
+        Not an input, but how much each row counts.
     drop : column, or list of columns
     groups : column, optional
         Not an input, but what keeps rows together in validation, such as a patient's number.
@@ -83,8 +86,10 @@ def import_table(
     request = TableRequest(
         options=read_options,
         schema=schema,
-        labelled=target is not None or bool(read_options.labels or (schema and schema.target)),
-        target=target,
+        labelled=target is not None
+        or bool(read_options.labels or (schema and schema.target_columns)),
+        targets=as_list(target),
+        sample_weight=sample_weight,
         classes=classes,
         drop=as_list(drop),
         groups=groups,
@@ -92,7 +97,12 @@ def import_table(
     with open_table(parts, request, scratch_parent) as table:
         dataset = table.dataset
         return write_dataset(
-            store, dataset.X, dataset.y, groups=dataset.groups, overwrite=overwrite
+            store,
+            dataset.X,
+            dataset.y,
+            dataset.sample_weight,
+            groups=dataset.groups,
+            overwrite=overwrite,
         )
 
 

@@ -1,5 +1,6 @@
 """Finds columns by the names and numbers that users give."""
 
+import csv
 import re
 import unicodedata
 from collections import Counter
@@ -73,6 +74,17 @@ def find(column: ColumnName, names: Sequence[str], source: str) -> int:
 def as_list(columns: ColumnName | Iterable[ColumnName] | None) -> list[ColumnName]:
     """Return as a list an argument that is one column, several, or None."""
     return [columns] if isinstance(columns, str | int) else list(columns or ())
+
+
+def split_lists(columns: Iterable[ColumnName], names: Sequence[str]) -> list[ColumnName]:
+    """Return the columns with each "a,b" as "a" and "b", unless `names` has a column so called."""
+    split: list[ColumnName] = []
+    for column in columns:
+        if isinstance(column, str) and "," in column and match([column], names) == [None]:
+            split += next(csv.reader([" ".join(column.splitlines())], skipinitialspace=True))
+        else:
+            split.append(column)
+    return split
 
 
 def is_hidden_index(name: str) -> bool:

@@ -21,6 +21,9 @@ _FOOTER_GROWTH = 10  # A parsed footer takes this many times its size in the fil
 _MIN_ROWS = 64
 _MAX_ROWS = 2**16
 _MAX_TEXT_ROWS = 2**10
+_MAX_BATCH_BYTES = (
+    2**24
+)  # Rows of long lists come fewer than `_MIN_ROWS` at a time, to keep to this.
 
 
 class ParquetFile:
@@ -97,14 +100,18 @@ class ParquetFile:
             pa.types.is_primitive(self._fields[position].type) for position in positions
         )
         limit = _MAX_TEXT_ROWS if has_text else _MAX_ROWS
-        return min(max(batching.size // row_bytes, _MIN_ROWS), limit)
+        min_rows = min(_MIN_ROWS, max(_MAX_BATCH_BYTES // row_bytes, 1))
+        return min(max(batching.size // row_bytes, min_rows), limit)
 
     def _column_bytes(self, positions: Sequence[int]) -> tuple[int, list[int]]:
-        """Return the rows of the largest row group, and those columns' unpacked sizes in it."""
+        """Return the rows of the largest row group, and those columns' unpacked sizes in it.
+
+        The values of lists count at least four bytes each, however tightly they are encoded.
+        """
         column_names = {self._fields[position].name for position in positions}
         group = max(self._groups, key=lambda group: (group.num_rows > 0, group.total_byte_size))
         return group.num_rows, [
-            chunk.total_uncompressed_size
+            max(chunk.total_uncompressed_size, 4 * (chunk.num_values - group.num_rows))
             for chunk in map(group.column, range(group.num_columns))
             if {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]} & column_names
         ]

@@ -5,13 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow.compute as pc
 
 from daskelm.data.tables import booleans
 from daskelm.data.tables.cells import FEW_LABELS, are_padded_codes
+from daskelm.data.tables.coded import CodedBatch
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, find_near_duplicates
 from daskelm.data.tables.names import is_hidden_index
@@ -45,10 +46,12 @@ class Profile:
     has_repeats: np.ndarray  # whether a column that is named as an identifier has a value twice
     n_other: np.ndarray  # how many cells have the code OTHER
     levels: dict[int, LevelCounts]  # by position, for the categories whose levels are being learned
+    vectors: dict[int, ColumnStats]  # likewise, of the numbers of each vector column
 
     @classmethod
-    def of(cls, coded: np.ndarray, coders: Sequence[ColumnCoder]) -> Self:
+    def of(cls, batch: CodedBatch, coders: Sequence[ColumnCoder]) -> Self:
         """Summarise a batch of coded rows, given the coders that made them."""
+        coded = batch.cells
         has_fractions = np.zeros(len(coders), bool)
         has_repeats = np.zeros(len(coders), bool)
         n_other = np.zeros(len(coders), int)
@@ -75,25 +78,33 @@ class Profile:
             has_repeats=has_repeats,
             n_other=n_other,
             levels=levels,
+            vectors={
+                j: ColumnStats.of(matrix)
+                for j, matrix in batch.vectors.items()
+                if not coders[j].trained
+            },
         )
 
     def merge(self, other: Self) -> Self:
         """Return the profile of both sets of rows together."""
-        levels = dict(self.levels)
-        for j, counts in other.levels.items():
-            levels[j] = levels[j].merge(counts) if j in levels else counts
         return type(self)(
             n_rows=self.n_rows + other.n_rows,
             stats=self.stats.merge(other.stats),
             has_fractions=self.has_fractions | other.has_fractions,
             has_repeats=self.has_repeats | other.has_repeats,
             n_other=self.n_other + other.n_other,
-            levels=levels,
+            levels=_merge_by_column(self.levels, other.levels),
+            vectors=_merge_by_column(self.vectors, other.vectors),
         )
 
     def count_empty(self, j: int) -> int:
         """Return how many cells of column j are missing or not finite."""
         return self.n_rows - round(self.stats.weight[j])
+
+
+def _merge_by_column(first: dict[int, Any], second: dict[int, Any]) -> dict[int, Any]:
+    """Return the summaries of both, merged for each column that both have."""
+    return first | {j: first[j].merge(part) if j in first else part for j, part in second.items()}
 
 
 def learn_columns(
@@ -190,6 +201,8 @@ def _reason_to_leave_out(
         return "a saved index"
     if coder.kind == "other":
         return "of a type that cannot be used"
+    if coder.kind == "vector":
+        return None if j in profile.vectors and profile.vectors[j].weight.any() else "empty"
     overflowed = j in profile.levels and profile.levels[j].levels.overflowed
     if not n_filled and not overflowed:
         return "empty"
@@ -234,6 +247,10 @@ def _row_label_kind(profile: Profile, j: int, name: str) -> str | None:
 def _learn_column(profile: Profile, j: int, coder: ColumnCoder, missing: str) -> Column:
     """Return the schema's entry for column j: its kind, and its levels or its fill value."""
     has_empty_cells = profile.count_empty(j) > 0
+    if coder.kind == "vector":
+        fills = tuple(profile.vectors[j].mean.tolist())
+        indicator = has_empty_cells and missing == "impute"
+        return Column(coder.name, "vector", indicator=indicator, fills=fills)
     if coder.kind != "category":
         has_times = coder.kind == "date" and profile.has_fractions[j]
         return Column(
@@ -271,7 +288,9 @@ def _log_kinds(columns: Collection[Column]) -> None:
 
 
 def _describe_column(column: Column) -> str:
-    """Return a column's name for the log, with a category's number of levels."""
+    """Return a column's name for the log, with a category's levels or a vector's size."""
+    if column.kind == "vector":
+        return f"{column.name} [{format_count(len(column.fills), 'number')}]"
     if column.kind != "category":
         return column.name
     pooled = ", rare ones pooled" if column.pooled else ""

@@ -1,7 +1,8 @@
 """The schema: which columns a model takes, and how each becomes numbers.
 
 A table's rows are first *coded*, as one float64 for each column: a number itself, the seconds of a
-date, the position of a level, or NaN. `Schema.expand` turns coded rows into the model's inputs.
+date, the position of a level, or NaN. A column of vectors has its numbers in a matrix beside them.
+`Schema.expand` turns coded rows into the model's inputs.
 """
 
 import json
@@ -13,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskelm.data.tables.coded import CodedBatch
 from daskelm.data.tables.options import ReadOptions
 from daskelm.errors import InputError
 from daskelm.storage.typecheck import require_types
@@ -23,11 +25,12 @@ OTHER = -1  # the code of a level that is rare or new
 # A date or a time has a sine and a cosine for each of its cycles. These are their lengths.
 _CYCLES = {"year": 365.2425 * DAY, "week": 7 * DAY, "day": DAY}
 _CYCLES_OF = {"date": ("year", "week"), "datetime": ("year", "week", "day"), "time": ("day",)}
-_KINDS = ("number", "boolean", "category", *_CYCLES_OF)
+_DATE_KINDS = ("date", "datetime")
+_KINDS = ("number", "boolean", "category", "vector", *_CYCLES_OF)
 
 # These fields came with format 2, and are written only where they differ from their defaults.
 _LATER_FIELDS = {
-    *("zone", "missing_values", "encoding", "separator"),
+    *("zone", "fills", "missing_values", "encoding", "separator", "targets", "sample_weight"),
     *("typed", "labels", "names_only", "learned_here"),
 }
 
@@ -45,6 +48,7 @@ class Column:
     # The time zone of dates. With one, they are coded in UTC, and a date that has no zone is taken
     # to be in this. With "" they had none. With None, as in format 1, any zone is ignored.
     zone: str | None = None
+    fills: tuple[float, ...] = ()  # in place of `fill`, for each of a vector's numbers
 
     @property
     def inputs(self) -> list[str]:
@@ -53,6 +57,8 @@ class Column:
             names = [f"{self.name}={level}" for level in self.levels]
             if self.pooled:
                 names.append(f"{self.name} (other)")
+        elif self.kind == "vector":
+            names = [f"{self.name}[{i}]" for i in range(len(self.fills))]
         else:
             names = [self.name]
             for cycle in _CYCLES_OF.get(self.kind, ()):
@@ -83,6 +89,8 @@ class Schema:
     labels: tuple[str, ...] | None = None  # the spellings in a target of text or booleans
     names_only: bool = False  # whether the columns are an array's, and nothing was learned of them
     learned_here: bool | None = None  # whether it was learned from all the rows that it describes
+    targets: tuple[str, ...] | None = None  # in place of `target`, if there were several
+    sample_weight: str | None = None  # the column of the training rows' weights
 
     @classmethod
     def of_names(cls, names: Sequence[str], named: bool = True) -> Self:
@@ -99,14 +107,14 @@ class Schema:
     def from_json(cls, text: str) -> Self:
         """Read what `to_json` wrote, and check the fields' types and values."""
         record: dict[str, Any] = json.loads(text)
-        columns = [Column(**c | {"levels": tuple(c["levels"])}) for c in record["columns"]]
-        record = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
-        record["columns"] = tuple(columns)
-        schema = cls(**record)
+        columns = tuple(Column(**_with_tuples(column)) for column in record["columns"])
+        schema = cls(**_with_tuples(record | {"columns": columns}))
         for part in (*columns, schema):
             require_types(part, vars(part))
         if any(column.kind not in _KINDS for column in columns):
             raise ValueError("a column is of no known kind")
+        if any(bool(column.fills) != (column.kind == "vector") for column in columns):
+            raise ValueError("a column's size does not suit its kind")
         try:
             ReadOptions(encoding=schema.encoding, separator=schema.separator)
         except InputError as error:
@@ -125,9 +133,21 @@ class Schema:
         return tuple(bounds for column, bounds in ranges if column.kind == "category")
 
     @property
+    def date_inputs(self) -> dict[str, int]:
+        """Where the inputs of each date column start: with its days, and then its first cycle."""
+        starts = zip(self.columns, self._layout[0].tolist(), strict=False)
+        return {column.name: start for column, start in starts if column.kind in _DATE_KINDS}
+
+    @property
+    def target_columns(self) -> tuple[str, ...]:
+        """The columns that were predicted: none, one or several."""
+        return self.targets or ((self.target,) if self.target else ())
+
+    @property
     def table_columns(self) -> list[str]:
         """The columns that were offered as inputs, used or not."""
-        return [name for name in self.header if name != self.target]
+        targets = set(self.target_columns)
+        return [name for name in self.header if name not in targets]
 
     @property
     def pools_levels(self) -> bool:
@@ -140,22 +160,29 @@ class Schema:
         return any(column.levels or column.indicator for column in self.columns)
 
     def describe(self) -> dict[str, Any]:
-        """Return the target's name and each column's kind, as copied values."""
-        return {"target": self.target, "columns": {c.name: c.kind for c in self.columns}}
+        """Return the names of the targets and any weights, and each column's kind."""
+        return {
+            "target": list(self.targets) if self.targets else self.target,
+            **({"sample_weight": self.sample_weight} if self.sample_weight else {}),
+            "columns": {column.name: column.kind for column in self.columns},
+        }
 
-    def expand(self, coded: np.ndarray) -> np.ndarray:
+    def expand(self, batch: CodedBatch, dtype: Any = float) -> np.ndarray:
         """Return the model's inputs, from coded rows that have this schema's columns in its order.
 
         A category becomes one-hot inputs. A date or a time becomes its value in days, and a sine
-        and a cosine for each cycle.
+        and a cosine for each cycle. A vector becomes its numbers.
         """
+        coded = batch.cells
         starts, fills, copied, booleans, indicated = self._layout
         absent = ~np.isfinite(coded)
         absent[:, booleans] |= coded[:, booleans] == OTHER  # That word is neither yes nor no.
         values = np.where(absent, fills, coded) if absent.any() else coded
         if len(copied) == len(self.inputs):
-            return values
-        out = np.zeros((len(coded), len(self.inputs)))
+            return values.astype(dtype, copy=False)
+        if len(self.columns) == 1 and batch.vectors and not len(indicated) and not absent.any():
+            return batch.vectors[0].astype(dtype, copy=False)
+        out = np.zeros((len(coded), len(self.inputs)), dtype)
         out[:, starts[copied]] = values[:, copied]
         out[:, starts[indicated + 1] - 1] = absent[:, indicated]  # It is a column's last input.
         for j in np.setdiff1d(np.arange(len(self.columns)), copied):
@@ -166,6 +193,12 @@ class Schema:
                 if column.pooled:
                     codes[codes == OTHER] = len(column.levels)
                 out[codes >= 0, start + codes[codes >= 0]] = 1
+                continue
+            if column.kind == "vector":
+                numbers = out[:, start : start + len(column.fills)]
+                numbers[:] = batch.vectors[j]
+                if self.missing == "impute" and absent[:, j].any():
+                    np.copyto(numbers, column.fills, where=~np.isfinite(numbers))
                 continue
             out[:, start] = values[:, j] / DAY
             for k, cycle in enumerate(_CYCLES_OF[column.kind]):
@@ -191,6 +224,13 @@ class Schema:
         booleans = np.flatnonzero([c.kind == "boolean" for c in columns])
         indicated = np.flatnonzero([c.indicator for c in columns])
         return starts, np.array(fills), copied, booleans, indicated
+
+
+def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of a JSON object, with tuples in place of its lists."""
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in record.items()
+    }
 
 
 def _without_later_defaults(part: Column | Schema) -> dict[str, Any]:

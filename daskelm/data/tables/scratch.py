@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskelm.data.tables.batches import Batching, require_room
+from daskelm.data.tables.coded import CodedFiles
 from daskelm.data.tables.column_coder import ColumnCoder, decode
 from daskelm.data.tables.delimited import DelimitedFile
 from daskelm.data.tables.labels import LabelFile
@@ -15,6 +15,7 @@ from daskelm.data.tables.part_reader import PartReader
 from daskelm.data.tables.passthrough import PassthroughColumns
 from daskelm.data.tables.profile import Profile
 from daskelm.data.tables.table_coder import TableCoder
+from daskelm.data.tables.targets import value_positions
 from daskelm.engine.progress import Progress
 from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.targets import MAX_CLASSES
@@ -37,7 +38,7 @@ class SelectedColumns(NamedTuple):
 def write_coded_rows(
     files: Iterable[SelectedColumns],
     coder: TableCoder,
-    out: Path,
+    out: CodedFiles,
     *,
     sizes: list[int],
     labels: LabelFile | None,
@@ -45,15 +46,16 @@ def write_coded_rows(
 ) -> Profile:
     """Write the coded rows to `out`, less those with no target, and return their profile.
 
-    `sizes` are the files' sizes in bytes. A target is the last two columns (see `targets.py`).
+    `sizes` are the files' sizes in bytes. Each target has two columns (see `targets.py`).
     """
     profile = None
-    target = coder.columns[-1]
+    target_positions = value_positions(coder.columns)
+    targets = [coder.columns[j] for j in target_positions]
     n_dropped = finished_bytes = 0
     batching = Batching.current()
     # It takes this many rows to see that a target has too many values for its spelling to matter.
     deciding_rows = 0 if batching.as_in_first_release else 2 * MAX_CLASSES
-    with out.open("wb") as scratch, Progress("reading", sum(sizes), None, unit="B") as progress:
+    with Progress("reading", sum(sizes), None, unit="B") as progress:
         for selected in files:
             reader = selected.reader
             text = reader.file if isinstance(reader.file, DelimitedFile) else None
@@ -67,15 +69,15 @@ def write_coded_rows(
                 coded = coder.code(to_code)
                 if text and first_row <= deciding_rows:
                     text.to_convert = _choose_conversions(coder, selected, batching)
-                if target.is_target:
-                    has_target = np.isfinite(coded[:, -1])
-                    if not has_target.all():
-                        coded = coded[has_target]
-                        n_dropped += int(np.sum(~has_target))
-                        to_carry = [decode(array).filter(has_target) for array in to_carry]
+                has_targets = np.isfinite(coded.cells[:, target_positions]).all(axis=1)
+                _check_weights(coder, coded.cells, has_targets, first_row)
+                if not has_targets.all():
+                    coded = coded[has_targets]
+                    n_dropped += int(np.sum(~has_targets))
+                    to_carry = [decode(array).filter(has_targets) for array in to_carry]
                 if passthrough:
                     passthrough.append(to_carry)
-                scratch.write(coded.data)
+                out.append(coded)
                 batch_profile = Profile.of(coded, coder.columns)
                 profile = profile.merge(batch_profile) if profile else batch_profile
                 progress.report(0, finished_bytes + reader.file.bytes_read, sum(sizes))
@@ -86,13 +88,14 @@ def write_coded_rows(
                 description = [str(reader.file), *_describe_conventions(coder)]
                 log.info("%s: %s.", reader.path.name, ", ".join(description))
             finished_bytes += reader.path.stat().st_size
-    if target.is_target and target.levels.overflowed:
-        raise InputError(f"The target {target.name!r} has too many values to be classes.")
+    for target in targets:
+        if target.levels.overflowed:
+            raise InputError(f"The target {target.name!r} has too many values to be classes.")
     if profile is None or not profile.n_rows:
         rows = "rows with a target" if n_dropped else "rows"
         raise InputError(f"{coder.source} has no {rows}.")
     if n_dropped:
-        _warn_of_dropped_rows(n_dropped, target)
+        _warn_of_dropped_rows(n_dropped, targets)
     return profile
 
 
@@ -109,10 +112,29 @@ def _split_columns(
     return to_code, columns[first_carried:first_checked]
 
 
-def _warn_of_dropped_rows(n_dropped: int, target: ColumnCoder) -> None:
-    message = f"Dropped {format_count(n_dropped, 'row')} with no target."
-    words = sorted(target.marks_met - {""})
-    if target.kind == "category" and words:
+def _check_weights(
+    coder: TableCoder, cells: np.ndarray, has_targets: np.ndarray, first_row: int
+) -> None:
+    """Refuse a weight that is empty, negative or infinite, unless its row is dropped anyway."""
+    for column, weights in zip(coder.columns, cells.T, strict=True):
+        if not column.is_weight:
+            continue
+        is_invalid = has_targets & ~(np.isfinite(weights) & (weights >= 0))
+        if is_invalid.any():
+            row = int(is_invalid.argmax())
+            value = "empty" if np.isnan(weights[row]) else f"{weights[row]:g}"
+            raise InputError(
+                f"The weight {column.name!r} of {coder.source} is {value} in row "
+                f"{first_row + row + 1:,} of its data (counting from 1). Weights must be finite "
+                "and not negative, and 0 leaves a row out."
+            )
+
+
+def _warn_of_dropped_rows(n_dropped: int, targets: list[ColumnCoder]) -> None:
+    lack = "no target" if len(targets) == 1 else "an empty cell among the targets"
+    message = f"Dropped {format_count(n_dropped, 'row')} with {lack}."
+    words = sorted({w for t in targets if t.kind == "category" for w in t.marks_met} - {""})
+    if words:
         message += (
             f" If {format_values(words)} is a label, say what is missing with missing_values=."
         )

@@ -16,6 +16,7 @@ from daskelm.data.dataset import Dataset
 from daskelm.data.raw import RawFile
 from daskelm.data.tables import names, svmlight
 from daskelm.data.tables.batches import Batching
+from daskelm.data.tables.coded import CodedFiles
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.formats import detect_format
 from daskelm.data.tables.labels import LabelFile
@@ -33,7 +34,7 @@ from daskelm.data.tables.passthrough import PassthroughColumns
 from daskelm.data.tables.profile import Profile, learn_columns, report_cells
 from daskelm.data.tables.schema import Schema
 from daskelm.data.tables.scratch import SelectedColumns, write_coded_rows
-from daskelm.data.tables.sources import TableGroups, TableInputs
+from daskelm.data.tables.sources import TableColumn, TableGroups, TableInputs
 from daskelm.data.tables.table_coder import KindChanged, TableCoder
 from daskelm.data.tables.targets import make_target_coders, make_target_source
 from daskelm.engine.reduce import merge_all
@@ -45,7 +46,7 @@ from daskelm.storage.files import require_existing
 
 log = logging.getLogger("daskelm")
 
-_PROFILED_CELLS = 2**19  # the number of coded cells that are read back at a time for a profile
+_PROFILED_BYTES = 2**22  # of the coded rows that are read back at a time for a profile
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class TableRequest:
     schema: Schema | None = None
     n_inputs: int | None = None  # of a model. With no schema, it takes the columns by position.
     labelled: bool = True  # whether a target is to be read
-    target: ColumnName | None = None
+    targets: Sequence[ColumnName] = ()  # by default the schema's; "a,b" may stand for two
+    sample_weight: ColumnName | None = None
     task: str | None = None
     classes: np.ndarray | None = None  # a model's classes, whose labels the target is to have
     drop: Sequence[ColumnName] = ()
@@ -107,6 +109,8 @@ def _read_svmlight(paths: list[Path], request: TableRequest, folder: Path) -> Ta
     """Read svmlight files, refusing a request that needs named columns."""
     if request.drop or request.keep or request.options.labels or request.groups is not None:
         raise InputError("An svmlight file has no columns to drop or keep, and its own labels.")
+    if request.sample_weight is not None:
+        raise InputError("An svmlight file has no column of weights.")
     if request.schema and request.schema.named and not request.schema.names_only:
         raise InputError("The model was trained on named columns, which an svmlight file lacks.")
     width = len(request.schema.inputs) if request.schema else request.n_inputs
@@ -140,10 +144,11 @@ def _read_until_settled(parts: list[Part], request: TableRequest, folder: Path) 
 class _Roles:
     """What each column is for, in the names by which the table knows them."""
 
-    target: str | None  # None if there is no target, or if it is in a file of labels
+    target_names: list[str]  # none if there is no target, or if it is in a file of labels
     declared: dict[str, str]  # the kinds that the user has set
     inputs: list[ColumnCoder]
-    targets: list[ColumnCoder]  # the target's two coders, or none
+    weights: list[ColumnCoder]  # one, or none
+    targets: list[ColumnCoder]  # two for each target
     passthrough: list[str]
 
 
@@ -152,27 +157,32 @@ def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], fol
     options = request.options
     labels = None
     if request.labelled and options.labels:
-        labels = LabelFile(Path(options.labels), request.target, options.encoding)
+        labels = LabelFile(
+            Path(options.labels), next(iter(request.targets), None), options.encoding
+        )
     if request.groups is not None:
         request = replace(request, keep=[request.groups], drop=[*request.drop, request.groups])
 
     schema = request.schema
-    known_names = [str(c) for c in (request.target, *request.drop, *request.keep) if c is not None]
+    targets = [*request.targets, *names.split_lists(request.targets, ())]
+    picked = (*targets, request.sample_weight, *request.drop, *request.keep)
+    known_names = [str(column) for column in picked if column is not None]
     if schema:
         known_names += schema.header
     readers = open_parts(parts, options, known_names=known_names, trained=schema, folder=folder)
     first_reader = next(readers)
-    if schema and request.labelled and not labels and request.target is not None:
-        schema = with_target(schema, first_reader, request.target)
+    if schema and request.labelled and not labels and request.targets:
+        schema = with_target(schema, first_reader, request.targets[0])
     first = MatchedPart.match(first_reader, schema)
     roles = _assign_roles(first, request, schema=schema, labels=labels, revised=revised)
-    coder = TableCoder([*roles.inputs, *roles.targets], options, schema)
+    coder = TableCoder([*roles.inputs, *roles.weights, *roles.targets], options, schema)
 
     passthrough = _make_carried(first, roles.passthrough, folder)
+    coded = CodedFiles(folder, len(coder.columns))
     profile = write_coded_rows(
         _select_columns(chain([first], _match_later_parts(readers, first, schema)), roles, labels),
         coder,
-        folder / "rows",
+        coded,
         sizes=[part.path.stat().st_size for part in parts],
         labels=labels,
         passthrough=passthrough,
@@ -180,13 +190,14 @@ def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], fol
     if labels:
         labels.finish()
 
-    coded = RawFile(folder / "rows", (profile.n_rows, len(coder.columns)), np.dtype(float))
-    y = spellings = groups = None
+    y = spellings = weight = groups = None
     if request.labelled:
         source, spellings = make_target_source(
-            coded, coder.columns, profile, task=request.task, classes=request.classes
+            coded.cells, coder.columns, profile, task=request.task, classes=request.classes
         )
         y = source.to_dask()
+    if roles.weights:
+        weight = TableColumn(coded.cells, len(roles.inputs), float).to_dask()
     if passthrough and request.groups is not None:
         groups = TableGroups(passthrough).to_dask()
         passthrough = None
@@ -205,7 +216,9 @@ def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], fol
             columns=tuple(used.values()),
             header=tuple(first.header),
             named=first_reader.named,
-            target=roles.target,
+            target=roles.target_names[0] if len(roles.target_names) == 1 else None,
+            targets=tuple(roles.target_names) if len(roles.target_names) > 1 else None,
+            sample_weight=roles.weights[0].name if roles.weights else None,
             missing=request.missing,
             labels=spellings,
             learned_here=not request.training_rows,
@@ -215,7 +228,7 @@ def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], fol
         log.info("  %s, %s", format_count(profile.n_rows, "row"), format_count(n_inputs, "input"))
     report_cells(profile, roles.inputs, used, schema)
     X = TableInputs(coded, schema, used, roles.inputs).to_dask()
-    return Table(Dataset(parts[0].path, X, y, None, groups=groups), passthrough)
+    return Table(Dataset(parts[0].path, X, y, weight, groups=groups), passthrough)
 
 
 def _assign_roles(
@@ -227,24 +240,50 @@ def _assign_roles(
     revised: dict[str, str],
 ) -> _Roles:
     """Find the request's columns in the first file, and make the inputs' and target's coders."""
-    target = None
+    target_names = []
     if request.labelled and not labels:
-        target = first.target_name(request.target, schema)
+        target_names = _find_targets(first, request.targets, schema)
+    weights = []
+    if request.sample_weight is not None:
+        weights = [ColumnCoder(first.name_of(request.sample_weight), "number", is_weight=True)]
+        if weights[0].name in target_names:
+            raise InputError(f"Column {weights[0].name!r} cannot be both a target and the weight.")
     declared = {first.name_of(column): kind for column, kind in request.options.types.items()}
     kinds = revised | declared
-    left_out = {target, *map(first.name_of, request.drop)}
+    left_out = {*target_names, *(c.name for c in weights), *map(first.name_of, request.drop)}
     inputs = _make_input_coders(first, schema, left_out, kinds)
     targets = []
     if request.labelled:
-        name = target or "labels"
-        targets = make_target_coders(name, kinds.get(name), request.task, request.classes)
+        # Any of several targets may be a column of yes and no, whatever the task.
+        task, classes = (None, None) if len(target_names) > 1 else (request.task, request.classes)
+        for name in target_names or ["labels"]:
+            targets += make_target_coders(name, kinds.get(name), task, classes)
     if labels:
         labels.share_column_with(first.header if first.reader.named else [])
         targets = [replace(column, has_typed_source=labels.is_typed) for column in targets]
     passthrough = list(dict.fromkeys(map(first.name_of, request.keep)))
     return _Roles(
-        target=target, declared=declared, inputs=inputs, targets=targets, passthrough=passthrough
+        target_names=target_names,
+        declared=declared,
+        inputs=inputs,
+        weights=weights,
+        targets=targets,
+        passthrough=passthrough,
     )
+
+
+def _find_targets(
+    first: MatchedPart, requested: Sequence[ColumnName], schema: Schema | None
+) -> list[str]:
+    """Return the table's names for the targets that the user has picked, or else the schema's."""
+    if not requested and schema and schema.targets:
+        return [first.header[j] for j in first.positions_of(list(schema.targets))]
+    if not requested:
+        return [first.target_name(None, schema)]
+    found = list(map(first.name_of, names.split_lists(requested, first.header)))
+    if len(set(found)) < len(found):
+        raise InputError(f"target= names a column twice: {format_values(found)}.")
+    return found
 
 
 def _make_carried(
@@ -261,7 +300,7 @@ def _select_columns(
     parts: Iterable[MatchedPart], roles: _Roles, labels: LabelFile | None
 ) -> Iterator[SelectedColumns]:
     """Yield each part with the positions of the columns to code, to carry and to check."""
-    coders = roles.inputs if labels else [*roles.inputs, *roles.targets]
+    coders = [*roles.inputs, *roles.weights, *([] if labels else roles.targets)]
     coded = [column.name for column in coders]
     checked = labels.shared if labels else []
     for part in parts:
@@ -292,17 +331,13 @@ def _match_later_parts(
         yield matched
 
 
-def _profile_rows(coded: RawFile, coder: TableCoder, chosen: StoredSource) -> Profile:
+def _profile_rows(coded: CodedFiles, coder: TableCoder, chosen: StoredSource) -> Profile:
     """Return the profile of the rows for which `chosen` is not 0."""
-    n_rows = coded.shape[0]
-    step = max(_PROFILED_CELLS // coded.shape[1], 1)
-    spans = ((start, min(start + step, n_rows)) for start in range(0, n_rows, step))
-    return merge_all(
-        Profile.of(coded.read(*span)[chosen.read(*span) > 0], coder.columns) for span in spans
-    )
+    batches = (coded.read(*span)[chosen.read(*span) > 0] for span in coded.ranges(_PROFILED_BYTES))
+    return merge_all(Profile.of(batch, coder.columns) for batch in batches)
 
 
-def _with_reproducible_means(profile: Profile, coded: RawFile, n_columns: int) -> Profile:
+def _with_reproducible_means(profile: Profile, coded: CodedFiles, n_columns: int) -> Profile:
     """Return the profile with its statistics summed again in fixed blocks, if cells need filling.
 
     The batches vary with the free memory, and the fill values' last bits must not. Only the first
@@ -311,12 +346,16 @@ def _with_reproducible_means(profile: Profile, coded: RawFile, n_columns: int) -
     has_empty_cells = any(map(profile.count_empty, range(n_columns)))
     if not has_empty_cells or Batching.current().as_in_first_release:
         return profile
-    blocks = coded.small_blocks(0, profile.n_rows)
-    return replace(profile, stats=merge_all(map(ColumnStats.of, blocks)))
+
+    def measure(file: RawFile) -> ColumnStats:
+        return merge_all(map(ColumnStats.of, file.small_blocks(0, profile.n_rows)))
+
+    vectors = {j: measure(file) for j, file in coded.vectors.items()}
+    return replace(profile, stats=measure(coded.cells), vectors=vectors)
 
 
 def _make_input_coders(
-    first: MatchedPart, schema: Schema | None, left_out: set[str | None], kinds: dict[str, str]
+    first: MatchedPart, schema: Schema | None, left_out: set[str], kinds: dict[str, str]
 ) -> list[ColumnCoder]:
     """Return a coder for each of the schema's columns or, with none, each that is not left out."""
     if schema:

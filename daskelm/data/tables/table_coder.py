@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daskelm.data.tables import booleans, cells, dates, numbers
+from daskelm.data.tables import booleans, cells, dates, numbers, vectors
+from daskelm.data.tables.coded import CodedBatch
 from daskelm.data.tables.column_coder import (
     ColumnCoder,
     as_text,
@@ -20,9 +21,9 @@ from daskelm.data.tables.column_coder import (
     kind_of_type,
 )
 from daskelm.data.tables.levels import canonicalize
-from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.options import MAX_COLUMNS, ReadOptions
 from daskelm.data.tables.schema import Schema
-from daskelm.errors import InputError, warn
+from daskelm.errors import InputError, format_count, warn
 
 # Kinds and styles are judged from about this many cells of a batch, shared among its columns.
 _SAMPLE_CELLS = 100_000
@@ -63,7 +64,7 @@ class TableCoder:
         for column in self.columns:
             column.style = None
 
-    def code(self, arrays: Sequence[Any]) -> np.ndarray:
+    def code(self, arrays: Sequence[Any]) -> CodedBatch:
         """Return coded rows, from one Arrow array for each column."""
         pairs = zip(self.columns, arrays, strict=True)
         arrays = [self._prepare(column, array) for column, array in pairs]
@@ -71,10 +72,17 @@ class TableCoder:
         if self._revised:
             raise KindChanged(self._revised)
         coded = np.empty((len(arrays), len(arrays[0])))
+        matrices = {}
         for j, (column, array) in enumerate(zip(self.columns, arrays, strict=True)):
-            coded[j] = self._code_column(column, array)
+            if column.kind != "vector":
+                coded[j] = self._code_column(column, array)
+            elif (matrix := self._code_vectors(column, array)) is None:
+                coded[j] = np.nan
+            else:
+                matrices[j] = matrix
+                coded[j] = np.where(np.isfinite(matrix).all(axis=1), 0, np.nan)
         self.n_coded += coded.shape[1]
-        return np.ascontiguousarray(coded.T)
+        return CodedBatch(np.ascontiguousarray(coded.T), matrices)
 
     def count_styles(self, kind: str) -> Counter[str]:
         """Return how many columns of this kind have shown each style in the current file."""
@@ -132,11 +140,19 @@ class TableCoder:
 
     def _check_type(self, column: ColumnCoder, arrow_type: Any, kind: str | None) -> None:
         """Refuse an Arrow type that a target cannot have, or that contradicts earlier rows."""
-        if kind == "other" and column.is_target:
+        if kind in ("other", "vector") and column.is_target:
             raise InputError(
                 f"The target {column.name!r} holds {arrow_type}, which cannot be used."
             )
-        if kind and kind != column.kind and (kind == "other" or not column.is_settled):
+        if kind in (None, column.kind):
+            return
+        may_convert = kind not in ("other", "vector") and column.kind != "vector"
+        if not may_convert and column.is_settled:
+            raise InputError(
+                f"Column {column.name!r} of {self.source} has the type {arrow_type}, which cannot "
+                f"be read as the kind {column.kind!r}."
+            )
+        if not column.is_settled:
             raise InputError(
                 f"Column {column.name!r} of {self.source} has the type {arrow_type}, but its "
                 f"earlier rows are of the kind {column.kind!r}. Give it one type throughout, or "
@@ -157,7 +173,7 @@ class TableCoder:
         limit = min(max(_SAMPLE_CELLS // len(arrays), _MIN_COLUMN_SAMPLE), _MAX_COLUMN_SAMPLE)
         open_styles = []
         for column, array in zip(self.columns, arrays, strict=True):
-            if array.type != pa.string() or column.kind in ("category", "time"):
+            if array.type != pa.string() or column.kind in ("category", "time", "vector"):
                 continue
             may_be_codes = not (column.is_settled or column.is_target or column.kind == "date")
             if may_be_codes and cells.are_padded_codes(array):
@@ -186,6 +202,8 @@ class TableCoder:
     def _guess_kind(self, column: ColumnCoder, array: Any, sample: list[str]) -> None:
         """Set the kind of a column of text from a sample of its cells that are not missing."""
         column.kind = cells.kind_of_cells(sample)
+        if column.kind == "category" and not column.is_target and vectors.are_written_lists(sample):
+            column.kind = "vector"
         if not sample:
             words, _ = cells.blank_marks(array, self._marks_among_words(column))
             if len(words.drop_null()):  # It has had only words such as "None" so far.
@@ -282,6 +300,41 @@ class TableCoder:
         values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         precision = np.float32 if array.type == pa.float32() else float
         return self._blank_numbers(column, values, precision)
+
+    def _code_vectors(self, column: ColumnCoder, array: Any) -> np.ndarray | None:
+        """Return a vector column's numbers as a matrix, or None for as long as it has had none."""
+        if array.type == pa.string():
+            text, marks_met = cells.blank_marks(array, self.marks.in_values)
+            column.marks_met.update(marks_met)
+            array, stray = vectors.parse(text)
+            if stray is not None:
+                raise self._stray_error(column, text[stray].as_py(), self.n_coded + stray + 1)
+        if array.null_count == len(array):
+            return np.full((len(array), column.size), np.nan, np.float32) if column.size else None
+        if column.size is None:
+            column.size = vectors.usual_size(array)
+        self._check_lengths(column, array, column.size)
+        if not column.size:
+            return None
+        matrix = vectors.to_matrix(array, column.size)
+        return self._blank_numbers(column, matrix, matrix.dtype)
+
+    def _check_lengths(self, column: ColumnCoder, lists: Any, size: int) -> None:
+        """Refuse lists that are too long, or that do not all have the column's length."""
+        subject = f"Column {column.name!r} of {self.source}"
+        if size > MAX_COLUMNS:
+            raise InputError(
+                f"{subject} has lists of {size:,} numbers; the limit is {MAX_COLUMNS:,}."
+            )
+        if (row := vectors.find_ragged(lists, size)) is None:
+            return
+        others = "the model takes" if column.trained else "other rows have"
+        remedy = "" if column.trained else " If it is not an input, leave it out with drop=."
+        raise InputError(
+            f"{subject} has a list of {format_count(len(lists[row]), 'number')} in row "
+            f"{self.n_coded + row + 1:,} of its data (counting from 1), where {others} {size:,}. "
+            f"Its lists must have one length, and an empty cell must be null.{remedy}"
+        )
 
     def _parse_text(self, column: ColumnCoder, array: Any) -> np.ndarray:
         """Return the codes of numbers, dates or times that are written as text.

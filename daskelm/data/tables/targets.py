@@ -1,55 +1,36 @@
-"""A table's target as a source: quantities as numbers, and labels as the table has them.
+"""A table's targets as a source: quantities as numbers, and labels as the table has them.
 
-The last two columns of the coded rows hold the target twice: as the code of its spelling, and as
+The last columns of the coded rows hold each target twice: as the code of its spelling, and then as
 its value. A float cannot tell 1.1 from 1.10, or two 64-bit ids apart, so it is decided only after
 the last row which of the two the target is.
 """
 
 import re
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskelm.data.raw import RawFile
-from daskelm.data.tables import booleans, cells
+from daskelm.data.tables import booleans
+from daskelm.data.tables.cells import FEW_LABELS, are_mostly_distinct, kind_of_cells
 from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.levels import Levels, canonicalize
 from daskelm.data.tables.profile import Profile
+from daskelm.data.tables.sources import TableColumn, TableColumns
 from daskelm.engine.sources import StoredSource
-from daskelm.errors import InputError, format_count, warn
+from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.targets import MAX_CLASSES, is_text
 
-_SPELLING, _VALUE = -2, -1  # the positions of those two columns
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _PADDED = re.compile(r"0[0-9]+(\.[0-9]+)?")
 _FRACTION = re.compile(r"[0-9]+\.[0-9]*[1-9]0*")
 
 
-class TableTarget(StoredSource):
-    """One of the two coded columns, as numbers or as the labels that its codes stand for."""
-
-    def __init__(
-        self, coded: RawFile, column: int, dtype: Any, labels: np.ndarray | None = None
-    ) -> None:
-        super().__init__(coded.shape[:1], np.dtype(dtype), 1)
-        self.coded = coded
-        self.column = column
-        self.labels = labels  # the label of each code, or None for numbers
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        blocks = self.coded.small_blocks(start, stop)
-        values = np.concatenate([block[:, self.column].copy() for block in blocks])
-        if self.labels is None:
-            return values.astype(self.dtype)
-        return self.labels[values.astype(np.intp)]
-
-
 def make_target_coders(
     name: str, kind: str | None, task: str | None, classes: np.ndarray | None
 ) -> list[ColumnCoder]:
-    """Return the coders of the two columns. `kind` is what the user has said of the target."""
+    """Return the coders of one target's two columns. `kind` is what the user has said of it."""
     codes = {}
     if classes is not None and (classes.dtype == bool or _are_text(classes)):
         kind = "category"
@@ -60,34 +41,83 @@ def make_target_coders(
     return [spelling, ColumnCoder(name, kind, is_target=True, trained_codes=codes)]
 
 
+def value_positions(coders: list[ColumnCoder]) -> list[int]:
+    """Return where each target's value is among a table's columns. Its spelling is just before."""
+    return [j for j, coder in enumerate(coders) if coder.is_target][1::2]
+
+
 def make_target_source(
-    coded: RawFile,
+    cells: RawFile,
     coders: list[ColumnCoder],
     profile: Profile,
     *,
     task: str | None,
     classes: np.ndarray | None,
-) -> tuple[TableTarget, tuple[str, ...] | None]:
-    """Return the target and, if it holds text or booleans, their spellings.
+) -> tuple[StoredSource, tuple[str, ...] | None]:
+    """Return y and, if it is one column of text or booleans, their spellings.
 
     `classes` are those of a model, whose spelling of a label then holds.
     """
-    target = coders[_VALUE]
+    positions = value_positions(coders)
+    if len(positions) == 1:
+        return _make_one_target(cells, coders, profile, positions[0], task=task, classes=classes)
+    columns = {
+        coders[j].name: _make_numeric_target(cells, coders[j], profile, j) for j in positions
+    }
+    return TableColumns(columns), None
+
+
+def _make_numeric_target(
+    cells: RawFile, target: ColumnCoder, profile: Profile, j: int
+) -> TableColumn:
+    """Return one of several targets, which is column j. It holds numbers, or yes and no."""
+    if target.kind == "number":
+        return _make_quantity(cells, profile, j)
+    words = [canonicalize(name).lower() for name in target.levels.names.to_pylist()]
+    if target.kind == "category" and set(words) <= booleans.CODES.keys():
+        return TableColumn(cells, j, bool, np.array([booleans.CODES[w] for w in words], bool))
+    contents = f"labels such as {format_values(words, 3)}" if words else f"{target.kind}s"
+    raise InputError(
+        f"Several targets must each hold numbers, or yes and no, but {target.name!r} holds "
+        f"{contents}. Train a model of its own for that one."
+    )
+
+
+def _make_quantity(cells: RawFile, profile: Profile, j: int) -> TableColumn:
+    """Return column j as integers if those are exact, and otherwise as floats."""
+    is_whole = not profile.has_fractions[j] and _largest_size(profile, j) < 2**53
+    return TableColumn(cells, j, np.int64 if is_whole else float)
+
+
+def _largest_size(profile: Profile, j: int) -> float:
+    return max(abs(profile.stats.low[j]), abs(profile.stats.high[j]))
+
+
+def _make_one_target(
+    cells: RawFile,
+    coders: list[ColumnCoder],
+    profile: Profile,
+    j: int,
+    *,
+    task: str | None,
+    classes: np.ndarray | None,
+) -> tuple[TableColumn, tuple[str, ...] | None]:
+    """Return the only target, whose value is column j, and the spellings of any labels."""
+    target = coders[j]
     if target.kind not in ("number", "category"):
         raise InputError(
             f"The target {target.name!r} holds {target.kind}s. To take them as classes, make it a "
             "category with types=."
         )
-    column = _VALUE if target.kind == "category" else _SPELLING
-    counts = profile.levels.get(len(coders) + column)
+    column = j if target.kind == "category" else j - 1
+    counts = profile.levels.get(column)
     levels = coders[column].levels
     names = [] if counts is None or levels.overflowed else counts.names.to_pylist()
-    largest = max(abs(profile.stats.low[_VALUE]), abs(profile.stats.high[_VALUE]))
 
     labels = None
     if target.kind == "category":
         labels = _make_labels(names, target, task, classes)
-    elif names and largest >= 2**53 and not profile.has_fractions[_VALUE]:
+    elif names and _largest_size(profile, j) >= 2**53 and not profile.has_fractions[j]:
         labels = _as_integers(names)
         if labels is None and not target.is_settled and all(map(str.isdigit, names)):
             labels = np.array(names, object)  # These are ids beyond 64 bits.
@@ -95,26 +125,25 @@ def make_target_source(
         labels = np.array(names, object)
         _warn_of_many_numerals(names, f"The target {target.name!r} is zero-padded", task)
     if labels is None:
-        is_whole = not profile.has_fractions[_VALUE] and largest < 2**53
-        return TableTarget(coded, _VALUE, np.int64 if is_whole else float), None
+        return _make_quantity(cells, profile, j), None
 
     # The coder also numbered the spellings in rows that were dropped.
     by_code = np.zeros(len(levels.names), labels.dtype)
     by_code[levels.encode(pa.array(names, pa.string()))] = labels
     spellings = tuple(sorted(names)) if labels.dtype.kind in "Ob" else None
-    return TableTarget(coded, column, labels.dtype, by_code), spellings
+    return TableColumn(cells, column, labels.dtype, by_code), spellings
 
 
 def _are_codes(names: list[str], n_rows: int, task: str | None) -> bool:
     """Return whether numerals are labels that would lose something as numbers."""
-    if not names or cells.are_mostly_distinct(len(names), n_rows):
+    if not names or are_mostly_distinct(len(names), n_rows):
         return False
     if any(map(_PADDED.fullmatch, names)):
         return True
     fractions = [name for name in names if _FRACTION.fullmatch(name)]
     if task == "classification":
         return bool(fractions)
-    are_few = len(names) <= cells.FEW_LABELS
+    are_few = len(names) <= FEW_LABELS
     return are_few and len({float(name) for name in fractions}) < len(fractions)
 
 
@@ -145,7 +174,7 @@ def _make_labels(
 
 def _warn_of_many_numerals(names: list[str], reason: str, task: str | None) -> None:
     """Warn that many numerals are taken as classes, unless the user has named the task."""
-    if task is None and len(names) > cells.FEW_LABELS and cells.kind_of_cells(names) == "number":
+    if task is None and len(names) > FEW_LABELS and kind_of_cells(names) == "number":
         warn(
             f"{reason}, so its numerals are taken as {format_count(len(names), 'class')}. If it "
             "is a quantity, say task='regression', or make it a number with types=."

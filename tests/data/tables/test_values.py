@@ -375,7 +375,7 @@ def test_ordinary_column_types_are_used_or_left_out_with_a_notice(holder):
             "hash": [bytes([255, i]) for i in row],
             "month": pd.period_range("2020-01", periods=N, freq="M"),
             "span": pd.interval_range(0, N),
-            "items": [[i] for i in row],
+            "items": [[str(i)] for i in row],
         }
     )
     if holder == "parquet":  # which stores bins as plain intervals

@@ -1,0 +1,82 @@
+"""Columns whose cells are lists of numbers of one length, such as embeddings.
+
+Such a column is a *vector* column, and each place in its lists is an input. The lists may be any
+of Arrow's, or be written as text: "[0.5, -1.25]" as JSON has it, or "[0.5 -1.25]" as NumPy does.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskelm.data.tables.cells import are_mostly_distinct
+
+_NUMBER = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf|infinity))"
+_WRITTEN_LIST = rf"^\[\s*{_NUMBER}(?:(?:\s*,\s*|\s+){_NUMBER})*\s*\]$"
+_MIN_REPEATED_SIZE = 8  # Shorter lists that repeat are labels, as the interval "[0, 10]" is.
+
+
+def is_vector_type(arrow_type: Any) -> bool:
+    """Return whether an Arrow type is a list of numbers or booleans."""
+    types = pa.types
+    lists = (types.is_list, types.is_large_list, types.is_fixed_size_list)
+    if not any(test(arrow_type) for test in lists):
+        return False
+    numeric = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
+    return any(test(arrow_type.value_type) for test in numeric)
+
+
+def are_written_lists(cells: Sequence[str]) -> bool:
+    """Return whether a sample of text cells are lists of numbers, nearly all of one length."""
+    lists = [cell for cell in cells if cell.startswith("[") and re.match(_WRITTEN_LIST, cell)]
+    if not lists:
+        return False
+    sizes = Counter(len(cell[1:-1].replace(",", " ").split()) for cell in lists)
+    size, count = sizes.most_common(1)[0]
+    are_labels = size < _MIN_REPEATED_SIZE and not are_mostly_distinct(len(set(lists)), len(lists))
+    return count >= 0.9 * len(cells) and not are_labels
+
+
+def parse(cells: Any) -> tuple[Any, int | None]:
+    """Return written lists as Arrow lists, and the first row that is not one, if there is any."""
+    words = pc.ascii_trim(pc.replace_substring(cells, ",", " "), "[] \t\r\n")
+    try:
+        return pc.ascii_split_whitespace(words).cast(pa.list_(pa.float64())), None
+    except pa.ArrowInvalid:
+        return None, pc.index(pc.match_substring_regex(cells, _WRITTEN_LIST), False).as_py()
+
+
+def usual_size(lists: Any) -> int:
+    """Return the commonest length of the lists, of which at least one is not null."""
+    lengths = pc.list_value_length(lists).drop_null().to_pylist()
+    return Counter(lengths).most_common(1)[0][0]
+
+
+def find_ragged(lists: Any, size: int) -> int | None:
+    """Return the first row whose list has another length than this, if there is one."""
+    row = pc.index(pc.not_equal(pc.list_value_length(lists), size), True).as_py()
+    return row if row >= 0 else None
+
+
+def to_matrix(lists: Any, size: int) -> np.ndarray:
+    """Return lists of this length as rows, with NaN for nulls, and as float32 if that is exact."""
+    values = lists.flatten()
+    is_narrow = values.type == pa.float32() or values.type.bit_width <= 16
+    values = values.cast(pa.float32() if is_narrow else pa.float64(), safe=False)
+    present = values.to_numpy(zero_copy_only=False).reshape(len(lists) - lists.null_count, size)
+    if not lists.null_count:
+        return present
+    matrix = np.full((len(lists), size), np.nan, present.dtype)
+    matrix[lists.is_valid().to_numpy(zero_copy_only=False)] = present
+    return matrix
+
+
+def count_values(column: Any) -> int:
+    """Return how many values a cell of an Arrow array holds, on average."""
+    if not is_vector_type(column.type):
+        return 1
+    return 1 + pc.sum(pc.list_value_length(column), min_count=0).as_py() // max(len(column), 1)
