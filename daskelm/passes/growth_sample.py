@@ -76,10 +76,14 @@ class _LeastRows:
         return sum(values.nbytes for values in self.rows)
 
 
-@stored_as("GrowthSampler", "max_rows compactor targets class_counts missing seed assign")
+@stored_as(
+    "GrowthSampler",
+    "max_rows compactor targets class_counts missing seed assign",
+    added="zero_share",
+)
 @dataclass(frozen=True)
 class GrowthSampler:
-    """Draws at most `max_rows` distinct rows, among which rare classes have a larger share."""
+    """Draws at most `max_rows` distinct rows, with a larger share of rare classes or events."""
 
     max_rows: int
     compactor: Compactor
@@ -88,6 +92,7 @@ class GrowthSampler:
     missing: str  # the policy for missing values
     seed: int
     assign: Assign | None = None  # if the rows are in the cells of a search
+    zero_share: float | None = None  # of the rows that have no event, if the targets are counts
 
     def draw(self, rows: Rows, leaf_step: int = 0) -> SampledRows:
         """Return the sample in random order, with weights that make up for its unequal chances."""
@@ -151,7 +156,13 @@ class GrowthSampler:
         return SampledRows(keys, priority, compact, y, weight, np.ones(len(batch)), cell)
 
     def _rates(self, y: np.ndarray) -> np.ndarray:
-        """Return how much each row is favoured. Half of the sample is shared equally by class."""
+        """Return how much each row is favoured. Half of the sample is shared equally by class.
+
+        If most counts are 0, the rows with and without an event are two such classes.
+        """
+        if self.zero_share is not None and self.zero_share > 1 / 2:
+            shares = np.where(y.any(axis=1), 1 - self.zero_share, self.zero_share)
+            return (1 + 1 / (2 * shares)) / 2
         if self.class_counts is None:
             return np.ones(len(y))
         counts = np.maximum(self.class_counts.rows, 1)

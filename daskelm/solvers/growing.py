@@ -19,7 +19,7 @@ from daskelm.maths.features.variables import Compactor, VariableCoder
 from daskelm.maths.growth.grower import N_CANDIDATES, Grower, Round
 from daskelm.maths.growth.mixes import N_MIXES
 from daskelm.maths.growth.sample import BinnedRows, GrowthSample
-from daskelm.maths.growth.targets import MAX_TARGETS
+from daskelm.maths.growth.targets import MAX_TARGETS, newton_targets
 from daskelm.maths.growth.units import STRIP_ROWS
 from daskelm.maths.hashing import hash_rows
 from daskelm.maths.linear.moments import EncodedBatch
@@ -28,6 +28,7 @@ from daskelm.solvers.layer_family import precompile_training
 from daskelm.storage.stored_names import stored_as
 
 _ROUND_BYTES = 2**23  # of the cuts, the ramps and the products of one round
+_PILOT_UNITS = 64  # of the rough model of counts from which a member takes its Newton step
 
 
 @stored_as("SampleSplit", "rows weight n_training")
@@ -53,7 +54,7 @@ class Member(NamedTuple):
     residuals: np.ndarray | None  # [penalty, target, row]
 
 
-@stored_as("Growth", "coder compact Y splits max_units penalties seed")
+@stored_as("Growth", "coder compact Y splits max_units penalties seed", added="has_counts")
 @dataclass(frozen=True)
 class Growth:
     """All that the tasks need. Member j grows on split j modulo the number of splits."""
@@ -65,6 +66,7 @@ class Growth:
     max_units: int
     penalties: np.ndarray | None  # to try on the grown units, in rows of the mean weight
     seed: int
+    has_counts: bool | None = None  # whether Y is `relative_counts`, for a loss with a log link
 
     def run(self, n_members: int, cost: Cost, scaler: Scaler) -> list[Member]:
         """Grow the members in parallel."""
@@ -86,11 +88,30 @@ class Growth:
 
     def _grow(self, binned: BinnedRows, member: int) -> Iterator:
         """Yield one member's rounds, so that a failed job stops it soon, and then its residuals."""
-        sample = GrowthSample.of_rows(binned, self.Y, *self.splits[member % len(self.splits)])
+        split = self.splits[member % len(self.splits)]
+        sample = GrowthSample.of_rows(binned, self.Y, *split)
         max_units = min(self.max_units, most_useful_units(sample.n_training))
-        grower = Grower(sample, max_units, np.random.default_rng([self.seed, member]))
+        rng = np.random.default_rng([self.seed, member])
+        factors = np.ones(sample.n_rows, np.float32)
+        if self.has_counts:
+            counts = self.Y[split.rows]
+            means = counts - _pilot_residual(sample, min(max_units, _PILOT_UNITS), rng)
+            Y, factors = newton_targets(counts, means)
+            sample = sample.with_targets(Y, split.weight * factors)
+        grower = Grower(sample, max_units, rng)
         yield from grower
-        yield None if self.penalties is None else grower.held_out_residuals(self.penalties)
+        if self.penalties is None:
+            yield None
+        else:
+            yield grower.held_out_residuals(self.penalties) * np.sqrt(factors[split.n_training :])
+
+
+def _pilot_residual(sample: GrowthSample, n_units: int, rng: np.random.Generator) -> np.ndarray:
+    """Grow a small member by least squares, and return its residual by [row, target]."""
+    pilot = Grower(sample, n_units, rng)
+    for _ in pilot:
+        pass
+    return pilot.residual.T
 
 
 def most_useful_units(n_rows: int) -> int:

@@ -16,12 +16,13 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, MemoryLimitError
 from daskelm.maths.features.ensemble import Ensemble, EnsembleShape
 from daskelm.maths.features.layer import LayerShape
-from daskelm.maths.features.targets import RegressionTargets, Targets, count_scores
+from daskelm.maths.features.targets import CountTargets, RegressionTargets, Targets, count_scores
 from daskelm.maths.features.variables import Compactor, VariableCoder
-from daskelm.maths.growth.targets import growth_targets
+from daskelm.maths.growth.targets import MAX_TARGETS, growth_targets, relative_counts
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.growth_sample import Assign, GrowthSampler, SampledRows
 from daskelm.passes.statistics import require_rows
+from daskelm.passes.target_sample import sample_targets
 from daskelm.solvers.growing import (
     Growth,
     Member,
@@ -169,6 +170,10 @@ class GrownFamily(_EnsembleFamily):
     ) -> SampledRows:
         """Draw the sample in a pass. A search gives the function that puts each row in a cell."""
         assert context.targets is not None
+        zero_share = None
+        if isinstance(context.targets, CountTargets):
+            n_events = np.count_nonzero(sample_targets(rows, context.missing).Y, axis=1)
+            zero_share = (np.sum(n_events == 0) + 1) / (len(n_events) + 2)  # never quite 0 or 1
         sampler = GrowthSampler(
             max_rows=shape.sample_rows,
             compactor=self._compactor(shape),
@@ -177,6 +182,7 @@ class GrownFamily(_EnsembleFamily):
             missing=context.missing,
             seed=context.seed,
             assign=assign,
+            zero_share=zero_share,
         )
         sample = sampler.draw(rows, leaf_step)
         require_rows(RowCounts(len(sample.keys)))
@@ -197,6 +203,9 @@ class GrownFamily(_EnsembleFamily):
         Y, scale = growth_targets(
             context.targets, sample.y, sample.weight, is_robust=is_robust, seed=context.seed
         )
+        has_counts = isinstance(context.targets, CountTargets) and sample.y.shape[1] <= MAX_TARGETS
+        if has_counts:
+            Y = relative_counts(sample.y, sample.weight)
         growth = Growth(
             coder=VariableCoder.of(self._compactor(shape), sample.compact),
             compact=sample.compact,
@@ -205,6 +214,7 @@ class GrownFamily(_EnsembleFamily):
             max_units=shape.member_units,
             penalties=penalties,
             seed=context.seed,
+            has_counts=has_counts or None,
         )
         members, shape = self._run_within_limit(growth, rows, shape, context)
         if shape != self.shapes(shape.n_inputs, context.n_usable)[0]:

@@ -77,6 +77,11 @@ class Grower:
             if error < least_error * (1 - _MIN_GAIN):
                 least_error, best_size = error, self._units.size
 
+    @property
+    def residual(self) -> np.ndarray:
+        """What the units so far leave of the sample's Y, by [target, row]."""
+        return self._residual
+
     def held_out_residuals(self, penalties: np.ndarray) -> np.ndarray:
         """Return the residuals of ridge at other penalties, by [penalty, target, held-out row]."""
         sample = self._sample

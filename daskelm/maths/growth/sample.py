@@ -1,7 +1,7 @@
 """The rows on which a layer grows, in the form that the growth's loops want."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -76,20 +76,16 @@ class GrowthSample(BinnedRows):
         n_training: int,
     ) -> Self:
         """Take these rows, with these weights, of a sample whose Y has shape (rows, targets)."""
-        weight = weight / weight[:n_training].mean()
-        Y = Y[rows]
-        Y = Y - weight[:n_training] @ Y[:n_training] / n_training
         taken = replace(
             binned,
             variables=binned.variables.take(rows, axis=1),
             bins=binned.bins.take(rows, axis=1),
         )
-        return cls(
-            **vars(taken),
-            Y=np.ascontiguousarray(Y.T, np.float32),
-            weight=weight.astype(np.float32),
-            n_training=n_training,
-        )
+        return cls(**vars(taken), **_normalise(Y[rows], weight, n_training), n_training=n_training)
+
+    def with_targets(self, Y: np.ndarray, weight: np.ndarray) -> Self:
+        """Return the same rows with other weights, and another Y of shape (rows, targets)."""
+        return replace(self, **_normalise(Y, weight, self.n_training))
 
     @property
     def n_rows(self) -> int:
@@ -99,6 +95,13 @@ class GrowthSample(BinnedRows):
         """Return the weighted sum of the squares of a residual's held-out rows."""
         held = slice(self.n_training, None)
         return float(np.sum(np.square(residual[:, held], dtype=float) @ self.weight[held]))
+
+
+def _normalise(Y: np.ndarray, weight: np.ndarray, n_training: int) -> dict[str, Any]:
+    """Return Y and the weights in the form that a `GrowthSample` has them."""
+    weight = weight / weight[:n_training].mean()
+    Y = Y - weight[:n_training] @ Y[:n_training] / n_training
+    return {"Y": np.ascontiguousarray(Y.T, np.float32), "weight": weight.astype(np.float32)}
 
 
 def _choose_knots(values: np.ndarray) -> np.ndarray:

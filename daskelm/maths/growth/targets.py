@@ -8,6 +8,7 @@ from daskelm.maths.optimize.outliers import robust_stds
 MAX_TARGETS = 32  # more columns than these are mixed at random into this many
 
 _ROBUST_RANGE = 4.0  # robust standard deviations about the median, within which y is clipped
+_LEAST_MEAN = 0.1  # as a share of a count's overall mean, for any row's mean in a Newton step
 
 
 def growth_targets(
@@ -27,6 +28,23 @@ def growth_targets(
     if y.shape[1] > MAX_TARGETS:
         y = y @ rng.standard_normal((y.shape[1], MAX_TARGETS)) / np.sqrt(y.shape[1])
     return y.astype(np.float32), scale
+
+
+def relative_counts(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return each column of counts over its mean."""
+    means = np.average(y, axis=0, weights=weight)
+    return (y / np.where(means > 0, means, 1)).astype(np.float32)
+
+
+def newton_targets(counts: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the targets and the rows' factors of a Newton step on the Poisson deviance.
+
+    Least squares on log μ + (y - μ) / μ, with the weights μ, is that step from the means μ. Both
+    arrays have shape (rows, targets), in the units of `relative_counts`. Several targets share
+    their weights.
+    """
+    means = np.maximum(means, _LEAST_MEAN)
+    return np.log(means) + counts / means - 1, means.mean(axis=1)
 
 
 def _class_columns(n_classes: int, rng: np.random.Generator) -> np.ndarray:
