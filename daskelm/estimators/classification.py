@@ -63,8 +63,8 @@ class Classification(Model):
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
         """Return sets that hold the true class for that share of new rows, after `calibrate`.
 
-        The share holds on average. The result is boolean, with a column for each of `classes_`,
-        and lazy as `predict` is. For multilabel, a set is to hold all of a row's labels.
+        The result is boolean, with a column for each of `classes_`, and lazy as `predict` is. For
+        multilabel, a set is to hold all of a row's labels.
         """
         return self._predict_conformally(X, coverage)
 

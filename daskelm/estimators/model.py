@@ -16,7 +16,7 @@ from daskelm.engine.sources import Source, schema_of
 from daskelm.errors import InputError, format_count, warn
 from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.inputs import align_with_targets, make_rows, target_names, with_groups
-from daskelm.estimators.parameters import check_options, claim_checkpoint
+from daskelm.estimators.parameters import check_arguments, check_options, claim_checkpoint
 from daskelm.estimators.plain import require_fitted
 from daskelm.estimators.trained import TrainedModel, map_rows, warn_of_missing
 from daskelm.maths.features.ensemble import Ensemble
@@ -35,9 +35,9 @@ from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Conformal
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts
-from daskelm.passes.conformal import intervals_or_sets_map
 from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.predict import Predictor
+from daskelm.passes.regions import regions_map
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.results import Selection
 from daskelm.solvers.fit import choose_shape, fit, plan_fit
@@ -112,8 +112,18 @@ class Model(LayerEstimator):
         model = self._trained()
         return map_rows(model.full_predictor.features.row_map(), model.inputs(X))
 
-    def calibrate(self, X: Any, y: Any) -> Self:
-        """Learn how wide intervals or sets must be, from rows that the model has not seen."""
+    def calibrate(self, X: Any, y: Any, conditional: bool = False) -> Self:
+        """Learn how wide intervals or sets must be, from rows that the model has not seen.
+
+        Parameters
+        ----------
+        X, y : arrays
+        conditional : bool
+            By default the coverage holds on average over all rows. With True, it holds for each
+            class. Intervals then vary in width with the errors of similar rows, and their coverage
+            holds in each of up to five bands of the prediction.
+        """
+        check_arguments({"conditional": conditional})
         rows = self._new_rows(X, y, None)
         model = self._trained()
         caveats = []
@@ -121,14 +131,15 @@ class Model(LayerEstimator):
             caveats.append(RELATED)
         if model.learned_schema_from(schema_of(X)) and model.schema and model.schema.pools_levels:
             caveats.append(LEVELS_CHOSEN_HERE)
-        self._conformal = model.fit_conformal(rows, caveat=" ".join(caveats) or None)
+        caveat = " ".join(caveats) or None
+        self._conformal = model.fit_conformal(rows, caveat, conditional=conditional)
         return self
 
     def _predict_conformally(self, X: Any, coverage: float) -> Any:
         """Return the intervals of a regressor, or the sets of a classifier."""
         model = self._trained()
         limit = model.conformal_limit(coverage)
-        return map_rows(intervals_or_sets_map(model.predictor, limit), model.inputs(X))
+        return map_rows(regions_map(model.predictor, limit), model.inputs(X))
 
     # Parameters and rows.
 
@@ -286,15 +297,11 @@ class Model(LayerEstimator):
 
     def _is_consistent(self) -> bool:
         width = self._layer.shape.width
-        n_columns = self._targets.n_columns
         n_scores = count_scores(self._targets)
         shapes: list[Any] = [
             (np.atleast_2d(self.coef_), (n_scores, width)),
             (np.atleast_1d(self.intercept_), (n_scores,)),
         ]
-        if self._conformal:
-            scores = self._conformal.nonconformity
-            shapes.append((scores, (len(scores), 1 if self._classifies else n_columns)))
         parts: list[Any] = [self._targets, self._class_rows, self._sketch, self._calibration]
         if self._selection:
             parts += [self._selection.grid, self._selection.pruning]
@@ -304,7 +311,15 @@ class Model(LayerEstimator):
             and have_shapes(*shapes)
             and self._has_consistent_sums()
             and all(part.is_consistent() for part in parts if part)
+            and self._has_consistent_conformal()
         )
+
+    def _has_consistent_conformal(self) -> bool:
+        """Return whether any calibration from a file suits the units that prediction uses."""
+        if self._conformal is None:
+            return True
+        width = len(self._trained().predictor.coef) if self._conformal.scale else 0
+        return self._conformal.is_consistent(width, self._targets)
 
     def _has_consistent_sums(self) -> bool:
         """Return whether any sums from a file are those of this hidden layer and these targets."""

@@ -26,7 +26,8 @@ from daskelm.maths.linear.moments import Moments
 from daskelm.maths.linear.qr import QRFactor
 from daskelm.maths.optimize.ep import Sites
 from daskelm.maths.stats.calibration import Calibration
-from daskelm.maths.stats.conformal import Conformal
+from daskelm.maths.stats.conformal import Conformal, Strata
+from daskelm.maths.stats.error_scale import ErrorScale
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.selection.results import ScoreTable, Selection
 from daskelm.storage.archive import Format
@@ -62,6 +63,8 @@ PARTS: dict[str, Any] = {
     "table": ScoreTable,
     "sketch": RowSketch,
     "conformal": Conformal,
+    "strata": Strata,
+    "error_scale": ErrorScale,
     "certificate": Certificate,
 }
 TEXTS = {"schema": Schema}

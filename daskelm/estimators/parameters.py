@@ -155,6 +155,7 @@ _RULES: dict[str, Rule] = {
     "blocks": _either(_AUTO, _COUNT),
     "block_size": _either(_AUTO, _COUNT),
     "all_pairs": _FLAG,
+    "conditional": _FLAG,
     "clip": _either(_one_of(None), _one_or_list(_POSITIVE, "one for each target")),
     "delta": _SHARE,
     "candidates": _COUNT,

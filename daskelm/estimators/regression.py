@@ -26,7 +26,7 @@ class Regression(Model):
         return self._trained().evaluate(rows).sums.scores()["r2"]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
-        """Return ranges that hold that share of new targets, on average, after `calibrate`.
+        """Return ranges that hold that share of new targets, after `calibrate`.
 
         The shape is (n_samples, 2), or (n_samples, n_targets, 2). It is lazy as `predict` is.
         """

@@ -102,9 +102,9 @@ class BaseSearch:
         """Return H, the hidden layer's output, of `best_estimator_`."""
         return best_model(self).hidden_features(X)
 
-    def calibrate(self, X: Any, y: Any) -> Self:
+    def calibrate(self, X: Any, y: Any, conditional: bool = False) -> Self:
         """Calibrate the intervals or sets of `best_estimator_`, as in `ELMRegressor.calibrate`."""
-        best_model(self).calibrate(X, y)
+        best_model(self).calibrate(X, y, conditional)
         return self
 
     def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:

@@ -27,7 +27,7 @@ from daskelm.estimators.inputs import (
 from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.targets import ClassTargets, LabelCounts, RegressionTargets, Targets
 from daskelm.maths.stats.calibration import Calibration
-from daskelm.maths.stats.conformal import Conformal
+from daskelm.maths.stats.conformal import Conformal, Limit
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.conformal import calibrate
@@ -123,9 +123,9 @@ class TrainedModel(TrainedLayer):
         """Return whether either of the model's layers was trained on some of these rows."""
         return bool(self.sketch and self.sketch.overlaps(sketch)) or self.layer.grew_on(sketch)
 
-    def fit_conformal(self, rows: Rows, caveat: str | None) -> Conformal:
+    def fit_conformal(self, rows: Rows, caveat: str | None, *, conditional: bool) -> Conformal:
         """Return the calibration of intervals or sets on these rows, which should be new."""
-        conformal, row_counts = calibrate(self.predictor, rows)
+        conformal, row_counts = calibrate(self.predictor, rows, conditional)
         n_unknown = int(np.sum(conformal.nonconformity == np.inf))
         if n_unknown:
             warn(
@@ -139,7 +139,7 @@ class TrainedModel(TrainedLayer):
             )
         return replace(conformal, caveat=caveat)
 
-    def conformal_limit(self, coverage: float) -> np.ndarray:
+    def conformal_limit(self, coverage: float) -> Limit:
         """Return the nonconformity within which this share of new rows lies."""
         if self.conformal is None:
             raise InputError(
@@ -148,7 +148,9 @@ class TrainedModel(TrainedLayer):
             )
         if self.conformal.caveat:
             warn(f"No guarantee of the coverage. {self.conformal.caveat}")
-        return self.conformal.limit(coverage)
+        limit = self.conformal.limit(coverage, self.targets)
+        self.conformal.warn_of_few_rows(coverage, getattr(self.estimator, "classes_", None))
+        return limit
 
     @property
     def has_related_rows(self) -> bool:

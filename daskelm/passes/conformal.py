@@ -1,182 +1,200 @@
-"""Conformal intervals and sets: the pass that calibrates them, and how a batch gets them.
+"""The pass that calibrates conformal intervals and sets. `regions.py` then gives them to rows."""
 
-A row's nonconformity says how badly a target fits the model's scores. An interval or a set holds
-every target whose nonconformity is within a limit, which is a quantile of that of held-out rows.
-"""
-
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from daskelm.engine.mapping import RowMap
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Pass, merge_all
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
-from daskelm.maths.features.targets import ClassTargets, RegressionTargets, label_positions
+from daskelm.maths.features.targets import (
+    ClassTargets,
+    MultilabelTargets,
+    RegressionTargets,
+    label_positions,
+)
 from daskelm.maths.hashing import uniform_from_hash
-from daskelm.maths.stats.conformal import Conformal
+from daskelm.maths.stats.conformal import Conformal, Strata
+from daskelm.maths.stats.samples import BottomKSample, StratifiedSample
 from daskelm.passes.checks import RowCounts
+from daskelm.passes.error_scale import ScaleFit, error_scale_cost, fit_error_scale, max_bands
 from daskelm.passes.evaluate import rows_with_targets
 from daskelm.passes.predict import Predictor
+from daskelm.passes.regions import class_nonconformity, split_off_scales, with_scale_columns
 from daskelm.passes.statistics import indicators, require_rows
 
 # Calibration keeps a random sample of the rows, which is as valid as all of them.
-_MAX_SAMPLE_SCORES = 2**17  # unless that would leave too few rows
+_MAX_SAMPLE_SCORES = 2**17  # unless that would leave too few rows, in all or in a stratum
 _MIN_SAMPLE_ROWS = 2**12
-_MAX_CLASS_SCORES = 2**14  # of every class, from which the mean size of the sets is estimated
+_MIN_STRATUM_ROWS = 2**8
+_MAX_OTHER_SCORES = 2**14  # from which the mean size of the intervals or sets is estimated
+_MIN_OTHER_ROWS = 8
 
 
-def calibration_cost(predictor: Predictor, rows: Rows) -> Cost:
-    """Return the cost of the pass that `calibrate` runs on these rows."""
-    max_rows, n_columns = _sample_shape(predictor)
-    size = 8 * min(max_rows, len(rows)) * (n_columns + 1)
-    cost = predictor.cost(rows["X"].n_entries)
-    # Each merge joins two samples before it cuts them down, and the last is copied to be sorted.
-    return replace(
-        cost, summary_bytes=size, task_bytes=cost.task_bytes + 3 * size, finish_bytes=size
-    )
+def calibrate(predictor: Predictor, rows: Rows, conditional: bool) -> tuple[Conformal, RowCounts]:
+    """Measure the nonconformity of a sample of held-out rows, in a pass that also counts them.
 
-
-def _sample_shape(predictor: Predictor) -> tuple[int, int]:
-    """Return the most rows in the sample, and the number of nonconformity scores of each."""
-    targets = predictor.targets
-    n_columns = targets.n_columns if isinstance(targets, RegressionTargets) else 1
-    return max(_MAX_SAMPLE_SCORES // n_columns, _MIN_SAMPLE_ROWS), n_columns
-
-
-def calibrate(predictor: Predictor, rows: Rows) -> tuple[Conformal, RowCounts]:
-    """Measure the nonconformity of a sample of held-out rows, in one pass that also counts them."""
-    max_rows, _ = _sample_shape(predictor)
-    summarise = partial(_CalibrationSample.of, predictor, max_rows)
-    sample = run_pass(Pass("calibrating", summarise, calibration_cost(predictor, rows)), rows)
+    If it is `conditional`, a regression first takes a pass to learn the scale of its errors.
+    """
+    n_strata = predictor.targets.n_columns if conditional else 0
+    scale_fit = None
+    if conditional and isinstance(predictor.targets, RegressionTargets):
+        scale_fit = fit_error_scale(predictor, rows)
+        n_bands = scale_fit.scale.n_bands if scale_fit else 1
+        n_strata = n_strata * n_bands if n_bands > 1 else 0
+    sampler = _Sampler.of(predictor, n_strata, scale_fit)
+    sample = run_pass(Pass("calibrating", sampler.sample_leaf, sampler.cost(rows)), rows)
     require_rows(sample.row_counts)
-    conformal = Conformal(np.sort(sample.of_truth.values, axis=0), sample.of_classes.values)
+
+    strata = None
+    if n_strata:
+        _, codes, _, values = sample.by_stratum
+        strata = Strata(values[np.lexsort((values, codes))], np.bincount(codes, minlength=n_strata))
+    conformal = Conformal(
+        nonconformity=np.sort(sample.of_truth.values, axis=0),
+        others=sample.others.values,
+        strata=strata,
+        scale=scale_fit.scale if scale_fit else None,
+    )
     return conformal, sample.row_counts
 
 
-def intervals_or_sets(predictor: Predictor, limit: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Return the answers whose nonconformity with these scores is at most `limit`.
-
-    They are intervals of shape (rows, [targets,] 2), or whether each class is in each row's set.
-    """
-    limit = limit + _rounding_allowance(predictor, limit)
-    targets = predictor.targets
-    if isinstance(targets, RegressionTargets):
-        return np.stack([targets.decode(scores + sign * limit) for sign in (-1, 1)], axis=-1)
-    return _class_nonconformity(predictor, scores) <= limit
-
-
-def intervals_or_sets_map(predictor: Predictor, limit: np.ndarray) -> RowMap:
-    """Return the map from rows of X to their intervals or sets."""
-    example = intervals_or_sets(predictor, limit, np.empty((0, len(predictor.intercept))))
-    return RowMap(
-        "predicting",
-        apply=partial(_intervals_or_sets_of_batch, predictor, limit),
-        row_shape=example.shape[1:],
-        dtype=example.dtype,
-        cost=predictor.cost,
-    )
-
-
-def _rounding_allowance(predictor: Predictor, limit: np.ndarray) -> np.ndarray:
-    """Return what to add to the limit, so that rounding leaves out no answer that ties with it.
-
-    With discrete inputs many rows tie with the limit, and a score's last bits vary by batch.
-    """
-    eps = max(float(np.finfo(predictor.features.precision).eps), 1e-13)
-    error = 8 * eps * np.linalg.norm(predictor.coef, axis=0) + 1e-14 * np.abs(predictor.intercept)
+def calibration_costs(predictor: Predictor, rows: Rows) -> dict[str, Cost]:
+    """Return the costs of the passes of a conditional calibration, by their names."""
+    k = predictor.targets.n_columns
     if not isinstance(predictor.targets, RegressionTargets):
-        error = error.max()
-        if predictor.calibration:
-            error = error * (predictor.calibration.steepest_slope + 1)
-    return error + 8 * eps * np.abs(np.nan_to_num(limit, posinf=0, neginf=0))
+        return {"calibrating": _Sampler.of(predictor, n_strata=k).cost(rows)}
+    n_strata = k * max_bands(k) if max_bands(k) > 1 else 0
+    return {
+        "measuring errors": error_scale_cost(predictor, rows),
+        "calibrating": _Sampler.of(predictor, n_strata).cost(rows),
+    }
 
 
-def _intervals_or_sets_of_batch(
-    predictor: Predictor, limit: np.ndarray, batch: Batch
-) -> np.ndarray:
-    return intervals_or_sets(predictor, limit, predictor.scores(batch))
-
-
-def _class_nonconformity(predictor: Predictor, scores: np.ndarray) -> np.ndarray:
-    """Return the nonconformity that each row would have with each class.
-
-    It is minus the class's score or, for a calibrated multiclass model, minus its probability.
-    """
-    if scores.shape[1] < predictor.targets.n_columns:  # two classes share one score
-        return np.c_[scores, -scores]
-    if predictor.calibration and predictor.calibration.exclusive:
-        return -predictor.calibration.probabilities(scores, scores.shape[1])
-    return -scores
-
-
-def _nonconformity(predictor: Predictor, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's nonconformity with its true target, and with every class if it has any.
-
-    The first is the absolute error in regression, inf for a class that the model does not know,
-    and the greatest of the true labels' for a multilabel row.
-    """
+def _count_columns(predictor: Predictor) -> int:
+    """Return the number of nonconformity scores that a row has with its true targets."""
     targets = predictor.targets
-    scores = predictor.unchecked_scores(batch.X)
-    if isinstance(targets, RegressionTargets):
-        return np.abs(targets.encode(batch.y, batch.weight)[0] - scores), scores[:, :0]
-    of_classes = _class_nonconformity(predictor, scores)
-    if isinstance(targets, ClassTargets):
-        codes = label_positions(batch.y.ravel(), targets.labels)
-        of_truth = np.where(codes < 0, np.inf, of_classes[np.arange(len(codes)), codes])[:, None]
-    else:
-        of_truth = np.where(indicators(batch.y), of_classes, -np.inf).max(axis=1, keepdims=True)
-    return of_truth, of_classes
-
-
-class _BottomKSample(NamedTuple):
-    """A random sample that can be merged: the values of the rows with the least random keys."""
-
-    max_rows: int
-    keys: np.ndarray  # in ascending order
-    values: np.ndarray
-
-    @classmethod
-    def of(cls, max_rows: int, keys: np.ndarray, values: np.ndarray) -> Self:
-        """Keep the `max_rows` of these rows that have the least keys."""
-        chosen = keys.argsort(kind="stable")[:max_rows]
-        return cls(max_rows, keys[chosen], values[chosen])
-
-    def merge(self, other: Self) -> Self:
-        keys = np.r_[self.keys, other.keys]
-        return self.of(self.max_rows, keys, np.r_[self.values, other.values])
+    return targets.n_columns if isinstance(targets, RegressionTargets) else 1
 
 
 class _CalibrationSample(NamedTuple):
-    """The summary of some rows: a sample of each of the two results of `_nonconformity`."""
+    """The summary of some rows: samples for the fields of a `Conformal`."""
 
-    of_truth: _BottomKSample
-    of_classes: _BottomKSample
+    of_truth: BottomKSample
+    others: BottomKSample
+    by_stratum: StratifiedSample
     row_counts: RowCounts
-
-    @classmethod
-    def of(cls, predictor: Predictor, max_rows: int, batches: Batches) -> "_CalibrationSample":
-        """Sample the rows of one leaf."""
-
-        def sample_batch(batch: Batch) -> _CalibrationSample:
-            batch, row_counts = rows_with_targets(predictor, batch.with_row_numbers())
-            keys = uniform_from_hash(batch.row_numbers, 3)
-            of_truth, of_classes = _nonconformity(predictor, batch)
-            max_class_rows = _MAX_CLASS_SCORES // max(of_classes.shape[1], 1)
-            return cls(
-                _BottomKSample.of(max_rows, keys, of_truth),
-                _BottomKSample.of(max_class_rows, keys, of_classes),
-                row_counts,
-            )
-
-        return merge_all(map(sample_batch, batches))
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.of_truth.merge(other.of_truth),
-            self.of_classes.merge(other.of_classes),
+            self.others.merge(other.others),
+            self.by_stratum.merge(other.by_stratum),
             self.row_counts.merge(other.row_counts),
+        )
+
+
+class _Scores(NamedTuple):
+    """The nonconformity of a batch's rows. Each field has a row for each of them."""
+
+    of_truth: np.ndarray  # with the true target: a column for each in regression, and otherwise one
+    others: np.ndarray  # as in a `Conformal`
+    strata: np.ndarray  # the stratum to which each entry of `in_strata` belongs, or -1 for none
+    in_strata: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    """Samples the nonconformity of held-out rows: of them all, and of each stratum if any."""
+
+    predictor: Predictor
+    n_strata: int
+    max_rows: int
+    max_stratum_rows: int
+    scale_fit: ScaleFit | None
+
+    @classmethod
+    def of(cls, predictor: Predictor, n_strata: int, scale_fit: ScaleFit | None = None) -> Self:
+        """Return the sampler whose samples have a bounded size."""
+        return cls(
+            predictor,
+            n_strata,
+            max_rows=max(_MAX_SAMPLE_SCORES // _count_columns(predictor), _MIN_SAMPLE_ROWS),
+            max_stratum_rows=max(_MAX_SAMPLE_SCORES // max(n_strata, 1), _MIN_STRATUM_ROWS),
+            scale_fit=scale_fit,
+        )
+
+    def cost(self, rows: Rows) -> Cost:
+        """Return the cost of the pass."""
+        targets = self.predictor.targets
+        n_entries = 1 if isinstance(targets, ClassTargets) else targets.n_columns  # of a row
+        size = 8 * min(self.max_rows, len(rows)) * (_count_columns(self.predictor) + 1)
+        size += 24 * min(self.n_strata * self.max_stratum_rows, n_entries * len(rows))
+        cost = self.predictor.cost(rows["X"].n_entries)
+        # A merge joins two samples before it cuts them down, and the last is copied to be sorted.
+        return replace(
+            cost,
+            row_bytes=cost.row_bytes + (64 if self.n_strata else 32) * n_entries,
+            summary_bytes=size,
+            task_bytes=cost.task_bytes + 3 * size,
+            finish_bytes=size,
+        )
+
+    def sample_leaf(self, batches: Batches) -> _CalibrationSample:
+        return merge_all(map(self._sample_batch, batches))
+
+    def _sample_batch(self, batch: Batch) -> _CalibrationSample:
+        batch, row_counts = rows_with_targets(self.predictor, batch.with_row_numbers())
+        if self.scale_fit:
+            batch = batch.select(self.scale_fit.is_unused(batch))
+        keys = uniform_from_hash(batch.row_numbers, 3)
+        targets = self.predictor.targets
+        if isinstance(targets, RegressionTargets):
+            scores = self._score_errors(batch, targets)
+        else:
+            scores = self._score_classes(batch, targets)
+        max_other_rows = max(_MAX_OTHER_SCORES // max(scores.others.shape[1], 1), _MIN_OTHER_ROWS)
+        entries = np.nonzero((scores.strata >= 0) & (self.n_strata > 0))
+        return _CalibrationSample(
+            of_truth=BottomKSample.of(self.max_rows, keys, scores.of_truth),
+            others=BottomKSample.of(max_other_rows, keys, scores.others),
+            by_stratum=StratifiedSample.of(
+                self.max_stratum_rows,
+                strata=scores.strata[entries],
+                keys=keys[entries[0]],
+                values=scores.in_strata[entries],
+            ),
+            row_counts=row_counts,
+        )
+
+    def _score_errors(self, batch: Batch, targets: RegressionTargets) -> _Scores:
+        """Return the absolute errors, over their scales if there are any."""
+        Y, _ = targets.encode(batch.y, batch.weight)
+        if not self.scale_fit:
+            errors = np.abs(Y - targets.inverse_link(self.predictor.unchecked_scores(batch.X)))
+            return _Scores(errors, errors[:, :0], np.broadcast_to(-1, errors.shape), errors)
+        scale = self.scale_fit.scale
+        extended = with_scale_columns(self.predictor, scale)
+        scores, scales = split_off_scales(extended.unchecked_scores(batch.X), scale)
+        predictions = targets.inverse_link(scores)
+        errors = np.abs(Y - predictions) / scales
+        strata = scale.bands(predictions) * targets.n_columns + np.arange(targets.n_columns)
+        return _Scores(errors, np.hstack([predictions, scales]), strata, errors)
+
+    def _score_classes(self, batch: Batch, targets: ClassTargets | MultilabelTargets) -> _Scores:
+        """Return the nonconformity of the true class, or the greatest of the true labels'.
+
+        It is inf for a class that the model does not know.
+        """
+        scores = class_nonconformity(self.predictor, self.predictor.unchecked_scores(batch.X))
+        if isinstance(targets, ClassTargets):
+            codes = label_positions(batch.y.ravel(), targets.labels)[:, None]
+            of_truth = np.where(codes < 0, np.inf, np.take_along_axis(scores, codes, axis=1))
+            return _Scores(of_truth, scores, codes, of_truth)
+        is_true = indicators(batch.y)
+        of_truth = np.where(is_true, scores, -np.inf).max(axis=1, keepdims=True)
+        return _Scores(
+            of_truth, scores, np.where(is_true, np.arange(targets.n_columns), -1), scores
         )

@@ -94,7 +94,7 @@ def _describe_training(trained: TrainedModel) -> dict[str, Any]:
     else:
         facts["targets"] = int(np.size(estimator.intercept_))
     if trained.conformal:
-        facts["calibration_rows"] = len(trained.conformal.nonconformity)
+        facts["calibration_rows"] = trained.conformal.n_rows
     if trained.certificate:
         facts["certificate"] = trained.certificate.describe()
     if trained.selection:

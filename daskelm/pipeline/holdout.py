@@ -26,7 +26,7 @@ from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
 from daskelm.maths.features.targets import Targets, count_scores
 from daskelm.maths.hashing import uniform_from_hash
-from daskelm.passes.conformal import calibration_cost
+from daskelm.passes.conformal import calibration_costs
 from daskelm.passes.evaluate import evaluate_predictor, evaluation_cost
 from daskelm.passes.predict import Features, Predictor
 from daskelm.selection.fold_assignment import GroupSizes, group_keys
@@ -102,7 +102,7 @@ class HoldoutSplitter:
     def plan(self, held_out: Dataset, width: int, targets: Targets) -> PlannedPass:
         """Plan `certify_and_calibrate` before training, for a model whose H has this width.
 
-        Its two passes are given as two repeats of the one that takes more memory.
+        Its passes are given as repeats of the one that takes the most memory.
         """
         rows = make_rows(held_out.X, held_out.y, held_out.sample_weight)
         predictor = _stand_in_predictor(rows["X"].shape[1], width, targets)
@@ -113,7 +113,7 @@ class HoldoutSplitter:
 
         costs = {
             "evaluating": evaluation_cost(predictor, rows, ranks=False),
-            "calibrating": calibration_cost(predictor, rows),
+            **calibration_costs(predictor, rows),
         }
         share_computed = 1 if self.is_in_time_order else self.share  # the others have weight 0
         plans = []
@@ -150,7 +150,8 @@ class HoldoutSplitter:
             schema = replace(schema, learned_here=True)
         certificate = add_holdout_caveats(certificate, trained, rows, schema)
         caveat = " ".join(certificate.unmet) or None
-        record_holdout(model, certificate, trained.fit_conformal(calibration_rows, caveat))
+        conformal = trained.fit_conformal(calibration_rows, caveat, conditional=True)
+        record_holdout(model, certificate, conformal)
 
     def _threshold_for_groups(self, groups: Any) -> float:
         """Return the hash below which a group is held out. This takes a pass over the groups."""

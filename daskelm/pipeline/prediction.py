@@ -20,9 +20,10 @@ from daskelm.estimators.interface import Estimator
 from daskelm.estimators.trained import TrainedModel, warn_of_missing
 from daskelm.estimators.trust import add_holdout_caveats, make_certifier
 from daskelm.maths.features.targets import ClassTargets, as_label
-from daskelm.passes.conformal import intervals_or_sets
+from daskelm.maths.stats.conformal import Limit
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
+from daskelm.passes.regions import scores_and_regions
 from daskelm.pipeline.inputs import DataFiles, open_model, request_for
 from daskelm.storage.files import PathLike
 from daskelm.storage.stored_names import stored_as
@@ -180,15 +181,17 @@ def _make_outputs(
 
 @stored_as("_predictions")
 def _predict_batch(
-    predictor: Predictor, probabilities: bool, limit: np.ndarray | None, batch: Batch
+    predictor: Predictor, probabilities: bool, limit: Limit | None, batch: Batch
 ) -> dict[str, np.ndarray]:
     """Return a batch's predictions, any probabilities and, given a `limit`, intervals or sets."""
-    scores = predictor.scores(batch)
+    if limit is None:
+        scores, regions = predictor.scores(batch), None
+    else:
+        scores, regions = scores_and_regions(predictor, limit, batch)
     arrays = {"prediction": predictor.targets.decode(scores)}
     if probabilities and (calibration := predictor.calibration):
         arrays["probability"] = calibration.probabilities(scores, predictor.targets.n_columns)
-    if limit is not None:
-        regions = intervals_or_sets(predictor, limit, scores)
+    if regions is not None:
         if regions.dtype == bool:
             arrays["in_set"] = regions
         else:

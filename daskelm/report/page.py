@@ -165,14 +165,15 @@ def _trust_section(model: TrainedModel) -> Iterator[str]:
     if conformal := model.conformal:
         n_rows = len(conformal.nonconformity)
         subject = "Sets, which may be empty," if model.classifies else "Intervals"
-        yield tag("p", f"{subject} are calibrated on {n_rows:,} rows.")
+        yield tag("p", f"{subject} are calibrated on {conformal.n_rows:,} rows.")
         if conformal.caveat:
             yield tag("p", f"No guarantee of the coverage. {conformal.caveat}")
         # So many rows can vouch for a coverage of at most n_rows / (n_rows + 1).
         coverages = [coverage for coverage in _COVERAGES if coverage * (n_rows + 1) <= n_rows]
-        size_name = "classes in a set, on average" if model.classifies else "prediction ±"
-        size_at = conformal.mean_size if model.classifies else conformal.limit
-        rows = [(f"{coverage:.0%}", size_at(coverage)) for coverage in coverages]
+        size_name = "classes in a set" if model.classifies else "prediction ±"
+        if model.classifies or conformal.scale:
+            size_name += ", on average"
+        rows = [(f"{c:.0%}", conformal.mean_size(c, model.targets)) for c in coverages]
         yield table(["coverage", size_name], rows)
 
 
