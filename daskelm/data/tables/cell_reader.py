@@ -22,7 +22,8 @@ def read_table(
     """Stream tables as `pyarrow.RecordBatch`es, with their layout detected as by `import_table`.
 
     It is for columns that need work of your own, such as texts to embed. No cell is converted: a
-    text table's are all strings, and a Parquet file's have its types.
+    text table's and a sheet's are all strings, and those of Parquet, Arrow and JSON Lines have
+    their types.
 
     Parameters
     ----------
@@ -30,7 +31,7 @@ def read_table(
     columns : column, or list of columns, optional
         By name or by number, in the order wanted. The default is all of them.
     **options
-        format, encoding, separator, header, quoting, skip_rows and skip_footer, as for
+        format, encoding, separator, header, quoting, skip_rows, skip_footer and sheet, as for
         `import_table`.
     """
     if unused := options.keys() & {"decimal", "date_order", "missing_values", "types", "labels"}:

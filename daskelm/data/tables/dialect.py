@@ -60,10 +60,15 @@ class Dialect:
         parts = [f"separated by {_SEPARATOR_NAMES.get(self.separator, repr(self.separator))}"]
         if not self.quoting:
             parts.append("no quoting")
+        return ", ".join(parts + self.describe_top())
+
+    def describe_top(self) -> list[str]:
+        """Return phrases for what is above the data."""
+        parts = []
         if self.n_titles > 0:
             parts.append(f"{format_count(self.n_titles, 'line')} skipped at the top")
         parts.append("a header" if self.named else "no header")
-        return ", ".join(parts)
+        return parts
 
 
 def detect(
@@ -285,6 +290,8 @@ def _count_titles(
 
     Those are shorter than the rows below, and do not look like data.
     """
+    if n_titles := _count_titles_above_known_header(rows, n_fields, expected_names):
+        return n_titles
     for index, (_, cells) in enumerate(rows[:-1]):
         filled = [cell for cell in cells if cell]
         has_expected_name = any(names.fold(cell) in expected_names for cell in filled)
@@ -297,6 +304,21 @@ def _count_titles(
         if not (is_word or _has_header_ahead(below, n_fields)):
             return index
     return len(rows) - 1
+
+
+def _count_titles_above_known_header(
+    rows: list[Row], n_fields: int, expected_names: set[str]
+) -> int:
+    """Return how many rows of one cell each come before a row with an expected name, or else 0.
+
+    That name shows the header even if its other names are numbers, such as years.
+    """
+    index = next((i for i, row in enumerate(rows[:20]) if sum(map(bool, row.cells)) > 1), 0)
+    if not index or len(rows[index].cells) != n_fields:
+        return 0
+    below = {cell for row in rows[index + 1 :] for cell in row.cells}
+    words = (c for c in rows[index].cells if names.fold(c) in expected_names and c not in below)
+    return index if any(kind_of_cell(word) == "category" for word in words) else 0
 
 
 def _has_title_shape(cells: list[str], below: list[Row], n_fields: int) -> bool:

@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any, Protocol
@@ -10,9 +12,12 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from daskelm.data.tables import names, streams
+from daskelm.data.tables import arrow_sizes, names, streams
+from daskelm.data.tables.arrow import ArrowFile
 from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.delimited import DelimitedFile
+from daskelm.data.tables.excel import ExcelFile
+from daskelm.data.tables.json_lines import JsonLinesFile
 from daskelm.data.tables.options import MAX_COLUMNS, ReadOptions
 from daskelm.data.tables.parquet import ParquetFile
 from daskelm.data.tables.schema import Schema
@@ -20,6 +25,9 @@ from daskelm.errors import InputError
 
 # This matches one line of an svmlight file.
 _SVMLIGHT = re.compile(rb"[+-]?[\d.]+(e[+-]?\d+)?([ \t]+(qid|\d+):[-+.\deE]+)*[ \t]*(#.*)?")
+
+# These bytes make up the byte-order marks, and pad ASCII in UTF-16 and UTF-32.
+_UNICODE_PADDING = b"\0\xef\xbb\xbf\xfe\xff"
 
 
 class TableFile(Protocol):
@@ -41,16 +49,46 @@ def detect_format(path: Path, options: ReadOptions) -> str:
     """Return the format that the options name, or else the one that the file's start shows."""
     if options.format:
         return options.format
+    if _is_workbook(path):
+        return "xlsx"
     with streams.open_unpacked(path) as (content, _):
         start = next(streams.read_blocks(content, path), b"")
     if start.startswith(b"PARE") and (path.suffix == ".parquet" or b"\0" in start):
         raise InputError(f"{path.name} is an encrypted Parquet file. Decrypt it first.")
     if start.startswith((b"PAR1\x15", b"\x93NUMPY")):
         return "parquet" if start.startswith(b"PAR1") else "npy"
+    if start.startswith((arrow_sizes.FILE_MAGIC + b"\0", arrow_sizes.STREAM_MAGIC, b"FEA1\0")):
+        return "arrow"
+    if _is_json(start, path):
+        return "jsonl"
     lines = start.removeprefix(b"\xef\xbb\xbf").splitlines()[:50]
-    if re.match(rb'\s*(\[\s*)?\{\s*"', b"".join(lines[:3])):
-        raise InputError(f"{path.name} is JSON, which daskelm does not read. Save it as CSV.")
     return "svmlight" if _is_svmlight(lines, path) else "csv"
+
+
+def _is_workbook(path: Path) -> bool:
+    """Return whether a file is an .xlsx workbook, and refuse the other kinds of workbook."""
+    with path.open("rb") as file:
+        magic = file.read(4)
+    members = []
+    if magic == b"PK\x03\x04":
+        with suppress(*streams.ZIP_ERRORS), zipfile.ZipFile(path) as archive:
+            members = archive.namelist()
+    if magic == b"\xd0\xcf\x11\xe0":
+        kind = "an old .xls workbook, or one with a password"
+    elif "xl/workbook.bin" in members:
+        kind = "an .xlsb workbook"
+    elif "content.xml" in members:
+        kind = "an OpenDocument file"
+    else:
+        return "xl/workbook.xml" in members
+    raise InputError(f"{path.name} is {kind}. Open it, and save it as CSV or as a plain .xlsx.")
+
+
+def _is_json(start: bytes, path: Path) -> bool:
+    """Return whether a file begins as JSON objects do or, if it is named so, as any JSON does."""
+    is_named_so = {".json", ".jsonl", ".ndjson"}.intersection(path.suffixes)
+    pattern = rb"\s*[\[{]" if is_named_so else rb'\s*(\[\s*)?\{\s*["}]'
+    return bool(re.match(pattern, start[:10_000].translate(None, _UNICODE_PADDING)))
 
 
 def _is_svmlight(lines: list[bytes], path: Path) -> bool:
@@ -69,21 +107,24 @@ def open_file(
     known_names: Collection[str] = (),
     trained: Schema | None = None,
 ) -> TableFile:
-    """Open a text, Parquet or .npy table.
+    """Open a table of any format but svmlight.
 
-    For a text table, the header may have `known_names`, and `trained` is the schema of
-    the model that it is read for.
+    Its header may have `known_names`, and `trained` is the schema of the model that it is read for.
     """
     kind = detect_format(path, options)
     if kind == "svmlight":
         raise InputError(f"{path.name} is an svmlight file, and cannot be mixed with tables.")
     if kind == "csv":
         return DelimitedFile(path, options, known_names, trained)
+    if kind == "xlsx":
+        return ExcelFile(path, options, known_names, trained)
+    if kind == "jsonl":
+        return JsonLinesFile(path, options.encoding, known_names)
     with streams.open_unpacked(path) as (content, packed):
         if content is not packed:
             raise InputError(f"{path.name} is a compressed {kind} file. Unpack it first.")
     try:
-        file = ParquetFile(path) if kind == "parquet" else NpyFile(path)
+        file = _BINARY_FILES[kind](path)
     except InputError:
         raise
     except (pa.ArrowException, ValueError, EOFError, OSError, SyntaxError, TokenError) as error:
@@ -146,3 +187,10 @@ class NpyFile:
 
     def _map_file(self) -> np.ndarray:
         return np.lib.format.open_memmap(self.path, mode="r")
+
+
+_BINARY_FILES: dict[str, Callable[[Path], TableFile]] = {
+    "parquet": ParquetFile,
+    "arrow": ArrowFile,
+    "npy": NpyFile,
+}

@@ -18,7 +18,7 @@ KINDS = ("number", "category", "date", "time")
 # These kinds are read as more general ones, and the cells then tell them apart.
 SUBKINDS = {"datetime": "date", "boolean": "category"}
 _CHOICES = {
-    "format": ("csv", "parquet", "npy", "svmlight"),
+    "format": ("csv", "jsonl", "parquet", "arrow", "xlsx", "npy", "svmlight"),
     "decimal": (".", ","),
     "date_order": ("dmy", "mdy", "ymd"),
     "header": (True, False),
@@ -44,6 +44,7 @@ class ReadOptions:
     missing_values: Collection[str] | None = None
     types: Mapping[str | int, str] = field(default_factory=dict)
     labels: PathLike | None = None
+    sheet: str | int | None = None
 
     @classmethod
     def take(cls, arguments: dict[str, Any]) -> Self:

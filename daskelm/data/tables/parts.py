@@ -158,7 +158,8 @@ def _list_files(path: Any) -> list[Path]:
 
 
 def _is_hidden(file: Path, root: Path) -> bool:
-    return any(part.startswith((".", "_")) for part in file.parts[len(root.parts) :])
+    """Return whether to pass over a file. Excel keeps ~$name.xlsx beside an open workbook."""
+    return any(part.startswith((".", "_", "~$")) for part in file.parts[len(root.parts) :])
 
 
 def _refuse_logged_table(root: Path, files: list[Path]) -> None:

@@ -22,7 +22,12 @@ BLOCK_BYTES = 2**20  # how much of a file's content is read at a time
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _UNPACKING_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_NOT_A_TABLE = "If it is a spreadsheet, save it as CSV."
+ZIP_ERRORS = (*_UNPACKING_ERRORS, RuntimeError, NotImplementedError, UnicodeError)
+_NOT_A_TABLE = "If it is a spreadsheet, save it as .xlsx or CSV."
+
+
+class RowTooLong(InputError):
+    """A row of a text file is beyond `MAX_ROW_BYTES`."""
 
 
 @contextmanager
@@ -122,7 +127,7 @@ def cut_at_lines(source: Iterable[bytes], path: Path) -> Iterator[bytes]:
 
 def row_too_long_error(path: Path) -> InputError:
     """Return the error for a row beyond `MAX_ROW_BYTES`, which an unclosed quote can cause."""
-    return InputError(
+    return RowTooLong(
         f"{path.name} has a row longer than the limit of {MAX_ROW_BYTES >> 20} MiB, or a quotation "
         "mark that is never closed. If quotation marks are plain text in it, say quoting=False."
     )
@@ -160,6 +165,6 @@ def _open_only_member(file: IO[bytes], path: Path) -> IO[bytes]:
         names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
         if len(names) == 1:
             return archive.open(names[0])
-    except (*_UNPACKING_ERRORS, RuntimeError, NotImplementedError, UnicodeError) as error:
+    except ZIP_ERRORS as error:
         raise InputError(f"{path.name} cannot be unpacked: {error}") from error
     raise InputError(f"{path.name} holds {format_values(names, 4)}, not one table. {_NOT_A_TABLE}")
