@@ -88,7 +88,8 @@ def _is_json(start: bytes, path: Path) -> bool:
     """Return whether a file begins as JSON objects do or, if it is named so, as any JSON does."""
     is_named_so = {".json", ".jsonl", ".ndjson"}.intersection(path.suffixes)
     pattern = rb"\s*[\[{]" if is_named_so else rb'\s*(\[\s*)?\{\s*["}]'
-    return bool(re.match(pattern, start[:10_000].translate(None, _UNICODE_PADDING)))
+    comments = rb"((#|//|```).*\n)*"  # Below these, JSON would be misread as CSV.
+    return bool(re.match(comments + pattern, start[:10_000].translate(None, _UNICODE_PADDING)))
 
 
 def _is_svmlight(lines: list[bytes], path: Path) -> bool:

@@ -1,8 +1,10 @@
 """Streams a JSON Lines file through pyarrow's JSON reader."""
 
 import json
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
@@ -68,33 +70,39 @@ class JsonLinesFile:
         return _PARSER_BYTES + _COLUMN_BYTES * self._n_fields
 
     def batches(self, positions: Sequence[int], batching: Batching) -> Iterator[Any]:
-        chosen = [self._columns[position] for position in positions]
-        flat_names = [".".join(keys) for keys, _ in chosen]
-        for name, (_, column) in zip(flat_names, chosen, strict=True):
+        top_keys = set()
+        for position in positions:
+            keys, column = self._columns[position]
+            top_keys.add(keys[0])
             if len(column.kinds) > 1 and column.kinds & {dict, list}:
                 warn(
-                    f"Column {name!r} of {self.path.name} mixes lists or objects with other "
-                    "values, so it is read as text. Write null where it has no value."
+                    f"Column {self.names[position]!r} of {self.path.name} mixes lists or objects "
+                    "with other values, so it is read as text. Write null where it has no value."
                 )
-        top_keys = {keys[0] for keys, _ in chosen}
         row_type = pa.struct(field for field in self._type.to_arrow() if field.name in top_keys)
-        for first_line, lines in self._read_lines():
+        # An object is parsed whole, so some of the columns that it gives may not be wanted.
+        parsed = [i for i, (keys, _) in enumerate(self._columns) if keys[0] in top_keys]
+        wanted = [bisect_left(parsed, position) for position in positions]
+        for first_line, lines in chain.from_iterable(starmap(self._split, self._read_lines())):
             rows = _parse_with_arrow(lines, row_type, other_keys="ignore")
             if rows is None:
                 rows = to_array(self._parse_with_python(lines, first_line), row_type)
             table = pa.Table.from_struct_array(rows)
-            for _ in range(max(len(keys) for keys, _ in chosen) - 1):
+            while any(map(pa.types.is_struct, table.schema.types)):
                 table = table.flatten()
-            yield from table.select(flat_names).to_batches()
+            yield from table.select(wanted).to_batches()
 
     def _find_types(self) -> None:
         """Widen the rows' type by each block that does not fit it, and count the rows."""
         row_type = pa.struct([])
         for first_line, lines in self._read_lines():
-            rows = _parse_with_arrow(lines, row_type, other_keys="error")
-            if rows is None or not self._n_rows or not self._type.add_array(rows):
-                rows = self._parse_with_python(lines, first_line)
-                self._type.add_values(rows)
+            pieces = (
+                _parse_with_arrow(piece, row_type, other_keys="error")
+                for _, piece in self._split(first_line, lines)
+            )
+            fits = (rows is not None and self._type.add_array(rows) for rows in pieces)
+            if not (self._n_rows and all(fits)):
+                self._type.add_values(self._parse_with_python(lines, first_line))
                 self._n_fields = self._type.count_fields()
                 if self._n_fields > MAX_COLUMNS:
                     raise InputError(
@@ -104,10 +112,10 @@ class JsonLinesFile:
                     )
                 require_room(self.reader_bytes(()), self.path.name, "save it with fewer keys")
                 row_type = self._type.to_arrow()
-            self._n_rows += len(rows)
+            self._n_rows += sum(map(bool, lines))
 
     def _read_lines(self) -> Iterator[tuple[int, list[bytes]]]:
-        """Yield groups of trimmed lines that are not all blank, each with its first's number."""
+        """Yield blocks of trimmed lines that are not all blank, each with its first's number."""
         first_line = 1
         with streams.open_unpacked(self.path) as (content, file):
             text = self._to_utf8(streams.read_blocks(content, self.path))
@@ -117,7 +125,8 @@ class JsonLinesFile:
                     lines = list(map(bytes.strip, block.splitlines()))
                     if len(lines[0]) > MAX_ROW_BYTES:  # No other can span several blocks.
                         raise streams.RowTooLong
-                    yield from self._split_sparse(first_line, lines)
+                    if any(lines):
+                        yield first_line, lines
                     first_line += len(lines)
             except streams.RowTooLong:
                 raise InputError(
@@ -125,13 +134,13 @@ class JsonLinesFile:
                     f"{MAX_ROW_BYTES >> 20} MiB. If it is one JSON document: {_CONVERT}"
                 ) from None
 
-    def _split_sparse(self, first: int, lines: list[bytes]) -> Iterator[tuple[int, list[bytes]]]:
+    def _split(self, first: int, lines: list[bytes]) -> Iterator[tuple[int, list[bytes]]]:
         """Halve the lines until they fit in memory, where each object has a cell for every key."""
         n_cells = b"".join(lines).count(b"{") * self._n_fields
         if n_cells > _MAX_CELLS and len(lines) > 1:
             half = len(lines) // 2
-            yield from self._split_sparse(first, lines[:half])
-            yield from self._split_sparse(first + half, lines[half:])
+            yield from self._split(first, lines[:half])
+            yield from self._split(first + half, lines[half:])
         elif any(lines):
             if n_cells > _MAX_CELLS:
                 source = f"line {first:,} of {self.path.name}"
@@ -213,6 +222,8 @@ def _make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(by_key) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"has the key {key[:60]!r} twice")
+    if "\0" in "".join(by_key):  # pyarrow would cut the name there, and find no values under it.
+        raise ValueError("has a key with a zero byte")
     return by_key
 
 

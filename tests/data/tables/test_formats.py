@@ -193,7 +193,7 @@ def test_a_rare_value_within_a_block_does_not_hide_the_others(small_blocks):
 
 def test_nested_and_late_keys_are_columns(small_blocks):
     late = {"y": 2, "user": {"followers": 5, "home": {"town": "Nice"}}, "likes": 3}
-    write_json([{"y": 1, "user": None}, {}] * 50 + [late])
+    write_json([{"y": 1, "user": None, "empty": {"a": {}}}, {}] * 50 + [late])
     expected = {"y": 2, "user.followers": 5, "user.home.town": "Nice", "likes": 3}
     assert cells().to_pylist()[-2:] == [dict.fromkeys(expected), expected]
     assert cells(columns="user.home.town").to_pydict() == {
@@ -212,6 +212,7 @@ def test_a_mark_among_numbers_is_missing_and_times_keep_their_zone():
     ("last", "message"),
     [
         ('{"a": 1, "a": 2}', "has the key 'a' twice"),
+        ('{"a\\u0000": 1}', "has a key with a zero byte"),
         ("[1]", "is not a JSON object"),
         ("null", "is not a JSON object"),
         ('{"a": 1}{"a": 2}', r"is not valid JSON \(Extra data at character 9"),
@@ -220,7 +221,7 @@ def test_a_mark_among_numbers_is_missing_and_times_keep_their_zone():
         ('{"b":' * 33 + "1" + "}" * 33, "is nested deeper than the limit of 32"),
         ('{"b":' + "[" * 10**5 + "]" * 10**5 + "}", "is nested deeper"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_faulty_line_is_named(last, message, small_blocks):
     Path("t").write_text('{"a": 1}\n\n' * 100 + last)
@@ -237,8 +238,9 @@ def test_a_faulty_line_is_named(last, message, small_blocks):
         ("[" + '{"a": 1}, ' * 10**6, "Line 1 .* limit of 4 MiB.* jq -c"),
         ('{"a.b": 1, "a": {"b": 2}}', "more than one column called 'a.b'"),
         ("{}\n{}\n", "no columns"),
+        ('# exported\n{"a": 1, "b": 2}\n', "Line 1 of t is not valid JSON"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_json_that_is_no_table_is_explained(content, message):
     Path("t").write_text(content)
