@@ -23,6 +23,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import date
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -31,6 +32,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xlsxwriter
 
 import daskelm as de
 from daskelm.errors import InputError
@@ -74,7 +76,11 @@ def table(rng: random.Random) -> bytes:
         column, cell = rng.randrange(5), rng.choice(CELLS)
         for row in rows[1:] if rng.random() < 0.2 else [rng.choice(rows)]:
             row[column] = cell
-    data = _damaged(rng, rng.choice((_text, _text, _text, _parquet, _npy, _svmlight))(rng, rows))
+    write = rng.choice((_text, _text, _text, _parquet, _npy, _svmlight))
+    # This choice has a generator of its own, so that the seeds in the tests keep their cases.
+    others = _json_lines, write, write, _arrow, write, write, _workbook
+    write = random.Random(repr(rows)).choice(others)
+    data = _damaged(rng, write(rng, rows))
     if rng.random() < 0.2:
         pack = rng.choice((gzip.compress, bz2.compress, lzma.compress, _zipped, _zstd))
         return _damaged(rng, pack(data))
@@ -180,14 +186,61 @@ def _text(rng: random.Random, rows: list[list[str]]) -> bytes:
     return rng.choice(("\n", "\r\n", "\r")).join(lines).encode(encoding, "replace")
 
 
-def _parquet(rng: random.Random, rows: list[list[str]]) -> bytes:
+def _typed(rng: random.Random, rows: list[list[str]]) -> Any:
     n, kinds = len(rows) - 1, (pa.int64(), pa.timestamp("s"), pa.duration("s"), pa.bool_())
     columns = [pa.array(cells) for cells in zip(*rows[1:], strict=True)]
     numbers = pa.array([rng.choice((0, 1, 7, None, 10**15)) for _ in range(n)], pa.int64())
     others = pa.array([[1]] * n), pa.array([b"\xff"] * n), columns[2].dictionary_encode()
     columns[rng.randrange(5)] = rng.choice((numbers.cast(rng.choice(kinds)), *others))
-    pq.write_table(pa.table(columns, names=rows[0]), file := io.BytesIO(), compression="none")
+    return pa.table(columns, names=rows[0])
+
+
+def _parquet(rng: random.Random, rows: list[list[str]]) -> bytes:
+    pq.write_table(_typed(rng, rows), file := io.BytesIO(), compression="none")
     return file.getvalue()
+
+
+def _arrow(rng: random.Random, rows: list[list[str]]) -> bytes:
+    typed, new = _typed(rng, rows), rng.choice((pa.ipc.new_file, pa.ipc.new_stream))
+    options = pa.ipc.IpcWriteOptions(compression=rng.choice((None, None, "lz4", "zstd")))
+    with new(file := io.BytesIO(), typed.schema, options=options) as writer:
+        writer.write_table(typed, rng.choice((2, 100)))
+    return file.getvalue()
+
+
+def _json_lines(rng: random.Random, rows: list[list[str]]) -> bytes:
+    objects = [dict(zip(rows[0], map(_as_number, row), strict=True)) for row in rows[1:]]
+    for _ in range(rng.choice((0, 1, 2, 6))):
+        key = rng.choice((*rows[0], *CELLS[:3], "size.list"))
+        for row in objects if rng.random() < 0.3 else [rng.choice(objects)]:
+            row[key] = rng.choice((*VALUES, 2**63, "\ud83d", [{"a": 1}, None]))
+    text = rng.choice(("\n", "\r\n", "\n\n")).join(map(json.dumps, objects))
+    return text.encode(rng.choice(("utf-8", "utf-8", "utf-8-sig", "utf-16")))
+
+
+def _workbook(rng: random.Random, rows: list[list[str]]) -> bytes:
+    """A workbook, perhaps with faults in one of its members, which the zip's checksums allow."""
+    options = {"in_memory": True, "nan_inf_to_errors": True, "default_date_format": "yyyy-mm-dd"}
+    with xlsxwriter.Workbook(file := io.BytesIO(), options) as workbook:
+        sheet, top, left = workbook.add_worksheet(), rng.choice((0, 2)), rng.choice((0, 1))
+        for i, row in enumerate(rows, top):
+            sheet.write_row(i, left, map(_as_number, row))
+        cell = rng.choice((None, True, 1e300, "=1/0", date(2024, 3, 1)))
+        sheet.write(rng.choice((0, 3, 30, 10**4)), rng.choice((0, 2, 2, 9, 16_000)), cell)
+    with zipfile.ZipFile(file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    name = rng.choice([name for name in members if name.startswith("xl/")])
+    members[name] = _damaged(rng, members[name])
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return file.getvalue()
+
+
+def _as_number(cell: str) -> Any:
+    with suppress(ValueError):
+        return int(cell) if cell.isdigit() and len(cell) < 30 else float(cell)
+    return cell
 
 
 def _npy(rng: random.Random, rows: list[list[str]]) -> bytes:
