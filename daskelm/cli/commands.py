@@ -45,8 +45,8 @@ def main() -> None:
 def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: Any) -> None:
     """Stream tables into a store, to train on them again and again.
 
-    A SOURCE is a CSV, TSV or whitespace table (plain or compressed), a Parquet, .npy or svmlight
-    file, or a folder of them.
+    A SOURCE is a CSV, TSV, whitespace or JSON Lines table (plain or compressed), a Parquet, Arrow,
+    .xlsx, .npy or svmlight file, or a folder of them.
 
     \b
     Example:

@@ -153,11 +153,18 @@ types = click.option(
     multiple=True,
     callback=_parse_column_types,
     metavar="COL=TYPE,...",
-    help="Set columns to number, category, date or time.",
+    help="Set columns to number, category, date, time or vector.",
 )
 
 tables = _combine(
-    _choice_option("--format", "csv", "parquet", "npy", "svmlight", help="[default: detected]"),
+    _choice_option(
+        "--format",
+        *("csv", "jsonl", "parquet", "arrow", "xlsx", "npy", "svmlight"),
+        help="[default: detected]",
+    ),
+    click.option(
+        "--sheet", metavar="NAME", help="Of a workbook, or its number from 0.  [default: the first]"
+    ),
     click.option("--encoding", metavar="NAME", help="Such as cp1250.  [default: detected]"),
     click.option("--separator", metavar="CHAR", help="Or tab, or whitespace.  [default: detected]"),
     click.option("--header/--no-header", default=None, help="[default: detected]"),

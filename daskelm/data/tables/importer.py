@@ -37,9 +37,9 @@ def import_table(
     Parameters
     ----------
     source : path, or list of paths
-        CSV, TSV or whitespace tables, plain or compressed; Parquet, .npy or svmlight files. A
-        folder or a pattern such as "part-*.csv" stands for many, with any hive partitions as
-        columns.
+        CSV, TSV, whitespace or JSON Lines tables, plain or compressed; Parquet, Arrow, .xlsx, .npy
+        or svmlight files. A folder or a pattern such as "part-*.csv" stands for many, with any hive
+        partitions as columns.
     store : str or path
     target : column, or list of columns, optional
         What to predict. A column is a name, or a number from 0, negative from the end.
@@ -51,7 +51,7 @@ def import_table(
     like : str or path, optional
         An imported store whose schema to use, as a test set must use the training set's.
     overwrite : bool
-    format : {"csv", "parquet", "npy", "svmlight"}, optional
+    format : {"csv", "jsonl", "parquet", "arrow", "xlsx", "npy", "svmlight"}, optional
         This and the following are detected unless given.
     encoding, separator : str, optional
         The separator is one character, "tab" or "whitespace".
@@ -66,9 +66,11 @@ def import_table(
         The cells that mean "missing", in place of the usual ones. An empty cell always does.
         A number or a date counts by its value, and in typed columns too.
     types : dict, optional
-        From columns to "number", "category", "date" or "time".
+        From columns to "number", "category", "date", "time" or "vector".
     labels : str or path, optional
         A file that holds the targets, one for each row.
+    sheet : str or int, optional
+        The sheet of a workbook: its name, or its number from 0.
 
     Returns
     -------

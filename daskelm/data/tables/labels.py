@@ -1,6 +1,6 @@
 """Targets that are in a file of their own, handed out in step with the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,12 @@ class LabelFile:
     An id that both files have is checked on the way.
     """
 
-    def __init__(self, path: Path, target: ColumnName | None, encoding: str | None) -> None:
+    def __init__(self, path: Path, targets: Sequence[ColumnName], encoding: str | None) -> None:
         self._file = open_file(path, ReadOptions(encoding=encoding))
-        if len(self._file.names) > 1 and target is None:
+        if len(self._file.names) > 1 and not targets:
             raise InputError(f"{path.name} has several columns. Name the labels' with target=.")
-        self._column = names.find(target or 0, self._file.names, path.name)
+        picked = names.split_lists(targets, self._file.names) or [0]
+        self._columns = [names.find(column, self._file.names, path.name) for column in picked]
         self._batches: Iterator[Any] = self._file.batches(
             range(len(self._file.names)), Batching.current()
         )
@@ -38,15 +39,20 @@ class LabelFile:
         self.is_typed = not isinstance(self._file, DelimitedFile)
         self.shared: list[str] = []  # the column to check, if there is one
 
+    @property
+    def target_names(self) -> list[str]:
+        """The names of the columns that are targets."""
+        return [self._file.names[i] for i in self._columns]
+
     def share_column_with(self, header: list[str]) -> None:
         """Choose the column to check among those that the table has too."""
-        others = [name for i, name in enumerate(self._file.names) if i != self._column]
+        others = [name for i, name in enumerate(self._file.names) if i not in self._columns]
         pairs = zip(others, names.match(others, header), strict=True)
         both = [name for name, position in pairs if position is not None and self._file.named]
         self.shared = sorted(both, key=lambda name: not ID_NAME.fullmatch(name))[:1]
 
-    def take(self, count: int, ids: list[Any]) -> Any:
-        """Return the next labels. `ids` are the table's cells of the shared column."""
+    def take(self, count: int, ids: list[Any]) -> list[Any]:
+        """Return each target's next labels. `ids` are the table's cells of the shared column."""
         while self._n_pending < count:
             batch = next(self._batches, None)
             if batch is None:
@@ -61,7 +67,7 @@ class LabelFile:
         if self.shared and not self._has_warned:
             self._compare_ids(ids[0], taken.column(self._file.names.index(self.shared[0])))
         self._n_taken += count
-        return taken.column(self._column)
+        return [taken.column(i) for i in self._columns]
 
     def finish(self) -> None:
         """Refuse labels that are left over after the table's last row."""

@@ -13,7 +13,7 @@ MAX_ROW_BYTES = 4 * 2**20
 MAX_SKIPPED_ROWS = 10_000_000
 
 WHITESPACE = "whitespace"
-KINDS = ("number", "category", "date", "time")
+KINDS = ("number", "category", "date", "time", "vector")
 
 # These kinds are read as more general ones, and the cells then tell them apart.
 SUBKINDS = {"datetime": "date", "boolean": "category"}

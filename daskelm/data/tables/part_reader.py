@@ -133,6 +133,8 @@ class MatchedPart:
                 return cls(reader, file_names + reader.partition_names)
         expected = len(set(schema.table_columns).difference(reader.partition_names))
         target_note = ", or one more with the target," if schema.target else ""
+        if schema.targets:
+            target_note = f", or {len(schema.targets)} more with the targets,"
         raise InputError(
             f"{reader.path.name} has {format_count(len(reader.file.names), 'column')} where "
             f"{expected:,}{target_note} are expected. Without names on both "
@@ -146,12 +148,12 @@ class MatchedPart:
             return self.header[self.reader.position_of(column)]
         return self.header[names.find(column, self.header, self.reader.path.name)]
 
-    def target_name(self, column: ColumnName | None, schema: Schema | None) -> str:
-        """Return the table's name for the target that the user has picked, or else the schema's."""
-        if column is not None:
-            return self.name_of(column)
-        if schema and schema.target:
-            return self.header[self.positions_of([schema.target])[0]]
+    def target_names(self, picked: Sequence[ColumnName], schema: Schema | None) -> list[str]:
+        """Return the table's names for the targets that were picked, or else for the schema's."""
+        if picked:
+            return list(map(self.name_of, names.split_lists(picked, self.header)))
+        if schema and schema.target_columns:
+            return [self.header[j] for j in self.positions_of(list(schema.target_columns))]
         numbers = f"a number from 0 to {len(self.header) - 1}"
         choices = format_values(self.reader.names, 20) if self.reader.named else numbers
         raise InputError(f"Name the column to predict with target=: {choices}.")
@@ -169,14 +171,16 @@ class MatchedPart:
         return [position for position in positions if position is not None]
 
 
-def with_target(schema: Schema, reader: PartReader, target: ColumnName) -> Schema:
-    """Return the schema with a target column where this file has it.
+def with_targets(schema: Schema, reader: PartReader, picked: Sequence[ColumnName]) -> Schema:
+    """Return the schema with columns for the targets where this file has them.
 
     One that has a target, or whose columns are matched by name, is returned as it is.
     """
-    if schema.target or (schema.named and reader.named):
+    if schema.target_columns or (schema.named and reader.named):
         return schema
-    name = f"target {target}"
+    columns = names.split_lists(picked, reader.names)
+    added = {reader.position_of(column): f"target {column}" for column in columns}
     header = list(schema.header)
-    header.insert(reader.position_of(target), name)
-    return replace(schema, header=tuple(header), target=name)
+    for position in sorted(added):
+        header.insert(position, added[position])
+    return replace(schema, header=tuple(header)).with_targets(list(added.values()))

@@ -7,7 +7,7 @@ date, the position of a level, or NaN. A column of vectors has its numbers in a 
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
@@ -97,6 +97,12 @@ class Schema:
         """Return the schema of an array's columns, which are numbers to be taken as they are."""
         columns = tuple(Column(name, "number") for name in names)
         return cls(columns, tuple(names), named, missing="drop", names_only=True)
+
+    def with_targets(self, names: Sequence[str]) -> Self:
+        """Return the schema of a table in which these columns are predicted."""
+        if len(names) > 1:
+            return replace(self, targets=tuple(names))
+        return replace(self, target=next(iter(names), None))
 
     def to_json(self) -> str:
         """Return the schema as the JSON text that is stored in files."""

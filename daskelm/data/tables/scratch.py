@@ -107,8 +107,8 @@ def _split_columns(
     first_checked = first_carried + len(selected.passthrough)
     to_code = columns[:first_carried]
     if labels:
-        target = labels.take(len(to_code[0]), ids=columns[first_checked:])
-        to_code += [target, target]  # It is coded as a spelling and as a value.
+        for target in labels.take(len(to_code[0]), ids=columns[first_checked:]):
+            to_code += [target, target]  # It is coded as a spelling and as a value.
     return to_code, columns[first_carried:first_checked]
 
 

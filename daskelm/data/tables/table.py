@@ -27,7 +27,7 @@ from daskelm.data.tables.part_reader import (
     PartReader,
     ensure_local,
     open_parts,
-    with_target,
+    with_targets,
 )
 from daskelm.data.tables.parts import Part, require_unchanged
 from daskelm.data.tables.passthrough import PassthroughColumns
@@ -157,9 +157,7 @@ def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], fol
     options = request.options
     labels = None
     if request.labelled and options.labels:
-        labels = LabelFile(
-            Path(options.labels), next(iter(request.targets), None), options.encoding
-        )
+        labels = LabelFile(Path(options.labels), request.targets, options.encoding)
     if request.groups is not None:
         request = replace(request, keep=[request.groups], drop=[*request.drop, request.groups])
 
@@ -172,7 +170,7 @@ def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], fol
     readers = open_parts(parts, options, known_names=known_names, trained=schema, folder=folder)
     first_reader = next(readers)
     if schema and request.labelled and not labels and request.targets:
-        schema = with_target(schema, first_reader, request.targets[0])
+        schema = with_targets(schema, first_reader, request.targets)
     first = MatchedPart.match(first_reader, schema)
     roles = _assign_roles(first, request, schema=schema, labels=labels, revised=revised)
     coder = TableCoder([*roles.inputs, *roles.weights, *roles.targets], options, schema)
@@ -216,14 +214,12 @@ def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], fol
             columns=tuple(used.values()),
             header=tuple(first.header),
             named=first_reader.named,
-            target=roles.target_names[0] if len(roles.target_names) == 1 else None,
-            targets=tuple(roles.target_names) if len(roles.target_names) > 1 else None,
             sample_weight=roles.weights[0].name if roles.weights else None,
             missing=request.missing,
             labels=spellings,
             learned_here=not request.training_rows,
             **coder.conventions,
-        )
+        ).with_targets(roles.target_names)
         n_inputs = len(schema.inputs)
         log.info("  %s, %s", format_count(profile.n_rows, "row"), format_count(n_inputs, "input"))
     report_cells(profile, roles.inputs, used, schema)
@@ -242,7 +238,7 @@ def _assign_roles(
     """Find the request's columns in the first file, and make the inputs' and target's coders."""
     target_names = []
     if request.labelled and not labels:
-        target_names = _find_targets(first, request.targets, schema)
+        target_names = first.target_names(request.targets, schema)
     weights = []
     if request.sample_weight is not None:
         weights = [ColumnCoder(first.name_of(request.sample_weight), "number", is_weight=True)]
@@ -252,14 +248,11 @@ def _assign_roles(
     kinds = revised | declared
     left_out = {*target_names, *(c.name for c in weights), *map(first.name_of, request.drop)}
     inputs = _make_input_coders(first, schema, left_out, kinds)
-    targets = []
-    if request.labelled:
-        # Any of several targets may be a column of yes and no, whatever the task.
-        task, classes = (None, None) if len(target_names) > 1 else (request.task, request.classes)
-        for name in target_names or ["labels"]:
-            targets += make_target_coders(name, kinds.get(name), task, classes)
+    targets = make_target_coders(target_names, kinds, request.task, request.classes)
     if labels:
         labels.share_column_with(first.header if first.reader.named else [])
+        label_names = labels.target_names if len(labels.target_names) > 1 else ["labels"]
+        targets = make_target_coders(label_names, kinds, request.task, request.classes)
         targets = [replace(column, has_typed_source=labels.is_typed) for column in targets]
     passthrough = list(dict.fromkeys(map(first.name_of, request.keep)))
     return _Roles(
@@ -270,20 +263,6 @@ def _assign_roles(
         targets=targets,
         passthrough=passthrough,
     )
-
-
-def _find_targets(
-    first: MatchedPart, requested: Sequence[ColumnName], schema: Schema | None
-) -> list[str]:
-    """Return the table's names for the targets that the user has picked, or else the schema's."""
-    if not requested and schema and schema.targets:
-        return [first.header[j] for j in first.positions_of(list(schema.targets))]
-    if not requested:
-        return [first.target_name(None, schema)]
-    found = list(map(first.name_of, names.split_lists(requested, first.header)))
-    if len(set(found)) < len(found):
-        raise InputError(f"target= names a column twice: {format_values(found)}.")
-    return found
 
 
 def _make_carried(

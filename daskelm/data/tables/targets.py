@@ -28,6 +28,17 @@ _FRACTION = re.compile(r"[0-9]+\.[0-9]*[1-9]0*")
 
 
 def make_target_coders(
+    names: list[str], kinds: dict[str, str], task: str | None, classes: np.ndarray | None
+) -> list[ColumnCoder]:
+    """Return two coders for each target. `kinds` has what is known of the table's columns."""
+    if len(set(names)) < len(names):
+        raise InputError(f"target= names a column twice: {format_values(names)}.")
+    if len(names) > 1:  # Any of them may be a column of yes and no, whatever the task.
+        task = classes = None
+    return [coder for name in names for coder in _make_pair(name, kinds.get(name), task, classes)]
+
+
+def _make_pair(
     name: str, kind: str | None, task: str | None, classes: np.ndarray | None
 ) -> list[ColumnCoder]:
     """Return the coders of one target's two columns. `kind` is what the user has said of it."""
