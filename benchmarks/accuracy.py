@@ -46,20 +46,35 @@ def fit_daskelm(layer: str, train: Split, classifies: bool, seed: int) -> tuple[
         return model, time.perf_counter() - start
 
 
-def fit_lightgbm(stops_early: bool, train: Split, classifies: bool, seed: int) -> tuple[Any, float]:
+def fit_lightgbm(
+    stops_early: bool,
+    train: Split,
+    classifies: bool,
+    seed: int,
+    weight: pd.Series | None = None,
+    objective: str | None = None,
+) -> tuple[Any, float]:
     """Return the model and the seconds that it took."""
     import lightgbm
 
     X, y = train
     kind = lightgbm.LGBMClassifier if classifies else lightgbm.LGBMRegressor
-    model = kind(verbose=-1, random_state=seed, **(_STOPPED_EARLY if stops_early else {}))
+    settings = _STOPPED_EARLY if stops_early else {}
+    model = kind(objective=objective, verbose=-1, random_state=seed, **settings)
     start = time.perf_counter()
     if stops_early:
         cut = len(y) * 6 // 7
         stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
-        model.fit(X[:cut], y[:cut], eval_set=[(X[cut:], y[cut:])], callbacks=[stopping])
+        model.fit(
+            X[:cut],
+            y[:cut],
+            sample_weight=None if weight is None else weight[:cut],
+            eval_set=[(X[cut:], y[cut:])],
+            eval_sample_weight=None if weight is None else [weight[cut:]],
+            callbacks=[stopping],
+        )
     else:
-        model.fit(X, y)
+        model.fit(X, y, sample_weight=weight)
     return model, time.perf_counter() - start
 
 

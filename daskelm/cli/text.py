@@ -75,12 +75,17 @@ def format_plan(plan: dict[str, Any]) -> str:
 
 
 def format_info(info: dict[str, Any]) -> str:
-    """Return the output of `daskelm info`, for a table, a model or a store."""
+    """Return the output of `daskelm info`, for a table, a map, a model or a store."""
     entries = {name: value for name, value in info.items() if not isinstance(value, dict)}
     if info.get("columns"):
         columns = [f"{name} ({kind})" for name, kind in info["columns"].items()]
         entries["columns"] = _format_list(columns)
-    if info["kind"] == "table":
+    if info["kind"] == "map":
+        entries["dimensions"] = [f"{dim} ({size:,})" for dim, size in info["dimensions"].items()]
+        entries["variables"] = [
+            f"{name} ({', '.join(dims)})" for name, dims in info["variables"].items()
+        ]
+    if info["kind"] in ("table", "map"):
         return _format_entries(entries)
     if info["kind"] == "model":
         return _format_model_info(info, entries)

@@ -64,6 +64,14 @@ def schema_in_store(store: "ZarrHierarchy", name: str, shape: tuple[int, ...]) -
     return schema_of_labels([",".join(sorted(cell)) for cell in product(*labels_by_axis)])
 
 
+def holds_variables(store: "ZarrHierarchy") -> bool:
+    """Return whether a store has no X, and arrays at its root with xarray's named dimensions."""
+    if store.is_one_array or store.node("X") is not None:
+        return False
+    arrays = (array for name, array in store.arrays().items() if "/" not in name)
+    return any(_dimension_names(array) for array in arrays)
+
+
 def _anndata_schema(store: "ZarrHierarchy", name: str, shape: tuple[int, ...]) -> Schema | None:
     """Return a schema from the index of AnnData's `var`, if the array is its X or a layer."""
     if name != "X" and PurePosixPath(name).parent.name != "layers":

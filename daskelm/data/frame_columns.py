@@ -36,6 +36,11 @@ def is_frame(value: Any) -> bool:
     return has_arrow_stream or is_a(value, "dask.dataframe", "DataFrame")
 
 
+def is_grid(value: Any) -> bool:
+    """Return whether a value is an xarray Dataset, whose cells are rows."""
+    return is_a(value, "xarray", "Dataset")
+
+
 def column_labels(frame: Any) -> list[Any]:
     """Return the labels of a data frame's columns, which need not be strings."""
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)

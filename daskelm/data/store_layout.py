@@ -19,6 +19,14 @@ def is_store(path: Path) -> bool:
     return (path.is_dir() or path.is_file()) and bool(list_nodes(path))
 
 
+def is_netcdf(path: Path) -> bool:
+    """Return whether a path is a local NetCDF file, of the classic format or of HDF5's."""
+    if remote.is_remote(path) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) in (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+
+
 def list_nodes(path: Path) -> list[str]:
     """Return the relative paths of all the folders with zarr metadata, in a folder or a zip."""
     if is_file(path):

@@ -155,6 +155,13 @@ class Executor:
                 raise
 
 
+def compute(task: Delayed) -> Any:
+    """Return the result of a small or streaming graph that has no plan, such as one of xarray's."""
+    machine = Machine.current()
+    with Executor(machine, threads=machine.threads) as executor:
+        return executor.compute(task)
+
+
 def this_process() -> Machine:
     """Return the machine for tasks that use this process's arrays or its scratch file.
 

@@ -11,7 +11,6 @@ from daskelm.engine.sources import Source
 from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.estimators.availability import unavailable_if
 from daskelm.estimators.model import Model
-from daskelm.estimators.trained import map_rows
 from daskelm.maths.features.targets import ClassTargets, LabelCounts, MultilabelTargets, as_label
 from daskelm.maths.linear.ridge import Solution
 from daskelm.maths.stats.metrics import Confusion
@@ -44,7 +43,7 @@ class Classification(Model):
     def decision_function(self, X: Any) -> Any:
         """Return each class's score or, with two classes, one that is positive for the second."""
         model = self._trained()
-        return map_rows(model.predictor.decision_map(), model.inputs(X))
+        return model.apply(model.predictor.decision_map(), X, "score")
 
     @unavailable_if(_lacks_probabilities)
     def predict_proba(self, X: Any) -> Any:
@@ -55,10 +54,10 @@ class Classification(Model):
         if the probabilities are known not to be the rates to expect.
         """
         model = self._trained()
-        X = model.inputs(X)
+        probabilities = model.apply(model.predictor.probability_map(), X, "probability")
         if model.probability_caveat:
             warn(model.probability_caveat)
-        return map_rows(model.predictor.probability_map(), X)
+        return probabilities
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
         """Return sets that hold the true class for that share of new rows, after `calibrate`.

@@ -10,7 +10,7 @@ import scipy.sparse
 from daskelm.data import arrays
 from daskelm.data.alignment import align_rows
 from daskelm.data.column_matching import match_model_columns, select_columns
-from daskelm.data.frame_columns import is_frame
+from daskelm.data.frame_columns import is_frame, is_grid
 from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Schema
 from daskelm.engine import checkpoint
@@ -76,6 +76,8 @@ def align_with_targets(
     """Return X, y, the weights and the groups with their rows in one order. y must be given."""
     if y is None:
         raise InputError(f"{estimator_name} requires y to be passed, but the target y is None.")
+    if is_grid(X):  # xarray aligns its cells by their coordinates
+        return X, y, sample_weight, groups
     return align_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from daskelm.certificates.certificate import Certificate
 from daskelm.certificates.certify import LEVELS_CHOSEN_HERE, RELATED
+from daskelm.data.frame_columns import is_grid
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source, schema_of
 from daskelm.errors import InputError, format_count, warn
@@ -18,7 +19,7 @@ from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.inputs import align_with_targets, make_rows, target_names, with_groups
 from daskelm.estimators.parameters import check_arguments, check_options, claim_checkpoint
 from daskelm.estimators.plain import require_fitted
-from daskelm.estimators.trained import TrainedModel, map_rows, warn_of_missing
+from daskelm.estimators.trained import TrainedModel, warn_of_missing
 from daskelm.maths.features.ensemble import Ensemble
 from daskelm.maths.features.layer import LayerShape, have_shapes
 from daskelm.maths.features.targets import (
@@ -83,6 +84,8 @@ class Model(LayerEstimator):
         ----------
         X : array of shape (n_samples, n_features)
             NumPy, dask, zarr, xarray, h5py or sparse, or a pandas, polars, Arrow or dask frame.
+            It may also be an xarray Dataset, whose cells are the rows and whose variables are the
+            inputs. The other arrays are then DataArrays, and a cell with a NaN is left out.
         y : array of shape (n_samples,) or (n_samples, n_targets)
             It need not be chunked as X is.
         sample_weight : array of shape (n_samples,), optional
@@ -103,14 +106,17 @@ class Model(LayerEstimator):
         self._adopt_result(result)
 
     def predict(self, X: Any) -> Any:
-        """Return the predictions: a NumPy array or, if X is a dask or zarr array, a lazy one."""
+        """Return the predictions: a NumPy array or, if X is a dask or zarr array, a lazy one.
+
+        For an xarray Dataset they are a lazy DataArray on its grid, with NaN in the masked cells.
+        """
         model = self._trained()
-        return map_rows(model.predictor.prediction_map(), model.inputs(X))
+        return model.apply(model.predictor.prediction_map(), X, "prediction")
 
     def hidden_features(self, X: Any) -> Any:
         """Return H, scaling included, so that the scores are `H @ coef_.T + intercept_`."""
         model = self._trained()
-        return map_rows(model.full_predictor.features.row_map(), model.inputs(X))
+        return model.apply(model.full_predictor.features.row_map(), X, "features")
 
     def calibrate(self, X: Any, y: Any, conditional: bool = False) -> Self:
         """Learn how wide intervals or sets must be, from rows that the model has not seen.
@@ -139,7 +145,9 @@ class Model(LayerEstimator):
         """Return the intervals of a regressor, or the sets of a classifier."""
         model = self._trained()
         limit = model.conformal_limit(coverage)
-        return map_rows(regions_map(model.predictor, limit), model.inputs(X))
+        return model.apply(
+            regions_map(model.predictor, limit), X, "in_set" if self._classifies else "interval"
+        )
 
     # Parameters and rows.
 
@@ -169,11 +177,20 @@ class Model(LayerEstimator):
             class_counts=self._class_rows,
         )
 
-    def _training_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Rows:
+    def _training_rows(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, *, in_time_order: bool = False
+    ) -> Rows:
         """Check the parameters and the arrays of a fit, note the columns, and return the rows."""
         self._check_parameters()
-        name = type(self).__name__
-        X, y, sample_weight, groups = align_with_targets(name, X, y, sample_weight, groups)
+        X, y, sample_weight, groups = align_with_targets(
+            type(self).__name__, X, y, sample_weight, groups
+        )
+        if is_grid(X):
+            from daskelm.data.grids.rows import training_rows  # which imports xarray
+
+            X, y, sample_weight, groups = training_rows(
+                X, y, sample_weight, groups, missing=self.missing, in_time_order=in_time_order
+            )
         self._target_names = target_names(y)
         rows = with_groups(make_rows(self._learn_columns(X), y, sample_weight), groups)
         self._check_training_y(rows["y"])

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskelm.data.frame_columns import is_a
 from daskelm.engine import checkpoint
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_count, format_values
@@ -208,6 +209,12 @@ def check_options(options: SolverOptions, task: str) -> None:
         raise InputError("With epsilon=0 Huber's loss is 0. Raise it, or use loss='absolute'.")
     if options.quantile != 0.5 and not options.loss_function.uses_quantile:
         raise InputError(f"quantile={options.quantile:g} needs loss='quantile'.")
+
+
+def has_time_folds(parameters: dict[str, Any]) -> bool:
+    """Return whether the parameters ask for validation on later rows than those of training."""
+    has_splitter = is_a(parameters.get("cv"), "sklearn.model_selection", "TimeSeriesSplit")
+    return has_splitter or parameters.get("folds") == "time"
 
 
 def require_clips(clip: Any, n_targets: int) -> np.ndarray:

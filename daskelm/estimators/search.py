@@ -15,6 +15,7 @@ from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import (
     check_parameters,
     claim_checkpoint,
+    has_time_folds,
     require_clips,
     seed_from,
 )
@@ -145,7 +146,10 @@ class BaseSearch:
         """
         start = time.perf_counter()
         model = self._make_model()
-        grouped_rows = model._training_rows(X, y, sample_weight, groups)
+        in_time_order = has_time_folds(self.get_params(deep=False))
+        grouped_rows = model._training_rows(
+            X, y, sample_weight, groups, in_time_order=in_time_order
+        )
         claim_checkpoint(self, grouped_rows)
         search, context = self._set_up_search(model, grouped_rows)
         if dependence := _row_dependence(search, groups):

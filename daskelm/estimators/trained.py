@@ -5,7 +5,7 @@ beyond their public attributes: `interface.trained_model` gives it.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import dask.array as da
@@ -13,9 +13,11 @@ import numpy as np
 
 from daskelm.certificates.certificate import Certificate
 from daskelm.data.alignment import warn_if_shuffled
+from daskelm.data.frame_columns import is_grid
+from daskelm.data.outputs import RowOutputs
 from daskelm.data.tables.schema import Schema
 from daskelm.engine import mapping
-from daskelm.engine.rows import Rows
+from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import InputError, format_count, warn
 from daskelm.estimators.inputs import (
     align_with_targets,
@@ -25,7 +27,13 @@ from daskelm.estimators.inputs import (
     require_numeric_targets,
 )
 from daskelm.maths.features.layer import Layer
-from daskelm.maths.features.targets import ClassTargets, LabelCounts, RegressionTargets, Targets
+from daskelm.maths.features.targets import (
+    ClassTargets,
+    LabelCounts,
+    RegressionTargets,
+    Targets,
+    is_text,
+)
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Conformal, Limit
 from daskelm.maths.stats.sketch import RowSketch
@@ -102,6 +110,13 @@ class TrainedModel(TrainedLayer):
     def rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
         """Return new labelled rows, checked against the columns of training."""
         X, y, sample_weight, _ = align_with_targets(self.name, X, y, sample_weight)
+        if is_grid(X):
+            from daskelm.data.grids.rows import new_rows  # which imports xarray
+
+            n_inputs = self.layer.shape.n_inputs
+            X, y, sample_weight, _ = new_rows(
+                X, y, sample_weight, None, schema=self.schema, n_inputs=n_inputs
+            )
         y = reorder_targets(y, self.target_names)
         rows = make_rows(self.inputs(X), y, sample_weight)
         if not self.classifies:
@@ -112,6 +127,39 @@ class TrainedModel(TrainedLayer):
                 f"on {self.n_y_columns}."
             )
         return rows
+
+    def apply(self, function: mapping.RowMap, X: Any, name: str) -> Any:
+        """Return the function's result for each row of X. That of a grid has this name."""
+        if not is_grid(X):
+            return map_rows(function, self.inputs(X))
+        example = {name: np.empty((0, *function.row_shape), function.dtype)}
+        outputs = RowOutputs(partial(_name_result, name, function), example, function.cost(None))
+        return self.map_cells(outputs, X)[name]
+
+    def map_cells(self, outputs: RowOutputs, X: Any) -> Any:
+        """Return the outputs for each cell of an xarray Dataset, as a lazy Dataset."""
+        from daskelm.data.grids.results import map_cells  # which imports xarray
+
+        axes = {
+            name: self._axes_of(name, example.ndim - 1) for name, example in outputs.example.items()
+        }
+        n_inputs = self.layer.shape.n_inputs
+        return map_cells(outputs, X, axes=axes, schema=self.schema, n_inputs=n_inputs)
+
+    def _axes_of(self, output: str, n_axes: int) -> dict[str, Any]:
+        """Return the names and the labels of the axes that one row of an output has."""
+        if output == "features":
+            return {"unit": None}
+        if output == "interval":
+            return self._axes_of("prediction", n_axes - 1) | {
+                "bound": np.array(["lower", "upper"], object)
+            }
+        if not n_axes:
+            return {}
+        if isinstance(self.targets, ClassTargets):
+            labels = self.targets.labels
+            return {"class": labels.astype(object) if is_text(labels) else labels}
+        return {"target": np.array(self.target_names, object) if self.target_names else None}
 
     def evaluate(self, rows: Rows) -> Evaluation:
         """Compare the predictions with y in one pass, and warn of any missing values."""
@@ -197,6 +245,10 @@ class TrainedModel(TrainedLayer):
                 "new ones. Search again to calibrate them on held-out rows."
             )
         return None
+
+
+def _name_result(name: str, function: mapping.RowMap, batch: Batch) -> dict[str, np.ndarray]:
+    return {name: function.apply(batch)}
 
 
 def map_rows(function: mapping.RowMap, X: Any) -> Any:

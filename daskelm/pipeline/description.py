@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.data.store_layout import is_store
+from daskelm.data.store_layout import is_netcdf, is_store
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import list_parts
 from daskelm.data.tables.table import TableRequest, open_table
@@ -14,12 +14,13 @@ from daskelm.estimators.loading import load_for_command
 from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.ensemble import Ensemble
+from daskelm.pipeline.inputs import import_grids
 from daskelm.storage.files import PathLike, locate, require_existing
 from daskelm.storage.remote import with_retries
 
 
 def info(path: PathLike, **options: Any) -> dict[str, Any]:
-    """Describe a model file, a store or a table. "kind" says which it is.
+    """Describe a model file, a store, a NetCDF file or a table. "kind" says which it is.
 
     A table is read whole, with the options of `import_table`, and none of it is kept.
     """
@@ -29,6 +30,8 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
         from daskelm.data.stores import describe_store  # which imports zarr
 
         return describe_store(require_existing(path))
+    if is_netcdf(location):
+        return import_grids().describe(location)
     if MODEL.recognises(location) or location.suffix == ".elm":
         return describe_model(load_for_command(path), location)
     with open_table(list_parts(location), TableRequest(read_options, labelled=False)) as table:

@@ -12,7 +12,6 @@ import numpy as np
 
 from daskelm.certificates.grouped import certify_groups
 from daskelm.data.dataset import Dataset
-from daskelm.data.frame_columns import is_a
 from daskelm.engine.plan import PlannedPass, make_plan
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.sources import StoredSource, as_source, schema_of
@@ -20,7 +19,7 @@ from daskelm.errors import InputError, format_count
 from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.interface import record_holdout, trained_model
 from daskelm.estimators.model import Model
-from daskelm.estimators.parameters import check_arguments
+from daskelm.estimators.parameters import check_arguments, has_time_folds
 from daskelm.estimators.trust import add_holdout_caveats, make_certifier
 from daskelm.maths.features.random_layer import RandomLayer
 from daskelm.maths.features.scaling import Scaler
@@ -37,12 +36,6 @@ _SEED = 2**40  # of the hash that decides which rows or groups are held out
 _MAX_COUNTED_GROUPS = 10_000  # up to which their number is known, so the share held out is exact
 _FEW_HELD_ROWS = 1000  # if fewer are expected, the split is checked for an empty side
 _GROWTH_BYTES = 48 * 2**20  # by which the process grows during the fit, beside the model
-
-
-def has_time_folds(parameters: dict[str, Any]) -> bool:
-    """Return whether the parameters ask for validation on later rows than those of training."""
-    has_splitter = is_a(parameters.get("cv"), "sklearn.model_selection", "TimeSeriesSplit")
-    return has_splitter or parameters.get("folds") == "time"
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 import daskelm
-from daskelm.data.store_layout import is_store
+from daskelm.data.store_layout import is_netcdf, is_store
 from daskelm.data.tables import names
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Part, Paths, list_parts
@@ -27,8 +29,9 @@ _ONLY_X: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
 class DataFiles:
     """The store or the tables that hold a command's rows, and how to read them."""
 
-    parts: list[Part]  # the tables' files, or the one store
+    parts: list[Part]  # the tables' files, or the one store or map
     is_store: bool
+    is_grid: bool  # whether it is a map: a store of xarray's variables, or a NetCDF file
     x: str  # this and the next are for a store, as in `open_dataset`
     absent_chunks: str
     options: ReadOptions  # for tables
@@ -38,10 +41,15 @@ class DataFiles:
         """Find the files that `data` names, and remove the options for reading from `arguments`."""
         path = locate(data) if is_path(data) else None
         names_store = path is not None and is_store(path)
+        x = arguments.pop("x", "X")
+        is_grid = path is not None and (
+            x == "X" and _holds_variables(path) if names_store else is_netcdf(path)
+        )
         return cls(
-            parts=[Part(path)] if path and names_store else list_parts(data),
+            parts=[Part(path)] if path and (names_store or is_grid) else list_parts(data),
             is_store=names_store,
-            x=arguments.pop("x", "X"),
+            is_grid=is_grid,
+            x=x,
             absent_chunks=arguments.pop("absent_chunks", "warn"),
             options=ReadOptions.take(arguments),
         )
@@ -64,6 +72,11 @@ class DataFiles:
 
         A table's scratch file goes beside the output, where there is known to be a disk.
         """
+        if self.is_grid:
+            self.refuse_table_options(request.keep)
+            with import_grids().open_rows(self.paths[0], request, self.absent_chunks) as table:
+                yield table
+            return
         if self.is_store:
             yield self._open_store(request)
             return
@@ -72,13 +85,19 @@ class DataFiles:
         with open_table(self.parts, request, scratch_folder) as table:
             yield table
 
+    def refuse_table_options(self, columns: Sequence[names.ColumnName]) -> None:
+        """Refuse these columns of a table, and any options for one, for a store or a map."""
+        if columns or self.options != ReadOptions():
+            kind = "map" if self.is_grid else "store"
+            raise InputError(
+                f"{self.paths[0]} is a {kind}, so the options for tables' columns and cells do not "
+                "apply."
+            )
+
     def _open_store(self, request: TableRequest) -> Table:
         """Open the store's arrays that the request needs, and refuse any options for tables."""
         path = self.paths[0]
-        if request.drop or request.keep or self.options != ReadOptions():
-            raise InputError(
-                f"{path} is a store, so the options for tables' columns and cells do not apply."
-            )
+        self.refuse_table_options([*request.drop, *request.keep])
         names_of_arrays: dict[str, Any] = {
             "y": self._find_array(request.targets, "y"),
             "sample_weight": self._find_array(
@@ -124,6 +143,24 @@ class DataFiles:
                 f"{path} is a store, where several targets are the columns of one array."
             )
         return str(picked[0] or default)
+
+
+def _holds_variables(path: Path) -> bool:
+    """Return whether a store is one of xarray's variables, and not one of X and y."""
+    from daskelm.data.axes import holds_variables
+    from daskelm.data.foreign import ZarrHierarchy  # which imports zarr
+
+    return holds_variables(ZarrHierarchy(path))
+
+
+def import_grids() -> Any:
+    """Return the module with the commands on maps, or say how to install what it needs."""
+    if not find_spec("xarray"):
+        raise InputError(
+            "Maps need xarray. Install it with: pip install 'daskelm[maps]'. If a store has a "
+            "matrix of inputs, name it with x= instead."
+        )
+    return import_module("daskelm.pipeline.grids")
 
 
 def open_model(model: PathLike | Estimator) -> TrainedModel:

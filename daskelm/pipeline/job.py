@@ -11,6 +11,7 @@ from daskelm.data.tables.names import as_list
 from daskelm.data.tables.table import TableRequest
 from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
 from daskelm.estimators.interface import Estimator, checked_options, outline_search, plan_estimator
+from daskelm.estimators.parameters import has_time_folds
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths.features.targets import (
     ClassTargets,
@@ -24,7 +25,7 @@ from daskelm.pipeline.estimator_factory import (
     is_search_optional,
     make_estimator,
 )
-from daskelm.pipeline.holdout import HoldoutSplitter, has_time_folds
+from daskelm.pipeline.holdout import HoldoutSplitter
 from daskelm.pipeline.layer_choice import choose_layer, is_open_to_growth
 from daskelm.selection.folds import GROUPS_NEEDED_MESSAGE
 from daskelm.solvers.grown_family import HELD_OUT_EVERY
@@ -59,7 +60,8 @@ def make_table_request(
         sample_weight=sample_weight,
         task=task,
         drop=as_list(drop),
-        missing=parameters.get("missing", "impute"),
+        missing=parameters.get("missing"),
+        in_time_order=has_time_folds(parameters),
         groups=groups,
         training_rows=splitter.training_rows if splitter else None,
     )

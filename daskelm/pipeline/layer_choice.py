@@ -20,9 +20,9 @@ from daskelm.engine.sparse import to_dense
 from daskelm.engine.timing import seconds_for
 from daskelm.errors import InputError, MemoryLimitError, silenced_warnings
 from daskelm.estimators.interface import best_score
+from daskelm.estimators.parameters import has_time_folds
 from daskelm.estimators.search import BaseSearch
 from daskelm.pipeline.estimator_factory import make_estimator
-from daskelm.pipeline.holdout import has_time_folds
 from daskelm.selection.grown_search import MAX_GROWN_SPLITS
 from daskelm.selection.methods import METHODS
 from daskelm.solvers.grown_family import UNSUITED_SOLVERS

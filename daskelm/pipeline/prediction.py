@@ -24,8 +24,8 @@ from daskelm.maths.stats.conformal import Limit
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
 from daskelm.passes.regions import scores_and_regions
-from daskelm.pipeline.inputs import DataFiles, open_model, request_for
-from daskelm.storage.files import PathLike
+from daskelm.pipeline.inputs import DataFiles, import_grids, open_model, request_for
+from daskelm.storage.files import PathLike, check_output
 from daskelm.storage.stored_names import stored_as
 
 log = logging.getLogger("daskelm")
@@ -48,11 +48,12 @@ def predict(
     ----------
     model : str, path or fitted estimator
     data : path, or list of paths
-        A store, or tables, whose columns are matched by name.
+        A store, a map or tables. Columns and variables are matched by name.
     out : str or path
         A name that ends in .zarr, .parquet or .csv, or "-" for CSV on standard output. The array
         or column is called "prediction" or, for several of a table's columns, "prediction_" and
-        each one's name. The output appears only once it is whole.
+        each one's name. That of a map is a map, in .zarr or .nc. The output appears only once it
+        is whole.
     keep : column, or list of columns
         A table's columns, such as an identifier, to copy to the output.
     probabilities : bool
@@ -68,12 +69,25 @@ def predict(
     input_paths = files.all_paths
     if not isinstance(model, Estimator):
         input_paths = [*input_paths, model]
-    check_destination(out, overwrite, input_paths)
+    if files.is_grid:
+        check_output(out, overwrite, input_paths)
+    else:
+        check_destination(out, overwrite, input_paths)
     trained = open_model(model)
     if probabilities:
         _check_probabilities(trained)
     is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
     outputs = _make_outputs(trained, probabilities=probabilities, coverage=coverage, is_csv=is_csv)
+    if files.is_grid:
+        files.refuse_table_options(as_list(keep))
+        return import_grids().predict(
+            trained,
+            outputs,
+            files.paths[0],
+            out,
+            absent_chunks=files.absent_chunks,
+            overwrite=overwrite,
+        )
     request = request_for(trained, labelled=False, keep=as_list(keep))
     with files.open(request, out) as table:
         rows = make_rows(trained.inputs(table.dataset.X), y=None, sample_weight=None)

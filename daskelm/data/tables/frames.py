@@ -59,27 +59,42 @@ def learn_schema(frame: Any, missing: str) -> tuple[Schema, Any]:
     header = names.tidy(labels, "X")
     if not header:
         raise InputError("X is empty: it has no columns.")
-    coder = TableCoder([ColumnCoder(name) for name in header], ReadOptions())
     lengths = None
     if dask.is_dask_collection(frame):
-        coder, profile, lengths = _profile_partitions(frame, coder)
+        coder, profile, lengths = _profile_partitions(frame.to_delayed(), _make_coder(header))
     else:
         _require_room_for(frame, len(header))
-        coder, profile = _profile_whole(frame, coder)
+        coder, profile = _profile_whole(frame, _make_coder(header))
+    named = all(isinstance(label, str) for label in labels)
+    schema = _make_schema(coder, profile, named=named, missing=missing)
+    return schema, encode(frame, schema, report=False, lengths=lengths)
+
+
+def learn_schema_of_partitions(header: list[str], partitions: list[Any], missing: str) -> Schema:
+    """Learn the schema of delayed data frames that have these columns, in a pass over them."""
+    coder, profile, _ = _profile_partitions(partitions, _make_coder(header))
+    return _make_schema(coder, profile, named=True, missing=missing)
+
+
+def _make_coder(header: list[str]) -> TableCoder:
+    return TableCoder([ColumnCoder(name) for name in header], ReadOptions())
+
+
+def _make_schema(coder: TableCoder, profile: Profile, *, named: bool, missing: str) -> Schema:
+    """Return the schema of the rows that a coder has read, and report what they hold."""
     if not profile.n_rows:
         raise InputError("X is empty: it has no rows.")
-
     used = learn_columns(profile, coder.columns, missing, declared=())
     schema = Schema(
         columns=tuple(used.values()),
-        header=tuple(header),
-        named=all(isinstance(label, str) for label in labels),
+        header=tuple(column.name for column in coder.columns),
+        named=named,
         missing=missing,
         learned_here=True,
         **coder.conventions,
     )
     report_cells(profile, coder.columns, used, schema)
-    return schema, encode(frame, schema, report=False, lengths=lengths)
+    return schema
 
 
 def encode(frame: Any, schema: Schema, *, report: bool = True, lengths: Any = None) -> Any:
@@ -202,13 +217,14 @@ class _PartitionProfile:
         )
 
 
-def _profile_partitions(frame: Any, coder: TableCoder) -> tuple[TableCoder, Profile, list[int]]:
-    """Return the coder and the profile of a dask frame, and its partitions' lengths.
+def _profile_partitions(
+    partitions: list[Any], coder: TableCoder
+) -> tuple[TableCoder, Profile, list[int]]:
+    """Return the coder and the profile of a frame's delayed partitions, and their lengths.
 
     The first partition usually shows every column's kind. If another shows more, the pass is run
     again, so that all are read alike.
     """
-    partitions = frame.to_delayed()
     profile_of = dask.delayed(_PartitionProfile.of)
     revised = profile_of(partitions[0], dask.delayed(coder, traverse=False), 0).revised.compute()
     while True:

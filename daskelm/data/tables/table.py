@@ -63,7 +63,8 @@ class TableRequest:
     classes: np.ndarray | None = None  # a model's classes, whose labels the target is to have
     drop: Sequence[ColumnName] = ()
     keep: Sequence[ColumnName] = ()  # the columns to carry to the output
-    missing: str = "impute"
+    missing: str | None = None  # By default a table's empty cells are imputed, and a map's masked.
+    in_time_order: bool = False  # whether a map's rows must be
     groups: ColumnName | None = None  # This is carried in place of `keep`, and is not an input.
     # Given the number of rows and their groups, this returns a source that is 0 for each row that
     # is held out. The schema learns nothing from those.
@@ -209,13 +210,14 @@ def _read(parts: list[Part], request: TableRequest, revised: dict[str, str], fol
             training_profile = _profile_rows(coded, coder, training)
         else:
             training_profile = _with_reproducible_means(profile, coded, len(roles.inputs))
-        used = learn_columns(training_profile, roles.inputs, request.missing, roles.declared)
+        missing = request.missing or "impute"
+        used = learn_columns(training_profile, roles.inputs, missing, roles.declared)
         schema = Schema(
             columns=tuple(used.values()),
             header=tuple(first.header),
             named=first_reader.named,
             sample_weight=roles.weights[0].name if roles.weights else None,
-            missing=request.missing,
+            missing=missing,
             labels=spellings,
             learned_here=not request.training_rows,
             **coder.conventions,

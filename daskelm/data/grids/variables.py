@@ -1,0 +1,114 @@
+"""Finds a model's inputs among a Dataset's variables, and aligns them with the targets."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import xarray as xr
+
+from daskelm.data.tables import names
+from daskelm.data.tables.schema import Schema
+from daskelm.errors import InputError, format_values, warn
+
+
+def training_inputs(X: xr.Dataset, y: Any) -> xr.Dataset:
+    """Return the variables of a fit's X, without any that is the target itself."""
+    targets = [y[name] for name in y] if isinstance(y, xr.Dataset) else [y]
+    own = {id(target.variable) for target in targets if isinstance(target, xr.DataArray)}
+    if leaked := [name for name in X if id(X.variables[name]) in own]:
+        warn(f"X holds the target {format_values(leaked)}, which is left out of the inputs.")
+    if len(leaked) == len(X):
+        raise InputError("X is empty: it has no variables to learn from.")
+    return X.drop_vars(leaked)
+
+
+def model_inputs(X: xr.Dataset, schema: Schema | None, n_inputs: int) -> tuple[list[Any], Schema]:
+    """Return the names of the variables that a model takes, in its order, and their schema.
+
+    A coordinate can stand for a column of a table. A model whose inputs had no names takes the
+    variables by position.
+    """
+    if schema is None or not schema.named:
+        expected = len(schema.columns) if schema else n_inputs
+        if len(X) != expected:
+            raise InputError(
+                f"X has {len(X):,} variables, but the model was trained on {expected:,} columns "
+                "with no names, which are matched by position."
+            )
+        found = list(X)
+        schema = schema or Schema.of_names(names.positional_names(n_inputs), named=False)
+    else:
+        available = list(X.variables)
+        wanted = [column.name for column in schema.columns]
+        positions = names.match(wanted, [str(name).strip() for name in available])
+        if absent := [name for name, j in zip(wanted, positions, strict=True) if j is None]:
+            raise InputError(f"X lacks variables that the model needs: {format_values(absent)}.")
+        found = [available[j] for j in positions if j is not None]
+    for name in found:
+        if schema.names_only and X[name].dtype.kind not in "biuf":
+            raise InputError(f"The model takes numbers for {name!r}, but X has {X[name].dtype}.")
+    return found, schema
+
+
+def grid_dims(variables: Sequence[Any]) -> tuple[Hashable, ...]:
+    """Return the dimensions that the variables span, in the order of the one that has most."""
+    widest_first = sorted(variables, key=lambda variable: -variable.ndim)
+    dims = tuple(dict.fromkeys(dim for variable in widest_first for dim in variable.dims))
+    if not dims or any(0 in variable.shape for variable in variables):
+        raise InputError("X is empty: its variables have no dimensions, or one of length 0.")
+    return dims
+
+
+def align(inputs: dict[Hashable, xr.DataArray], **others: Any) -> dict[str, Any]:
+    """Return the inputs, as "X", and the others on the cells that they all have. One is "y"."""
+    others = {name: array for name, array in others.items() if array is not None}
+    y = others["y"]
+    for name, array in others.items():
+        if not isinstance(array, xr.DataArray) and not (name == "y" and isinstance(y, xr.Dataset)):
+            raise InputError(
+                f"X is an xarray Dataset, so {name} must be a DataArray, whose dimensions say "
+                f"which cells it is for; got {type(array).__name__}."
+            )
+    for label, array in [*inputs.items(), *others.items()]:
+        if extra := [dim for dim in array.dims if dim not in y.dims]:
+            raise InputError(
+                f"{label!r} has the dimension {extra[0]!r}, which the target lacks. Leave it out, "
+                f"select from it or, to make an input of each entry, use to_dataset({extra[0]!r})."
+            )
+    try:
+        aligned = xr.align(*inputs.values(), *others.values(), join="inner", copy=False)
+    except ValueError as error:
+        raise InputError(f"X and y cannot be aligned: {error}") from error
+    arrays = dict(zip(others, aligned[len(inputs) :], strict=True))
+    _report_lost_cells(y, arrays["y"])
+    return arrays | {"X": aligned[: len(inputs)]}
+
+
+def _report_lost_cells(given: Any, aligned: Any) -> None:
+    """Warn if the inputs lack some of the target's coordinates, and refuse it if they lack all."""
+    shorter = [dim for dim in given.dims if aligned.sizes[dim] < given.sizes[dim]]
+    if not shorter:
+        return
+    n_kept, n_given = (math.prod(array.sizes.values()) for array in (aligned, given))
+    message = (
+        f"X has only {n_kept:,} of the target's {n_given:,} cells, since they differ in "
+        f"{format_values(shorter)}. If they are meant to be one grid, use xarray's reindex_like "
+        "with method='nearest', or interp_like."
+    )
+    if not n_kept:
+        raise InputError(message)
+    warn(message)
+
+
+def find_time(array: Any) -> Hashable:
+    """Return the dimension of time: the first whose coordinate holds dates, or else "time"."""
+    for dim in array.dims:
+        index = array.indexes.get(dim)
+        if isinstance(index, xr.CFTimeIndex) or (index is not None and index.dtype.kind == "M"):
+            return dim
+    if "time" in array.dims:
+        return "time"
+    raise InputError(
+        f"The folds are to follow time, but none of the dimensions {format_values(array.dims)} "
+        "holds dates. Rename the one that stands for time to 'time'."
+    )
