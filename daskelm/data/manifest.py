@@ -8,7 +8,6 @@ its bytes match. The manifest is written last, and is the completion mark.
 import base64
 import hashlib
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -115,14 +114,6 @@ def chunk_file(array_path: Path, index: int, ndim: int) -> Path:
     """Return the file of an array's chunk number `index`, such as "c.7.0" for a matrix."""
     position = [index] + [0] * (ndim - 1)
     return array_path / ".".join(["c", *map(str, position)])
-
-
-def read_stored_crc(file: Path) -> bytes:
-    """Read the CRC-32C with which a chunk's file ends."""
-    with file.open("rb") as stream:
-        size = stream.seek(0, os.SEEK_END)
-        stream.seek(max(size - CRC_BYTES, 0))
-        return stream.read()
 
 
 def _encode_statistics(columns: ColumnStats) -> dict[str, Any]:

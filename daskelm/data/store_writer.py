@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from daskelm.data.manifest import UNFINISHED, Manifest, chunk_file, layout, read_stored_crc
+from daskelm.data.manifest import CRC_BYTES, UNFINISHED, Manifest, chunk_file, layout
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Memo, Pass, merge_all
 from daskelm.engine.rows import Batch, Rows
@@ -159,15 +159,41 @@ class StoreWriter:
         )
 
     def _write_array(self, name: str, start: int, values: np.ndarray) -> bytes:
-        """Write one chunk of one array, and return the CRC that its file ends with."""
+        """Write one chunk of one array, and return the CRC that its file ends with.
+
+        As in reading, the codecs are called directly, which spares zarr's copies of the chunk.
+        """
+        import google_crc32c
+
         array = self.arrays[name]
-        array[start : start + len(values)] = values
-        return read_stored_crc(chunk_file(self.path / name, start // array.chunks[0], array.ndim))
+        compressed = _compress(values.astype(array.dtype, copy=False), array.chunks[0])
+        crc = google_crc32c.value(compressed).to_bytes(CRC_BYTES, "little")
+        file = chunk_file(self.path / name, start // array.chunks[0], array.ndim)
+        # A task that dask runs twice must not leave half a file in the place of a whole one.
+        partial = file.with_name(f"{file.name}.{uuid.uuid4().hex}.partial")
+        with partial.open("wb") as stream:
+            stream.writelines([compressed, crc])
+        partial.replace(file)
+        return crc
 
     def _write_batches(self, make: Callable[[Batch], Chunk], batches: Batches) -> WrittenChunks:
         """Write a chunk for each batch. This is what each task of `fill` runs."""
         require_present(self.path / "zarr.json")  # or a worker would write to a disk of its own
         return merge_all(self.write_chunk(batch.start, make(batch)) for batch in batches)
+
+
+def _compress(values: np.ndarray, chunk_rows: int) -> bytes:
+    """Return a chunk's rows as the array's codecs encode them, but for the CRC."""
+    import numcodecs
+
+    if len(values) < chunk_rows:  # zarr stores a whole chunk, even at the end of an array
+        padding = np.zeros((chunk_rows - len(values), *values.shape[1:]), values.dtype)
+        values = np.concatenate([values, padding])
+    if _is_text(values):
+        content = numcodecs.VLenUTF8().encode(values.astype(object).ravel())
+    else:
+        content = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+    return numcodecs.Blosc("lz4", shuffle=numcodecs.Blosc.SHUFFLE).encode(content)
 
 
 def _is_text(values: np.ndarray) -> bool:

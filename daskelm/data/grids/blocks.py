@@ -66,8 +66,12 @@ class Blocks:
             for dim, size in zip(self.dims, self.block_shape, strict=True)
             if dim in variable.dims
         }
-        # With a name of its own, an array in memory is not hashed.
-        chunked = variable.transpose(*own).chunk(own, name=f"variable-{uuid.uuid4().hex}")
+        if not variable.chunks:  # Each task reads whole chunks, so that none is decoded twice.
+            stored = zip(own.items(), _stored_chunk_shape(variable, tuple(own)), strict=True)
+            whole = {dim: math.ceil(size / length) * length for (dim, size), length in stored}
+            # With a name of its own, an array in memory is not hashed.
+            variable = variable.chunk(whole, name=f"variable-{uuid.uuid4().hex}")
+        chunked = variable.transpose(*own).chunk(own)
         with_new_axes = tuple(slice(None) if dim in own else None for dim in self.dims)
         return da.broadcast_to(da.asarray(chunked.data)[with_new_axes], self.shape, self.chunks)
 

@@ -1,6 +1,7 @@
 """Cuts a table into batches, and keeps their parsing within the memory limit."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -63,7 +64,7 @@ class Batching:
                 batch_bytes = max(batch_bytes, coded_bytes)
                 is_full = group_bytes + batch_bytes > self.size
             if group and (is_full or batch.schema != group[0].schema):
-                yield pa.concat_batches(group)
+                yield _join(group)
                 group = []
                 group_bytes = 0
             group.append(batch)
@@ -71,7 +72,20 @@ class Batching:
             if len(group) > 1 and len(group) * batch.num_columns > _MAX_PENDING_ARRAYS:
                 group = [pa.concat_batches(group)]
         if group:
-            yield pa.concat_batches(group)
+            yield _join(group)
+
+
+def read_ahead(batches: Iterator[Any]) -> Iterator[Any]:
+    """Yield the batches, while another thread reads the next one."""
+    with ThreadPoolExecutor(1) as reader:
+        pending = reader.submit(next, batches, None)
+        while (batch := pending.result()) is not None:
+            pending = reader.submit(next, batches, None)
+            yield batch
+
+
+def _join(batches: list[Any]) -> Any:
+    return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
 
 
 def require_room(needed: int, source: str, advice: str) -> None:

@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from daskelm.data.tables import names
-from daskelm.data.tables.batches import Batching
+from daskelm.data.tables.batches import Batching, read_ahead
 from daskelm.data.tables.dialect import NoRows
 from daskelm.data.tables.formats import TableFile, open_file
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.options import ReadOptions
+from daskelm.data.tables.parquet import ParquetFile
 from daskelm.data.tables.parts import Part
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError, format_count, format_values
@@ -59,8 +60,11 @@ class PartReader:
         to_read = range(len(self.names)) if batching.as_in_first_release else positions
         in_file = self._positions_in_file(to_read)
         batches = self.file.batches(in_file, batching)
-        for group in (islice(batches, 1), batches):
-            for batch in batching.regroup(group):
+        first, rest = batching.regroup(islice(batches, 1)), batching.regroup(batches)
+        if isinstance(self.file, ParquetFile):  # It decodes a long column on one thread.
+            rest = read_ahead(rest)
+        for group in (first, rest):
+            for batch in group:
                 columns = dict(zip(in_file, batch.columns, strict=True))
                 zeros = pa.array(np.zeros(len(batch), np.int8))
                 for position, value in enumerate(self._partition.values(), len(self.file.names)):

@@ -17,6 +17,7 @@ from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, find_near_duplicates
 from daskelm.data.tables.names import is_hidden_index
 from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
+from daskelm.data.tables.vectors import VectorSums
 from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.scaling import ColumnStats
 
@@ -46,7 +47,7 @@ class Profile:
     has_repeats: np.ndarray  # whether a column that is named as an identifier has a value twice
     n_other: np.ndarray  # how many cells have the code OTHER
     levels: dict[int, LevelCounts]  # by position, for the categories whose levels are being learned
-    vectors: dict[int, ColumnStats]  # likewise, of the numbers of each vector column
+    vectors: dict[int, VectorSums]  # likewise, of the numbers of each vector column
 
     @classmethod
     def of(cls, batch: CodedBatch, coders: Sequence[ColumnCoder]) -> Self:
@@ -79,7 +80,7 @@ class Profile:
             n_other=n_other,
             levels=levels,
             vectors={
-                j: ColumnStats.of(matrix)
+                j: VectorSums.of(matrix)
                 for j, matrix in batch.vectors.items()
                 if not coders[j].trained
             },
@@ -202,7 +203,7 @@ def _reason_to_leave_out(
     if coder.kind == "other":
         return "of a type that cannot be used"
     if coder.kind == "vector":
-        return None if j in profile.vectors and profile.vectors[j].weight.any() else "empty"
+        return None if j in profile.vectors and profile.vectors[j].counts.any() else "empty"
     overflowed = j in profile.levels and profile.levels[j].levels.overflowed
     if not n_filled and not overflowed:
         return "empty"
@@ -248,7 +249,7 @@ def _learn_column(profile: Profile, j: int, coder: ColumnCoder, missing: str) ->
     """Return the schema's entry for column j: its kind, and its levels or its fill value."""
     has_empty_cells = profile.count_empty(j) > 0
     if coder.kind == "vector":
-        fills = tuple(profile.vectors[j].mean.tolist())
+        fills = tuple(profile.vectors[j].means.tolist())
         indicator = has_empty_cells and missing == "impute"
         return Column(coder.name, "vector", indicator=indicator, fills=fills)
     if coder.kind != "category":

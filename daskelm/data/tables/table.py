@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from daskelm.data.dataset import Dataset
-from daskelm.data.raw import RawFile
 from daskelm.data.tables import names, svmlight
 from daskelm.data.tables.batches import Batching
 from daskelm.data.tables.coded import CodedFiles
@@ -37,6 +36,7 @@ from daskelm.data.tables.scratch import SelectedColumns, write_coded_rows
 from daskelm.data.tables.sources import TableColumn, TableGroups, TableInputs
 from daskelm.data.tables.table_coder import KindChanged, TableCoder
 from daskelm.data.tables.targets import make_target_coders, make_target_source
+from daskelm.data.tables.vectors import VectorSums
 from daskelm.engine.reduce import merge_all
 from daskelm.engine.sources import StoredSource
 from daskelm.errors import InputError, format_count, format_values, warn
@@ -327,12 +327,12 @@ def _with_reproducible_means(profile: Profile, coded: CodedFiles, n_columns: int
     has_empty_cells = any(map(profile.count_empty, range(n_columns)))
     if not has_empty_cells or Batching.current().as_in_first_release:
         return profile
-
-    def measure(file: RawFile) -> ColumnStats:
-        return merge_all(map(ColumnStats.of, file.small_blocks(0, profile.n_rows)))
-
-    vectors = {j: measure(file) for j, file in coded.vectors.items()}
-    return replace(profile, stats=measure(coded.cells), vectors=vectors)
+    stats = merge_all(map(ColumnStats.of, coded.cells.small_blocks(0, len(coded))))
+    vectors = {
+        j: merge_all(map(VectorSums.of, file.small_blocks(0, len(coded))))
+        for j, file in coded.vectors.items()
+    }
+    return replace(profile, stats=stats, vectors=vectors)
 
 
 def _make_input_coders(

@@ -7,7 +7,7 @@ of Arrow's, or be written as text: "[0.5, -1.25]" as JSON has it, or "[0.5 -1.25
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,32 @@ from daskelm.data.tables.cells import are_mostly_distinct
 _NUMBER = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf|infinity))"
 _WRITTEN_LIST = rf"^\[\s*{_NUMBER}(?:(?:\s*,\s*|\s+){_NUMBER})*\s*\]$"
 _MIN_REPEATED_SIZE = 8  # Shorter lists that repeat are labels, as the interval "[0, 10]" is.
+
+
+class VectorSums(NamedTuple):
+    """The sums of the finite numbers at each place of some vectors, and how many there are."""
+
+    totals: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> Self:
+        is_finite = np.isfinite(matrix)
+        if is_finite.all():
+            counts = np.full(matrix.shape[1], len(matrix))
+        else:
+            matrix, counts = np.where(is_finite, matrix, 0), is_finite.sum(axis=0)
+        with np.errstate(over="ignore", invalid="ignore"):  # The scaler reports an overflow.
+            return cls(matrix.sum(axis=0, dtype=float), counts)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.totals + other.totals, self.counts + other.counts)
+
+    @property
+    def means(self) -> np.ndarray:
+        """The mean at each place, or 0 where there has been no number."""
+        return self.totals / np.maximum(self.counts, 1)
 
 
 def is_vector_type(arrow_type: Any) -> bool:
