@@ -14,7 +14,18 @@ from click.testing import CliRunner
 from hatchling.build import build_wheel
 
 import daskelm as de
-from benchmarks import accuracy, cluster, defaults, dense, harness, stability, tables, text
+from benchmarks import (
+    accuracy,
+    cluster,
+    counts,
+    coverage,
+    defaults,
+    dense,
+    harness,
+    stability,
+    tables,
+    text,
+)
 from daskelm.cli import main
 from tests.helpers import ROOT, classification, regression, run_python
 
@@ -69,6 +80,8 @@ def test_the_laptop_pipeline_goes_from_idx_files_to_a_score(here):
         ("nystroem", "--rows 3000 --centres 32 --rounds 1", "| scikit-learn"),
         ("wide", "--rows 3000 --hidden 32", "| cg, float64 |"),
         ("importing", "--megabytes 0.1 --rounds 1", "import_table"),
+        ("embeddings", "--rows 300 --size 8 --rounds 1", "| 300 |"),
+        ("maps", "--side 8 --memory-limit 9GB", "| tiles | shell |"),
         ("out_of_core", "--rows 1000 --memory-limit 9GB --rounds 0", "| 1,000 | daskelm |"),
         ("larger_than_memory", "--share 1e-4 --hidden 32", "| 1GB |"),
     ],
@@ -89,6 +102,19 @@ def test_the_accuracy_benchmark_runs(here, monkeypatch, capsys):
     monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
     accuracy.main([".", "--peers", "random layer"])
     assert "| `made_up` | 120 |" in capsys.readouterr().out
+
+
+def test_the_benchmarks_of_counts_and_of_coverage_run(here, monkeypatch, capsys):
+    X, y = regression(400)
+    np.savetxt("t.csv", np.c_[X, np.abs(y).round()], delimiter=",")
+    monkeypatch.setitem(tables.TABLES, "made_up", tables.Table("t.csv", 5, classifies=False))
+    monkeypatch.setattr(counts, "JOBS", {"made up": ("made_up", None)})
+    monkeypatch.setattr(coverage, "NAMES", ["made_up"])
+    monkeypatch.setattr(harness, "in_new_process", lambda function, *values: function(*values))
+    counts.main([".", "--seeds", "1", "--peers"])
+    coverage.main([".", "--seeds", "1"])
+    printed = capsys.readouterr().out
+    assert "| made up | 0 |" in printed and "| `made_up` | conditional |" in printed
 
 
 def test_the_benchmark_of_the_defaults_runs(here, monkeypatch, capsys):

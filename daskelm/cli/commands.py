@@ -72,9 +72,9 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
 def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
     """Train on DATA, and save the model as MODEL.
 
-    DATA is a zarr store, a table, a folder of tables, or a pattern in quotes such as "part-*.csv".
-    Of --hidden, --sigma and --alpha, those that are not given as one value are chosen by
-    validation.
+    DATA is a zarr store, a map in zarr or NetCDF, a table, a folder of tables, or a pattern in
+    quotes such as "part-*.csv". Of --hidden, --sigma and --alpha, those that are not given as one
+    value are chosen by validation.
 
     \b
     Examples:
@@ -115,7 +115,8 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
 def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) -> None:
     """Write a prediction for each row of DATA to OUT.
 
-    OUT ends in .zarr, .parquet or .csv, or is - for CSV on standard output.
+    OUT ends in .zarr, .parquet or .csv, or is - for CSV on standard output. For a map it ends in
+    .zarr or .nc.
 
     \b
     Example:

@@ -156,7 +156,7 @@ class Executor:
 
 
 def compute(task: Delayed) -> Any:
-    """Return the result of a small or streaming graph that has no plan, such as one of xarray's."""
+    """Return the result of a graph that needs no plan, since its tasks and results are small."""
     machine = Machine.current()
     with Executor(machine, threads=machine.threads) as executor:
         return executor.compute(task)

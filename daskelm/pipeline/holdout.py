@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
+import dask.array as da
 import numpy as np
 
 from daskelm.certificates.grouped import certify_groups
@@ -89,8 +90,14 @@ class HoldoutSplitter:
         if self.is_in_time_order:
             first_held = self._first_held_row(len(dataset.X))
             return dataset[:first_held], dataset[first_held:]
+        if dataset.groups is not None and not StoredSource.of_dask_array(dataset.groups):
+            # A map's groups are computed by dask, and those of its masked cells do not count.
+            threshold = self._threshold_for_groups(dataset.groups, dataset.sample_weight)
+            kept = dataset.groups.map_blocks(_mask_groups, threshold, meta=np.empty(0, np.float32))
+            return _apply_mask(dataset, kept), _apply_mask(dataset, 1 - kept)
         mask = self.training_rows(len(dataset.X), dataset.groups)
-        return _apply_mask(dataset, mask), _apply_mask(dataset, _InverseMask(mask))
+        kept, held = mask.to_dask(), _InverseMask(mask).to_dask()
+        return _apply_mask(dataset, kept), _apply_mask(dataset, held)
 
     def plan(self, held_out: Dataset, width: int, targets: Targets) -> PlannedPass:
         """Plan `certify_and_calibrate` before training, for a model whose H has this width.
@@ -146,9 +153,9 @@ class HoldoutSplitter:
         conformal = trained.fit_conformal(calibration_rows, caveat, conditional=True)
         record_holdout(model, certificate, conformal)
 
-    def _threshold_for_groups(self, groups: Any) -> float:
+    def _threshold_for_groups(self, groups: Any, weight: Any = None) -> float:
         """Return the hash below which a group is held out. This takes a pass over the groups."""
-        sizes = GroupSizes.of(Rows.of(groups=groups))
+        sizes = GroupSizes.of(Rows.of(groups=groups, weight=weight))
         if sizes.count < 2:
             raise InputError("holdout= keeps groups whole, but all the rows are in one group.")
         if sizes.count > _MAX_COUNTED_GROUPS:
@@ -200,10 +207,10 @@ class _HashMask(_Mask):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         if self._groups:
-            keys = group_keys(Batch(start, stop, groups=self._groups.read(start, stop)))
-        else:
-            keys = np.arange(start, stop)
-        return (uniform_from_hash(keys, _SEED) >= self._threshold).astype(self.dtype)
+            return _mask_groups(self._groups.read(start, stop), self._threshold, start)
+        return (uniform_from_hash(np.arange(start, stop), _SEED) >= self._threshold).astype(
+            self.dtype
+        )
 
 
 class _InverseMask(_Mask):
@@ -228,11 +235,15 @@ class _ListedRowsMask(_Mask):
         return np.isin(np.arange(start, stop), self._row_numbers).astype(self.dtype)
 
 
-def _apply_mask(dataset: Dataset, mask: StoredSource) -> Dataset:
+def _mask_groups(groups: np.ndarray, threshold: float, start: int = 0) -> np.ndarray:
+    """Return 1 for each row whose group hashes to `threshold` or more. The first is row `start`."""
+    keys = group_keys(Batch(start, start + len(groups), groups=groups))
+    return (uniform_from_hash(keys, _SEED) >= threshold).astype(np.float32)
+
+
+def _apply_mask(dataset: Dataset, mask: da.Array) -> Dataset:
     """Return the dataset with its sample weights multiplied by the mask."""
-    weight = mask.to_dask()
-    if dataset.sample_weight is not None:
-        weight = weight * dataset.sample_weight
+    weight = mask if dataset.sample_weight is None else mask * dataset.sample_weight
     return replace(dataset, sample_weight=weight)
 
 

@@ -1,5 +1,6 @@
 """`train`, which fits a model to a store or to tables, and saves it with any report."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,8 @@ from daskelm.pipeline.inputs import DataFiles
 from daskelm.pipeline.job import Job, make_table_request, row_dependence
 from daskelm.report.style import require_matplotlib
 from daskelm.storage.files import PathLike, check_output
+
+log = logging.getLogger("daskelm")
 
 
 @returns_public_model
@@ -99,6 +102,7 @@ def train(
         splitter=splitter,
     )
     with files.open(request, model) as table:
+        _note_exposures(table.dataset, parameters)
         dependence = row_dependence(table.dataset, parameters)
         if dependence == "time" and (schema := schema_of(table.dataset.X)):
             warn_unless_in_time_order(table.dataset.X, schema.date_inputs)
@@ -126,6 +130,17 @@ def train(
             with _after_training("reported on", model):
                 reports.write(fitted, report, *arrays, title=title, overwrite=overwrite)
     return fitted
+
+
+def _note_exposures(dataset: Dataset, parameters: dict[str, Any]) -> None:
+    """Say how exposures go in, if a Poisson fit has weights and its target is still the counts."""
+    has_counts = dataset.y is not None and dataset.y.dtype.kind in "iu"
+    schema = schema_of(dataset.X)
+    if parameters.get("loss") == "poisson" and has_counts and schema and schema.sample_weight:
+        log.info(
+            "The target holds whole numbers. If the weights are exposures, divide the counts by "
+            "them first, since a weight only says how much a row counts."
+        )
 
 
 def _check_outputs(

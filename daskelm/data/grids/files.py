@@ -12,7 +12,6 @@ from daskelm.data.foreign import ZarrHierarchy
 from daskelm.data.manifest import UNFINISHED
 from daskelm.data.store_layout import is_store
 from daskelm.data.tables import names
-from daskelm.engine.executor import compute
 from daskelm.errors import InputError, format_values
 from daskelm.storage.files import PathLike, atomic_write, atomic_write_store, locate
 
@@ -34,7 +33,8 @@ def open_grid(path: Path, absent_chunks: str) -> Iterator[xr.Dataset]:
         for name, variable in dataset.items():
             if store and variable.ndim:
                 store.open_source(str(name), absent_chunks)  # which reports the absent chunks
-        yield dataset
+        # A store lists its arrays in no fixed order, and the random weights go by that of the inputs.
+        yield dataset[sorted(dataset, key=str)].assign_coords(dataset.coords) if store else dataset
 
 
 def find_variables(dataset: xr.Dataset, picked: Sequence[Any], source: str) -> list[Hashable]:
@@ -53,15 +53,16 @@ def find_variables(dataset: xr.Dataset, picked: Sequence[Any], source: str) -> l
 def write_grid(results: xr.Dataset, out: PathLike, overwrite: bool) -> None:
     """Compute lazy results into a zarr store or a NetCDF file, which appears once it is whole.
 
-    A masked cell of text is empty.
+    A masked cell of text is empty. xarray runs the tasks itself, since the graph that it returns
+    with compute=False keeps the blocks in memory until the end.
     """
     results = results.drop_encoding().map(_fill_text, keep_attrs=True)
     if locate(out).suffix.lower() == ".zarr":
         with atomic_write_store(out, overwrite, UNFINISHED) as path:
-            compute(results.to_zarr(path, compute=False, consolidated=False))
+            results.to_zarr(path, consolidated=False)
     else:
         with atomic_write(out, overwrite) as path:
-            compute(results.to_netcdf(path, engine="h5netcdf", compute=False))
+            results.to_netcdf(path, engine="h5netcdf")
 
 
 def _fill_text(array: xr.DataArray) -> xr.DataArray:

@@ -96,11 +96,11 @@ class _Grid:
         """Align the inputs with the others, on the dimensions of y."""
         if sample_weight is None or np.isscalar(sample_weight):
             sample_weight = xr.DataArray(np.float32(1) if sample_weight is None else sample_weight)
-        time = variables.find_time(y) if in_time_order and hasattr(y, "dims") else None
-        if time in getattr(y, "indexes", ()) and not y.indexes[time].is_monotonic_increasing:
-            y = y.sortby(time)
-        inputs = {name: X[name] for name in input_names}
-        arrays = variables.align(inputs, y=y, sample_weight=sample_weight, groups=groups)
+        given = {"y": y, "sample_weight": sample_weight, "groups": groups}
+        inputs, arrays = variables.align([X[name] for name in input_names], given)
+        time = variables.find_time(arrays["y"]) if in_time_order else None
+        inputs = [variables.sort_along(time, array) for array in inputs]
+        arrays = {name: variables.sort_along(time, array) for name, array in arrays.items()}
         y = arrays["y"]
         targets = [y[name] for name in y] if isinstance(y, xr.Dataset) else [y]
         if not targets:
@@ -109,7 +109,7 @@ class _Grid:
             dims=tuple(sorted(variables.grid_dims(targets), key=lambda dim: dim != time)),
             in_time_order=in_time_order,
             input_names=names.tidy(input_names, "X"),
-            inputs=[array.variable for array in arrays["X"]],
+            inputs=[array.variable for array in inputs],
             target_names=[str(target.name) for target in targets if target.name is not None],
             targets=[target.variable for target in targets],
             weight=arrays["sample_weight"].variable,
@@ -131,11 +131,15 @@ class _Grid:
         weigh = partial(_weigh, coder.masking, len(inputs))
         weight = blocks.broadcast(self.weight)
         weight = blocks.map(weigh, [weight, *inputs, *targets], (), weight.dtype)
+        groups = None
+        if self.groups is not None:
+            groups = blocks.broadcast(self.groups)
+            groups = blocks.to_rows(blocks.map(_fill_groups, [groups, weight], (), groups.dtype))
         return GridRows(
             X=RowArray.of(blocks.to_rows(X), coder.schema),
             y=y,
             sample_weight=blocks.to_rows(weight),
-            groups=None if self.groups is None else blocks.to_rows(blocks.broadcast(self.groups)),
+            groups=groups,
         )
 
     def learn_schema(self, masking: Masking, missing: str) -> Schema:
@@ -189,6 +193,12 @@ def _weigh(masking: Masking, n_inputs: int, weight: np.ndarray, *blocks: np.ndar
     """Return the weights, with 0 for each cell that is masked or lacks a target."""
     is_usable = masking.is_usable(blocks[:n_inputs]) & _has_targets(blocks[n_inputs:])
     return np.where(is_usable, weight, weight.dtype.type(0))
+
+
+def _fill_groups(groups: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return the groups, with one made up for the cells of weight 0, which may have none."""
+    placeholder = "" if groups.dtype == object else np.zeros((), groups.dtype)
+    return np.where(weight > 0, groups, placeholder)
 
 
 def _usable_frame(masking: Masking, input_names: list[str], *blocks: np.ndarray) -> Any:

@@ -59,8 +59,8 @@ def grid_dims(variables: Sequence[Any]) -> tuple[Hashable, ...]:
     return dims
 
 
-def align(inputs: dict[Hashable, xr.DataArray], **others: Any) -> dict[str, Any]:
-    """Return the inputs, as "X", and the others on the cells that they all have. One is "y"."""
+def align(inputs: list[Any], others: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Return the arrays on the cells that they all have. `others` holds y, and may hold None."""
     others = {name: array for name, array in others.items() if array is not None}
     y = others["y"]
     for name, array in others.items():
@@ -69,19 +69,19 @@ def align(inputs: dict[Hashable, xr.DataArray], **others: Any) -> dict[str, Any]
                 f"X is an xarray Dataset, so {name} must be a DataArray, whose dimensions say "
                 f"which cells it is for; got {type(array).__name__}."
             )
-    for label, array in [*inputs.items(), *others.items()]:
+    for label, array in [*((array.name, array) for array in inputs), *others.items()]:
         if extra := [dim for dim in array.dims if dim not in y.dims]:
             raise InputError(
                 f"{label!r} has the dimension {extra[0]!r}, which the target lacks. Leave it out, "
                 f"select from it or, to make an input of each entry, use to_dataset({extra[0]!r})."
             )
     try:
-        aligned = xr.align(*inputs.values(), *others.values(), join="inner", copy=False)
+        aligned = xr.align(*inputs, *others.values(), join="inner", copy=False)
     except ValueError as error:
         raise InputError(f"X and y cannot be aligned: {error}") from error
     arrays = dict(zip(others, aligned[len(inputs) :], strict=True))
     _report_lost_cells(y, arrays["y"])
-    return arrays | {"X": aligned[: len(inputs)]}
+    return list(aligned[: len(inputs)]), arrays
 
 
 def _report_lost_cells(given: Any, aligned: Any) -> None:
@@ -98,6 +98,13 @@ def _report_lost_cells(given: Any, aligned: Any) -> None:
     if not n_kept:
         raise InputError(message)
     warn(message)
+
+
+def sort_along(dim: Hashable | None, array: Any) -> Any:
+    """Return an array with this dimension's coordinate in ascending order, if it has one."""
+    if dim in array.indexes and not array.indexes[dim].is_monotonic_increasing:
+        return array.sortby(dim)
+    return array
 
 
 def find_time(array: Any) -> Hashable:

@@ -84,10 +84,11 @@ def _make_numeric_target(
     """Return one of several targets, which is column j. It holds numbers, or yes and no."""
     if target.kind == "number":
         return _make_quantity(cells, profile, j)
-    words = [canonicalize(name).lower() for name in target.levels.names.to_pylist()]
+    labels = target.levels.names.to_pylist()
+    words = [canonicalize(label).lower() for label in labels]
     if target.kind == "category" and set(words) <= booleans.CODES.keys():
         return TableColumn(cells, j, bool, np.array([booleans.CODES[w] for w in words], bool))
-    contents = f"labels such as {format_values(words, 3)}" if words else f"{target.kind}s"
+    contents = f"labels such as {format_values(labels, 3)}" if labels else f"{target.kind}s"
     raise InputError(
         f"Several targets must each hold numbers, or yes and no, but {target.name!r} holds "
         f"{contents}. Train a model of its own for that one."
