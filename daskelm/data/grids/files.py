@@ -33,7 +33,7 @@ def open_grid(path: Path, absent_chunks: str) -> Iterator[xr.Dataset]:
         for name, variable in dataset.items():
             if store and variable.ndim:
                 store.open_source(str(name), absent_chunks)  # which reports the absent chunks
-        # A store lists its arrays in no fixed order, and the random weights go by that of the inputs.
+        # A store lists its arrays in no fixed order, and a random layer depends on that order.
         yield dataset[sorted(dataset, key=str)].assign_coords(dataset.coords) if store else dataset
 
 
