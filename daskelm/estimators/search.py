@@ -189,15 +189,16 @@ class BaseSearch:
         fit = model._fit_request(model._targets)
         fit = replace(fit, options=fit.options.for_rows(rows, fit.targets, self.missing))
         method = METHODS[self.method]
+        request = self._search_request(fit, context.seed, clip=self._resolve_clip(rows, fit))
+        if model._schema:
+            request = replace(request, date_inputs=tuple(model._schema.date_inputs.values()))
         if isinstance(fit.family, GrownFamily):
-            request = self._search_request(fit, context.seed, clip=np.ones(1))
             grown = GrownSearch(
                 grouped_rows, request, method=method, context=context, statistics=statistics
             )
             return grown, context
         shape = self._search_shape(rows, fit, context.n_usable)
         candidates = fit.family.candidates(rows, shape, context)
-        request = self._search_request(fit, context.seed, clip=self._resolve_clip(rows, fit))
         warn_of_large_biases(request, context.scaler, statistics.columns)
         search = Search(
             grouped_rows,

@@ -16,6 +16,7 @@ from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import COUNT_SCORES, Scorer
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.fold_batches import FoldBatcher
+from daskelm.selection.fold_dates import with_date_limits
 from daskelm.selection.grid import PRUNING, CandidateGrid
 from daskelm.selection.methods import SelectionMethod
 from daskelm.selection.request import SearchRequest
@@ -95,6 +96,8 @@ def make_grid(
     """Make the folds and the scorers, and fill in the widths and alphas that were not given."""
     fit = request.fit
     batcher = FoldBatcher(fit.targets, fit.missing, method.make_folds(rows, request, statistics))
+    if request.date_inputs and batcher.folds.tests_later_rows:
+        batcher = with_date_limits(batcher, rows, request.date_inputs)
     scorers = _make_scorers(request, method)
     alphas = default_alphas(fit, statistics) if request.alphas is None else request.alphas
     subsampling = replace(

@@ -10,6 +10,7 @@ import numpy as np
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches
 from daskelm.engine.rows import Batch, Rows
+from daskelm.maths.features.limits import InputLimits
 from daskelm.maths.features.targets import Targets
 from daskelm.maths.linear.moments import EncodedBatch
 from daskelm.passes.checks import RowCounts, filter_rows
@@ -26,7 +27,9 @@ class CellBatch(NamedTuple):
     sample_weight: np.ndarray  # the batch's weights, without those of the classes
 
 
-@stored_as("Feed", "targets missing folds thinning", renamed={"thinning": "sampler"})
+@stored_as(
+    "Feed", "targets missing folds thinning", added="limits", renamed={"thinning": "sampler"}
+)
 @dataclass(frozen=True)
 class FoldBatcher:
     """How the passes of a search turn rows into batches of one cell each. `CellSorter` does it."""
@@ -35,6 +38,7 @@ class FoldBatcher:
     missing: str  # the policy for missing values
     folds: Folds
     sampler: RowSampler | None = None  # if only a sample of the rows is used
+    limits: tuple[InputLimits, ...] | None = None  # of each cell's dates, when its rows are scored
 
     def add_cost(self, rows: Rows, cost: Cost) -> Cost:
         """Return a pass's cost, with that of assigning cells and of the rows that wait in them."""

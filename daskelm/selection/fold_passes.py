@@ -260,6 +260,8 @@ def _score_strips(
         for first in range(0, len(sample_weight), strip_rows):
             span = slice(first, first + strip_rows)
             X, Y, weight = (array[span] for array in encoded)
+            if batcher.limits:
+                X = batcher.limits[cell].apply(X)
             strip = CellBatch(cell, EncodedBatch(X, Y, weight), sample_weight[span])
             for i, (inputs, buffer) in enumerate(project(X)):
                 layers[i].activate(inputs, buffer)

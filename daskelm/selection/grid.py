@@ -136,7 +136,7 @@ class CandidateGrid:
     @property
     def needs_scoring_pass(self) -> bool:
         """Whether the scores take a pass of their own, and do not follow from the cells' sums."""
-        if self.options.iterates or not self.sums_cells:
+        if self.options.iterates or not self.sums_cells or self.batcher.limits:
             return True
         return self.batcher.folds.is_leave_one_out or not self.scorer.from_moments
 

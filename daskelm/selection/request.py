@@ -24,6 +24,7 @@ class SearchRequest:
     one_standard_error: bool
     prune: bool | np.ndarray  # or the widths to prune to
     subsampling: SubsampleOptions
+    date_inputs: tuple[int, ...] = ()  # the positions of the dates' days, if X may be read
 
     @property
     def default_axes(self) -> set[str]:

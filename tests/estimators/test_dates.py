@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import TimeSeriesSplit, cross_val_score
 
 import daskelm as de
 from daskelm.errors import DataWarning
@@ -60,6 +60,16 @@ def test_the_range_is_that_of_the_rows_that_were_trained_on():
     expected = de.ELMRegressor(30, random_state=0).fit(TABLE[EARLY], y[EARLY]).predict(TABLE)
     for arrays in ((store.X[EARLY], store.y[EARLY]), (store.X, store.y, np.arange(3650) < 730)):
         assert_close(de.ELMRegressor(30, random_state=0).fit(*arrays).predict(TABLE), expected)
+
+
+@pytest.mark.parametrize("folds", [{"cv": 3, "folds": "time"}, {"cv": TimeSeriesSplit(3, gap=99)}])
+def test_time_folds_score_the_model_that_holds_its_trend(folds, many_tasks):
+    table, trend = TABLE[:1200], np.arange(1200) / 100 + TABLE.x[:1200]
+    shared = {"scaling": de.RandomHiddenLayer().fit(table).scaler_, "random_state": 0}
+    search = de.ELMRegressorCV(**SEARCH, **folds, **shared).fit(table, trend)
+    splitter = TimeSeriesSplit(3) if "folds" in folds else folds["cv"]
+    refits = cross_val_score(de.ELMRegressor(8, sigma=0.5, **shared), table, trend, cv=splitter)
+    assert search.best_score_ == pytest.approx(refits.mean())
 
 
 def test_updates_widen_the_range():

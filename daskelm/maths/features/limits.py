@@ -31,6 +31,12 @@ class InputLimits:
         positions = np.array(inputs, np.int64)
         return cls(positions, columns.low[positions], columns.high[positions])
 
+    @classmethod
+    def of_rows(cls, inputs: np.ndarray, X: np.ndarray) -> Self:
+        """Return the ranges that these inputs have in a batch."""
+        columns = ColumnStats.of(X[:, inputs])
+        return cls(inputs, columns.low, columns.high)
+
     def merge(self, other: Self) -> Self:
         """Return the ranges of the same inputs in both sets of rows."""
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
