@@ -29,8 +29,8 @@ from daskelm.passes.statistics import indicators, require_rows
 _MAX_SAMPLE_SCORES = 2**17  # unless that would leave too few rows, in all or in a stratum
 _MIN_SAMPLE_ROWS = 2**12
 _MIN_STRATUM_ROWS = 2**8
-_MAX_OTHER_SCORES = 2**14  # from which the mean size of the intervals or sets is estimated
-_MIN_OTHER_ROWS = 8
+_MAX_EXAMPLE_VALUES = 2**14  # from which the mean size of the intervals or sets is estimated
+_MIN_EXAMPLES = 8
 
 
 def calibrate(predictor: Predictor, rows: Rows, conditional: bool) -> tuple[Conformal, RowCounts]:
@@ -52,12 +52,12 @@ def calibrate(predictor: Predictor, rows: Rows, conditional: bool) -> tuple[Conf
     if n_strata:
         _, codes, _, values = sample.by_stratum
         strata = Strata(values[np.lexsort((values, codes))], np.bincount(codes, minlength=n_strata))
-    conformal = Conformal(
-        nonconformity=np.sort(sample.of_truth.values, axis=0),
-        others=sample.others.values,
-        strata=strata,
-        scale=scale_fit.scale if scale_fit else None,
-    )
+    examples = sample.examples.values
+    conformal = Conformal(np.sort(sample.of_truth.values, axis=0), others=examples, strata=strata)
+    if scale_fit:
+        conformal = replace(
+            conformal, others=examples[:, :0], scale=scale_fit.scale, scaled=examples
+        )
     return conformal, sample.row_counts
 
 
@@ -83,14 +83,14 @@ class _CalibrationSample(NamedTuple):
     """The summary of some rows: samples for the fields of a `Conformal`."""
 
     of_truth: BottomKSample
-    others: BottomKSample
+    examples: BottomKSample
     by_stratum: StratifiedSample
     row_counts: RowCounts
 
     def merge(self, other: Self) -> Self:
         return type(self)(
             self.of_truth.merge(other.of_truth),
-            self.others.merge(other.others),
+            self.examples.merge(other.examples),
             self.by_stratum.merge(other.by_stratum),
             self.row_counts.merge(other.row_counts),
         )
@@ -100,7 +100,7 @@ class _Scores(NamedTuple):
     """The nonconformity of a batch's rows. Each field has a row for each of them."""
 
     of_truth: np.ndarray  # with the true target: a column for each in regression, and otherwise one
-    others: np.ndarray  # as in a `Conformal`
+    examples: np.ndarray  # the `others` or the `scaled` of a `Conformal`
     strata: np.ndarray  # the stratum to which each entry of `in_strata` belongs, or -1 for none
     in_strata: np.ndarray
 
@@ -155,11 +155,11 @@ class _Sampler:
             scores = self._score_errors(batch, targets)
         else:
             scores = self._score_classes(batch, targets)
-        max_other_rows = max(_MAX_OTHER_SCORES // max(scores.others.shape[1], 1), _MIN_OTHER_ROWS)
+        n_examples = max(_MAX_EXAMPLE_VALUES // max(scores.examples.shape[1], 1), _MIN_EXAMPLES)
         entries = np.nonzero((scores.strata >= 0) & (self.n_strata > 0))
         return _CalibrationSample(
             of_truth=BottomKSample.of(self.max_rows, keys, scores.of_truth),
-            others=BottomKSample.of(max_other_rows, keys, scores.others),
+            examples=BottomKSample.of(n_examples, keys, scores.examples),
             by_stratum=StratifiedSample.of(
                 self.max_stratum_rows,
                 strata=scores.strata[entries],

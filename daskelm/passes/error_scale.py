@@ -60,12 +60,12 @@ def fit_error_scale(predictor: Predictor, rows: Rows) -> ScaleFit | None:
     units = _choose_units(predictor)
     summarise = partial(_ErrorSample.of, predictor, units)
     job = Pass("measuring errors", summarise, error_scale_cost(predictor, rows))
-    sample, n_rows = run_pass(job, rows)
+    sample, n_usable = run_pass(job, rows)
     if len(sample.keys) < _MIN_ROWS:
         return None
     k = predictor.targets.n_columns
     H, predictions, errors = np.hsplit(sample.values, [len(units), len(units) + k])
-    n_bands = int(np.clip((n_rows - len(H)) // _MIN_BAND_ROWS, 1, max_bands(k)))
+    n_bands = int(np.clip((n_usable - len(H)) // _MIN_BAND_ROWS, 1, max_bands(k)))
     scale = ErrorScale.of(units, H, predictions=predictions, errors=errors, n_bands=n_bands)
     return ScaleFit(scale, max_key=min(sample.threshold, _SHARE))
 
@@ -91,17 +91,17 @@ class _ErrorSample(NamedTuple):
     """The summary of some rows: the units, predictions and absolute errors of a sample of them."""
 
     sample: BottomKSample
-    n_rows: int  # that are usable
+    n_usable: int  # rows, sampled or not
 
     @classmethod
     def of(cls, predictor: Predictor, units: np.ndarray, batches: Batches) -> "_ErrorSample":
         """Sample one leaf. Only the rows that can still enter the sample go through the layer."""
         max_rows, n_columns = _sample_shape(predictor)
         sample = BottomKSample(max_rows, np.empty(0), np.empty((0, n_columns)))
-        n_rows = 0
+        n_usable = 0
         for batch in batches:
             usable, _ = rows_with_targets(predictor, batch.with_row_numbers())
-            n_rows += len(usable)
+            n_usable += len(usable)
             keys = uniform_from_hash(usable.row_numbers, _SEED)
             drawn = np.flatnonzero(keys <= min(sample.threshold, _SHARE))
             drawn = drawn[keys[drawn].argsort()[:max_rows]]
@@ -109,10 +109,10 @@ class _ErrorSample(NamedTuple):
                 strips = np.split(drawn, range(_STRIP_ROWS, len(drawn), _STRIP_ROWS))
                 values = np.vstack([_measure(predictor, units, usable.select(s)) for s in strips])
                 sample = sample.merge(BottomKSample(max_rows, keys[drawn], values))
-        return cls(sample, n_rows)
+        return cls(sample, n_usable)
 
     def merge(self, other: "_ErrorSample") -> "_ErrorSample":
-        return _ErrorSample(self.sample.merge(other.sample), self.n_rows + other.n_rows)
+        return _ErrorSample(self.sample.merge(other.sample), self.n_usable + other.n_usable)
 
 
 def _measure(predictor: Predictor, units: np.ndarray, batch: Batch) -> np.ndarray:

@@ -64,7 +64,8 @@ def test_each_target_has_its_own_scale_for_any_chunking(anywhere):
 
 def test_a_coverage_beyond_the_bands_rows_takes_them_all():
     model = de.ELMRegressor(20).fit(X[TRAIN], y[TRAIN]).calibrate(X[-2000:], y[-2000:], True)
-    assert np.isfinite(model.predict_interval(X[:50], 0.999)).all()
+    with pytest.warns(DataWarning, match="in each band. With fewer, it holds only on average"):
+        assert np.isfinite(model.predict_interval(X[:50], 0.999)).all()
     with pytest.warns(DataWarning, match="nothing can be ruled out"):
         assert np.isinf(model.predict_interval(X[:50], 0.9999)).all()
 

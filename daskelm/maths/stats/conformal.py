@@ -59,7 +59,7 @@ Limit = np.ndarray | ScaledLimits
 @stored_as(
     "Conformal",
     "strangeness others",
-    added="caveat strata scale",
+    added="caveat strata scale scaled",
     renamed={"strangeness": "nonconformity"},
 )
 @dataclass(frozen=True)
@@ -67,12 +67,11 @@ class Conformal:
     """The nonconformity scores of the calibration rows, from which intervals and sets follow."""
 
     nonconformity: np.ndarray  # (rows, columns), with each column sorted
-    # For some of the rows: the nonconformity of every class or, with a `scale`, the predictions and
-    # then their scales.
-    others: np.ndarray
+    others: np.ndarray  # for classes: the nonconformity of every class, for some of the rows
     caveat: str | None = None  # why the coverage is not guaranteed, if it is not
     strata: Strata | None = None
     scale: ErrorScale | None = None  # by which a regression's nonconformity has been divided
+    scaled: np.ndarray | None = None  # with it: some rows' predictions, and then their scales
 
     @property
     def n_rows(self) -> int:
@@ -82,9 +81,9 @@ class Conformal:
     def limit(self, coverage: float, targets: Targets) -> Limit:
         """Return the largest nonconformity that is allowed at this coverage.
 
-        It is the ⌈(rows + 1) · coverage⌉-th smallest, or inf if there are too few rows. A band that
-        has too few takes the limit of all the rows. No label's limit is below that one, so that a
-        set still holds all of a row's labels as often as is stated.
+        It is the ⌈(rows + 1) · coverage⌉-th smallest, or inf if there are too few rows. If a band
+        has too few, all take the pooled limit of all the rows. No label's limit is below that one,
+        so that a set still holds all of a row's labels as often as is stated.
         """
         if not isinstance(coverage, Real) or not 0 < coverage < 1:
             raise InputError(f"coverage must be between 0 and 1, such as 0.9; got {coverage!r}.")
@@ -95,7 +94,9 @@ class Conformal:
         limits = self.strata.limits(coverage) if self.strata else pooled
         if self.scale:
             by_band = limits.reshape(self.scale.n_bands, -1)
-            return ScaledLimits(self.scale, np.where(by_band < np.inf, by_band, pooled))
+            return ScaledLimits(
+                self.scale, np.where(np.isinf(by_band).any(axis=0), pooled, by_band)
+            )
         return np.maximum(limits, pooled) if isinstance(targets, MultilabelTargets) else limits
 
     def warn_of_few_rows(self, coverage: float, classes: np.ndarray | None) -> None:
@@ -105,19 +106,22 @@ class Conformal:
         if _rank(n_rows, coverage) > n_rows:
             rows = format_count(n_rows, "row")
             warn(f"{needed} calibration rows. With {rows}, nothing can be ruled out.")
-        elif self.strata and classes is not None:
-            scarce = classes[self.strata.limits(coverage) == np.inf]
-            if len(scarce):
-                warn(
-                    f"{needed} calibration rows of each class. Those with fewer are in every set: "
-                    f"{format_values(scarce)}."
-                )
+            return
+        is_scarce = np.isinf(self.strata.limits(coverage)) if self.strata else np.zeros(0, bool)
+        if is_scarce.any() and classes is None:
+            warn(f"{needed} calibration rows in each band. With fewer, it holds only on average.")
+        elif is_scarce.any() and classes is not None:
+            warn(
+                f"{needed} calibration rows of each class. Those with fewer are in every set: "
+                f"{format_values(classes[is_scarce])}."
+            )
 
     def mean_size(self, coverage: float, targets: Targets) -> np.ndarray | float:
         """Return the mean number of classes in a set, or each target's mean half-width."""
         limit = self.limit(coverage, targets)
         if isinstance(limit, ScaledLimits):
-            predictions, scales = np.hsplit(self.others, 2)
+            assert self.scaled is not None
+            predictions, scales = np.hsplit(self.scaled, 2)
             limits = np.take_along_axis(limit.limits, limit.scale.bands(predictions), axis=0)
             return np.mean(limits * scales, axis=0)
         if isinstance(targets, RegressionTargets):
@@ -131,9 +135,9 @@ class Conformal:
         shapes = [(self.nonconformity, (len(self.nonconformity), k if is_regression else 1))]
         n_strata = k
         if self.scale:
-            if not (is_regression and self.scale.is_consistent(width, k)):
+            if self.scaled is None or not (is_regression and self.scale.is_consistent(width, k)):
                 return False
-            shapes.append((self.others, (len(self.others), 2 * k)))
+            shapes.append((self.scaled, (len(self.scaled), 2 * k)))
             n_strata *= self.scale.n_bands
         if self.strata is None:
             return have_shapes(*shapes) and (self.scale is None or self.scale.n_bands == 1)
