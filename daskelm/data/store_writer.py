@@ -169,11 +169,14 @@ class StoreWriter:
         compressed = _compress(values.astype(array.dtype, copy=False), array.chunks[0])
         crc = google_crc32c.value(compressed).to_bytes(CRC_BYTES, "little")
         file = chunk_file(self.path / name, start // array.chunks[0], array.ndim)
+        if remote.is_remote(file):
+            file.write_bytes(compressed + crc)
+            return crc
         # A task that dask runs twice must not leave half a file in the place of a whole one.
-        partial = file.with_name(f"{file.name}.{uuid.uuid4().hex}.partial")
-        with partial.open("wb") as stream:
+        temporary = file.with_name(f"{file.name}.{uuid.uuid4().hex}.partial")
+        with temporary.open("wb") as stream:
             stream.writelines([compressed, crc])
-        partial.replace(file)
+        temporary.replace(file)
         return crc
 
     def _write_batches(self, make: Callable[[Batch], Chunk], batches: Batches) -> WrittenChunks:
@@ -183,7 +186,7 @@ class StoreWriter:
 
 
 def _compress(values: np.ndarray, chunk_rows: int) -> bytes:
-    """Return a chunk's rows as the array's codecs encode them, but for the CRC."""
+    """Return a chunk's rows as the codecs of `add_array` encode them, but for the CRC."""
     import numcodecs
 
     if len(values) < chunk_rows:  # zarr stores a whole chunk, even at the end of an array
