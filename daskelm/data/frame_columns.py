@@ -167,11 +167,24 @@ def _from_pandas(series: Any) -> Any:
         return _from_mixed_objects(series)
 
 
+def _require_one_shape(name: Any, cells: list[Any]) -> None:
+    """Refuse arrays of several dimensions that differ in shape, which flattening would hide."""
+    shapes = {row: cell.shape for row, cell in enumerate(cells) if getattr(cell, "ndim", 1) > 1}
+    first = next(iter(shapes.values()), None)
+    for row, shape in shapes.items():
+        if shape != first:
+            raise InputError(
+                f"Column {name!r} has an array of shape {shape} in row {row + 1:,} (counting from "
+                f"1), where earlier rows have {first}. Its arrays must have one shape."
+            )
+
+
 def _from_mixed_objects(series: Any) -> Any:
     """Return arrays of any shape and numeric type as flat lists, and all else as a file's cells."""
     is_null = series.isna().tolist()
     cells = [None if null else cell for cell, null in zip(series, is_null, strict=True)]
     if all(isinstance(cell, np.ndarray | list | tuple | None) for cell in cells):
+        _require_one_shape(series.name, cells)
         with suppress(TypeError, ValueError):
             lists = [None if cell is None else np.asarray(cell, float).ravel() for cell in cells]
             return pa.array(lists, pa.large_list(pa.float64()))

@@ -10,7 +10,7 @@ import scipy.sparse
 from daskelm.data import arrays
 from daskelm.data.alignment import align_rows
 from daskelm.data.column_matching import match_model_columns, select_columns
-from daskelm.data.frame_columns import is_frame, is_grid
+from daskelm.data.frame_columns import is_a, is_frame, is_grid
 from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Schema
 from daskelm.engine import checkpoint
@@ -128,7 +128,12 @@ def _as_array(X: Any) -> Any:
             f"X must be an array or a data frame, not the path {X}. Open a store with "
             "daskelm.open_dataset, or give the path to daskelm.pipeline."
         )
-    if arrays.is_lazy(X):
+    if is_a(X, "pandas", "Series") or is_a(X, "polars", "Series"):
+        raise InputError(
+            "X must have two dimensions, but is a Series. For one column, of numbers or of "
+            "vectors, give X.to_frame()."
+        )
+    if arrays.is_lazy(X) or is_grid(X):
         X = arrays.to_dask(X, "X")
     elif scipy.sparse.issparse(X):
         X = as_sliceable(X)

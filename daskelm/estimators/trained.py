@@ -32,7 +32,6 @@ from daskelm.maths.features.targets import (
     LabelCounts,
     RegressionTargets,
     Targets,
-    is_text,
 )
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Conformal, Limit
@@ -140,26 +139,15 @@ class TrainedModel(TrainedLayer):
         """Return the outputs for each cell of an xarray Dataset, as a lazy Dataset."""
         from daskelm.data.grids.results import map_cells  # which imports xarray
 
-        axes = {
-            name: self._axes_of(name, example.ndim - 1) for name, example in outputs.example.items()
-        }
-        n_inputs = self.layer.shape.n_inputs
-        return map_cells(outputs, X, axes=axes, schema=self.schema, n_inputs=n_inputs)
-
-    def _axes_of(self, output: str, n_axes: int) -> dict[str, Any]:
-        """Return the names and the labels of the axes that one row of an output has."""
-        if output == "features":
-            return {"unit": None}
-        if output == "interval":
-            return self._axes_of("prediction", n_axes - 1) | {
-                "bound": np.array(["lower", "upper"], object)
-            }
-        if not n_axes:
-            return {}
-        if isinstance(self.targets, ClassTargets):
-            labels = self.targets.labels
-            return {"class": labels.astype(object) if is_text(labels) else labels}
-        return {"target": np.array(self.target_names, object) if self.target_names else None}
+        classes = self.targets.labels if isinstance(self.targets, ClassTargets) else None
+        return map_cells(
+            outputs,
+            X,
+            schema=self.schema,
+            n_inputs=self.layer.shape.n_inputs,
+            classes=classes,
+            target_names=self.target_names,
+        )
 
     def evaluate(self, rows: Rows) -> Evaluation:
         """Compare the predictions with y in one pass, and warn of any missing values."""

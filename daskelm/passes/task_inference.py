@@ -7,7 +7,7 @@ import numpy as np
 
 from daskelm.engine.plan import Cost
 from daskelm.engine.reduce import Batches, Pass, merge_all
-from daskelm.engine.rows import Rows
+from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.running import run_pass
 from daskelm.engine.sources import Source
 from daskelm.errors import format_count
@@ -41,7 +41,7 @@ class _DistinctValues:
     @classmethod
     def of(cls, batches: Batches) -> Self:
         """Collect the values of one leaf, apart from missing ones."""
-        return merge_all(cls._of_array(batch.y.ravel()) for batch in batches)
+        return merge_all(cls._of_array(_weighted_targets(batch).ravel()) for batch in batches)
 
     @classmethod
     def _of_array(cls, y: np.ndarray) -> Self:
@@ -56,9 +56,13 @@ class _DistinctValues:
         return self if len(self.values) > MAX_CLASSES else type(self)(self.values | other.values)
 
 
-def guess_task(y: Any) -> TaskGuess:
-    """Read y in one pass, and guess from its values whether it holds classes or quantities."""
-    rows = Rows.of(y=y)
+def _weighted_targets(batch: Batch) -> np.ndarray:
+    return batch.y if batch.weight is None else batch.y[batch.weight != 0]
+
+
+def guess_task(y: Any, weight: Any = None) -> TaskGuess:
+    """Guess in one pass whether y holds classes or quantities. Rows of weight 0 have no say."""
+    rows = Rows.of(y=y, weight=weight)
     source = rows["y"]
     values: frozenset[Any] = frozenset()
     if len(rows):

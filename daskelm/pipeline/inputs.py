@@ -136,7 +136,7 @@ class DataFiles:
             )
             columns = names.split_lists(picked, schema.header) if imported else []
             positions = [names.find(column, schema.header, str(path)) for column in columns]
-            if imported and [schema.header[j] for j in positions] == imported:
+            if imported and {schema.header[j] for j in positions} == set(imported):
                 return default
         if len(picked) > 1:
             raise InputError(

@@ -70,8 +70,10 @@ def make_table_request(
 class Job:
     """The training rows of a fit, and its task, which is inferred from y if it is not given."""
 
-    def __init__(self, dataset: Dataset, task: str | None) -> None:
+    def __init__(self, dataset: Dataset, task: str | None, all_rows: Dataset) -> None:
+        """`all_rows` has any held-out rows too, so that the task does not depend on the split."""
         self.dataset = dataset
+        self._all_rows = all_rows
         if task is None:
             guess = self._task_guess
             task = guess.task
@@ -167,4 +169,4 @@ class Job:
 
     @cached_property
     def _task_guess(self) -> TaskGuess:
-        return guess_task(self.dataset.y)
+        return guess_task(self._all_rows.y, self._all_rows.sample_weight)

@@ -66,7 +66,7 @@ def plan(
     )
     with files.open(request) as table:
         dataset, held_out = splitter.split(table.dataset) if splitter else (table.dataset, None)
-        job = Job(dataset, task)
+        job = Job(dataset, task, all_rows=table.dataset)
 
         def plan_with(parameters: dict[str, Any]) -> dict[str, Any]:
             estimator = job.choose_estimator(parameters)

@@ -107,7 +107,7 @@ def train(
         if dependence == "time" and (schema := schema_of(table.dataset.X)):
             warn_unless_in_time_order(table.dataset.X, schema.date_inputs)
         dataset, held_out = splitter.split(table.dataset) if splitter else (table.dataset, None)
-        job = Job(dataset, task)
+        job = Job(dataset, task, all_rows=table.dataset)
         estimator = job.choose_layer_and_estimator(parameters)
         if splitter and held_out:  # a job that would fail after training is refused before it
             splitter.plan(held_out, max_width(estimator, dataset, job.targets), job.targets)

@@ -143,6 +143,12 @@ def test_imputing_fills_the_gaps_that_training_saw_and_no_sea():
     with pytest.warns(DataWarning, match="Filled in .* in 'heat'"):
         model = de.ELMRegressor(**PINNED, missing="impute").fit(grid, GROWTH)
         assert (model.predict(grid).notnull() == IS_LAND).all()
+    gappy = grid.assign(
+        rain=grid.rain.where(GRID.y != GRID.time.dt.day), heat=grid.heat.where(IS_LAND)
+    )
+    with pytest.warns(DataWarning, match="Filled in .* in 'rain', 'heat'"):
+        model.fit(gappy, GROWTH)
+        xr.testing.assert_allclose(model.predict(gappy.isel(time=0)), model.predict(gappy)[0])
     model = de.ELMRegressor(**PINNED).fit(grid, GROWTH)
     assert (model.predict(grid).notnull() == IS_LAND & ~is_cloudy).all()
 
@@ -175,7 +181,9 @@ def test_the_other_results_have_named_dimensions():
 def test_the_target_is_no_input_but_its_past_may_be():
     grid = GRID.assign(growth=GROWTH)
     with pytest.warns(DataWarning, match="X holds the target 'growth'"):
-        assert_same_map(de.ELMRegressor(**PINNED).fit(grid, grid.growth).predict(GRID), EXPECTED)
+        assert_same_map(
+            de.ELMRegressor(**PINNED).fit(grid.chunk(time=4), GROWTH).predict(GRID), EXPECTED
+        )
     assert de.ELMRegressor(5).fit(grid, grid.growth.shift(time=-1)).n_features_in_ == 5
 
 
@@ -189,7 +197,7 @@ def test_the_target_is_no_input_but_its_past_may_be():
         (GRID, GROWTH * np.nan, "NaN in every cell"),
         (GRID.assign(projection=np.nan), GROWTH, "'projection' is NaN in"),
         (GRID[[]], GROWTH, "no variables"),
-        (GRID.assign(rain=GRID.rain * np.inf), GROWTH, "X contains -?inf"),
+        (GRID.assign(rain=GRID.rain * np.inf), GROWTH, "'rain' has an infinite value"),
     ],
 )
 def test_bad_grids_get_a_message(grid, target, message):
@@ -220,7 +228,8 @@ def test_from_the_shell(source, out):
     options = {"consolidated": False} if out == "p.zarr" else {}
     with xr.open_dataset(out, **options) as written:
         grid = GRID[sorted(GRID)] if source == "g.zarr" else GRID
-        expected = by_hand(de.ELMRegressor(**PINNED), grid)
+        first_input = next(iter(grid.values()))  # whose order of dimensions the result has
+        expected = by_hand(de.ELMRegressor(**PINNED), grid).transpose(*first_input.dims)
         xr.testing.assert_allclose(written.prediction.reset_coords(drop=True), expected, atol=1e-6)
     scores = json.loads(daskelm(f"evaluate m.elm {source} --json").stdout)
     assert scores["r2"] == pytest.approx(de.load("m.elm").score(*stacked()))
@@ -255,3 +264,71 @@ def test_bad_commands_get_a_message(line, message, here):
     (here / "cut.nc").write_bytes((here / "g.nc").read_bytes()[:3000])
     de.ELMRegressor(5).fit(*stacked()).save("m.elm")
     assert message in daskelm(line, code=1).stderr
+
+
+def test_a_damaged_chunk_is_named(here):
+    GRID.assign(growth=GROWTH).to_zarr("g.zarr", consolidated=False)
+    (here / "g.zarr/heat/c/0/0/0").write_bytes(b"no zstd")
+    error = daskelm("fit g.zarr m.elm --target growth", code=1).stderr
+    assert "The variable 'heat' of g.zarr is damaged" in error
+
+
+def test_the_task_follows_from_the_cells_that_are_not_masked():
+    GRID.assign(wooded=xr.where(IS_LAND, GROWTH > 0, -9999.5)).to_netcdf("g.nc")
+    assert de.pipeline.train("g.nc", target="wooded", **PINNED).classes_.tolist() == [0, 1]
+
+
+def test_times_that_are_text_keep_their_stored_order():
+    months = {"time": ["Jan", "Feb", "Mar", "Apr", "May", "Jun"]}
+    search = de.ELMRegressorCV([20], sigmas=[0.5], alphas=[0.1], cv=2, folds="time", random_state=0)
+    expected = search.fit(GRID, GROWTH).best_score_
+    search.fit(GRID.assign_coords(months), GROWTH.assign_coords(months))
+    assert search.best_score_ == pytest.approx(expected)
+
+
+def test_variables_that_are_still_packed_are_decoded():
+    whole = GRID.assign(growth=GROWTH)
+    packing = {"dtype": "int32", "scale_factor": 1e-8, "_FillValue": 2**31 - 1}
+    whole.to_netcdf("g.nc", encoding={"rain": packing, "growth": packing})
+    with xr.open_dataset("g.nc", mask_and_scale=False) as packed:
+        model = de.ELMRegressor(**PINNED).fit(packed[list(GRID)], packed.growth)
+        xr.testing.assert_allclose(model.predict(packed).drop_vars("crs"), EXPECTED, atol=1e-6)
+
+
+def test_a_grid_under_other_names_is_reported():
+    model = de.ELMRegressor(**PINNED).fit(GRID, GROWTH)
+    with pytest.warns(DataWarning, match="'height' is over 'lat', 'lon'"):
+        model.predict(GRID.assign(height=GRID.height.rename(y="lat", x="lon")))
+
+
+def test_weights_that_lack_cells_are_named():
+    with pytest.warns(DataWarning, match="sample_weight has only 240 of the target's 480"):
+        de.ELMRegressor(**PINNED).fit(GRID, GROWTH, xr.ones_like(GRID.y[:4]))
+
+
+@pytest.mark.parametrize("folds", ["group", "time"])
+def test_a_model_calendar_gives_the_folds_of_the_real_one(folds):
+    search = de.ELMRegressorCV(
+        [20],
+        sigmas=[0.5],
+        alphas=[0.1],
+        cv=6 if folds == "group" else 2,
+        folds=folds,
+        random_state=0,
+    )
+    scores = []
+    for times in (GRID.time, xr.date_range("2020-02-27", periods=6, calendar="360_day")):
+        grid, growth = GRID.assign_coords(time=times), GROWTH.assign_coords(time=times)
+        groups = grid.time if folds == "group" else None
+        scores.append(search.fit(grid, growth, groups=groups).best_score_)
+    assert scores[0] == pytest.approx(scores[1])
+
+
+def test_predictions_keep_their_map_projection():
+    whole = GRID.assign(growth=GROWTH).reset_coords("crs").copy()
+    whole.rain.attrs["grid_mapping"] = "crs"
+    whole.to_netcdf("g.nc")
+    daskelm(f"fit g.nc m.elm --target growth {FLAGS}")
+    daskelm("predict m.elm g.nc p.nc")
+    with xr.open_dataset("p.nc") as written:
+        assert written.prediction.attrs["grid_mapping"] == "crs" and written.crs == 4326

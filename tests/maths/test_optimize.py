@@ -35,6 +35,8 @@ def test_gradients_and_hessians_equal_differences(name, seed, smoothing):
         else losses.LOSSES[name].with_parameters(epsilon=0.4, quantile=0.8)
     )
     H, Y = rng.standard_normal((40, 6)), 2 * np.eye(3)[rng.integers(0, 3, 40)] - 1
+    if name == "poisson":  # Its targets are counts, and its scores their logarithms.
+        H, Y = H / 4, Y + 1
     strip = FeatureStrip(H, Y, rng.random(40), rng.integers(0, 2, 40), np.arange(40))
     objective = Objective(loss, np.array([4, 0, 2]), slice(0, k), np.array([1, 2]))
     coef, move = rng.standard_normal((4, k)), np.zeros((4, k))

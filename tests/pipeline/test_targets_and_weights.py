@@ -120,3 +120,11 @@ def test_a_model_of_arrays_is_scored_on_targets_by_number():
 def test_bad_choices_of_columns_get_a_message(flags, message):
     INPUTS.assign(a=y, town=["Lyon", "Nice"] * 100).to_csv("t.csv", index=False)
     assert message in daskelm(f"fit t.csv m.elm {flags}", code=1).stderr
+
+
+def test_an_import_that_is_like_another_has_its_weights():
+    table = pd.DataFrame(np.random.default_rng(0).random((40, 3)), columns=["x", "y", "w"])
+    table.to_parquet("like.parquet")
+    de.import_table("like.parquet", "first.zarr", "y", sample_weight="w")
+    second = de.import_table("like.parquet", "second.zarr", like="first.zarr")
+    assert np.allclose(second.sample_weight, table.w)

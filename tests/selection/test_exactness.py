@@ -36,7 +36,8 @@ TARGETS = {
     "tags": np.c_[y > 3, y > 4, X[:, 1] > X[:, 1].mean()].astype(int),
 }
 SCORES = [
-    *[("one", name) for name in de.ELMRegressorCV._scorings],
+    # The deviance needs a loss that iterates. It is compared with refits in test_poisson.py.
+    *[("one", name) for name in de.ELMRegressorCV._scorings if "poisson" not in name],
     ("two", "r2"),
     ("two", "neg_mean_absolute_error"),
     *[("binary", name) for name in ("accuracy", "balanced_accuracy", "f1", "f1_macro")],

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 
 from daskelm.data.tables.batches import require_room
 from daskelm.engine.machine import Machine
+from daskelm.errors import DamagedFileError
 
 _BLOCK_BYTES = 2**23  # of a block's rows
 _MAX_HELD_BYTES = 2**26  # of the chunks that may wait in memory only to keep the cells in C order
@@ -69,8 +71,7 @@ class Blocks:
         if not variable.chunks:  # Each task reads whole chunks, so that none is decoded twice.
             stored = zip(own.items(), _stored_chunk_shape(variable, tuple(own)), strict=True)
             whole = {dim: math.ceil(size / length) * length for (dim, size), length in stored}
-            # With a name of its own, an array in memory is not hashed.
-            variable = variable.chunk(whole, name=f"variable-{uuid.uuid4().hex}")
+            variable = _VariableReader(variable).to_dask(whole)
         chunked = variable.transpose(*own).chunk(own)
         with_new_axes = tuple(slice(None) if dim in own else None for dim in self.dims)
         return da.broadcast_to(da.asarray(chunked.data)[with_new_axes], self.shape, self.chunks)
@@ -104,6 +105,35 @@ class Blocks:
         positions = np.indices(tuple(map(len, self.chunks))).reshape(len(self.dims), -1)
         tiles = (positions.T * self.block_shape // self.tile_shape).T
         return rows.blocks[np.lexsort(tiles[::-1]).tolist()]
+
+
+class _VariableReader:
+    """Reads parts of a variable that dask does not hold, and names it if that fails."""
+
+    def __init__(self, variable: Any) -> None:
+        self._variable = variable
+        self.shape = variable.shape
+        self.dtype = variable.dtype
+        self.ndim = variable.ndim
+
+    def to_dask(self, chunks: dict[Hashable, int]) -> Any:
+        """Return the variable with these chunks. Its values are neither copied nor hashed."""
+        dims = self._variable.dims
+        data = da.from_array(
+            self,
+            chunks=tuple(chunks[dim] for dim in dims),
+            name=f"variable-{uuid.uuid4().hex}",
+            fancy=False,
+            meta=np.empty((0,) * self.ndim, self.dtype),
+        )
+        return xr.Variable(dims, data)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        try:
+            return self._variable[index].values
+        except (RuntimeError, ValueError, OSError) as error:
+            source = self._variable.encoding.get("source", "A variable")
+            raise DamagedFileError(f"{source} is damaged or cannot be read: {error}") from error
 
 
 def _stored_chunk_shape(variable: Any, dims: tuple[Hashable, ...]) -> Shape:

@@ -1,7 +1,7 @@
 """Tells which cells of a block are masked, and turns the others into a model's inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from daskelm.data.tables import frames
 from daskelm.data.tables.schema import Schema
+from daskelm.errors import InputError
 
 
 def is_empty(block: np.ndarray) -> np.ndarray:
@@ -58,12 +59,16 @@ class CellCoder:
     def of(cls, schema: Schema, variables: Sequence[Any], *, reports: bool) -> Self:
         """Return the coder that masks any gap of a kind that training did not see."""
         masking = Masking.of(variables, [not column.indicator for column in schema.columns])
+        spanning = [column.name in (schema.spanning or ()) for column in schema.columns]
+        if any(spanning):  # One time of a map no longer shows which variables span the times.
+            masking = replace(masking, spanning=spanning)
         is_narrow = all(np.can_cast(variable.dtype, np.float32) for variable in variables)
         dtype = np.float32 if schema.names_only and is_narrow else np.float64
         return cls(schema, masking, np.dtype(dtype), reports)
 
     def code(self, blocks: Sequence[np.ndarray], chosen: np.ndarray) -> np.ndarray:
         """Return a row of inputs for each cell that the mask `chosen` selects."""
+        self._refuse_infinity(blocks)
         if self.schema.names_only:
             return np.stack([block[chosen] for block in blocks], axis=1, dtype=self.dtype)
         names = [column.name for column in self.schema.columns]
@@ -73,11 +78,24 @@ class CellCoder:
     def code_all(self, *blocks: np.ndarray) -> np.ndarray:
         """Return the inputs of every cell, along a last axis. A masked cell's are of no use."""
         if self.schema.names_only:
+            self._refuse_infinity(blocks)
             return np.stack(blocks, axis=-1, dtype=self.dtype)
         is_usable = self.masking.is_usable(blocks)
         inputs = np.zeros((*is_usable.shape, len(self.schema.inputs)))
         inputs[is_usable] = self.code(blocks, is_usable)
         return inputs
+
+    def _refuse_infinity(self, blocks: Sequence[np.ndarray]) -> None:
+        """Refuse an infinite value in a cell that is not masked, unless gaps are imputed."""
+        for column, block in zip(self.schema.columns, blocks, strict=True):
+            if self.schema.missing == "impute" or block.dtype.kind != "f":
+                continue
+            is_infinite = np.isinf(block)
+            if is_infinite.any() and self.masking.is_usable(blocks)[is_infinite].any():
+                raise InputError(
+                    f"The variable {column.name!r} has an infinite value. Correct it, or mask it "
+                    "with where(numpy.isfinite(...))."
+                )
 
 
 def to_frame(names: Sequence[str], blocks: Sequence[np.ndarray], chosen: np.ndarray) -> Any:

@@ -31,6 +31,7 @@ def open_grid(path: Path, absent_chunks: str) -> Iterator[xr.Dataset]:
         raise InputError(f"{path.name} cannot be opened as a map by xarray: {error}") from error
     with dataset:
         for name, variable in dataset.items():
+            variable.encoding["source"] = f"The variable {name!r} of {path.name}"
             if store and variable.ndim:
                 store.open_source(str(name), absent_chunks)  # which reports the absent chunks
         # A store lists its arrays in no fixed order, and a random layer depends on that order.
@@ -56,7 +57,10 @@ def write_grid(results: xr.Dataset, out: PathLike, overwrite: bool) -> None:
     A masked cell of text is empty. xarray runs the tasks itself, since the graph that it returns
     with compute=False keeps the blocks in memory until the end.
     """
+    encodings = {name: array.encoding for name, array in results.items()}
     results = results.drop_encoding().map(_fill_text, keep_attrs=True)
+    for name, encoding in encodings.items():  # Only the coordinates' describe the source's file.
+        results[name].encoding = encoding
     if locate(out).suffix.lower() == ".zarr":
         with atomic_write_store(out, overwrite, UNFINISHED) as path:
             results.to_zarr(path, consolidated=False)

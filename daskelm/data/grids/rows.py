@@ -4,6 +4,7 @@ import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import dask
@@ -18,7 +19,7 @@ from daskelm.data.tables import frames, names
 from daskelm.data.tables.schema import Schema
 from daskelm.engine.executor import compute
 from daskelm.engine.sources import RowArray
-from daskelm.errors import InputError, format_count, warn
+from daskelm.errors import InputError, format_count, format_values, warn
 
 log = logging.getLogger("daskelm")
 
@@ -41,20 +42,24 @@ def training_rows(
 
     With `in_time_order`, the rows of an earlier time all come before those of a later one.
     """
-    X = variables.training_inputs(X, y)
     grid = _Grid.of(X, list(X), y, sample_weight, groups, in_time_order=in_time_order)
+    if leaked := grid.find_targets_among_inputs():
+        warn(f"X holds the target {format_values(leaked)}, which is left out of the inputs.")
+        grid = grid.with_inputs([name for name in grid.input_names if name not in leaked])
+    if not grid.inputs:
+        raise InputError("X is empty: it has no variables to learn from.")
     masking = Masking.of(grid.inputs, required=[missing != "impute"] * len(grid.inputs))
     grid.report_masked_cells(masking)
     if missing == "impute" or any(variable.dtype.kind not in "biuf" for variable in grid.inputs):
         schema = grid.learn_schema(masking, missing)
+        spanning = compress(grid.input_names, masking.spanning)
+        schema = replace(schema, spanning=tuple(spanning))
     else:
         schema = Schema.of_names(grid.input_names)
     if not set(grid.target_names).intersection(grid.input_names):
         schema = schema.with_targets(grid.target_names)
 
-    by_name = dict(zip(grid.input_names, grid.inputs, strict=True))
-    used = [column.name for column in schema.columns]
-    grid = replace(grid, input_names=used, inputs=[by_name[name] for name in used])
+    grid = grid.with_inputs([column.name for column in schema.columns])
     return grid.to_rows(CellCoder.of(schema, grid.inputs, reports=False))
 
 
@@ -109,12 +114,28 @@ class _Grid:
             dims=tuple(sorted(variables.grid_dims(targets), key=lambda dim: dim != time)),
             in_time_order=in_time_order,
             input_names=names.tidy(input_names, "X"),
-            inputs=[array.variable for array in inputs],
+            inputs=[variables.decode(array.variable) for array in inputs],
             target_names=[str(target.name) for target in targets if target.name is not None],
-            targets=[target.variable for target in targets],
-            weight=arrays["sample_weight"].variable,
+            targets=[variables.decode(target.variable) for target in targets],
+            weight=variables.decode(arrays["sample_weight"].variable),
             groups=arrays["groups"].variable if groups is not None else None,
         )
+
+    def with_inputs(self, chosen: list[str]) -> Self:
+        """Return the grid with only the inputs of these names."""
+        by_name = dict(zip(self.input_names, self.inputs, strict=True))
+        return replace(self, input_names=chosen, inputs=[by_name[name] for name in chosen])
+
+    def find_targets_among_inputs(self) -> list[str]:
+        """Return the inputs that have a target's name and its values, which its past has not."""
+        leaked = []
+        for name, target in zip(self.target_names, self.targets, strict=False):
+            if name in self.input_names:
+                pair = replace(self.with_inputs([name]), targets=[target])
+                matches = [dask.delayed(_has_values_of)(*block) for block in pair._delayed_blocks()]
+                if compute(dask.delayed(all)(matches)):
+                    leaked.append(name)
+        return leaked
 
     def to_rows(self, coder: CellCoder) -> GridRows:
         """Return the lazy rows, with the inputs that this coder makes."""
@@ -183,6 +204,11 @@ class _Grid:
 
 def _has_targets(targets: Sequence[np.ndarray]) -> np.ndarray:
     return ~np.logical_or.reduce([is_empty(block) for block in targets])
+
+
+def _has_values_of(block: np.ndarray, target: np.ndarray) -> bool:
+    """Return whether a block equals the target in every cell that has one."""
+    return bool(np.all((block == target) | is_empty(target)))
 
 
 def _stack(*blocks: np.ndarray) -> np.ndarray:

@@ -10,16 +10,7 @@ from daskelm.data.tables import names
 from daskelm.data.tables.schema import Schema
 from daskelm.errors import InputError, format_values, warn
 
-
-def training_inputs(X: xr.Dataset, y: Any) -> xr.Dataset:
-    """Return the variables of a fit's X, without any that is the target itself."""
-    targets = [y[name] for name in y] if isinstance(y, xr.Dataset) else [y]
-    own = {id(target.variable) for target in targets if isinstance(target, xr.DataArray)}
-    if leaked := [name for name in X if id(X.variables[name]) in own]:
-        warn(f"X holds the target {format_values(leaked)}, which is left out of the inputs.")
-    if len(leaked) == len(X):
-        raise InputError("X is empty: it has no variables to learn from.")
-    return X.drop_vars(leaked)
+_PACKING = frozenset({"scale_factor", "add_offset", "_FillValue", "missing_value"})
 
 
 def model_inputs(X: xr.Dataset, schema: Schema | None, n_inputs: int) -> tuple[list[Any], Schema]:
@@ -72,26 +63,33 @@ def align(inputs: list[Any], others: dict[str, Any]) -> tuple[list[Any], dict[st
     for label, array in [*((array.name, array) for array in inputs), *others.items()]:
         if extra := [dim for dim in array.dims if dim not in y.dims]:
             raise InputError(
-                f"{label!r} has the dimension {extra[0]!r}, which the target lacks. Leave it out, "
-                f"select from it or, to make an input of each entry, use to_dataset({extra[0]!r})."
+                f"{label!r} has the dimension {extra[0]!r}, which the target lacks. Leave it out "
+                "(--drop in the shell), select from it or, to make an input of each entry, use "
+                f"to_dataset({extra[0]!r})."
             )
     try:
         aligned = xr.align(*inputs, *others.values(), join="inner", copy=False)
     except ValueError as error:
         raise InputError(f"X and y cannot be aligned: {error}") from error
     arrays = dict(zip(others, aligned[len(inputs) :], strict=True))
-    _report_lost_cells(y, arrays["y"])
+    for name, array in [*(("X", array) for array in inputs), *others.items()]:
+        if _lacks_cells_of(y, array):
+            _report_lost_cells(name, y, arrays["y"])
+            break
     return list(aligned[: len(inputs)]), arrays
 
 
-def _report_lost_cells(given: Any, aligned: Any) -> None:
-    """Warn if the inputs lack some of the target's coordinates, and refuse it if they lack all."""
+def _lacks_cells_of(y: Any, array: Any) -> bool:
+    shared = set(y.indexes).intersection(array.indexes)
+    return not all(y.indexes[name].isin(array.indexes[name]).all() for name in shared)
+
+
+def _report_lost_cells(name: str, given: Any, aligned: Any) -> None:
+    """Warn that an argument lacks some of the target's coordinates, or refuse if it lacks all."""
     shorter = [dim for dim in given.dims if aligned.sizes[dim] < given.sizes[dim]]
-    if not shorter:
-        return
     n_kept, n_given = (math.prod(array.sizes.values()) for array in (aligned, given))
     message = (
-        f"X has only {n_kept:,} of the target's {n_given:,} cells, since they differ in "
+        f"{name} has only {n_kept:,} of the target's {n_given:,} cells, since they differ in "
         f"{format_values(shorter)}. If they are meant to be one grid, use xarray's reindex_like "
         "with method='nearest', or interp_like."
     )
@@ -101,10 +99,37 @@ def _report_lost_cells(given: Any, aligned: Any) -> None:
 
 
 def sort_along(dim: Hashable | None, array: Any) -> Any:
-    """Return an array with this dimension's coordinate in ascending order, if it has one."""
-    if dim in array.indexes and not array.indexes[dim].is_monotonic_increasing:
-        return array.sortby(dim)
-    return array
+    """Return an array with this dimension's coordinate in ascending order, if it has one.
+
+    Text keeps its stored order, since the alphabet would put "Apr" before "Jan".
+    """
+    index = array.indexes.get(dim)
+    if index is None or index.is_monotonic_increasing or index.inferred_type == "string":
+        return array
+    return array.sortby(dim)
+
+
+def decode(variable: xr.Variable) -> xr.Variable:
+    """Return a variable's true values, lazily, if its attributes show it to be still packed."""
+    if not _PACKING.intersection(variable.attrs):
+        return variable
+    packed = variable.copy(deep=False)
+    packed.encoding = {key: value for key, value in packed.encoding.items() if key not in _PACKING}
+    dataset = xr.Dataset({"packed": packed})
+    return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False).variables["packed"]
+
+
+def report_renamed_dims(input_names: Sequence[Hashable], inputs: Sequence[Any]) -> None:
+    """Warn of a variable that seems to lie on another's grid, under other names of dimensions."""
+    widest = max(inputs, key=lambda variable: variable.ndim)
+    for name, variable in zip(input_names, inputs, strict=True):
+        is_apart = variable.ndim > 1 and not set(variable.dims).intersection(widest.dims)
+        if is_apart and set(variable.shape) <= set(widest.shape):
+            warn(
+                f"{name!r} is over {format_values(variable.dims)}, and other inputs are over "
+                f"{format_values(widest.dims)}, so the result has every combination of those. If "
+                "they are one grid, rename its dimensions."
+            )
 
 
 def find_time(array: Any) -> Hashable:

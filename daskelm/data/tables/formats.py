@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from daskelm.data.store_layout import is_netcdf
 from daskelm.data.tables import arrow_sizes, names, streams
 from daskelm.data.tables.arrow import ArrowFile
 from daskelm.data.tables.batches import Batching
@@ -49,6 +50,10 @@ def detect_format(path: Path, options: ReadOptions) -> str:
     """Return the format that the options name, or else the one that the file's start shows."""
     if options.format:
         return options.format
+    if is_netcdf(path):
+        raise InputError(
+            f"{path.name} is NetCDF or HDF5, and no table. Give one map to fit as it is."
+        )
     if _is_workbook(path):
         return "xlsx"
     with streams.open_unpacked(path) as (content, _):

@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 
 from daskelm.data.frame_columns import arrow_columns, column_labels, to_float_matrix
-from daskelm.data.tables import names, vectors
+from daskelm.data.tables import names
 from daskelm.data.tables.batches import BATCH_BYTES, require_room
 from daskelm.data.tables.coded import CodedBatch
 from daskelm.data.tables.column_coder import ColumnCoder
@@ -244,6 +244,7 @@ def _profile_partitions(
 
 def _code_in_batches(columns: list[Any], coder: TableCoder) -> Iterator[CodedBatch]:
     """Yield the coded rows of Arrow columns in batches. No rows give one empty batch."""
-    step = max(_BATCH_CELLS // sum(map(vectors.count_values, columns)), 1024)
+    n_numbers = coder.count_vector_numbers(columns)
+    step = max(_BATCH_CELLS // (len(columns) + n_numbers), 1 if n_numbers else 1024)
     for start in range(0, max(len(columns[0]), 1), step):
         yield coder.code([column[start : start + step] for column in columns])

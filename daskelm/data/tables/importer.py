@@ -49,7 +49,8 @@ def import_table(
     groups : column, optional
         Not an input, but what keeps rows together in validation, such as a patient's number.
     like : str or path, optional
-        An imported store whose schema to use, as a test set must use the training set's.
+        An imported store whose schema to use, as a test set must use the training set's. Without
+        a `target`, its columns of targets and weights are used too.
     overwrite : bool
     format : {"csv", "jsonl", "parquet", "arrow", "xlsx", "npy", "svmlight"}, optional
         This and the following are detected unless given.
@@ -85,6 +86,8 @@ def import_table(
     schema = classes = None
     if like:
         schema, classes = _read_schema_and_classes(like)
+        if sample_weight is None and target is None and schema.target_columns:
+            sample_weight = schema.sample_weight
     request = TableRequest(
         options=read_options,
         schema=schema,

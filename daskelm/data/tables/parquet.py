@@ -21,9 +21,8 @@ _FOOTER_GROWTH = 10  # A parsed footer takes this many times its size in the fil
 _MIN_ROWS = 64
 _MAX_ROWS = 2**16
 _MAX_TEXT_ROWS = 2**10
-_MAX_BATCH_BYTES = (
-    2**24
-)  # Rows of long lists come fewer than `_MIN_ROWS` at a time, to keep to this.
+# Rows of long lists come fewer than `_MIN_ROWS` at a time, to keep to this size.
+_MAX_BATCH_BYTES = 2**24
 
 
 class ParquetFile:

@@ -17,7 +17,7 @@ from daskelm.data.tables.column_coder import ColumnCoder
 from daskelm.data.tables.levels import MAX_LEVELS, LevelCounts, find_near_duplicates
 from daskelm.data.tables.names import is_hidden_index
 from daskelm.data.tables.schema import DAY, OTHER, Column, Schema
-from daskelm.data.tables.vectors import VectorSums
+from daskelm.data.tables.vectors import VectorSums, are_unreadable_lists
 from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.maths.features.scaling import ColumnStats
 
@@ -220,6 +220,8 @@ def _reason_to_leave_out(
     seldom_repeats = len(levels) >= max(0.9 * n_filled, 10) or len(levels) > max(n_filled / 2, 50)
     if is_declared or not (overflowed or seldom_repeats):
         return None
+    if are_unreadable_lists(levels.names):
+        return "vectors that were cut short or garbled as text, which Parquet would keep"
     n_spaces = pc.sum(pc.count_substring(levels.names, " "), min_count=0).as_py()
     is_prose = n_spaces > 2 * len(levels) or (overflowed and not len(levels))
     return "free text" if is_prose else "identifier"

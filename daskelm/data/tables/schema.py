@@ -31,7 +31,7 @@ _KINDS = ("number", "boolean", "category", "vector", *_CYCLES_OF)
 # These fields came with format 2, and are written only where they differ from their defaults.
 _LATER_FIELDS = {
     *("zone", "fills", "missing_values", "encoding", "separator", "targets", "sample_weight"),
-    *("typed", "labels", "names_only", "learned_here"),
+    *("typed", "labels", "names_only", "learned_here", "spanning"),
 }
 
 
@@ -91,6 +91,7 @@ class Schema:
     learned_here: bool | None = None  # whether it was learned from all the rows that it describes
     targets: tuple[str, ...] | None = None  # in place of `target`, if there were several
     sample_weight: str | None = None  # the column of the training rows' weights
+    spanning: tuple[str, ...] | None = None  # the variables that had the most dimensions, in a map
 
     @classmethod
     def of_names(cls, names: Sequence[str], named: bool = True) -> Self:

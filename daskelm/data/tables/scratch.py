@@ -1,7 +1,7 @@
 """Reads table files once, into a scratch file of coded rows that any task can read a part of."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +63,9 @@ def write_coded_rows(
             positions = [*selected.coded, *selected.passthrough, *selected.checked]
             needed = reader.reader_bytes(positions) + _CODED_COLUMN_BYTES * len(positions)
             require_room(batching.working_bytes + needed, reader.path.name, _ADVICE)
-            for columns in reader.read_columns(positions, batching):
+            for columns in _cut_for_vectors(
+                reader.read_columns(positions, batching), coder, batching
+            ):
                 to_code, to_carry = _split_columns(columns, selected, labels)
                 first_row = coder.n_coded
                 coded = coder.code(to_code)
@@ -97,6 +99,24 @@ def write_coded_rows(
     if n_dropped:
         _warn_of_dropped_rows(n_dropped, targets)
     return profile
+
+
+def _cut_for_vectors(
+    batches: Iterable[list[Any]], coder: TableCoder, batching: Batching
+) -> Iterator[list[Any]]:
+    """Yield the batches, in slices if their vectors would be too large once coded.
+
+    A null takes no room in a batch, and as much as any vector in the coded rows.
+    """
+    for columns in batches:
+        n_rows = len(columns[0])
+        row_bytes = 4 * coder.count_vector_numbers(columns)
+        step = max(batching.size // row_bytes if row_bytes else n_rows, 1)
+        for start in range(0, max(n_rows, 1), step):
+            yield (
+                columns if step >= n_rows else [column[start : start + step] for column in columns]
+            )
+        del columns  # before the next batch is read
 
 
 def _split_columns(

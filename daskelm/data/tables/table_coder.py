@@ -84,6 +84,15 @@ class TableCoder:
         self.n_coded += coded.shape[1]
         return CodedBatch(np.ascontiguousarray(coded.T), matrices)
 
+    def count_vector_numbers(self, arrays: Sequence[Any]) -> int:
+        """Return the most numbers that a row's vectors can have, with any nulls filled in."""
+        pairs = zip(self.columns, arrays, strict=False)
+        return sum(
+            column.size or vectors.bound_size(decode(array))
+            for column, array in pairs
+            if column.kind in (None, "vector")
+        )
+
     def count_styles(self, kind: str) -> Counter[str]:
         """Return how many columns of this kind have shown each style in the current file."""
         return Counter(c.style for c in self.columns if c.kind == kind and c.style)

@@ -17,6 +17,8 @@ from daskelm.data.tables.cells import are_mostly_distinct
 
 _NUMBER = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:nan|inf|infinity))"
 _WRITTEN_LIST = rf"^\[\s*{_NUMBER}(?:(?:\s*,\s*|\s+){_NUMBER})*\s*\]$"
+# What else pandas writes to text: an array cut short with "...", NumPy's scalars, or a tuple.
+_UNREADABLE_LIST = rf"^\[.*\s\.\.\.\s|^\[np\.(?:float|int)|^\({_NUMBER}(?:, {_NUMBER})+\)$"
 _MIN_REPEATED_SIZE = 8  # Shorter lists that repeat are labels, as the interval "[0, 10]" is.
 
 
@@ -67,13 +69,18 @@ def are_written_lists(cells: Sequence[str]) -> bool:
     return count >= 0.9 * len(cells) and not are_labels
 
 
+def are_unreadable_lists(cells: Any) -> bool:
+    """Return whether most cells of an Arrow array of text were vectors before they were saved."""
+    return pc.match_substring_regex(cells, _UNREADABLE_LIST).true_count > len(cells) / 2
+
+
 def parse(cells: Any) -> tuple[Any, int | None]:
     """Return written lists as Arrow lists, and the first row that is not one, if there is any."""
-    words = pc.ascii_trim(pc.replace_substring(cells, ",", " "), "[] \t\r\n")
-    try:
-        return pc.ascii_split_whitespace(words).cast(pa.list_(pa.float64())), None
-    except pa.ArrowInvalid:
-        return None, pc.index(pc.match_substring_regex(cells, _WRITTEN_LIST), False).as_py()
+    stray = pc.index(pc.match_substring_regex(cells, _WRITTEN_LIST), False).as_py()
+    if stray >= 0:
+        return None, stray
+    words = pc.ascii_trim_whitespace(pc.ascii_trim(pc.replace_substring(cells, ",", " "), "[]"))
+    return pc.ascii_split_whitespace(words).cast(pa.list_(pa.float64())), None
 
 
 def usual_size(lists: Any) -> int:
@@ -101,8 +108,11 @@ def to_matrix(lists: Any, size: int) -> np.ndarray:
     return matrix
 
 
-def count_values(column: Any) -> int:
-    """Return how many values a cell of an Arrow array holds, on average."""
-    if not is_vector_type(column.type):
-        return 1
-    return 1 + pc.sum(pc.list_value_length(column), min_count=0).as_py() // max(len(column), 1)
+def bound_size(cells: Any) -> int:
+    """Return the most numbers that a cell of an Arrow array may have as a vector, or else 0."""
+    if is_vector_type(cells.type):
+        return pc.max(pc.list_value_length(cells)).as_py() or 0
+    if cells.type not in (pa.string(), pa.large_string()):
+        return 0
+    lists = cells.filter(pc.starts_with(cells, "["))
+    return (pc.max(pc.binary_length(lists)).as_py() or 0) // 2

@@ -100,7 +100,7 @@ WRITERS = {
 
 def coded(source="t", **options):
     """The inputs, the targets and the inputs' names."""
-    request = TableRequest(ReadOptions.only(options), target="y")
+    request = TableRequest(ReadOptions.only(options), targets=["y"])
     with open_table(list_parts(source), request) as table:
         X, y = table.dataset.X, table.dataset.y
         return X.compute().tolist(), y.compute().tolist(), list(schema_of(X).inputs)

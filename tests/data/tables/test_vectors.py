@@ -179,3 +179,47 @@ def test_a_holdout_learns_no_mean_from_its_rows():
     pq.write_table(table_with(list(E)), "t.parquet")
     model = de.pipeline.train("t.parquet", target="y", holdout=0.5, folds="time", select="none")
     assert_close(model._schema.columns[1].fills, E[:60].mean(axis=0, dtype=float))
+
+
+@pytest.mark.parametrize("cell", ["[1, , 2, 3]", "[[1, 2, 3", "1 2 3"])
+def test_text_that_only_looks_like_a_list_is_refused(cell):
+    pd.DataFrame({"emb": ["[1, 2, 3]", cell], "y": [0, 1]}).to_csv("t.csv", index=False)
+    with pytest.raises(InputError, match="holds vectors, but row 2"):
+        de.pipeline.info("t.csv", types={"emb": "vector"})
+
+
+def test_arrays_of_one_size_must_have_one_shape():
+    frame = pd.DataFrame({"image": [np.zeros((2, 3)), np.zeros((3, 2))]})
+    with pytest.raises(InputError, match=r"shape \(3, 2\) in row 2"):
+        de.ELMRegressor().fit(frame, [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore:Filled in")
+def test_nulls_count_in_the_size_of_a_batch(monkeypatch):
+    sizes = []
+    append = coded.CodedFiles.append
+
+    def measure(files, batch):
+        sizes.extend(matrix.nbytes for matrix in batch.vectors.values())
+        append(files, batch)
+
+    monkeypatch.setattr(coded.CodedFiles, "append", measure)
+    lists = [np.ones(1000, np.float32), *[None] * 6000]
+    pq.write_table(pa.table({"emb": lists}), "t.parquet")
+    assert de.pipeline.info("t.parquet")["inputs"] == 1001
+    assert sum(sizes) == 4 * 1000 * 6001 and max(sizes) <= batches.BATCH_BYTES
+
+
+@pytest.mark.parametrize(
+    "as_cell", [np.asarray, lambda v: list(v[:9]), lambda v: tuple(v[:9].tolist())]
+)
+def test_vectors_that_a_csv_has_spoiled_are_named(as_cell):
+    cells = [as_cell(row) for row in np.random.default_rng(0).standard_normal((60, 1536))]
+    pd.DataFrame({"emb": cells, "x": np.sin(range(60))}).to_csv("t.csv", index=False)
+    with pytest.warns(DataWarning, match="'emb' .vectors that were cut short"):
+        de.import_table("t.csv", "t.zarr")
+
+
+def test_a_series_of_vectors_is_explained():
+    with pytest.raises(InputError, match="to_frame"):
+        de.ELMRegressor().fit(pd.Series([np.ones(3)] * 2), [0, 1])
