@@ -118,7 +118,7 @@ class _Grid:
             target_names=[str(target.name) for target in targets if target.name is not None],
             targets=[variables.decode(target.variable) for target in targets],
             weight=variables.decode(arrays["sample_weight"].variable),
-            groups=arrays["groups"].variable if groups is not None else None,
+            groups=_as_labels(arrays["groups"]).variable if groups is not None else None,
         )
 
     def with_inputs(self, chosen: list[str]) -> Self:
@@ -200,6 +200,12 @@ class _Grid:
         blocks = self._blocks(_FRAME_COPIES * 8 * len(used))
         arrays = (blocks.broadcast(variable).to_delayed().ravel() for variable in used)
         return list(zip(*arrays, strict=True))
+
+
+def _as_labels(groups: xr.DataArray) -> xr.DataArray:
+    """Return the groups, with the dates of a model's calendar as text."""
+    holds_dates = groups.dtype == object and hasattr(groups, "dt")
+    return groups.dt.strftime("%Y-%m-%dT%H:%M:%S") if holds_dates else groups
 
 
 def _has_targets(targets: Sequence[np.ndarray]) -> np.ndarray:
