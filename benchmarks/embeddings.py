@@ -1,7 +1,8 @@
 """A Parquet file of made-up embeddings: its import beside pyarrow's own read, and a fit on it.
 
 Each row has a list of float32 of unit length, a category and a label. The peer's time is the better
-of `read_table` and `iter_batches`. Smaller files show whether the memory grows with the rows.
+of `read_table` and `iter_batches`. The plain copy reads the file and writes the embeddings' bytes
+to another, which any import must do. Smaller files show whether the memory grows with the rows.
 """
 
 import argparse
@@ -54,6 +55,20 @@ def with_iter_batches(path: Path, small: Path) -> float:
     return time.perf_counter() - start
 
 
+def with_plain_copy(path: Path, small: Path) -> float:
+    import pyarrow.parquet as pq
+
+    pq.read_table(small)
+    copy = path.with_suffix(".raw")
+    start = time.perf_counter()
+    with copy.open("wb") as file:
+        for batch in pq.ParquetFile(path).iter_batches(4096):
+            file.write(batch["embedding"].flatten().to_numpy())
+    seconds = time.perf_counter() - start
+    copy.unlink()
+    return seconds
+
+
 def with_daskelm(path: Path, small: Path) -> float:
     import daskelm as de
 
@@ -74,7 +89,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args(arguments)
 
-    ways = (with_read_table, with_iter_batches, with_daskelm)
+    ways = (with_read_table, with_iter_batches, with_plain_copy, with_daskelm)
     pinned = ("--hidden", 1024, "--select", "none", "--overwrite")
     table = []
     with tempfile.TemporaryDirectory() as folder:
@@ -86,15 +101,16 @@ def main(arguments: list[str] | None = None) -> None:
                 [harness.in_new_process(way, path, small) for way in ways]
                 for _ in range(options.rounds)
             ]
-            *theirs, ours = map(min, zip(*runs, strict=True))
+            *theirs, copied, ours = map(min, zip(*runs, strict=True))
             fit = harness.run_command(
                 "fit", path, Path(folder, "m.elm"), "--target", "label", *pinned
             )
-            times = (f"{seconds:.1f} s" for seconds in (*theirs, ours))
+            times = (f"{seconds:.1f} s" for seconds in (*theirs, copied, ours))
             trained = f"{fit['wall']:.0f} s", harness.megabytes(fit["peak"])
             table.append((f"{n_rows:,}", *times, f"{ours / min(theirs):.2f}", *trained))
     print(harness.describe_machine())
-    header = ("rows", "read_table", "iter_batches", "import_table", "ratio", "fit", "its memory")
+    timed = ("read_table", "iter_batches", "plain copy", "import_table")
+    header = ("rows", *timed, "time ratio", "fit", "its peak memory")
     harness.print_table(header, table)
 
 
