@@ -180,6 +180,7 @@ def plan(data: str, as_json: bool, **arguments: Any) -> None:
 
 @main.command()
 @click.argument("path", metavar="MODEL|DATA")
+@options.drop
 @options.types
 @options.tables
 @options.output

@@ -1,10 +1,12 @@
 """`info`, which describes what a model file, a store or a table holds."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from daskelm.data.store_layout import is_netcdf, is_store
+from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import list_parts
 from daskelm.data.tables.table import TableRequest, open_table
@@ -19,10 +21,12 @@ from daskelm.storage.files import PathLike, locate, require_existing
 from daskelm.storage.remote import with_retries
 
 
-def info(path: PathLike, **options: Any) -> dict[str, Any]:
+def info(
+    path: PathLike, *, drop: ColumnName | Iterable[ColumnName] | None = None, **options: Any
+) -> dict[str, Any]:
     """Describe a model file, a store, a NetCDF file or a table. "kind" says which it is.
 
-    A table is read whole, with the options of `import_table`, and none of it is kept.
+    A table is read whole, with `drop` and the options of `import_table`, and none of it is kept.
     """
     location = locate(path)
     read_options = ReadOptions.only(options)
@@ -34,7 +38,8 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
         return import_grids().describe(location)
     if MODEL.recognises(location) or location.suffix == ".elm":
         return describe_model(load_for_command(path), location)
-    with open_table(list_parts(location), TableRequest(read_options, labelled=False)) as table:
+    request = TableRequest(read_options, labelled=False, drop=as_list(drop))
+    with open_table(list_parts(location), request) as table:
         n_rows, n_inputs = table.dataset.X.shape
         schema = schema_of(table.dataset.X)
     columns = schema.describe()["columns"] if schema else {}

@@ -127,6 +127,12 @@ def test_info_shows_what_a_table_holds(here):
     assert "is JSON" in daskelm("info t.json", code=1).stderr
 
 
+def test_info_takes_the_flag_that_its_error_advises(here):
+    (here / "t.jsonl").write_text('{"a": 1, "v": [1, 2]}\n{"a": 2, "v": [3]}\n')
+    assert "--drop" in daskelm("info t.jsonl", code=1).stderr
+    assert json.loads(daskelm("info t.jsonl --drop v --json").stdout)["columns"] == {"a": "number"}
+
+
 def test_the_sections_of_the_help_hold_every_option():
     text = daskelm("fit --help").stdout
     assert text.index("--holdout") < text.index("The search:") < text.index("--separator")
