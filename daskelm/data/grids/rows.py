@@ -203,7 +203,7 @@ class _Grid:
 
 
 def _as_labels(groups: xr.DataArray) -> xr.DataArray:
-    """Return the groups, with the dates of a model's calendar as text."""
+    """Return the groups, with cftime's dates as text, since a group is a number or text."""
     holds_dates = groups.dtype == object and hasattr(groups, "dt")
     return groups.dt.strftime("%Y-%m-%dT%H:%M:%S") if holds_dates else groups
 
