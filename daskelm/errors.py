@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,16 @@ class SelectionWarning(DaskelmWarning):
     """A search may have missed the best model, or could not score some candidates well."""
 
 
+# Names for one thing: in an estimator, in a search, in the shell and in other libraries.
+_SYNONYMS = (
+    ("n_hidden", "widths", "n_centers", "hidden", "width", "units", "n_components", "n_neurons"),
+    ("random_state", "seed"),
+    ("select", "method"),
+    ("family", "model"),
+    ("sample_weight", "weight"),
+    ("target", "y", "label"),
+)
+
 _is_silenced = ContextVar("daskelm_warnings_are_silenced", default=False)
 
 
@@ -98,6 +109,13 @@ def _quote(value: Any) -> str:
     """Return a value's repr, cut short if it is long. A NumPy scalar is shown as a Python one."""
     text = repr(value.item() if hasattr(value, "item") else value)
     return text if len(text) < 60 else f"{text[:56]}..."
+
+
+def suggest_name(name: str, known: Collection[str]) -> str:
+    """Return a space and a question that names the known parameter that was meant, or nothing."""
+    synonyms = next((group for group in _SYNONYMS if name in group), ())
+    close = [other for other in synonyms if other in known] or get_close_matches(name, known, n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def format_count(count: int, noun: str) -> str:

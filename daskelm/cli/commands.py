@@ -102,6 +102,7 @@ def fit(data: str, model: str, as_json: bool, **arguments: Any) -> None:
 @click.argument("out")
 @options.keep
 @options.probabilities
+@options.threshold
 @click.option(
     "--coverage",
     type=float,
@@ -136,6 +137,7 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
 @click.argument("data")
 @options.target
 @options.labels
+@options.threshold
 @options.certificate
 @options.inputs
 @options.running
@@ -143,8 +145,9 @@ def predict(model: str, data: str, out: str, as_json: bool, **arguments: Any) ->
 def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
     """Score MODEL on DATA.
 
-    Gives R², RMSE and MAE; or accuracy, balanced accuracy, F1, ROC AUC, log loss and the
-    confusion matrix. A certificate then bounds the error on new rows.
+    Gives R², RMSE and MAE; or accuracy, precision, recall, F1, ROC AUC, average precision, log loss
+    and the confusion matrix. The score of a constant answer stands beside each. A certificate then
+    bounds the error on new rows.
 
     \b
     Example:

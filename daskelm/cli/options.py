@@ -147,6 +147,9 @@ groups = click.option(
     " in --holdout.",
 )
 probabilities = _flag_option("--probabilities", "Add each class's probability.")
+threshold = _float_option(
+    "--threshold", "P", "Of two classes, give the second wherever its probability is at least P."
+)
 labels = click.option("--labels", metavar="FILE", help="Take the targets from a file of their own.")
 types = click.option(
     "--types",
@@ -225,7 +228,7 @@ selection = _combine(
         metavar="NAME",
         help="r2, neg_mean_squared_error, neg_root_mean_squared_error, neg_mean_absolute_error, "
         "neg_mean_pinball_loss or neg_mean_poisson_deviance; accuracy, balanced_accuracy, f1, "
-        "f1_macro or neg_log_loss.  [default: suits the loss]",
+        "f1_macro, roc_auc, average_precision or neg_log_loss.  [default: suits the loss]",
     ),
     _flag_option("--one-standard-error", "Take the simplest model that is as good as the best."),
     _flag_option("--alpha-per-target", "Choose an alpha for each column of y."),

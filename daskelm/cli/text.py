@@ -52,12 +52,19 @@ def format_prediction(result: dict[str, Any]) -> str:
 
 def format_scores(scores: dict[str, Any]) -> str:
     """Return the output of `daskelm evaluate`: metrics, certificate and any confusion matrix."""
-    metrics = {name: value for name, value in scores.items() if not isinstance(value, list | dict)}
-    paragraphs = [_format_entries(metrics), _format_certificate(scores["certificate"])]
-    if by_target := scores.get("by_target"):
-        header = ["target", *map(_format_key, next(iter(by_target.values())))]
-        rows = [[name, *values.values()] for name, values in by_target.items()]
-        paragraphs.insert(1, _format_table([header, *rows[:_MAX_LIST_ITEMS]]))
+    constant = scores["constant"]
+    metrics = [[_format_key(name), scores[name], value] for name, value in constant.items()]
+    header = [format_count(scores["rows"], "row"), "model", "constant"]
+    paragraphs = [_format_table([header, *metrics])]
+    if len(classes := scores.get("classes", ())) == 2:
+        second = _format_value(str(classes[1]))
+        paragraphs.append(f"Precision, recall and average precision are those of class {second}.")
+    for noun in ("target", "class"):
+        if by_name := scores.get(f"by_{noun}"):
+            header = [noun, *map(_format_key, next(iter(by_name.values())))]
+            rows = [[name, *values.values()] for name, values in by_name.items()]
+            paragraphs.append(_format_long_table(header, rows))
+    paragraphs.append(_format_certificate(scores["certificate"]))
     if "confusion_matrix" in scores:
         paragraphs.append(_format_confusion_matrix(scores["classes"], scores["confusion_matrix"]))
     return "\n\n".join(paragraphs)
@@ -272,6 +279,13 @@ def _format_table(rows: Sequence[Sequence[Any]], n_left_aligned: int = 1) -> str
         ]
         lines.append("  ".join(padded).rstrip())
     return "\n".join(lines)
+
+
+def _format_long_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """Return a table that is cut short if it has many rows."""
+    text = _format_table([header, *rows[:_MAX_LIST_ITEMS]])
+    n_left_out = len(rows) - _MAX_LIST_ITEMS
+    return f"{text}\n... and {n_left_out:,} more, which --json gives." if n_left_out > 0 else text
 
 
 def _format_entries(entries: dict[str, Any]) -> str:

@@ -159,6 +159,7 @@ _RULES: dict[str, Rule] = {
     "conditional": _FLAG,
     "clip": _either(_one_of(None), _one_or_list(_POSITIVE, "one for each target")),
     "delta": _SHARE,
+    "threshold": Rule("a probability from 0 to 1", lambda v: _is_nonnegative(v) and v <= 1),
     "candidates": _COUNT,
 }
 

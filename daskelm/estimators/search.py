@@ -246,7 +246,7 @@ class BaseSearch:
         check_parameters(parameters)
         if self.scoring not in (None, *self._scorings):
             raise InputError(
-                f"scoring must be None or one of {format_values(self._scorings)}; got "
+                f"scoring must be None or one of {format_values(self._scorings, 10)}; got "
                 f"{self.scoring!r}."
             )
         model = self._model_class()
@@ -254,8 +254,6 @@ class BaseSearch:
         model.set_params(**{name: parameters[name] for name in shared})
         model._check_parameters()
         loss = model._options.loss_function
-        if self.scoring == "neg_log_loss" and not loss.fits_log_odds:
-            raise InputError("scoring='neg_log_loss' needs the probabilities of loss='logistic'.")
         if self.scoring == "neg_mean_poisson_deviance" and not loss.has_log_link:
             raise InputError(
                 "scoring='neg_mean_poisson_deviance' needs the positive predictions of "
@@ -351,7 +349,7 @@ class BaseSearch:
         self.cv_results_ = grid.results()
         self.best_index_ = grid.chosen_index
         self.best_params_ = grid.choice
-        self.best_score_ = selection.score
+        self.best_score_ = selection.best_score
         self.n_splits_ = len(selection.grid.scores)
         if np.ndim(model.alpha):  # there is one for each target
             self.best_params_["alpha"] = model.alpha

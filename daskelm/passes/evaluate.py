@@ -22,7 +22,8 @@ from daskelm.maths.features.targets import (
 )
 from daskelm.maths.hashing import uniform_from_hash
 from daskelm.maths.stats.metrics import Confusion, MultilabelConfusion, Residuals
-from daskelm.maths.stats.roc_auc import HISTOGRAM_BYTES, RankHistogram
+from daskelm.maths.stats.rank_histogram import HISTOGRAM_BYTES, RankHistogram
+from daskelm.maths.stats.ranking import RANK_SCORES, Ranking, mean_rank_score
 from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts, filter_rows
 from daskelm.passes.predict import Predictor
@@ -52,7 +53,7 @@ class Evaluation:
 
     sums: Any  # Residuals, Confusion or MultilabelConfusion, by the kind of target
     row_counts: RowCounts
-    ranking: RankHistogram | None = None  # for the ROC AUC, if that was asked for
+    ranking: RankHistogram | None = None  # if it was asked for
     log_loss: float | None = None  # times the weight of the ranked rows
     observed: Any = None  # the observer's summary
 
@@ -65,11 +66,17 @@ class Evaluation:
             observed=self.observed.merge(other.observed) if self.observed else None,
         )
 
+    @property
+    def rankings(self) -> list[Ranking]:
+        """The ranking of each column of scores, if the rows were ranked."""
+        return self.ranking.rankings() if self.ranking else []
+
     def scores(self) -> dict[str, Any]:
-        """Return the metrics by name, with "roc_auc" and "log_loss" where they are known."""
+        """Return the metrics by name, with any of the ranking and the log loss that are known."""
         scores = self.sums.scores()
-        if self.ranking and (area := self.ranking.area()) is not None:
-            scores["roc_auc"] = area
+        for name in RANK_SCORES:
+            if (score := mean_rank_score(name, self.rankings)) is not None:
+                scores[name] = score
         if self.ranking and self.ranking.weight and self.log_loss is not None:
             scores["log_loss"] = self.log_loss / self.ranking.weight
         return scores

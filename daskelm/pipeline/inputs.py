@@ -1,8 +1,9 @@
-"""Opens what the commands are given: a store or tables, and a model."""
+"""Opens the data that a command is given: a store, a map or tables."""
 
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,14 +16,13 @@ from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Part, Paths, list_parts
 from daskelm.data.tables.table import Table, TableRequest, open_table
 from daskelm.engine.sources import schema_of
-from daskelm.errors import InputError
-from daskelm.estimators.interface import Estimator, trained_model
-from daskelm.estimators.loading import load_for_command
-from daskelm.estimators.trained import TrainedModel
+from daskelm.errors import InputError, suggest_name
 from daskelm.storage.files import PathLike, is_path, locate, resolve_path
 
 # The arguments with which `open_dataset` opens only X.
 _ONLY_X: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
+
+_OPTION_NAMES = ("x", "absent_chunks", *(field.name for field in fields(ReadOptions)))
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,15 @@ class DataFiles:
             absent_chunks=arguments.pop("absent_chunks", "warn"),
             options=ReadOptions.take(arguments),
         )
+
+    @classmethod
+    def only(cls, data: Paths, options: dict[str, Any], function: Callable[..., Any]) -> Self:
+        """Find the files, and refuse any of a function's options that is not for reading them."""
+        files = cls.take(data, options)
+        for name in options:
+            known = [*inspect.signature(function).parameters, *_OPTION_NAMES]
+            raise TypeError(f"Unexpected argument {name!r}.{suggest_name(name, known)}")
+        return files
 
     @property
     def paths(self) -> list[Path]:
@@ -161,16 +170,3 @@ def import_grids() -> Any:
             "matrix of inputs, name it with x= instead."
         )
     return import_module("daskelm.pipeline.grids")
-
-
-def open_model(model: PathLike | Estimator) -> TrainedModel:
-    """Return the fitted state of a regressor or a classifier, which may be given as its file."""
-    estimator = load_for_command(model) if is_path(model) else model  # type: ignore[arg-type]
-    if not isinstance(estimator, Estimator):
-        raise InputError(f"A {type(estimator).__name__} makes no predictions.")
-    return trained_model(estimator)
-
-
-def request_for(model: TrainedModel, **fields: Any) -> TableRequest:
-    """Return the request that turns a table into this model's inputs."""
-    return TableRequest(schema=model.schema, n_inputs=model.layer.shape.n_inputs, **fields)

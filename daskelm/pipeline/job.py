@@ -19,6 +19,7 @@ from daskelm.maths.features.targets import (
     RegressionTargets,
     Targets,
 )
+from daskelm.maths.stats.ranking import RANK_SCORES
 from daskelm.passes.task_inference import TaskGuess, guess_task
 from daskelm.pipeline.estimator_factory import (
     check_before_reading,
@@ -144,6 +145,8 @@ class Job:
         max_width = 0 if isinstance(search.widths, str) else np.max(search.widths)
         has_few_rows = n_rows < max(_FEW_ROWS, max_width / 2)
         needs_folds = self.dataset.groups is not None or search.folds != "auto"
+        # Leaving a row out lowers its class's intercept, which upsets a ranking of all the rows.
+        needs_folds |= search.scoring in (*RANK_SCORES, "neg_log_loss")
         if is_ridge and has_few_rows and not needs_folds and search.prune is False:
             return ["loo", "kfold", "holdout"]
         return ["kfold", "holdout"]

@@ -1,6 +1,5 @@
 """`predict` and `evaluate`, which use a trained model on a store or on tables."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -8,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from daskelm.data.dataset import Dataset
 from daskelm.data.outputs import STANDARD_OUTPUT, RowOutputs, check_destination, write_rows
 from daskelm.data.tables.names import ColumnName, as_list
 from daskelm.data.tables.parts import Paths
 from daskelm.engine.rows import Batch
 from daskelm.engine.sources import schema_of
-from daskelm.errors import InputError, format_values, warn
-from daskelm.estimators.classification import UNCALIBRATED, describe_unknown_labels
+from daskelm.errors import InputError, warn
+from daskelm.estimators.classification import describe_unknown_labels
 from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.interface import Estimator
+from daskelm.estimators.scorecard import describe_scores
 from daskelm.estimators.trained import TrainedModel, warn_of_missing
 from daskelm.estimators.trust import add_holdout_caveats, make_certifier
 from daskelm.maths.features.targets import ClassTargets, as_label
@@ -24,11 +25,19 @@ from daskelm.maths.stats.conformal import Limit
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
 from daskelm.passes.regions import scores_and_regions
-from daskelm.pipeline.inputs import DataFiles, import_grids, open_model, request_for
+from daskelm.passes.threshold import ThresholdPredictor
+from daskelm.pipeline.inputs import DataFiles, import_grids
+from daskelm.pipeline.models import (
+    check_probabilities,
+    check_threshold,
+    find_data,
+    input_paths,
+    open_labelled,
+    open_model,
+    request_for,
+)
 from daskelm.storage.files import PathLike, check_output
 from daskelm.storage.stored_names import stored_as
-
-log = logging.getLogger("daskelm")
 
 
 def predict(
@@ -38,6 +47,7 @@ def predict(
     *,
     keep: ColumnName | Iterable[ColumnName] | None = None,
     probabilities: bool = False,
+    threshold: float | None = None,
     coverage: float | None = None,
     overwrite: bool = False,
     **options: Any,
@@ -58,6 +68,8 @@ def predict(
         A table's columns, such as an identifier, to copy to the output.
     probabilities : bool
         Add a classifier's probabilities, as "probability_" and each class.
+    threshold : float, optional
+        Of two classes, predict the second wherever its probability is at least this.
     coverage : float, optional
         Add "lower" and "upper", or "in_set_" and each class, which hold that share of the truths.
     overwrite : bool
@@ -65,19 +77,20 @@ def predict(
     **options
         Those of `import_table` for reading tables, and `x` and `absent_chunks` for stores.
     """
-    files = _find_files(data, options)
-    input_paths = files.all_paths
-    if not isinstance(model, Estimator):
-        input_paths = [*input_paths, model]
+    files = DataFiles.only(data, options, predict)
     if files.is_grid:
-        check_output(out, overwrite, input_paths)
+        check_output(out, overwrite, input_paths(model, files))
     else:
-        check_destination(out, overwrite, input_paths)
+        check_destination(out, overwrite, input_paths(model, files))
     trained = open_model(model)
-    if probabilities:
-        _check_probabilities(trained)
+    if threshold is not None:
+        check_threshold(trained, threshold)
+    elif probabilities:
+        check_probabilities(trained)
     is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
-    outputs = _make_outputs(trained, probabilities=probabilities, coverage=coverage, is_csv=is_csv)
+    outputs = _make_outputs(
+        trained, probabilities=probabilities, threshold=threshold, coverage=coverage, is_csv=is_csv
+    )
     if files.is_grid:
         files.refuse_table_options(as_list(keep))
         return import_grids().predict(
@@ -98,18 +111,19 @@ def predict(
 
 def evaluate(
     model: PathLike | Estimator,
-    data: Paths,
+    data: Paths | Dataset,
     *,
     target: ColumnName | Iterable[ColumnName] | None = None,
     sample_weight: ColumnName | None = None,
+    threshold: float | None = None,
     delta: float = 0.05,
     clip: float | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Score a model in one pass, with the sample weights that are named or that a store has.
 
-    A table's targets are by default the columns that the model was trained for. The options are
-    those of `predict`.
+    A table's targets are by default the columns that the model was trained for. `threshold` and
+    the options are those of `predict`.
 
     Returns
     -------
@@ -117,27 +131,21 @@ def evaluate(
         "rows", and for regression "r2", "rmse" and "mae", with "pinball_loss" and "share_below"
         for a quantile, and "poisson_deviance" and "d2" for counts. With several targets these are
         means, and "by_target" has each named one's own. For classification: "accuracy",
-        "balanced_accuracy", "f1" and "roc_auc" (means over the classes), "log_loss" if the model
-        has probabilities, "classes" and "confusion_matrix" (true class by row). Multilabel has
-        "confusion_matrices" in place of the last two. "certificate" holds the fields of
-        `certify`'s by holdout, at `delta` and `clip`.
+        "balanced_accuracy", "f1" and "roc_auc" (means over the classes); "precision", "recall" and
+        "average_precision" (of the second of two classes, or else means); "log_loss" if the model
+        has probabilities; "by_class", "classes" and "confusion_matrix" (true class by row).
+        Multilabel has "confusion_matrices" in place of the last three. "constant" has each metric
+        of one constant answer. "certificate" holds the fields of `certify`'s by holdout, at `delta`
+        and `clip`.
     """
-    files = _find_files(data, options)
+    source = find_data(data, options, evaluate)
     trained = open_model(model)
+    if threshold is not None:
+        check_threshold(trained, threshold)
+        predictor = ThresholdPredictor.of(trained.predictor, threshold)
+        trained = replace(trained, full_predictor=predictor)
     certifier = make_certifier(trained, "holdout", delta=delta, clip=clip)
-    classes = getattr(trained.estimator, "classes_", None)
-    task = "regression" if classes is None else "classification"
-    request = request_for(
-        trained, targets=as_list(target), sample_weight=sample_weight, task=task, classes=classes
-    )
-    with files.open(request) as table:
-        dataset = table.dataset
-        if trained.schema and trained.schema.sample_weight and dataset.sample_weight is None:
-            log.info(
-                "Each row counts once here, though training weighed them by %r. Change that with "
-                "sample_weight=.",
-                trained.schema.sample_weight,
-            )
+    with open_labelled(trained, source, target=target, sample_weight=sample_weight) as dataset:
         rows = trained.rows(dataset.X, dataset.y, dataset.sample_weight)
         evaluation = evaluate_predictor(
             trained.predictor, rows, ranks=True, observer=certifier.observe
@@ -146,35 +154,22 @@ def evaluate(
             certifier = replace(certifier, model=replace(certifier.model, has_related_rows=True))
         certificate = certifier.finish(evaluation)
         certificate = add_holdout_caveats(certificate, trained, rows, schema_of(dataset.X))
-    warn_of_missing(evaluation.row_counts)
-    if message := describe_unknown_labels(evaluation):
-        if evaluation.sums.unknown.rows.sum() == evaluation.row_counts.rows:
-            raise InputError(f"{message} Spell them as in the training data.")
-        warn(f"{message} They count as errors.")
-    scores = {"rows": evaluation.row_counts.rows, **evaluation.scores()}
-    if trained.options.loss_function.uses_quantile:
-        scores |= evaluation.sums.quantile_scores(trained.options.quantile)
-    if trained.target_names and not trained.classifies:
-        by_name = evaluation.sums.target_scores()
-        scores["by_target"] = {
-            target: {name: float(values[j]) for name, values in by_name.items()}
-            for j, target in enumerate(trained.target_names)
-        }
-    return scores | {"certificate": certificate.describe()}
-
-
-def _check_probabilities(trained: TrainedModel) -> None:
-    """Refuse a model that has no probabilities, and warn if they are not the rates to expect."""
-    if not trained.calibration:
-        if trained.classifies:
-            raise InputError(UNCALIBRATED)
-        raise InputError("A regressor has no probabilities. For intervals, use coverage=.")
-    if trained.probability_caveat:
-        warn(trained.probability_caveat)
+        warn_of_missing(evaluation.row_counts)
+        if message := describe_unknown_labels(evaluation):
+            if evaluation.sums.unknown.rows.sum() == evaluation.row_counts.rows:
+                raise InputError(f"{message} Spell them as in the training data.")
+            warn(f"{message} They count as errors.")
+        scores = describe_scores(trained, evaluation, rows)
+    return {"rows": evaluation.row_counts.rows, **scores, "certificate": certificate.describe()}
 
 
 def _make_outputs(
-    trained: TrainedModel, *, probabilities: bool, coverage: float | None, is_csv: bool
+    trained: TrainedModel,
+    *,
+    probabilities: bool,
+    threshold: float | None,
+    coverage: float | None,
+    is_csv: bool,
 ) -> RowOutputs:
     """Return what computes the output's columns for each batch, and names them."""
     predictor = trained.predictor
@@ -184,6 +179,8 @@ def _make_outputs(
         predictor = replace(predictor, targets=replace(targets, labels=class_names))
     limit = None if coverage is None else trained.conformal_limit(coverage)
     predict_batch = partial(_predict_batch, predictor, probabilities, limit)
+    if threshold is not None:
+        predict_batch = partial(predict_batch, threshold=threshold)
     empty_batch = Batch(0, 0, np.empty((0, trained.layer.shape.n_inputs)))
     return RowOutputs(
         predict_batch,
@@ -195,7 +192,11 @@ def _make_outputs(
 
 @stored_as("_predictions")
 def _predict_batch(
-    predictor: Predictor, probabilities: bool, limit: Limit | None, batch: Batch
+    predictor: Predictor,
+    probabilities: bool,
+    limit: Limit | None,
+    batch: Batch,
+    threshold: float | None = None,
 ) -> dict[str, np.ndarray]:
     """Return a batch's predictions, any probabilities and, given a `limit`, intervals or sets."""
     if limit is None:
@@ -203,8 +204,12 @@ def _predict_batch(
     else:
         scores, regions = scores_and_regions(predictor, limit, batch)
     arrays = {"prediction": predictor.targets.decode(scores)}
-    if probabilities and (calibration := predictor.calibration):
-        arrays["probability"] = calibration.probabilities(scores, predictor.targets.n_columns)
+    if (probabilities or threshold is not None) and (calibration := predictor.calibration):
+        by_class = calibration.probabilities(scores, predictor.targets.n_columns)
+        if threshold is not None:
+            arrays["prediction"] = predictor.targets.decode(by_class[:, 1:] >= threshold)
+        if probabilities:
+            arrays["probability"] = by_class
     if regions is not None:
         if regions.dtype == bool:
             arrays["in_set"] = regions
@@ -222,11 +227,3 @@ def _spelled_classes(trained: TrainedModel) -> Any:
         return classes
     spellings = {as_label(word, classes): word for word in schema.labels}
     return np.array([spellings.get(label, str(label)) for label in classes.tolist()], object)
-
-
-def _find_files(data: Paths, options: dict[str, Any]) -> DataFiles:
-    """Return the files to read, and refuse any option that is not for reading them."""
-    files = DataFiles.take(data, options)
-    if options:
-        raise TypeError(f"Unexpected argument {format_values(options)}.")
-    return files

@@ -79,11 +79,10 @@ def validate(
                 centre=y_mean,
                 cost=grid.pass_costs(rows, 1, method)["scoring"],
             )
-            scores, tiebreak = grid.finish_scores(run_pass(job, rows).sums, 0, list(paths))
+            scores = grid.finish_scores(run_pass(job, rows).sums, 0, list(paths))
             yield ValidationResult(
                 layer=layer,
-                scores=scores,
-                tiebreak=tiebreak,
+                **scores._asdict(),
                 test_rows=test_rows,
                 summed=GramSums(Moments.empty(0), row_counts, method),  # no pass sums all the rows
                 paths=paths,

@@ -12,8 +12,6 @@ from daskelm.errors import InputError, MemoryLimitError, SelectionWarning, warn
 from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.maths.features.targets import ClassTargets
-from daskelm.maths.stats.risk import Risk
-from daskelm.maths.stats.scoring import COUNT_SCORES, Scorer
 from daskelm.passes.statistics import Statistics
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.fold_dates import with_date_limits
@@ -21,6 +19,7 @@ from daskelm.selection.grid import PRUNING, CandidateGrid
 from daskelm.selection.methods import SelectionMethod
 from daskelm.selection.request import SearchRequest
 from daskelm.selection.schedule import Schedule
+from daskelm.selection.scorers import make_scorers, sampler_for
 from daskelm.solvers.layer_family import resolve_bias_scale
 from daskelm.solvers.random_family import RandomFamily
 from daskelm.solvers.request import FitRequest
@@ -98,7 +97,7 @@ def make_grid(
     batcher = FoldBatcher(fit.targets, fit.missing, method.make_folds(rows, request, statistics))
     if request.date_inputs and batcher.folds.tests_later_rows:
         batcher = with_date_limits(batcher, rows, request.date_inputs)
-    scorers = _make_scorers(request, method)
+    scorers = make_scorers(request, method, batcher.folds, statistics)
     alphas = default_alphas(fit, statistics) if request.alphas is None else request.alphas
     subsampling = replace(
         request.subsampling, n_usable=statistics.row_counts.rows, max_tested=method.max_tested_rows
@@ -122,6 +121,7 @@ def make_grid(
             options=fit.options,
             subsampling=subsampling,
             max_summary_bytes=max_summary_bytes,
+            scoring_sampler=sampler_for(scorers[0], request, batcher.folds, statistics),
         )
 
     if request.widths is None:
@@ -158,19 +158,6 @@ def default_alphas(fit: FitRequest, statistics: Statistics) -> np.ndarray:
     loss = weight * std ** (1 if options.is_nonsmooth else 2)
     penalty = (1 - options.l1_ratio) * std**2 + options.l1_ratio * std / 10
     return _powers_of_ten(loss / penalty, _OTHER_ALPHA_STEPS)
-
-
-def _make_scorers(request: SearchRequest, method: SelectionMethod) -> list[Scorer | Risk]:
-    """Return the method's scorer and, if its scores will often tie, a second to settle that.
-
-    Counts of mistakes tie. On a grid that the user gives the first wins, as in `GridSearchCV`.
-    """
-    scorer = method.make_scorer(request)
-    if request.alphas is not None or scorer.name not in COUNT_SCORES:
-        return [scorer]
-    has_log_odds = request.fit.options.loss_function.fits_log_odds
-    name = "neg_log_loss" if has_log_odds else "neg_mean_squared_error"
-    return [scorer, Scorer(name, request.fit.targets, weighs_classes=True)]
 
 
 def _default_widths(fit: FitRequest, shape: LayerShape, n_rows: int) -> tuple[int, int]:

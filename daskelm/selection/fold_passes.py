@@ -21,6 +21,7 @@ from daskelm.maths.features.layer import Layer, LayerShape, SharedProjection
 from daskelm.maths.linear.moments import EncodedBatch, Moments
 from daskelm.maths.linear.qr import QRFactor, Sums
 from daskelm.maths.linear.ridge_path import RidgePath
+from daskelm.maths.stats.kept_scores import CandidateScores, KeptScores, ScoreHistogram
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer
 from daskelm.passes.checks import RowCounts
@@ -64,11 +65,14 @@ class CellSums:
 class ScoreSums:
     """The summary of `scoring_pass`. A split none of whose test rows were seen has no entry."""
 
-    sums: dict[tuple[int, ...], np.ndarray]  # those of `Scorer.sums`, by layer, split and scorer
+    sums: dict[tuple[int, ...], Any]  # those of `Scorer.sums`, by layer, split and scorer
 
     def merge(self, other: Self) -> Self:
         both = {key: self.sums[key] + other.sums[key] for key in self.sums.keys() & other.sums}
         return type(self)(self.sums | other.sums | both)
+
+
+_SCORE_TYPES = (ScoreSums, KeptScores, CandidateScores, ScoreHistogram)  # that a checkpoint holds
 
 
 class _ScoredStrip(NamedTuple):
@@ -107,7 +111,7 @@ def scoring_pass(
     `centre` is a rough mean of Y, about which the scorers sum its squares.
     """
     summarise = partial(_sum_scores, layers, paths, batcher, scorers, centre)
-    return Pass("scoring", summarise, cost, Memo("scoring", (ScoreSums,)))
+    return Pass("scoring", summarise, cost, Memo("scoring", _SCORE_TYPES))
 
 
 def prediction_pass(
@@ -211,14 +215,15 @@ def _sum_scores(
     batches: Batches,
 ) -> ScoreSums:
     """Sum what each scorer needs over the test rows of one leaf, for each layer and split."""
-    totals: dict[tuple[int, ...], np.ndarray] = {}
+    totals: dict[tuple[int, ...], Any] = {}
     for layer, split, scores, strip in _score_strips(layers, paths, batcher, batches):
         times_tested = batcher.folds.test[split, strip.cell]
         for i, scorer in enumerate(scorers):
             weight = strip.encoded.weight if scorer.weighs_classes else strip.sample_weight
             scaled = scores / paths[layer][split].norms[..., None] if scorer.normalises else scores
             sums = scorer.sums(scaled, strip.encoded.Y, times_tested * weight, centre)
-            totals[layer, split, i] = totals.get((layer, split, i), 0) + sums
+            key = (layer, split, i)
+            totals[key] = totals[key] + sums if key in totals else sums
     return ScoreSums(totals)
 
 

@@ -6,7 +6,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from daskelm.engine.plan import Cost, Plan, make_plan
 from daskelm.engine.reduce import Stage
 from daskelm.engine.rows import Rows
 from daskelm.maths.features.layer import Layer, LayerShape
+from daskelm.maths.features.targets import ClassTargets, count_scores
 from daskelm.maths.linear import ridge_path
 from daskelm.maths.linear.pruning import rank_units
 from daskelm.maths.linear.qr import Sums, as_moments
 from daskelm.maths.stats.bounds import RADII
 from daskelm.maths.stats.risk import Risk
-from daskelm.maths.stats.scoring import Scorer
+from daskelm.maths.stats.scoring import Scorer, largest_class_share
 from daskelm.passes.gradient import GradientPasses
 from daskelm.passes.predict import advice_on_width
 from daskelm.passes.sampling import RowSampler
@@ -36,6 +37,7 @@ from daskelm.storage.stored_names import stored_as
 # validation needs them all.
 MAX_PATH_BYTES = 64 * 2**20
 _SIGMAS_BYTES_PER_INPUT = 200  # that the layers of all the default sigmas hold beside the weights
+_KEPT_COPIES = 3  # of one split's kept scores, while they are joined and binned
 
 VALIDATION = Stage("validating", stored_name="validating")
 SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
@@ -78,6 +80,14 @@ class SubsampleOptions:
         return min(self.max_tested or self.n_usable, self.n_usable)
 
 
+class GridScores(NamedTuple):
+    """One layer's scores, as `ValidationResult` holds them."""
+
+    scores: np.ndarray
+    tiebreak: np.ndarray
+    constant_accuracy: np.ndarray
+
+
 class _SplitSize(NamedTuple):
     """How large the sums and the path of one split are."""
 
@@ -89,6 +99,7 @@ class _SplitSize(NamedTuple):
 @stored_as(
     "Study",
     "shape widths alphas feed scorers recipe little name ranking_alpha most_bytes headroom",
+    added="scoring_sampler",
     renamed={
         "feed": "batcher",
         "recipe": "options",
@@ -112,6 +123,7 @@ class CandidateGrid:
     ranking_alpha: float | None = None  # if given, a width takes the best units and not the first
     max_summary_bytes: float = np.inf  # of a pass's summary, past which the layers take turns
     headroom: int = 8 * 2**20  # the bytes that the process may grow between the plan and the pass
+    scoring_sampler: RowSampler | None = None  # if a scorer keeps the scores of all its rows
 
     @property
     def name(self) -> str:
@@ -145,7 +157,8 @@ class CandidateGrid:
         """The batcher of the scoring pass, which takes a sample if there are too many test rows."""
         subsampling = self.subsampling
         sampler = RowSampler.uniform(subsampling.n_tested, subsampling.n_usable, subsampling.seed)
-        return replace(self.batcher, sampler=self.batcher.sampler or sampler)
+        sampler = self.scoring_sampler or self.batcher.sampler or sampler
+        return replace(self.batcher, sampler=sampler)
 
     @property
     def natural_order(self) -> np.ndarray | None:
@@ -164,6 +177,20 @@ class CandidateGrid:
         """
         input_bytes = 4 * self.shape.n_hidden + _SIGMAS_BYTES_PER_INPUT
         return replace(self, headroom=40 * 2**20 + self.shape.n_inputs * input_bytes)
+
+    @property
+    def is_by_accuracy(self) -> bool:
+        """Whether the candidates are ranked by their accuracy on single labels."""
+        return self.scorer.name == "accuracy" and isinstance(self.batcher.targets, ClassTargets)
+
+    @property
+    def ranks_in_place_of_accuracy(self) -> bool:
+        """Whether a score of the ranking has taken the place of accuracy, which comes second."""
+        return len(self.scorers) > 1 and self.scorers[1].name == "accuracy"
+
+    def with_scorers(self, *scorers: Scorer) -> Self:
+        """Return the grid with other scorers, which need no sample of their own."""
+        return replace(self, scorers=list(scorers), scoring_sampler=None)
 
     def on_splits(self, splits: Sequence[int]) -> Self:
         """Return the grid with only these of its splits."""
@@ -193,23 +220,29 @@ class CandidateGrid:
         return H if self.natural_order is None else H.take(self.natural_order, axis=1)
 
     def finish_scores(
-        self, sums: dict[tuple[int, ...], np.ndarray], layer: int, splits: list[int]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return one layer's scores and tiebreak, as `ValidationResult` holds them.
+        self, sums: dict[tuple[int, ...], Any], layer: int, splits: list[int]
+    ) -> GridScores:
+        """Return one layer's scores from the sums of `ScoreSums`.
 
-        `sums` are those of `ScoreSums`. A split that is not among `splits` scores 0.
+        A split scores 0 if it is not among `splits`, or if a sample has missed its test rows.
         """
+        n_splits = self.batcher.folds.n_splits
+        splits = [split for split in splits if (layer, split, 0) in sums]
 
         def scores_by(index: int) -> np.ndarray:
             by_split = [self.scorers[index].finish(sums[layer, split, index]) for split in splits]
-            return np.array(by_split).swapaxes(1, 2)  # [split, alpha, width, target]
+            scores = np.zeros((n_splits, *by_split[0].shape))
+            scores[splits] = by_split
+            return scores.swapaxes(1, 2)  # [split, alpha, width, target]
 
-        split_scores = scores_by(0)
-        scores = np.zeros((self.batcher.folds.n_splits, *split_scores.shape[1:]))
-        scores[splits] = split_scores
-        if len(self.scorers) == 1:
-            return scores, np.zeros(1)
-        return scores, scores_by(1).sum(axis=0).mean(axis=-1, keepdims=True)
+        scores = scores_by(0)
+        tiebreak = np.zeros((n_splits, 1, 1))
+        if len(self.scorers) > 1:
+            tiebreak = scores_by(1).mean(axis=-1)
+        constant = np.zeros(n_splits)
+        if self.is_by_accuracy:
+            constant[splits] = [largest_class_share(sums[layer, split, 0]) for split in splits]
+        return GridScores(scores, tiebreak, constant)
 
     def solve_methods(self, rows: Rows, n_layers: int) -> list[SolveMethod]:
         """Return the methods to try in turn, from the fastest to the most exact.
@@ -273,6 +306,23 @@ class CandidateGrid:
                 plans["iterating"] = self.gradient_passes(rows, method.precision).plan
         return plans
 
+    def with_kept_scores(self, cost: Cost, n_layers: int) -> Cost:
+        """Return the cost of a scoring pass, with the scores of single rows that it keeps."""
+        if isinstance(self.scorer, Risk):
+            return cost
+        folds, sampler = self.batcher.folds, self.scoring_batcher.sampler
+        n_rows = self.subsampling.n_usable
+        if sampler:  # at most half of a sample goes to rare classes
+            n_rows = min(n_rows, int(2 * n_rows * sampler.rates.min()))
+        n_tested = int(n_rows * folds.test.astype(bool).mean()) + 1  # by one split
+        n_scores = len(self.widths) * len(self.alphas) * count_scores(self.batcher.targets)
+        split_bytes = self.scorer.kept_bytes(n_tested, n_scores)
+        return replace(
+            cost,
+            summary_bytes=cost.summary_bytes + n_layers * folds.n_splits * split_bytes,
+            task_bytes=cost.task_bytes + _KEPT_COPIES * split_bytes,
+        )
+
     def solving_cost(self, rows: Rows, method: SolveMethod) -> Cost:
         """Return the memory and the work of solving one split from the cells' sums."""
         rank, sums_bytes, path_numbers = self._split_size(rows, method)
@@ -310,7 +360,7 @@ class CandidateGrid:
         n_columns = self.batcher.targets.n_columns
         if self.scorer.normalises:  # a row then has a loss at each of Rademacher's radii
             n_columns = max(n_columns, len(RADII))
-        return fold_passes.scoring_cost(
+        cost = fold_passes.scoring_cost(
             rows,
             self.shape,
             n_layers=n_layers,
@@ -319,6 +369,7 @@ class CandidateGrid:
             n_scores=len(self.widths) * len(self.alphas) * n_columns,
             path_numbers=self._split_size(rows, method).path_numbers,
         )
+        return self.with_kept_scores(cost, n_layers)
 
     def _split_size(self, rows: Rows, method: SolveMethod) -> _SplitSize:
         width = self.shape.width

@@ -8,6 +8,7 @@ understates the whole.
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -120,15 +121,16 @@ class GrownSearch(Search):
     def _validate_grid(self) -> tuple[ValidationResult, Choice, ScoreTable]:
         """Grow each split's members, and score their average at every width and alpha."""
         with self.timed("growth"):
-            by_split = self._grow()
+            by_split = self._members_by_split
         self._set_shape(Ensemble(sum((layer.members for layer in by_split), ())).shape)
         with self.timed("validation"):
             board = Leaderboard(self.grid, self.sigmas, self.request.alpha_per_target)
             board.add(member_validation.validate(self.rows, self.grid, by_split))
             return board.decide(self.request.one_standard_error)
 
-    def _grow(self) -> list[Ensemble]:
-        """Return each split's members. Its test rows only tell them when to stop."""
+    @cached_property
+    def _members_by_split(self) -> list[Ensemble]:
+        """Each split's members, newly grown. Its test rows only tell them when to stop."""
         folds = self.grid.batcher.folds
         arguments = (self.rows, self._shape, self._context)
         sample = self._family.draw_sample(*arguments, folds.assign, folds.assigner.leaf_step)

@@ -64,6 +64,10 @@ class Leaderboard:
         self._scores = np.full((grid.batcher.folds.n_splits, *shape), np.nan)
         self._errors = np.full(shape, np.nan)  # the standard errors of the mean scores
         self._leader: ValidationResult | None = None
+        self._accuracy = None  # the board of the accuracies, if ROC AUC has taken their place
+        if grid.ranks_in_place_of_accuracy:
+            by_accuracy = replace(grid, scorers=grid.scorers[1:])
+            self._accuracy = Leaderboard(by_accuracy, sigmas, alpha_per_target)
 
     @property
     def table(self) -> ScoreTable:
@@ -73,13 +77,18 @@ class Leaderboard:
 
     def add(self, result: ValidationResult) -> None:
         """Record one sigma's scores, and keep its result if it is the best so far."""
-        scores = result.scores.mean(axis=-1)
+        self._record(result, result.scores.mean(axis=-1))
+        if self._accuracy:
+            self._accuracy._record(result, result.tiebreak)
+        if self._leader is None or self._sort_key(result) <= self._sort_key(self._leader):
+            self._leader = result
+
+    def _record(self, result: ValidationResult, scores: np.ndarray) -> None:
+        """Enter a result's scores, which are by [split, alpha, width], and their errors."""
         entries: tuple[Any, ...] = (*np.ix_(*self._positions(result)), self._sigma_index(result))
         self._is_scored[entries] = True
         self._scores[:, *entries] = scores
         self._errors[entries] = self._standard_errors(result, scores)
-        if self._leader is None or self._sort_key(result) <= self._sort_key(self._leader):
-            self._leader = result
 
     def decide(self, one_standard_error: bool) -> tuple[ValidationResult, Choice, ScoreTable]:
         """Return the winning sigma's result, the candidate chosen in it, and all the scores.
@@ -133,7 +142,7 @@ class Leaderboard:
 
     def _best_choice(self, result: ValidationResult) -> Choice:
         """Return one sigma's best candidate. Its score has a trace of the tiebreak added."""
-        tiebreak = _TIEBREAK_WEIGHT * result.tiebreak / len(result.scores)
+        tiebreak = _TIEBREAK_WEIGHT * result.tiebreak.mean(axis=0)[..., None]
         return Choice.best(self._mean_scores(result) + tiebreak)
 
     def _sort_key(self, result: ValidationResult) -> tuple[float, int, int, int]:
@@ -164,6 +173,7 @@ class Leaderboard:
             errors=self._errors.take(tried, axis=-1),
             chosen=(alphas[alpha_indices[0]], widths[choice.width_index], sigma_position),
             is_scored=None if is_scored.all() else is_scored,
+            accuracy=self._accuracy._make_table(result, choice) if self._accuracy else None,
         )
 
 

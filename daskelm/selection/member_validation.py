@@ -102,11 +102,10 @@ def validate(rows: Rows, grid: CandidateGrid, by_split: Sequence[Ensemble]) -> E
         centre=sums.mean[layer.shape.width :],
         cost=_scoring_cost(rows, grid, layer.shape, method),
     )
-    scores, tiebreak = grid.finish_scores(run_pass(job, rows).sums, 0, list(paths))
+    scores = grid.finish_scores(run_pass(job, rows).sums, 0, list(paths))
     return EnsembleResult(
         layer=layer,
-        scores=scores,
-        tiebreak=tiebreak,
+        **scores._asdict(),
         test_rows=np.array([split.n_tested for split in solved]),
         summed=GramSums(sums, solved[0].row_counts, summed_by),
         paths=paths,
@@ -189,7 +188,7 @@ def _scoring_cost(
     rows: Rows, grid: CandidateGrid, shape: EnsembleShape, method: SolveMethod
 ) -> Cost:
     n_scores = len(grid.widths) * len(grid.alphas) * grid.batcher.targets.n_columns
-    return fold_passes.scoring_cost(
+    cost = fold_passes.scoring_cost(
         rows,
         shape,
         n_layers=1,
@@ -198,3 +197,4 @@ def _scoring_cost(
         n_scores=n_scores,
         path_numbers=shape.width * n_scores,
     )
+    return grid.with_kept_scores(cost, n_layers=1)

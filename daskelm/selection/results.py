@@ -13,7 +13,7 @@ from daskelm.storage.stored_names import stored_as
 AXES = ("alpha", "n_hidden", "sigma")  # in the order of scikit-learn's ParameterGrid
 
 
-@stored_as("Table", "axes scores errors chosen", added="stability is_scored")
+@stored_as("Table", "axes scores errors chosen", added="stability is_scored accuracy")
 @dataclass(frozen=True)
 class ScoreTable:
     """The scores of a grid, and the entry that was chosen."""
@@ -24,6 +24,8 @@ class ScoreTable:
     chosen: tuple[int, ...]  # an index on each axis
     stability: np.ndarray | None = None  # [*axes]: the hypothesis stability, if it was estimated
     is_scored: np.ndarray | None = None  # [*axes], if some entries were dropped; those score NaN
+    # The same entries' accuracies, if none beat a constant's, so that `scores` are their ROC AUCs.
+    accuracy: "ScoreTable | None" = None
 
     @property
     def scored(self) -> np.ndarray:
@@ -69,6 +71,8 @@ class ScoreTable:
         arrays = [(self.scores, (max(len(self.scores), 1), *shape)), (self.errors, shape)]
         if self.stability is not None:
             arrays.append((self.stability, shape))
+        if self.accuracy:
+            arrays += [(self.accuracy.scores, self.scores.shape), (self.accuracy.errors, shape)]
         if self.is_scored is not None:
             arrays.append((self.is_scored.astype(float), shape))
         is_numeric = all(axis.ndim == 1 and axis.dtype.kind in "if" for axis in self.axes.values())
@@ -80,11 +84,15 @@ class ScoreTable:
         return replace(self, axes={k.replace("n_hidden", name): v for k, v in self.axes.items()})
 
     def results(self) -> dict[str, Any]:
-        """Return the table in the form of scikit-learn's `cv_results_`."""
+        """Return the table in the form of scikit-learn's `cv_results_`.
+
+        If ROC AUC has taken the place of accuracy, it gives the ranks and has keys of its own.
+        """
         scored = self.scored
         all_entries = list(product(*(values.tolist() for values in self.axes.values())))
         entries = [all_entries[i] for i in scored]
-        scores = self.scores.reshape(len(self.scores), -1)[:, scored]
+        reported = self.accuracy or self
+        scores = reported.scores.reshape(len(self.scores), -1)[:, scored]
         means = self.means.ravel()[scored]
         losses = np.where(np.isnan(means), np.inf, -means)
         ranks = 1 + np.searchsorted(np.sort(losses), losses)
@@ -93,11 +101,13 @@ class ScoreTable:
             **{f"param_{name}": np.array(values) for name, values in columns},
             "params": [dict(zip(self.axes, entry, strict=True)) for entry in entries],
             **{f"split{i}_test_score": split for i, split in enumerate(scores)},
-            "mean_test_score": means,
+            "mean_test_score": reported.means.ravel()[scored],
             "std_test_score": scores.std(axis=0),
-            "sem_test_score": self.errors.ravel()[scored],
+            "sem_test_score": reported.errors.ravel()[scored],
             "rank_test_score": ranks.astype(np.int32),
         }
+        if self.accuracy:
+            results |= {"mean_test_roc_auc": means, "sem_test_roc_auc": self.errors.ravel()[scored]}
         if self.stability is not None:
             results |= {"mean_test_error": -means, "stability": self.stability.ravel()[scored]}
         return results
@@ -185,6 +195,12 @@ class Selection:
     def is_by_bound(self) -> bool:
         """Whether the scores are minus a bound, and not the result of validation."""
         return self.scoring == "neg_bound"
+
+    @property
+    def best_score(self) -> float:
+        """The model's score, or its accuracy if ROC AUC has only taken the place of that."""
+        table = self.pruning or self.grid
+        return float(table.accuracy.means[table.chosen]) if table.accuracy else self.score
 
     @property
     def is_most_stable(self) -> bool:

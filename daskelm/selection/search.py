@@ -10,17 +10,16 @@ from functools import cached_property
 import numpy as np
 
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, SelectionWarning, format_values, warn
+from daskelm.errors import InputError, MemoryLimitError, silenced_warnings
 from daskelm.maths.features.layer import Layer, LayerShape
 from daskelm.maths.features.scaling import Scaler
-from daskelm.maths.features.targets import RegressionTargets
+from daskelm.maths.features.targets import RegressionTargets, has_class_weights
 from daskelm.maths.linear.ridge import Alpha
-from daskelm.maths.stats.scoring import Scorer
 from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.gram import GramSums
 from daskelm.passes.sampling import RowSampler
 from daskelm.passes.statistics import Statistics
-from daskelm.selection import shortcuts
+from daskelm.selection import shortcuts, skill
 from daskelm.selection.default_grid import default_alphas, make_grid, pruning_grid, sigmas_for
 from daskelm.selection.grid import SIGMA_TRIAL, CandidateGrid
 from daskelm.selection.leaderboard import Choice, Leaderboard
@@ -28,6 +27,7 @@ from daskelm.selection.methods import KFold, SelectionMethod
 from daskelm.selection.request import SearchRequest
 from daskelm.selection.results import ScoreTable, Selection
 from daskelm.selection.schedule import Schedule
+from daskelm.selection.scorers import squared_error_scorer
 from daskelm.selection.validation import FoldModels, ValidationResult, validate
 from daskelm.solvers.layer_family import MakeLayers
 from daskelm.solvers.options import SolverOptions
@@ -45,7 +45,6 @@ _MANY_ROWS = 250_000  # past these, a third sigma is not worth its time
 _N_SIGMA_GRIDS = 3600
 _N_ALPHA_GRIDS = 40
 
-_IMBALANCED_SHARE = 0.75  # of the largest class, past which accuracy may mislead
 _OUT_OF_FOLD_SCORES = 2**19  # that are kept for calibration and plots
 _OUT_OF_FOLD_ROW_RANGE = (256, 2**16)  # the least and the most rows whose scores are kept
 
@@ -112,8 +111,11 @@ class Search:
     def run(self, with_out_of_fold: bool) -> SearchResult:
         """Score the candidates and choose one. `with_out_of_fold` also scores held-out rows."""
         best, choice, table = self._validate_grid()
+        best_score = np.nanmax(table.means)
+        if self.request.weighs_classes and skill.needs_ranking(best, table):
+            best, choice, table = self._validate_by_ranking() or (best, choice, table)
         self._warn_of_edges(table)
-        self._warn_if_no_skill(np.nanmax(table.means))
+        skill.warn_if_none(self.grid, self._score_name, best_score, self.statistics.labels)
 
         pruning = None
         if self.request.prune is not False:
@@ -177,7 +179,7 @@ class Search:
         """Record how long a stage takes, for the report."""
         start = time.perf_counter()
         yield
-        self.seconds[stage] = time.perf_counter() - start
+        self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - start
 
     @cached_property
     def trial(self) -> CandidateGrid | None:
@@ -201,11 +203,10 @@ class Search:
             width = min(width, self.narrow_part.shape.n_hidden // 2)
         sampler = self._sampler(max(_MIN_TRIAL_ROWS, int(self._n_validated * _TRIAL_SHARE)))
         return replace(
-            grid,
+            grid.with_scorers(squared_error_scorer(batcher.targets)),
             shape=replace(grid.shape, n_hidden=width),
             widths=[width],
             batcher=replace(batcher, sampler=sampler),
-            scorers=[Scorer("neg_mean_squared_error", batcher.targets, weighs_classes=True)],
             stage=SIGMA_TRIAL,
         )
 
@@ -239,12 +240,11 @@ class Search:
         folds = KFold().split(self.rows, scheme, self._n_usable, self.statistics.labels)
         batcher = replace(self.grid.batcher, folds=folds)
         return replace(
-            self.grid,
+            self.grid.with_scorers(squared_error_scorer(batcher.targets)),
             shape=shape,
             widths=[shape.n_hidden],
             alphas=alpha,
             batcher=batcher,
-            scorers=[Scorer("neg_mean_squared_error", batcher.targets, weighs_classes=True)],
         )
 
     def _validate_grid(self) -> tuple[ValidationResult, Choice, ScoreTable]:
@@ -256,7 +256,7 @@ class Search:
         promising = not_ruled_out = self.sigmas
         if self.trial:
             with self.timed("trial of the sigmas"):
-                promising, not_ruled_out = self._run_trial()
+                promising, not_ruled_out = self._sigmas_after_trial
         with self.timed("validation"):
             board = self._make_board(self.method, self.grid)
             first_part = self.narrow_part or self.grid
@@ -271,8 +271,20 @@ class Search:
                     self._compare(self.method, wide_part, np.array([sigma]), board=board)
             return board.decide(self.request.one_standard_error)
 
-    def _run_trial(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sigmas to validate, and all those that the trial does not rule out."""
+    def _validate_by_ranking(self) -> tuple[ValidationResult, Choice, ScoreTable] | None:
+        """Validate the grid again by ROC AUC. Return None if there is no room for that."""
+        by_accuracy = self.grid
+        self.grid = skill.by_ranking(by_accuracy, self.statistics)
+        try:
+            with silenced_warnings():  # the first validation has given those that matter
+                return self._validate_grid()
+        except MemoryLimitError:
+            self.grid = by_accuracy
+            return None
+
+    @cached_property
+    def _sigmas_after_trial(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sigmas to validate, and all those that the trial does not rule out."""
         assert self.trial is not None
         # Whatever the method, the trial goes by the squared error in its folds.
         means = self._compare(KFold(), self.trial, self.sigmas).table.means
@@ -319,21 +331,6 @@ class Search:
             if edge and not (name == "sigma" and len(_sigmas_beyond(table, edge, self.sigmas))):
                 table.warn_of_edge(name, edge)
 
-    def _warn_if_no_skill(self, score: float) -> None:
-        """Warn if the best accuracy is hardly better than that of answering the largest class."""
-        counts = self.statistics.labels
-        error = {"accuracy": 1 - score, "neg_error_rate": -score}.get(self._score_name)
-        if not counts or error is None or self._has_class_weights:
-            return
-        share = counts.weight.max() / counts.weight.sum()
-        if share > _IMBALANCED_SHARE and error > 0.95 * (1 - share):
-            warn(
-                "No candidate is much more accurate than always answering "
-                f"{format_values(counts.labels[[counts.weight.argmax()]])}, which is right for "
-                f"{share:.2%} of the rows. To find the rare classes, use class_weight='balanced'.",
-                SelectionWarning,
-            )
-
     def _nats(self, table: ScoreTable, pruning: ScoreTable | None) -> float:
         """Return the log of the number of models that the search could have given."""
         request = self.request
@@ -371,12 +368,9 @@ class Search:
 
     @property
     def _score_name(self) -> str:
-        is_weighted = self.grid.scorer.weighs_classes and self._has_class_weights
-        return self.method.score_name(self.grid.scorer, "class_weighted_" if is_weighted else "")
-
-    @property
-    def _has_class_weights(self) -> bool:
-        return getattr(self.request.fit.targets, "class_weight", None) is not None
+        scorer = self.grid.scorer
+        is_weighted = scorer.weighs_classes and has_class_weights(self.request.fit.targets)
+        return self.method.score_name(scorer, "class_weighted_" if is_weighted else "")
 
     @property
     def _n_candidates(self) -> int:

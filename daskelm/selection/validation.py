@@ -52,7 +52,8 @@ class ValidationResult:
 
     layer: Layer
     scores: np.ndarray  # [split, alpha, width, target]; NaN where rounding left a doubt
-    tiebreak: np.ndarray  # [alpha, width, 1], summed over the splits
+    tiebreak: np.ndarray  # [split, alpha, width]: the scores by any second scorer, or else 0
+    constant_accuracy: np.ndarray  # [split]: that of a constant, if the scores are accuracies
     test_rows: np.ndarray  # the number that each split tests
     summed: GramSums  # of all the rows, or of the grid's sample of them
     paths: dict[int, RidgePath]  # of as many of the first splits as are worth keeping
@@ -64,7 +65,8 @@ class ValidationResult:
         return replace(
             self,
             scores=np.r_[self.scores, later.scores],
-            tiebreak=self.tiebreak + later.tiebreak,
+            tiebreak=np.r_[self.tiebreak, later.tiebreak],
+            constant_accuracy=np.r_[self.constant_accuracy, later.constant_accuracy],
             test_rows=np.r_[self.test_rows, later.test_rows],
         )
 
@@ -251,11 +253,9 @@ def _run_round(
 
     results = []
     for i, layer in enumerate(layers):
-        scores, tiebreak = grid.finish_scores(score_sums, i, splits)
         result = ValidationResult(
             layer=layer,
-            scores=scores,
-            tiebreak=tiebreak,
+            **grid.finish_scores(score_sums, i, splits)._asdict(),
             test_rows=grid.batcher.folds.test @ summed.rows,
             summed=GramSums(totals[i], summed.row_counts, method),
             paths=paths[i],

@@ -217,7 +217,6 @@ def test_separable_classes_need_a_penalty():
         (de.ELMRegressor(loss="huber", epsilon=0), "or use loss='absolute'"),
         (de.ELMRegressorCV(loss="huber", method="loo"), "method='loo' exists only for ridge"),
         (de.ELMRegressorCV(l1_ratio=1, prune=True), "prune= exists only for ridge"),
-        (de.ELMClassifierCV(scoring="neg_log_loss"), "needs the probabilities of"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -107,6 +107,8 @@ def test_regression_metrics_match_scikit_learn(anywhere):
     scores = de.pipeline.evaluate("m.elm", "d.zarr", clip=2)
     clipped = np.minimum(abs(pair[0] - pair[1]) / 2, 1).mean()
     assert scores.pop("certificate")["empirical_error"] == pytest.approx(clipped)
+    stds = np.sqrt(np.cov(Y.T, aweights=weights, ddof=0).diagonal())
+    assert scores.pop("constant")["rmse"] == pytest.approx(stds.mean())
     assert scores == pytest.approx(
         {
             "rows": 600,
@@ -130,16 +132,20 @@ def test_classification_metrics_match_scikit_learn(many_tasks, weight):
     known, model = truth != "new", de.load("m.elm")
     indicators = truth[known, None] == model.classes_
     ranked = model.decision_function(X[known])
-    area = metrics.roc_auc_score(
-        indicators, ranked, sample_weight=None if weight is None else weight[known]
-    )
+    ranking = {"sample_weight": None if weight is None else weight[known]}
+    macro = {"average": "macro", "zero_division": 0, **options}
+    assert list(scores.pop("by_class")) == model.classes_.tolist()
+    assert scores.pop("constant")["roc_auc"] == 0.5
     assert scores == pytest.approx(
         {
             "rows": 600,
             "accuracy": metrics.accuracy_score(*pair, **options),
             "balanced_accuracy": metrics.balanced_accuracy_score(*pair, **options),
             "f1": metrics.f1_score(*pair, average="macro", **options),
-            "roc_auc": area,
+            "precision": metrics.precision_score(*pair, **macro),
+            "recall": metrics.recall_score(*pair, **macro),
+            "roc_auc": metrics.roc_auc_score(indicators, ranked, **ranking),
+            "average_precision": metrics.average_precision_score(indicators, ranked, **ranking),
         }
     )
 

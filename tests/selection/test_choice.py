@@ -258,7 +258,9 @@ def test_several_alphas_for_one_target_point_to_the_search():
 @pytest.mark.filterwarnings("ignore:The best alpha")
 def test_a_sigma_that_the_trial_dropped_is_tried_if_its_neighbour_leads(monkeypatch):
     """A linear target is served best by the smallest sigma, but the trial is made to miss that."""
-    monkeypatch.setattr(Search, "_run_trial", lambda self: (self.sigmas[3:5], self.sigmas))
+    monkeypatch.setattr(
+        Search, "_sigmas_after_trial", property(lambda self: (self.sigmas[3:5], self.sigmas))
+    )
     rng = np.random.default_rng(0)
     inputs = rng.standard_normal((600, 50))
     with pytest.warns(SelectionWarning, match="best sigma.* smallest"):
@@ -270,6 +272,8 @@ def test_a_sigma_that_the_trial_dropped_is_tried_if_its_neighbour_leads(monkeypa
 
 @pytest.mark.filterwarnings("ignore:The best alpha")
 def test_a_sigma_beyond_which_the_trial_found_no_hope_is_no_edge(monkeypatch):
-    monkeypatch.setattr(Search, "_run_trial", lambda self: (self.sigmas[3:5], self.sigmas[3:]))
+    monkeypatch.setattr(
+        Search, "_sigmas_after_trial", property(lambda self: (self.sigmas[3:5], self.sigmas[3:]))
+    )
     found = de.ELMRegressorCV([8], random_state=0).fit(X, X[:, 0])  # with no warning
     assert found.best_params_["sigma"] == min(found.cv_results_["param_sigma"])

@@ -44,6 +44,8 @@ SCORES = [
     *[("classes", name) for name in ("accuracy", "balanced_accuracy", "f1_macro")],
     ("tags", "accuracy"),
     ("tags", "f1_macro"),
+    *[(target, name) for target in ("binary", "tags") for name in ("roc_auc", "average_precision")],
+    ("classes", "average_precision"),
 ]
 
 

@@ -7,8 +7,9 @@ from scipy.special import softmax
 from sklearn import metrics
 
 import daskelm as de
-from daskelm.maths.stats import roc_auc
-from daskelm.maths.stats.roc_auc import RankHistogram
+from daskelm.maths.stats import rank_histogram
+from daskelm.maths.stats.rank_histogram import RankHistogram
+from daskelm.maths.stats.ranking import mean_rank_score
 from tests.helpers import assert_close
 from tests.selection.helpers import ignore_edges
 
@@ -81,13 +82,14 @@ def test_the_area_needs_little_memory_and_no_order(seed, keys):
     truth, weight = rng.random((3000, 2)) < 0.3, rng.random(3000)
     scores = np.round(truth + rng.standard_normal(truth.shape), 3)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(roc_auc, "_MAX_KEYS", keys)
+        patch.setattr(rank_histogram, "_MAX_KEYS", keys)
         first, second = (RankHistogram.of(scores[p], truth[p], weight[p]) for p in np.s_[:70, 70:])
         found, whole = second.merge(first), RankHistogram.of(scores, truth, weight)
     assert len(found.keys) <= keys
-    assert found.area() == pytest.approx(whole.area(), abs=1e-12)
+    area, whole_area = (mean_rank_score("roc_auc", h.rankings()) for h in (found, whole))
+    assert area == pytest.approx(whole_area, abs=1e-12)
     exact = metrics.roc_auc_score(truth, scores, sample_weight=weight)
-    assert found.area() == pytest.approx(exact, abs=1e-12 if keys > 6000 else 2e-3)
+    assert area == pytest.approx(exact, abs=1e-12 if keys > 6000 else 2e-3)
 
 
 def test_only_a_calibrated_model_has_probabilities():

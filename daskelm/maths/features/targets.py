@@ -144,6 +144,10 @@ def is_multiclass(targets: Targets) -> bool:
     return isinstance(targets, ClassTargets) and targets.n_columns > 2
 
 
+def has_class_weights(targets: Targets) -> bool:
+    return not isinstance(targets, RegressionTargets) and targets.class_weight is not None
+
+
 def scored_columns(targets: Targets) -> slice:
     """Return the columns of Y that need a score.
 

@@ -127,30 +127,63 @@ class Confusion:
         return type(self)(self.labels, self.matrix + other.matrix, unknown)
 
     def scores(self) -> dict[str, Any]:
-        """Return the scores of `class_scores`, with the classes and the matrix as lists."""
+        """Return the scores of `class_scores`, precision and recall, the classes and the matrix.
+
+        Precision and recall are those of the second of two classes, or else means over the classes.
+        """
         known = self.matrix[:-1]
-        zeros = np.zeros(len(self.unknown.labels))
-        true_positives = np.concatenate([known.diagonal(), zeros])
-        actual = np.concatenate([known.sum(axis=1), self.unknown.weight])
-        predicted = np.concatenate([self.matrix.sum(axis=0), zeros])
+        true_positives, actual, predicted = counts = self.counts
+        scores = class_scores(*counts)
+        is_counted = actual + predicted > 0
+        if len(self.labels) == 2:
+            is_counted = np.arange(len(actual)) == 1
+        scores["precision"] = _safe_divide(true_positives, predicted).mean(where=is_counted)
+        scores["recall"] = _safe_divide(true_positives, actual).mean(where=is_counted)
         is_integral = bool((known == known.round()).all())
         return {
-            **{
-                name: float(v)
-                for name, v in class_scores(true_positives, actual, predicted).items()
-            },
+            **{name: float(value) for name, value in scores.items()},
             "classes": self.labels.tolist(),
             "confusion_matrix": known.astype(int if is_integral else float).tolist(),
         }
 
+    @property
+    def counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The true positives, actual and predicted rows of each class, and then of each unknown."""
+        known = self.matrix[:-1]
+        zeros = np.zeros(len(self.unknown.labels))
+        return (
+            np.concatenate([known.diagonal(), zeros]),
+            np.concatenate([known.sum(axis=1), self.unknown.weight]),
+            np.concatenate([self.matrix.sum(axis=0), zeros]),
+        )
 
-@stored_as("TagConfusion", "matrices all_right")
+    def scores_by_class(self) -> dict[str, np.ndarray]:
+        """Return each class's share of the rows, precision, recall and F1, by name."""
+        true_positives, actual, predicted = self.counts
+        scores = {
+            "share": actual / actual.sum(),
+            "precision": _safe_divide(true_positives, predicted),
+            "recall": _safe_divide(true_positives, actual),
+            "f1": f1(true_positives, actual, predicted),
+        }
+        return {name: values[: len(self.labels)] for name, values in scores.items()}
+
+    def of_constant(self) -> Self:
+        """Return the matrix of the same rows, had they all been given the largest class."""
+        actual = self.matrix.sum(axis=1)
+        matrix = np.zeros_like(self.matrix)
+        matrix[:, actual[:-1].argmax()] = actual
+        return replace(self, matrix=matrix)
+
+
+@stored_as("TagConfusion", "matrices all_right", added="unlabelled")
 @dataclass(frozen=True)
 class MultilabelConfusion:
     """A weighted 2 × 2 confusion matrix for each label. A row is accurate if all are right."""
 
     matrices: np.ndarray  # [label, true, predicted]
     all_right: float  # the weight of the rows whose labels are all right
+    unlabelled: float | None = None  # the weight of the rows that truly have no label
 
     @classmethod
     def of(cls, truth: np.ndarray, predicted: np.ndarray, weight: np.ndarray) -> Self:
@@ -158,13 +191,16 @@ class MultilabelConfusion:
         cell = 2 * (truth != 0) + (predicted != 0)
         matrices = np.stack([weight @ (cell == i) for i in range(4)], axis=1).reshape(-1, 2, 2)
         is_all_right = (cell % 3 == 0).all(axis=1)  # cells 0 and 3 are the diagonal
-        return cls(matrices, float(weight @ is_all_right))
+        return cls(matrices, float(weight @ is_all_right), float(weight @ (cell < 2).all(axis=1)))
 
     def merge(self, other: Self) -> Self:
-        return type(self)(self.matrices + other.matrices, self.all_right + other.all_right)
+        unlabelled = (self.unlabelled or 0) + (other.unlabelled or 0)
+        return type(self)(
+            self.matrices + other.matrices, self.all_right + other.all_right, unlabelled
+        )
 
     def scores(self) -> dict[str, Any]:
-        """Return the scores of `multilabel_scores`, with the matrices as lists."""
+        """Return the scores of `multilabel_scores`, mean precision and recall, and the matrices."""
         present = self.matrices[:, 1]
         total = self.matrices[0].sum()
         actual = present.sum(axis=1)
@@ -172,10 +208,18 @@ class MultilabelConfusion:
         scores = multilabel_scores(
             present[:, 1], actual, predicted, total=total[None], all_right=np.array(self.all_right)
         )
+        scores["precision"] = _safe_divide(present[:, 1], predicted).mean()
+        scores["recall"] = _safe_divide(present[:, 1], actual).mean()
         return {
             **{name: float(value) for name, value in scores.items()},
             "confusion_matrices": self.matrices.tolist(),
         }
+
+    def of_constant(self) -> Self:
+        """Return the matrices of the same rows, had none been given any label."""
+        matrices = np.zeros_like(self.matrices)
+        matrices[:, :, 0] = self.matrices.sum(axis=2)
+        return replace(self, matrices=matrices, all_right=self.unlabelled or 0.0)
 
 
 def r2_from_sums(squared: np.ndarray, total_squares: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Scores for many candidates at once. They have scikit-learn's names, and larger is better."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from daskelm.maths.features.targets import (
     MultilabelTargets,
     RegressionTargets,
     Targets,
+    has_class_weights,
     is_multiclass,
     scored_columns,
 )
@@ -15,6 +17,7 @@ from daskelm.maths.jit import kernel
 from daskelm.maths.optimize import losses
 from daskelm.maths.optimize.outliers import FencedLoss, OutlierFences
 from daskelm.maths.stats import metrics
+from daskelm.maths.stats.ranking import RANK_SCORES
 from daskelm.storage.stored_names import stored_as
 
 # The names of the scores: those that follow from squared residuals, those that resist outliers,
@@ -23,7 +26,7 @@ SQUARED_SCORES = ("r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
 ROBUST_SCORES = ("neg_mean_absolute_error", "neg_mean_pinball_loss")
 FOR_NUMBERS = (*SQUARED_SCORES, *ROBUST_SCORES, "neg_mean_poisson_deviance")
 COUNT_SCORES = ("accuracy", "balanced_accuracy", "f1", "f1_macro")
-FOR_CLASSES = (*COUNT_SCORES, "neg_mean_squared_error", "neg_log_loss")
+FOR_CLASSES = (*COUNT_SCORES, *RANK_SCORES, "neg_log_loss", "neg_mean_squared_error")
 
 # The loss in `LOSSES` behind each score that does not use the squared loss.
 _LOSS_NAMES = {
@@ -59,11 +62,11 @@ class Scorer:
 
     @property
     def has_class_weights(self) -> bool:
-        return getattr(self.targets, "class_weight", None) is not None
+        return has_class_weights(self.targets)
 
     def sums(
         self, scores: np.ndarray, Y: np.ndarray, weight: np.ndarray, centre: np.ndarray
-    ) -> np.ndarray:
+    ) -> Any:
         """Return the sums of these rows, which can be added to those of other rows.
 
         `scores` has shape (rows, ..., columns), and the sums (..., a few, columns). `centre` is
@@ -97,6 +100,10 @@ class Scorer:
             if self.name in COUNT_SCORES
             else self._score_from_loss_sums(*parts)
         )
+
+    def kept_bytes(self, n_rows: int, n_scores: int) -> int:
+        """Return the size of what `sums` keeps of single rows, which each have `n_scores`."""
+        return 0
 
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
         """Return the standard error of a score, for Gaussian residuals or binomial mistakes."""
@@ -153,6 +160,12 @@ def loss_sums(
 ) -> np.ndarray:
     """Stack a summed loss with its rows' weight, and their sums of y - centre and of its square."""
     return np.stack(np.broadcast_arrays(loss, weight, y_sum, y_squares), axis=-2)
+
+
+def largest_class_share(counts: np.ndarray) -> float:
+    """Return the best accuracy of a constant, from a `Scorer`'s counts of single labels."""
+    _, actual, _ = counts.reshape(-1, *counts.shape[-2:])[0]
+    return float(actual.max() / actual.sum())
 
 
 def _count_two_classes(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -144,6 +144,7 @@ def test_a_store_with_another_schema_is_refused(frame):
     de.import_table("test.csv", "like.zarr", like="train.zarr")
     stored, direct = (de.pipeline.evaluate(model, name) for name in ("like.zarr", "test.csv"))
     assert stored.pop("certificate")["text"] == direct.pop("certificate")["text"]
+    assert stored.pop("constant") == pytest.approx(direct.pop("constant"))
     assert stored == pytest.approx(direct)
 
 

@@ -1,10 +1,11 @@
-"""The area under the ROC curve, in a pass and in bounded memory."""
+"""The ranking of any number of rows by one model, in a pass and in bounded memory."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from daskelm.maths.stats.ranking import Ranking
 from daskelm.storage.stored_names import stored_as
 
 _MAX_KEYS = 2**18  # in a histogram
@@ -31,7 +32,7 @@ class RankHistogram:
     def of(cls, scores: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> Self:
         """Return the histogram of scores and boolean truths, both of shape (rows, columns).
 
-        With too many columns it is empty, and has no area.
+        With too many columns it is empty.
         """
         if scores.shape[1] > _MAX_COLUMNS:
             scores, truth = scores[:, :0], truth[:, :0]
@@ -48,18 +49,12 @@ class RankHistogram:
         dropped = max(self.dropped_bits, other.dropped_bits)
         return self._sum_by_key(keys, weights, dropped, self.weight + other.weight)
 
-    def area(self) -> float | None:
-        """Return the mean area over the columns that have both true and false rows, or None."""
-        areas = []
+    def rankings(self) -> list[Ranking]:
+        """Return each column's ranking. With no rows, or too many columns, there are none."""
+        if not len(self.keys):
+            return []
         column_starts = np.flatnonzero(np.diff(self.keys >> 32)) + 1
-        for negatives, positives in np.split(self.weights, column_starts, axis=1):
-            if negatives.any() and positives.any():
-                areas.append(
-                    positives
-                    @ (np.cumsum(negatives) - negatives / 2)
-                    / (positives.sum() * negatives.sum())
-                )
-        return float(np.mean(areas)) if areas else None
+        return [Ranking(*weights) for weights in np.split(self.weights, column_starts, axis=1)]
 
     @classmethod
     def _sum_by_key(

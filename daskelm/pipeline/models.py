@@ -1,0 +1,118 @@
+"""Opens the model that a command is given, and the rows that are to go through it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from daskelm.data.dataset import Dataset
+from daskelm.data.tables.names import as_list
+from daskelm.data.tables.table import TableRequest
+from daskelm.errors import InputError, format_values, warn
+from daskelm.estimators.classification import UNCALIBRATED
+from daskelm.estimators.interface import Estimator, trained_model
+from daskelm.estimators.loading import load_for_command
+from daskelm.estimators.parameters import check_arguments
+from daskelm.estimators.trained import TrainedModel
+from daskelm.maths.features.targets import ClassTargets
+from daskelm.pipeline.inputs import DataFiles
+from daskelm.storage.files import PathLike, is_path
+
+log = logging.getLogger("daskelm")
+
+
+def open_model(model: PathLike | Estimator) -> TrainedModel:
+    """Return the fitted state of a regressor or a classifier, which may be given as its file."""
+    estimator = load_for_command(model) if is_path(model) else model  # type: ignore[arg-type]
+    if not isinstance(estimator, Estimator):
+        raise InputError(f"A {type(estimator).__name__} makes no predictions.")
+    return trained_model(estimator)
+
+
+def check_threshold(model: TrainedModel, threshold: float) -> None:
+    """Refuse a threshold that is no probability, or a model that has none of two classes."""
+    check_arguments({"threshold": threshold})
+    targets = model.targets
+    if not isinstance(targets, ClassTargets) or targets.n_columns != 2:
+        outputs = "several labels for a row" if model.classifies else "a quantity"
+        if isinstance(targets, ClassTargets):
+            outputs = f"one of {targets.n_columns:,} classes"
+        raise InputError(f"threshold= decides between two classes, but this model gives {outputs}.")
+    check_probabilities(model)
+    first, second = (format_values([label]) for label in targets.labels)
+    log.info(
+        "A row is %s if that has a probability of %g or more, and else %s.",
+        second,
+        threshold,
+        first,
+    )
+
+
+def check_probabilities(model: TrainedModel) -> None:
+    """Refuse a model that has no probabilities, and warn if they are not the rates to expect."""
+    if not model.calibration:
+        if model.classifies:
+            raise InputError(UNCALIBRATED)
+        raise InputError("A regressor has no probabilities. For intervals, use coverage=.")
+    if model.probability_caveat:
+        warn(model.probability_caveat)
+
+
+def request_for(model: TrainedModel, **fields: Any) -> TableRequest:
+    """Return the request that turns a table into this model's inputs."""
+    return TableRequest(schema=model.schema, n_inputs=model.layer.shape.n_inputs, **fields)
+
+
+@contextmanager
+def open_labelled(
+    model: TrainedModel,
+    data: DataFiles | Dataset,
+    *,
+    target: Any,
+    sample_weight: Any,
+    **fields: Any,
+) -> Iterator[Dataset]:
+    """Open rows with their targets as a model takes them, for the length of a `with` block."""
+    if isinstance(data, Dataset):
+        if target is not None or sample_weight is not None:
+            raise InputError("A Dataset has its own y and weights, so name neither.")
+        if data.y is None:
+            raise InputError(f"{data.path} was opened without y, which is needed here.")
+        yield data
+        return
+    classes = getattr(model.estimator, "classes_", None)
+    request = request_for(
+        model,
+        targets=as_list(target),
+        sample_weight=sample_weight,
+        task="regression" if classes is None else "classification",
+        classes=classes,
+        **fields,
+    )
+    with data.open(request) as table:
+        if model.schema and model.schema.sample_weight and table.dataset.sample_weight is None:
+            log.info(
+                "Each row counts once here, though training weighed them by %r. Change that with "
+                "sample_weight=.",
+                model.schema.sample_weight,
+            )
+        yield table.dataset
+
+
+def find_data(data: Any, options: dict[str, Any], function: Any) -> DataFiles | Dataset:
+    """Return a function's data: a Dataset as it is, or the files that it names."""
+    if not isinstance(data, Dataset):
+        return DataFiles.only(data, options, function)
+    if options:
+        raise TypeError(
+            f"A Dataset is open already, so it cannot go with {format_values(options)}."
+        )
+    return data
+
+
+def input_paths(model: PathLike | Estimator, data: DataFiles | Dataset | None) -> list[PathLike]:
+    """Return every path that a command reads. No output may replace one of them."""
+    paths: list[PathLike] = [] if isinstance(model, Estimator) else [model]
+    if isinstance(data, Dataset):
+        return [*paths, data.path]
+    return [*paths, *data.all_paths] if data else paths
