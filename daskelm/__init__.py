@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from daskelm.estimators.nnk import NNKClassifier, NNKRegressor
     from daskelm.estimators.nnk_cv import NNKClassifierCV, NNKRegressorCV
     from daskelm.estimators.transformer import RandomHiddenLayer
-    from daskelm.estimators.trust import certify, estimate_stability
+    from daskelm.pipeline.certification import certify, estimate_stability
 
 __version__ = "0.1.0"
 
@@ -66,10 +66,10 @@ _HOMES = {
     "NNKRegressor": "estimators.nnk",
     "NNKRegressorCV": "estimators.nnk_cv",
     "RandomHiddenLayer": "estimators.transformer",
-    "certify": "estimators.trust",
+    "certify": "pipeline.certification",
     "config": "engine.settings",
     "elm_kernel": "estimators.kernel_functions",
-    "estimate_stability": "estimators.trust",
+    "estimate_stability": "pipeline.certification",
     "import_table": "data.tables.importer",
     "load": "estimators.loading",
     "nnk": "estimators.kernel_functions",

@@ -7,7 +7,7 @@ import contextlib
 import inspect
 import os
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from difflib import get_close_matches
 from pathlib import Path
@@ -111,10 +111,21 @@ def _quote(value: Any) -> str:
     return text if len(text) < 60 else f"{text[:56]}..."
 
 
+def refuse_unknown_arguments(
+    function: Callable[..., Any], given: Collection[str], accepted: Collection[str]
+) -> None:
+    """Raise a TypeError if a function's `**options` has a name that is not accepted."""
+    for name in given:
+        if name not in accepted:
+            known = [*inspect.signature(function).parameters, *accepted]
+            raise TypeError(f"Unexpected argument {name!r}.{suggest_name(name, known)}")
+
+
 def suggest_name(name: str, known: Collection[str]) -> str:
     """Return a space and a question that names the known parameter that was meant, or nothing."""
     synonyms = next((group for group in _SYNONYMS if name in group), ())
-    close = [other for other in synonyms if other in known] or get_close_matches(name, known, n=1)
+    others = [other for other in known if other != name]
+    close = [other for other in synonyms if other in others] or get_close_matches(name, others, n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 

@@ -3,6 +3,7 @@
 import gzip
 import importlib
 import json
+import sys
 import zipfile
 from contextlib import nullcontext
 from functools import partial
@@ -21,7 +22,10 @@ from benchmarks import (
     coverage,
     defaults,
     dense,
+    export,
     harness,
+    importance,
+    ranking,
     stability,
     tables,
     text,
@@ -115,6 +119,25 @@ def test_the_benchmarks_of_counts_and_of_coverage_run(here, monkeypatch, capsys)
     coverage.main([".", "--seeds", "1"])
     printed = capsys.readouterr().out
     assert "| made up | 0 |" in printed and "| `made_up` | conditional |" in printed
+
+
+def test_the_benchmarks_of_ranking_importance_and_export_run(here, monkeypatch, capsys):
+    X, y = regression(400)
+    np.savetxt("t.csv", np.c_[X, y > 3], delimiter=",")
+    made_up = {"made_up": tables.Table("t.csv", 5)}
+    monkeypatch.setattr(tables, "TABLES", made_up)
+    monkeypatch.setattr(export, "LAYERS", {"relu": {"activation": "relu", "n_hidden": 9}})
+    monkeypatch.setattr(export, "LAYER_TABLES", ["made_up"])
+    monkeypatch.setattr(ranking, "REFIT_TABLES", ["made_up"])
+    monkeypatch.setattr(ranking, "RARE", {"made up": ("made_up", 0)})
+    monkeypatch.setattr(ranking, "SCORINGS", [None])
+    monkeypatch.setattr(importance, "NAMES", ["made_up"])
+    export.main([".", "--rounds", "1", "--python", sys.executable])
+    ranking.main([".", "--seeds", "1", "--layers", "grown"])
+    importance.main(["."])
+    printed = capsys.readouterr().out
+    assert "| relu |" in printed and "| made up | grown |" in printed
+    assert printed.count("| `made_up` |") == 3
 
 
 def test_the_benchmark_of_the_defaults_runs(here, monkeypatch, capsys):

@@ -64,7 +64,7 @@ def import_(sources: tuple[str, ...], store: str, as_json: bool, **arguments: An
 @click.argument("model")
 @options.model
 @options.holdout
-@click.option("--report", metavar="FILE", help="Write an HTML page on the choice, with plots.")
+@click.option("--report", metavar="FILE", help="Write an HTML page on the model, with plots.")
 @click.option("--compact", is_flag=True, help="Save a smaller model that cannot be updated.")
 @options.overwrite
 @options.running
@@ -157,6 +157,97 @@ def evaluate(model: str, data: str, as_json: bool, **arguments: Any) -> None:
         model, data, **options.to_pipeline_arguments(arguments)
     )
     _print_result(scores, as_json, text.format_scores)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@options.target
+@options.labels
+@click.option("--plot", metavar="FILE", help="Draw the result, as .png, .svg or .pdf.")
+@click.option("--scoring", metavar="NAME", help="As for fit.  [default: suits the model]")
+@click.option("--rows", type=int, metavar="N", help="Of the sample.  [default: up to 20,000]")
+@click.option("--repeats", type=int, metavar="N", help="Shuffles of each column.  [default: 5]")
+@click.option("--seed", "random_state", type=int, metavar="N", help="[default: 0]")
+@options.inputs
+@options.overwrite
+@options.running
+@in_session
+def explain(model: str, data: str, as_json: bool, **arguments: Any) -> None:
+    """Show which columns of DATA matter to MODEL.
+
+    A column's importance is how much worse the score gets when that column is shuffled, on a random
+    sample of the rows. --plot and --json add how the prediction depends on the leading columns.
+
+    \b
+    Example:
+      daskelm explain model.elm test.csv --plot columns.png
+    """
+    result = import_public("pipeline").explain(
+        model, data, **options.to_pipeline_arguments(arguments)
+    )
+    _print_result(result | {"plot": arguments["plot"]}, as_json, text.format_explanation)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("out")
+@click.option(
+    "--coverage",
+    type=float,
+    metavar="SHARE",
+    help="Of the intervals, or of sets.  [default: 0.9 if a regressor is calibrated]",
+)
+@options.threshold
+@options.overwrite
+@options.output
+@in_session
+def export(model: str, out: str, as_json: bool, **arguments: Any) -> None:
+    """Write MODEL as an ONNX graph, which runs without daskelm.
+
+    The graph takes a table's columns under their names: numbers as doubles with NaN for an empty
+    cell, categories as strings, and dates as seconds since 1970. A model of an array takes X. The
+    first output is the prediction.
+
+    \b
+    Example:
+      daskelm export model.elm model.onnx
+    """
+    result = import_public("pipeline").export(
+        model, out, **options.to_pipeline_arguments(arguments)
+    )
+    _print_result(result | {"out": out}, as_json, text.format_export)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@click.argument("out")
+@click.option("--forget", is_flag=True, help="Remove these rows, which the model has learned.")
+@options.target
+@options.labels
+@options.holdout
+@options.groups
+@options.inputs
+@options.overwrite
+@options.running
+@in_session
+def update(model: str, data: str, out: str, as_json: bool, **arguments: Any) -> None:
+    """Add the rows of DATA to MODEL, and save the result as OUT.
+
+    Only DATA is read, and MODEL is never changed. The hidden layer, the scaler and the table's
+    levels stay as they are. A certificate and any intervals or sets were those of the old model,
+    so they are dropped; --holdout keeps some of the new rows back to renew them.
+
+    \b
+    Example:
+      daskelm update model.elm march.csv march.elm --holdout 0.2
+    """
+    import_public("pipeline")
+    from daskelm.pipeline.updating import update_and_describe
+
+    _, result = update_and_describe(model, data, out, **options.to_pipeline_arguments(arguments))
+    _print_result(result | {"model": out}, as_json, text.format_update)
 
 
 @main.command(cls=SectionedCommand)

@@ -1,5 +1,6 @@
 """Formats the commands' results as text for people. With --json, none of this is used."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,6 +69,53 @@ def format_scores(scores: dict[str, Any]) -> str:
     if "confusion_matrix" in scores:
         paragraphs.append(_format_confusion_matrix(scores["classes"], scores["confusion_matrix"]))
     return "\n\n".join(paragraphs)
+
+
+def format_explanation(result: dict[str, Any]) -> str:
+    """Return the output of `daskelm explain`: what was measured, and a line for each column."""
+    metric = _format_key(result["scoring"].removeprefix("neg_"))
+    is_loss = result["scoring"].startswith("neg_")
+    score = _format_value(-result["score"] if is_loss else result["score"])
+    opening = (
+        f"On {format_count(result['rows'], 'row')} the model's {metric} is {score}. A column's "
+        f"importance is how far that {'rises' if is_loss else 'falls'} when it is shuffled."
+    )
+    errors = result["standard_error"]
+    decimals = 3 - math.floor(math.log10(max(map(abs, result["importance"].values())) or 1))
+    rows = [
+        [name, *(f"{x:z,.{max(decimals, 0)}f}" for x in (importance, errors[name]))]
+        for name, importance in result["importance"].items()
+    ]
+    paragraphs = [opening, _format_long_table(["column", "importance", "standard error"], rows)]
+    if result["plot"]:
+        paragraphs.append(f"Saved {escape_unprintable(result['plot'])}.")
+    return "\n\n".join(paragraphs)
+
+
+def format_export(result: dict[str, Any]) -> str:
+    """Return the output of `daskelm export`: the graph's inputs and outputs, and its file."""
+    paragraphs = []
+    for noun in ("input", "output"):
+        rows = [
+            [name, port["type"], _format_list(port["shape"]), port["description"]]
+            for name, port in result[f"{noun}s"].items()
+        ]
+        paragraphs.append(_format_long_table([noun, "type", "shape", "holds"], rows, 4))
+    saved = f"Saved {escape_unprintable(result['out'])} ({_format_size(result['bytes'])})."
+    return "\n\n".join([*paragraphs, saved])
+
+
+def format_update(result: dict[str, Any]) -> str:
+    """Return the output of `daskelm update`: the rows that came or went, and what that cost."""
+    verb, count = (
+        ("Forgot", -result["added"]) if result["added"] < 0 else ("Added", result["added"])
+    )
+    lines = [f"{verb} {format_count(count, 'row')}. The model now has {result['rows']:,}."]
+    lines += result["notes"]
+    if result["certificate"]:
+        lines.append(_format_certificate(result["certificate"]))
+    lines.append(f"Saved {escape_unprintable(result['model'])}.")
+    return "\n".join(lines)
 
 
 def format_plan(plan: dict[str, Any]) -> str:
@@ -281,9 +329,11 @@ def _format_table(rows: Sequence[Sequence[Any]], n_left_aligned: int = 1) -> str
     return "\n".join(lines)
 
 
-def _format_long_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+def _format_long_table(
+    header: Sequence[str], rows: Sequence[Sequence[Any]], n_left_aligned: int = 1
+) -> str:
     """Return a table that is cut short if it has many rows."""
-    text = _format_table([header, *rows[:_MAX_LIST_ITEMS]])
+    text = _format_table([header, *rows[:_MAX_LIST_ITEMS]], n_left_aligned)
     n_left_out = len(rows) - _MAX_LIST_ITEMS
     return f"{text}\n... and {n_left_out:,} more, which --json gives." if n_left_out > 0 else text
 

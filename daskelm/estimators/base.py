@@ -13,6 +13,7 @@ from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values, warn
 from daskelm.estimators import model_file, pickling
+from daskelm.estimators.availability import UnavailableError
 from daskelm.estimators.inputs import prepare_training_inputs
 from daskelm.estimators.outliers import warn_of_outliers
 from daskelm.estimators.parameters import check_parameters, seed_from
@@ -22,6 +23,7 @@ from daskelm.maths.features.layer import Layer
 from daskelm.maths.features.limits import InputLimits
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.maths.features.targets import Targets, is_text
+from daskelm.maths.features.unit_parameters import UnitParameters, unit_parameters
 from daskelm.passes.predict import Features
 from daskelm.passes.statistics import Statistics, compute_statistics
 from daskelm.solvers.layer_family import LayerContext, LayerFamily
@@ -65,6 +67,30 @@ class LayerEstimator(metaclass=ABCMeta):
         """The standard deviation of the hidden weights."""
         require_fitted(self)
         return self._layer.sigma
+
+    @property
+    def hidden_weights_(self) -> np.ndarray:
+        """W of H = f(ZW + b), of shape (n_inputs, n_hidden), with Z the inputs after `scaler_`."""
+        return self._unit_parameters().weights
+
+    @property
+    def hidden_bias_(self) -> np.ndarray:
+        """b of H = f(ZW + b), of shape (n_hidden,)."""
+        return self._unit_parameters().bias
+
+    @property
+    def hidden_parents_(self) -> np.ndarray:
+        """For each grown unit, the earlier one that it multiplies, or -1 if there is none."""
+        return self._unit_parameters().parents
+
+    def _unit_parameters(self) -> UnitParameters:
+        require_fitted(self)
+        if parameters := unit_parameters(self._layer):
+            return parameters
+        raise UnavailableError(
+            f"The units of {type(self).__name__} have no weights. A kernel's are its values at "
+            "some training rows, which are centers_."
+        )
 
     def save(self, path: PathLike, *, overwrite: bool = True, compact: bool = False) -> None:
         """Write the model to one file, which `daskelm.load` reads.

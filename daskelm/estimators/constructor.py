@@ -2,7 +2,11 @@
 
 import dataclasses
 import inspect
-from typing import TypeVar, dataclass_transform
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, dataclass_transform
+
+from daskelm.errors import suggest_name
 
 T = TypeVar("T")
 
@@ -17,8 +21,26 @@ def with_constructor(cls: type[T]) -> type[T]:
     annotations = inspect.get_annotations(cls)
     defaults = {name: value for name, value in vars(cls).items() if name in annotations}
     template = type(cls.__name__, (), {"__annotations__": annotations, **defaults})
-    cls.__init__ = dataclasses.dataclass(template).__init__  # type: ignore[method-assign, misc]
+    constructor = _with_suggestions(dataclasses.dataclass(template).__init__)  # type: ignore[misc]
+    cls.__init__ = constructor  # type: ignore[method-assign]
     for name, value in defaults.items():
         if isinstance(value, dataclasses.Field):  # a fitted attribute, which has no default
             delattr(cls, name)
     return cls
+
+
+def _with_suggestions(constructor: Callable[..., None]) -> Callable[..., None]:
+    """Make a constructor answer a mistyped parameter with the one that was likely meant."""
+    _, *known = inspect.signature(constructor).parameters
+
+    @wraps(constructor)
+    def construct(self: Any, *arguments: Any, **parameters: Any) -> None:
+        for name in parameters:
+            if name not in known:
+                raise TypeError(
+                    f"{type(self).__name__}() got an unexpected keyword argument {name!r}."
+                    f"{suggest_name(name, known)}"
+                )
+        constructor(self, *arguments, **parameters)
+
+    return construct

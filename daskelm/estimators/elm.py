@@ -104,6 +104,12 @@ class ELMRegressor(Regression, Updatable, PlainEstimator):
         What was used. The last two exist only where they matter.
     layer_
         The grown layer, if it is one.
+    hidden_weights_, hidden_bias_, hidden_parents_ : arrays
+        W and b of the hidden layer, on the scaled inputs, and the parent of each grown unit.
+    certificate_ : Certificate or None
+        From the rows that `pipeline.train` held out.
+    cv_results_, best_params_, best_score_, best_index_, n_splits_, pruning_results_, stability_
+        As in `ELMRegressorCV`, if a search chose the model.
     n_iter_ : int
         The passes of an iterative solver, or 1.
     n_samples_seen_, n_dropped_, n_imputed_ : int

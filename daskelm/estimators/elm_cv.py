@@ -79,6 +79,10 @@ class ELMRegressorCV(RegressorSearch, PlainEstimator):
         "hypothesis_stability" adds "mean_test_error" and "stability"; lower is better in both.
     pruning_results_ : dict of arrays, or None
         The same for each number of units kept.
+    stability_ : float
+        With "hypothesis_stability", that of `best_estimator_`.
+    certificate_, hidden_weights_, hidden_bias_, hidden_parents_
+        Those of `best_estimator_`.
     best_index_, n_splits_, n_iter_, n_features_in_ : int
     """
 
@@ -129,10 +133,11 @@ class ELMClassifierCV(ClassifierSearch, PlainEstimator):
     ----------
     scoring : str or None
         "accuracy" (the default), "balanced_accuracy", "f1" (of the second class, if there are
-        two) or "f1_macro", which take one more pass; or "neg_mean_squared_error" on the targets
-        of ±1; or, for the logistic loss, "neg_log_loss". A score that is named counts sample
-        weights alone, as in scikit-learn. With None the class weights count too, or the search
-        would choose a model that undoes them.
+        two), "f1_macro", "roc_auc", "average_precision" (of the second class, or else the mean)
+        or "neg_log_loss", which take one more pass; or "neg_mean_squared_error" on the targets
+        of ±1. A score that is named counts sample weights alone, as in scikit-learn. With None the
+        class weights count too, or the search would choose a model that undoes them. With None
+        too, ROC AUC makes the choice if no candidate is more accurate than a constant.
 
     The other parameters, and the attributes, are those of `ELMRegressorCV` and `ELMClassifier`.
     """

@@ -11,7 +11,7 @@ from daskelm.data import arrays
 from daskelm.data.alignment import align_rows
 from daskelm.data.column_matching import match_model_columns, select_columns
 from daskelm.data.frame_columns import is_a, is_frame, is_grid
-from daskelm.data.tables import frames, names
+from daskelm.data.tables import frames, names, records
 from daskelm.data.tables.schema import Schema
 from daskelm.engine import checkpoint
 from daskelm.engine.rows import Rows
@@ -31,6 +31,8 @@ def prepare_training_inputs(X: Any, missing: str) -> tuple[Any, Schema | None]:
 
 def prepare_new_inputs(X: Any, schema: Schema | None, n_inputs: int, estimator_name: str) -> Any:
     """Return an X that comes after the fit as an array with the columns of training."""
+    if records.are_records(X):
+        X = records.to_frame(X, schema)
     if is_frame(X) and schema:
         return frames.encode(X, schema)
     array = _as_array(X)

@@ -14,10 +14,13 @@ from daskelm.certificates.certificate import Certificate
 from daskelm.data.dataset import Dataset
 from daskelm.data.store_reader import stored_statistics
 from daskelm.engine.rows import Rows
+from daskelm.errors import InputError
 from daskelm.estimators.base import LayerEstimator
 from daskelm.estimators.model import Model
+from daskelm.estimators.plain import PlainEstimator
 from daskelm.estimators.search import BaseSearch, best_model
 from daskelm.estimators.trained import TrainedLayer, TrainedModel
+from daskelm.estimators.updates import Updatable, lacks_sums
 from daskelm.maths.features.targets import RegressionTargets, Targets
 from daskelm.maths.stats.conformal import Conformal
 from daskelm.passes.statistics import plan_statistics
@@ -52,7 +55,8 @@ def returns_public_model(function: F) -> F:
     def call(*arguments: Any, **options: Any) -> Model:
         import_module("daskelm.estimators.scikit")  # first, so that a memory plan counts it
         model = function(*arguments, **options)
-        model.__class__ = getattr(daskelm, type(model).__name__)
+        if isinstance(model, PlainEstimator):
+            model.__class__ = getattr(daskelm, type(model).__name__)
         return model
 
     return cast(F, call)
@@ -128,6 +132,26 @@ def fit_estimator(
 def best_score(search: BaseSearch, dataset: Dataset) -> float:
     """Return the validation score of a search's best candidate. The search stays unfitted."""
     return search._best_score(dataset.X, dataset.y, dataset.sample_weight, dataset.groups)
+
+
+def copy_for_update(estimator: Estimator) -> Updatable:
+    """Return a copy of a model, or of a search's choice, or say why it cannot be updated."""
+    model = best_model(estimator)
+    if not isinstance(model, Updatable):
+        raise InputError(
+            f"{type(model).__name__} takes its centres from the training rows, so it cannot learn "
+            "or forget rows. Fit it again on all of them."
+        )
+    if reason := lacks_sums(model):
+        raise InputError(reason)
+    draft = model._copy_for_update()
+    draft._require_sums()
+    return draft
+
+
+def record_dependence(model: Model, dependence: str) -> None:
+    """Have a model remember that its rows come in a "group", or in "time" order."""
+    model._dependence = dependence
 
 
 def record_holdout(model: Model, certificate: Certificate, conformal: Conformal) -> None:

@@ -24,6 +24,7 @@ class KernelModel(Model):
     l1_ratio = 0.0  # an L1 penalty would favour the centres that happen to come first
 
     _layer: KernelLayer
+    _width_name = "n_centers"
 
     def _layer_family(self) -> KernelFamily:
         allows_exact = self.solver in ("auto", "dual") and not self._options.iterates

@@ -39,9 +39,9 @@ def load(path: PathLike, *, compact: bool = False) -> Any:
     return _load(path, sums=not compact, classes={})
 
 
-def load_for_command(path: PathLike) -> Any:
-    """Read a model without its sums and, if it is an ELM, without importing scikit-learn."""
-    return _load(path, sums=False, classes=_PLAIN_CLASSES)
+def load_for_command(path: PathLike, *, sums: bool = False) -> Any:
+    """Read a model, by default without its sums. An ELM needs no import of scikit-learn."""
+    return _load(path, sums=sums, classes=_PLAIN_CLASSES)
 
 
 def _load(path: PathLike, *, sums: bool, classes: Mapping[str, type]) -> Any:

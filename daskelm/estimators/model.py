@@ -16,6 +16,7 @@ from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source, schema_of
 from daskelm.errors import InputError, format_count, warn
 from daskelm.estimators.base import LayerEstimator
+from daskelm.estimators.facts import ModelFacts
 from daskelm.estimators.inputs import align_with_targets, make_rows, target_names, with_groups
 from daskelm.estimators.parameters import check_arguments, check_options, claim_checkpoint
 from daskelm.estimators.plain import require_fitted
@@ -46,7 +47,7 @@ from daskelm.solvers.options import SolverOptions
 from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 
 
-class Model(LayerEstimator):
+class Model(LayerEstimator, ModelFacts):
     """A hidden layer with a linear output layer. `Regression` or `Classification` completes it."""
 
     _task: ClassVar[str]  # "regression" or "classification"
@@ -109,6 +110,7 @@ class Model(LayerEstimator):
         """Return the predictions: a NumPy array or, if X is a dask or zarr array, a lazy one.
 
         For an xarray Dataset they are a lazy DataArray on its grid, with NaN in the masked cells.
+        A dict from a table's columns to values is one row, and a list of dicts is several.
         """
         model = self._trained()
         return model.apply(model.predictor.prediction_map(), X, "prediction")

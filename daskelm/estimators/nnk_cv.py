@@ -22,7 +22,6 @@ class KernelSearch(BaseSearch):
     kernel: Any
 
     prune = False
-    _width_name = "n_centers"
 
     @property
     def widths(self) -> Any:  # type: ignore[override]

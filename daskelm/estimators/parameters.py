@@ -161,6 +161,11 @@ _RULES: dict[str, Rule] = {
     "delta": _SHARE,
     "threshold": Rule("a probability from 0 to 1", lambda v: _is_nonnegative(v) and v <= 1),
     "candidates": _COUNT,
+    # Explanations.
+    "rows": _either(
+        _one_of(None), Rule("a whole number from 4", lambda v: _is_whole(v) and v >= 4)
+    ),
+    "repeats": Rule("a whole number from 1 to 1,000", lambda v: _is_whole(v) and 0 < v <= 1000),
 }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values
 from daskelm.estimators import model_file, pickling
+from daskelm.estimators.facts import SEARCH_RESULTS
 from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import (
     check_parameters,
@@ -46,6 +47,13 @@ from daskelm.solvers.request import FitRequest
 from daskelm.storage.files import PathLike
 
 
+def _of_best_model(name: str) -> property:
+    """Return a search's attribute that is the one of its chosen model."""
+    return property(
+        lambda search: getattr(best_model(search), name), doc="As of `best_estimator_`."
+    )
+
+
 class BaseSearch:
     """An estimator that chooses sigma, the width and alpha of its `_model_class` by validation."""
 
@@ -69,7 +77,6 @@ class BaseSearch:
     best_estimator_: Any
     _model_class: ClassVar[type[Model]]
     _scorings: ClassVar[tuple[str, ...]]
-    _width_name = "n_hidden"  # the model's parameter for its number of units
 
     # From the last base of each estimator: `BaseEstimator`, or the stand-in in `plain.py`.
     get_params: Callable[..., dict[str, Any]]
@@ -78,6 +85,12 @@ class BaseSearch:
     __reduce__ = pickling.reduce_estimator
     __setstate__ = pickling.set_state
     __copy__ = pickling.shallow_copy
+
+    certificate_ = _of_best_model("certificate_")
+    stability_ = _of_best_model("stability_")
+    hidden_weights_ = _of_best_model("hidden_weights_")
+    hidden_bias_ = _of_best_model("hidden_bias_")
+    hidden_parents_ = _of_best_model("hidden_parents_")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every candidate, and train the best on all the rows.
@@ -218,7 +231,7 @@ class BaseSearch:
         width = self._chosen_width(winner.layer, search.candidate_shape, family, n_usable)
         if isinstance(search, GrownSearch):  # some members may have stopped short of it
             width = winner.selection.grid.choice["n_hidden"]
-        model.set_params(sigma=winner.layer.sigma, alpha=winner.alpha, **{self._width_name: width})
+        model.set_params(sigma=winner.layer.sigma, alpha=winner.alpha, **{model._width_name: width})
 
     def _outline(self, model: Model, rows: Rows, targets: Targets) -> Search:
         """Return the search as far as it is known before any statistics, for planning it."""
@@ -343,17 +356,9 @@ class BaseSearch:
 
     def _adopt_best(self, model: Any) -> Self:
         """Set the fitted attributes from the trained winner, which holds the search's results."""
-        selection = model._selection
-        grid = selection.grid.with_width_as(self._width_name)
         self.best_estimator_ = model
-        self.cv_results_ = grid.results()
-        self.best_index_ = grid.chosen_index
-        self.best_params_ = grid.choice
-        self.best_score_ = selection.best_score
-        self.n_splits_ = len(selection.grid.scores)
-        if np.ndim(model.alpha):  # there is one for each target
-            self.best_params_["alpha"] = model.alpha
-        self.pruning_results_ = selection.pruning.results() if selection.pruning else None
+        for name in SEARCH_RESULTS:
+            setattr(self, name, getattr(model, name))
         for name in ("n_iter_", "n_features_in_", "feature_names_in_", "classes_"):
             self.__dict__.pop(name, None)
             if hasattr(model, name):

@@ -32,6 +32,7 @@ from daskelm.maths.features.targets import (
     LabelCounts,
     RegressionTargets,
     Targets,
+    scored_columns,
 )
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Conformal, Limit
@@ -105,6 +106,27 @@ class TrainedModel(TrainedLayer):
     def n_y_columns(self) -> int:
         """The columns of y as the user gives it, which is one for a vector of labels."""
         return 1 if isinstance(self.targets, ClassTargets) else self.targets.n_columns
+
+    @property
+    def column_names(self) -> list[str]:
+        """The name of each class, label or target. Those that have none go by their numbers."""
+        if isinstance(self.targets, ClassTargets):
+            return list(map(str, self.targets.labels.tolist()))
+        names = self.target_names or (self.schema.target_columns if self.schema else ())
+        n_columns = self.targets.n_columns
+        if len(names) == n_columns:
+            return list(names)
+        return ["y"] if n_columns == 1 else [f"y[{j}]" for j in range(n_columns)]
+
+    @property
+    def score_names(self) -> list[str]:
+        """The names of the scores. Two classes have one, which is that of the second."""
+        return self.column_names[scored_columns(self.targets)]
+
+    @property
+    def n_columns(self) -> int:
+        """The number of the user's columns that the model takes."""
+        return len(self.schema.columns) if self.schema else self.layer.shape.n_inputs
 
     def rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
         """Return new labelled rows, checked against the columns of training."""
@@ -216,8 +238,9 @@ class TrainedModel(TrainedLayer):
             return None
         if self.calibration.stale:
             return (
-                "The probabilities were calibrated before partial_fit, forget or merge changed the "
-                "model, so they may no longer match the observed rates. Search again to renew them."
+                "The probabilities were calibrated before an update (partial_fit, forget or merge) "
+                "changed the model, so they may no longer match the observed rates. Search again "
+                "to renew them."
             )
         if self.calibration.out_of_fold:
             return None

@@ -39,9 +39,9 @@ def lacks_sums(model: Model) -> str | None:
     if options.has_known_loss and not options.iterates and options.solver not in WIDE_SOLVERS:
         return None
     return (
-        "partial_fit, forget and merge work from HᵀH, so they exist only for loss='squared' with "
-        f"a direct solver, and not for loss={options.loss!r} with solver={options.solver!r}. Fit "
-        "again on all the rows."
+        "Updates (partial_fit, forget and merge) work from HᵀH, so they exist only for "
+        f"loss='squared' with a direct solver, and not for loss={options.loss!r} with "
+        f"solver={options.solver!r}. Fit again on all the rows."
     )
 
 

@@ -168,15 +168,25 @@ def _evaluate_leaf(
     def evaluate_batch(batch: Batch) -> Evaluation:
         batch, row_counts = rows_with_targets(predictor, batch)
         scores = predictor.unchecked_scores(batch.X)
-        evaluation = Evaluation(_compare_with_targets(predictor, batch, scores), row_counts)
-        if ranks:
-            ranking, log_loss = _rank_rows(predictor, batch, scores)
-            evaluation = replace(evaluation, ranking=ranking, log_loss=log_loss)
+        evaluation = replace(
+            evaluate_scores(predictor, batch, scores, ranks), row_counts=row_counts
+        )
         if observer:
             evaluation = replace(evaluation, observed=observer(batch, scores))
         return evaluation
 
     return merge_all(map(evaluate_batch, batches))
+
+
+def evaluate_scores(
+    predictor: Predictor, batch: Batch, scores: np.ndarray, ranks: bool
+) -> Evaluation:
+    """Return the evaluation of a batch of usable rows, whose scores are known."""
+    evaluation = Evaluation(_compare_with_targets(predictor, batch, scores), RowCounts(len(batch)))
+    if not ranks:
+        return evaluation
+    ranking, log_loss = _rank_rows(predictor, batch, scores)
+    return replace(evaluation, ranking=ranking, log_loss=log_loss)
 
 
 def _compare_with_targets(
@@ -211,12 +221,8 @@ def _rank_rows(
 
 
 def rows_with_targets(predictor: Predictor, batch: Batch) -> tuple[Batch, RowCounts]:
-    """Return the rows of a batch that can be scored, and their counts.
-
-    Every row gets a prediction, so none is dropped for its X, even if training dropped such rows.
-    """
-    missing = "error" if predictor.features.missing == "error" else "impute"
-    return filter_rows(batch, missing, sketch=True)
+    """Return the rows of a batch that can be scored, and their counts."""
+    return filter_rows(batch, predictor.features.policy, sketch=True)
 
 
 def rows_with_known_labels(predictor: Predictor, batch: Batch) -> Batch:

@@ -76,6 +76,11 @@ class Features:
             refuse_missing(batch)
         return self.layer.features(self.within_limits(batch.X), self.precision)
 
+    @property
+    def policy(self) -> str:
+        """The policy for rows that are scored. Each gets a prediction, so none is dropped for X."""
+        return "error" if self.missing == "error" else "impute"
+
     def within_limits(self, X: np.ndarray) -> np.ndarray:
         """Return the rows as the layer is to take them."""
         return self.limits.apply(X) if self.limits else X

@@ -28,13 +28,13 @@ def scores_and_regions(
     if not isinstance(targets, RegressionTargets):
         assert isinstance(limit, np.ndarray)
         scores = predictor.scores(batch)
-        return scores, class_nonconformity(predictor, scores) <= _widen_for_sets(predictor, limit)
+        return scores, class_nonconformity(predictor, scores) <= widen_for_sets(predictor, limit)
 
     if isinstance(limit, ScaledLimits):
         extended = with_scale_columns(predictor, limit.scale)
         scores, scales = split_off_scales(extended.scores(batch), limit.scale)
         bands = limit.scale.bands(targets.inverse_link(scores))
-        scales += _score_error(extended)[targets.n_columns :]
+        scales += score_error(extended)[targets.n_columns :]
         half_widths = np.take_along_axis(limit.limits, bands, axis=0) * scales
     else:
         scores, half_widths = predictor.scores(batch), limit
@@ -85,32 +85,33 @@ def _intervals(
 ) -> np.ndarray:
     """Return the intervals about the predictions. Those of counts do not go below 0."""
     centres = targets.inverse_link(scores)
-    error = targets.inverse_link(scores + _score_error(predictor)) - centres
-    half_widths = half_widths * (1 + 8 * _epsilon(predictor)) + error
+    error = targets.inverse_link(scores + score_error(predictor)) - centres
+    half_widths = half_widths * (1 + relative_error(predictor)) + error
     intervals = np.stack([centres - half_widths, centres + half_widths], axis=-1)
     if isinstance(targets, CountTargets):
         intervals = np.maximum(intervals, 0)
     return intervals.reshape(len(scores), *targets.row_shape, 2)
 
 
-def _widen_for_sets(predictor: Predictor, limit: np.ndarray) -> np.ndarray:
+def widen_for_sets(predictor: Predictor, limit: np.ndarray) -> np.ndarray:
     """Return a classifier's limit with the allowance for the rounding of its scores."""
-    error = _score_error(predictor).max()
+    error = score_error(predictor).max()
     if predictor.calibration:
         error *= predictor.calibration.steepest_slope + 1
     return (
-        limit + error + 8 * _epsilon(predictor) * np.abs(np.nan_to_num(limit, posinf=0, neginf=0))
+        limit + error + relative_error(predictor) * np.abs(np.nan_to_num(limit, posinf=0, neginf=0))
     )
 
 
-def _score_error(predictor: Predictor) -> np.ndarray:
+def score_error(predictor: Predictor) -> np.ndarray:
     """Return how far rounding may move each score. Every region is widened by that.
 
     With discrete inputs many rows tie with the limit, and a score's last bits vary by batch.
     """
     norms = np.linalg.norm(predictor.coef, axis=0)
-    return 8 * _epsilon(predictor) * norms + 1e-14 * np.abs(predictor.intercept)
+    return relative_error(predictor) * norms + 1e-14 * np.abs(predictor.intercept)
 
 
-def _epsilon(predictor: Predictor) -> float:
-    return max(float(np.finfo(predictor.features.precision).eps), 1e-13)
+def relative_error(predictor: Predictor) -> float:
+    """Return the share of a value by which a few roundings may move it."""
+    return 8 * max(float(np.finfo(predictor.features.precision).eps), 1e-13)

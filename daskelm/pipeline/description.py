@@ -29,7 +29,7 @@ def info(
     A table is read whole, with `drop` and the options of `import_table`, and none of it is kept.
     """
     location = locate(path)
-    read_options = ReadOptions.only(options)
+    read_options = ReadOptions.only(options, info)
     if is_store(location) or location.suffix == ".zarr":
         from daskelm.data.stores import describe_store  # which imports zarr
 

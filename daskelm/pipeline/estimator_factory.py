@@ -5,18 +5,21 @@ Those arguments are the estimators' own parameters, and two more. `family` is "e
 each parameter that a search would choose has been given as one number.
 """
 
+import inspect
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 import daskelm
-from daskelm.errors import InputError, format_values
+from daskelm.errors import InputError, format_values, suggest_name
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.interface import Estimator, checked_options, model_class
 from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths.optimize.losses import LOSSES, loss_names
+from daskelm.pipeline.inputs import OPTION_NAMES
 
 _TASKS = ("regression", "classification")
 _LAYERS = ("auto", "random", "grown")
@@ -133,7 +136,7 @@ def _make_gp(task: str, parameters: dict[str, Any]) -> Estimator:
     known_names = daskelm.GPClassifier().get_params()
     for name in parameters:
         if name not in known_names:
-            raise InputError(f"{name}= is not a parameter for family='gp'.")
+            raise _unknown_name_error(name, "gp", known_names)
     model = daskelm.GPClassifier(**parameters)
     checked_options(model)
     return model
@@ -148,7 +151,16 @@ def _check_names(family: str, task: str, parameters: dict[str, Any]) -> None:
             continue
         if any(name in search_class().get_params() for search_class in search_classes.values()):
             raise _ForTheOtherTask(f"{name}= is not a parameter for {task}.")
-        raise InputError(f"{name}= is not a parameter for family={family!r}.")
+        raise _unknown_name_error(name, family, [*_SEARCH_NAMES, *known_names])
+
+
+def _unknown_name_error(name: str, family: str, known_names: Iterable[str]) -> InputError:
+    """Return the error for a parameter that a family lacks, with the one that was likely meant."""
+    of_train = inspect.signature(daskelm.pipeline.train).parameters
+    known = [*known_names, "family", *OPTION_NAMES, *(n for n in of_train if n != "model")]
+    return InputError(
+        f"{name}= is not a parameter for family={family!r}.{suggest_name(name, known)}"
+    )
 
 
 def _refuse_search_parameters(search_class: type[BaseSearch], parameters: dict[str, Any]) -> None:

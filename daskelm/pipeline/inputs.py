@@ -1,11 +1,12 @@
 """Opens the data that a command is given: a store, a map or tables."""
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,13 +17,15 @@ from daskelm.data.tables.options import ReadOptions
 from daskelm.data.tables.parts import Part, Paths, list_parts
 from daskelm.data.tables.table import Table, TableRequest, open_table
 from daskelm.engine.sources import schema_of
-from daskelm.errors import InputError, suggest_name
+from daskelm.errors import InputError
 from daskelm.storage.files import PathLike, is_path, locate, resolve_path
 
 # The arguments with which `open_dataset` opens only X.
 _ONLY_X: dict[str, Any] = {"y": None, "sample_weight": None, "groups": None}
 
-_OPTION_NAMES = ("x", "absent_chunks", *(field.name for field in fields(ReadOptions)))
+_PART_STEMS = ("", "part", "data", "chunk")  # with which programs begin the files of any table
+
+OPTION_NAMES = ("x", "absent_chunks", *(field.name for field in fields(ReadOptions)))
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class DataFiles:
     """The store or the tables that hold a command's rows, and how to read them."""
 
     parts: list[Part]  # the tables' files, or the one store or map
+    name: str  # by which a reader would know them
     is_store: bool
     is_grid: bool  # whether it is a map: a store of xarray's variables, or a NetCDF file
     x: str  # this and the next are for a store, as in `open_dataset`
@@ -45,23 +49,16 @@ class DataFiles:
         is_grid = path is not None and (
             x == "X" and _holds_variables(path) if names_store else is_netcdf(path)
         )
+        parts = [Part(path)] if path and (names_store or is_grid) else list_parts(data)
         return cls(
-            parts=[Part(path)] if path and (names_store or is_grid) else list_parts(data),
+            parts=parts,
+            name=_name_data(path, [part.path for part in parts]),
             is_store=names_store,
             is_grid=is_grid,
             x=x,
             absent_chunks=arguments.pop("absent_chunks", "warn"),
             options=ReadOptions.take(arguments),
         )
-
-    @classmethod
-    def only(cls, data: Paths, options: dict[str, Any], function: Callable[..., Any]) -> Self:
-        """Find the files, and refuse any of a function's options that is not for reading them."""
-        files = cls.take(data, options)
-        for name in options:
-            known = [*inspect.signature(function).parameters, *_OPTION_NAMES]
-            raise TypeError(f"Unexpected argument {name!r}.{suggest_name(name, known)}")
-        return files
 
     @property
     def paths(self) -> list[Path]:
@@ -152,6 +149,20 @@ class DataFiles:
                 f"{path} is a store, where several targets are the columns of one array."
             )
         return str(picked[0] or default)
+
+
+def _name_data(source: Path | None, files: list[Path]) -> str:
+    """Return the name of one file or folder or, of several files, what theirs have in common."""
+    if source is not None and not re.search(r"[*?\[]", str(source)):
+        return source.name or resolve_path(source).name
+    if len(files) == 1:
+        return files[0].name
+    stems = {re.split(r"[-_. ]*[0-9.]", file.name)[0] for file in files}
+    if len(stems) == 1 and (stem := stems.pop()).lower() not in _PART_STEMS:
+        return stem
+    folders = zip(*(resolve_path(file).parent.parts for file in files), strict=False)
+    shared = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, folders)]
+    return shared[-1] if len(shared) > 1 else "several tables"
 
 
 def _holds_variables(path: Path) -> bool:

@@ -1,21 +1,22 @@
 """Opens the model that a command is given, and the rows that are to go through it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import as_list
+from daskelm.data.tables.parts import Paths
 from daskelm.data.tables.table import TableRequest
-from daskelm.errors import InputError, format_values, warn
+from daskelm.errors import InputError, format_values, refuse_unknown_arguments, warn
 from daskelm.estimators.classification import UNCALIBRATED
 from daskelm.estimators.interface import Estimator, trained_model
 from daskelm.estimators.loading import load_for_command
 from daskelm.estimators.parameters import check_arguments
 from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.targets import ClassTargets
-from daskelm.pipeline.inputs import DataFiles
+from daskelm.pipeline.inputs import OPTION_NAMES, DataFiles
 from daskelm.storage.files import PathLike, is_path
 
 log = logging.getLogger("daskelm")
@@ -23,10 +24,15 @@ log = logging.getLogger("daskelm")
 
 def open_model(model: PathLike | Estimator) -> TrainedModel:
     """Return the fitted state of a regressor or a classifier, which may be given as its file."""
-    estimator = load_for_command(model) if is_path(model) else model  # type: ignore[arg-type]
+    return trained_model(open_estimator(model, sums=False))
+
+
+def open_estimator(model: Any, *, sums: bool) -> Estimator:
+    """Return a regressor or a classifier. One in a file is read with or without its sums."""
+    estimator = load_for_command(model, sums=sums) if is_path(model) else model
     if not isinstance(estimator, Estimator):
         raise InputError(f"A {type(estimator).__name__} makes no predictions.")
-    return trained_model(estimator)
+    return estimator
 
 
 def check_threshold(model: TrainedModel, threshold: float) -> None:
@@ -74,8 +80,8 @@ def open_labelled(
 ) -> Iterator[Dataset]:
     """Open rows with their targets as a model takes them, for the length of a `with` block."""
     if isinstance(data, Dataset):
-        if target is not None or sample_weight is not None:
-            raise InputError("A Dataset has its own y and weights, so name neither.")
+        if any(name is not None for name in (target, sample_weight, *fields.values())):
+            raise InputError("A Dataset has its own y, weights and groups, so name none of them.")
         if data.y is None:
             raise InputError(f"{data.path} was opened without y, which is needed here.")
         yield data
@@ -99,20 +105,34 @@ def open_labelled(
         yield table.dataset
 
 
-def find_data(data: Any, options: dict[str, Any], function: Any) -> DataFiles | Dataset:
+def find_data(
+    data: Paths | Dataset, options: dict[str, Any], function: Callable[..., Any]
+) -> DataFiles | Dataset:
     """Return a function's data: a Dataset as it is, or the files that it names."""
     if not isinstance(data, Dataset):
-        return DataFiles.only(data, options, function)
-    if options:
-        raise TypeError(
-            f"A Dataset is open already, so it cannot go with {format_values(options)}."
-        )
+        return find_files(data, options, function)
+    refuse_options(options, function, "A Dataset is")
     return data
 
 
-def input_paths(model: PathLike | Estimator, data: DataFiles | Dataset | None) -> list[PathLike]:
+def find_files(data: Paths, options: dict[str, Any], function: Callable[..., Any]) -> DataFiles:
+    """Return the files to read, and refuse any option that is not for reading them."""
+    refuse_unknown_arguments(function, options, OPTION_NAMES)
+    return DataFiles.take(data, options)
+
+
+def refuse_options(options: dict[str, Any], function: Callable[..., Any], subject: str) -> None:
+    """Refuse any options for reading, since the data that `subject` names is open already."""
+    refuse_unknown_arguments(function, options, OPTION_NAMES)
+    if options:
+        raise TypeError(
+            f"{subject} not read from a file here, so leave out {format_values(options)}."
+        )
+
+
+def input_paths(model: Any, data: DataFiles | Dataset | None) -> list[PathLike]:
     """Return every path that a command reads. No output may replace one of them."""
-    paths: list[PathLike] = [] if isinstance(model, Estimator) else [model]
+    paths: list[PathLike] = [model] if is_path(model) else []
     if isinstance(data, Dataset):
         return [*paths, data.path]
     return [*paths, *data.all_paths] if data else paths

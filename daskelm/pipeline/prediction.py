@@ -19,18 +19,19 @@ from daskelm.estimators.inputs import make_rows
 from daskelm.estimators.interface import Estimator
 from daskelm.estimators.scorecard import describe_scores
 from daskelm.estimators.trained import TrainedModel, warn_of_missing
-from daskelm.estimators.trust import add_holdout_caveats, make_certifier
+from daskelm.estimators.trust import add_holdout_caveats, make_certifier, with_related_rows
 from daskelm.maths.features.targets import ClassTargets, as_label
 from daskelm.maths.stats.conformal import Limit
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
 from daskelm.passes.regions import scores_and_regions
 from daskelm.passes.threshold import ThresholdPredictor
-from daskelm.pipeline.inputs import DataFiles, import_grids
+from daskelm.pipeline.inputs import import_grids
 from daskelm.pipeline.models import (
     check_probabilities,
     check_threshold,
     find_data,
+    find_files,
     input_paths,
     open_labelled,
     open_model,
@@ -77,7 +78,7 @@ def predict(
     **options
         Those of `import_table` for reading tables, and `x` and `absent_chunks` for stores.
     """
-    files = DataFiles.only(data, options, predict)
+    files = find_files(data, options, predict)
     if files.is_grid:
         check_output(out, overwrite, input_paths(model, files))
     else:
@@ -151,7 +152,7 @@ def evaluate(
             trained.predictor, rows, ranks=True, observer=certifier.observe
         )
         if dataset.groups is not None:
-            certifier = replace(certifier, model=replace(certifier.model, has_related_rows=True))
+            certifier = with_related_rows(certifier)
         certificate = certifier.finish(evaluation)
         certificate = add_holdout_caveats(certificate, trained, rows, schema_of(dataset.X))
         warn_of_missing(evaluation.row_counts)

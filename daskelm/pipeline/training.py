@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from daskelm import report as reports
 from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
@@ -24,6 +23,8 @@ from daskelm.pipeline.estimator_factory import resolve_task
 from daskelm.pipeline.holdout import HoldoutSplitter
 from daskelm.pipeline.inputs import DataFiles
 from daskelm.pipeline.job import Job, make_table_request, row_dependence
+from daskelm.report.evidence import Evidence
+from daskelm.report.page import write_page
 from daskelm.report.style import require_matplotlib
 from daskelm.storage.files import PathLike, check_output
 
@@ -73,7 +74,7 @@ def train(
         and any `clip`, and calibrate its intervals or sets. They are whole groups if there are any,
         and the last rows if the folds follow time.
     report : str or path, optional
-        Where to write an HTML page on the data, the choice and the timings.
+        Where to write an HTML page on the model, for a colleague to read.
     overwrite, compact : bool
         As for `ELMRegressor.save`.
     family : {"elm", "nnk", "gp"}
@@ -119,16 +120,16 @@ def train(
         )
         try:
             if splitter and held_out:
-                with _after_training("certified", model):
+                with after_training("certified", model):
                     splitter.certify_and_calibrate(fitted, held_out)
         finally:
             if model is not None:
                 fitted.save(model, overwrite=overwrite, compact=compact)
         if report is not None:
-            arrays = _arrays_for_report(fitted, dataset, held_out)
-            title = ", ".join(path.name for path in files.paths[:3])
-            with _after_training("reported on", model):
-                reports.write(fitted, report, *arrays, title=title, overwrite=overwrite)
+            with after_training("reported on", model):
+                _write_report(
+                    fitted, report, dataset, held_out, title=files.name, overwrite=overwrite
+                )
     return fitted
 
 
@@ -157,22 +158,30 @@ def _check_outputs(
             raise InputError("The model and the report need different names.")
 
 
-def _arrays_for_report(
-    model: Model, training: Dataset, held_out: Dataset | None
-) -> tuple[Any, ...]:
-    """Return the X, y and weights on which the report is to show the model's errors.
+def _write_report(
+    fitted: Model,
+    path: PathLike,
+    training: Dataset,
+    held_out: Dataset | None,
+    *,
+    title: str,
+    overwrite: bool,
+) -> None:
+    """Write the report on the held-out rows, if there are any.
 
-    They are the held-out rows if there are any. Otherwise there are none if the model has
-    out-of-fold scores to show, and they are the training rows if it has not.
+    Otherwise the training rows explain the columns. They show the errors too, unless a search has
+    kept out-of-fold scores.
     """
-    if held_out is None and trained_model(model).out_of_fold:
-        return ()
+    model = trained_model(fitted)
     dataset = held_out or training
-    return dataset.X, dataset.y, dataset.sample_weight
+    rows = model.rows(dataset.X, dataset.y, dataset.sample_weight)
+    evidence = None if held_out else Evidence.out_of_fold(model)
+    evidence = evidence or Evidence.of_rows(model, rows)
+    write_page(model, path, evidence, rows, title=title, overwrite=overwrite)
 
 
 @contextmanager
-def _after_training(step: str, path: PathLike | None) -> Iterator[None]:
+def after_training(step: str, path: PathLike | None) -> Iterator[None]:
     """Keep the failure of a step that follows training from costing the user the model.
 
     If the model has a file at `path`, the error says so. If it has none, an error would lose it, so

@@ -1,17 +1,25 @@
 """Plots of a model's errors, on the rows given or else on those that its search held out."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import InputError
 from daskelm.estimators.classification import UNCALIBRATED
 from daskelm.estimators.interface import trained_model
-from daskelm.estimators.trained import TrainedModel
+from daskelm.estimators.trained import TrainedModel, warn_of_missing
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.maths.stats.metrics import Confusion
-from daskelm.passes.evaluate import ScoredRows, sample_scores
+from daskelm.passes.evaluate import (
+    Evaluation,
+    ScoredRows,
+    evaluate_predictor,
+    evaluate_scores,
+    sample_scores,
+)
 from daskelm.report.style import BLUE, GREY, RED, axes_or_new, format_label
 from daskelm.selection.probability_calibration import RescaledRows
 
@@ -34,13 +42,12 @@ def plot_confusion(
     Only the commonest classes are shown.
     """
     trained = trained_model(model)
-    targets = trained.targets
-    if not isinstance(targets, ClassTargets):
+    if not isinstance(trained.targets, ClassTargets):
         raise InputError("A confusion matrix needs a classifier with one label to a row.")
-    if X is None:
-        confusion = _out_of_fold_confusion(trained, targets)
-    else:
-        confusion = trained.evaluate(trained.rows(X, y, sample_weight)).sums
+    return draw_confusion(evaluate_rows(trained, X, y, sample_weight).sums, ax=ax)
+
+
+def draw_confusion(confusion: Confusion, *, ax: Any) -> Any:
     matrix = confusion.matrix[:-1]  # the last row is for labels that the model does not know
     totals = matrix.sum(axis=1)
     shown = np.sort(np.argsort(-totals, kind="stable")[:_MAX_CLASSES])
@@ -48,7 +55,7 @@ def plot_confusion(
 
     ax = axes_or_new(ax)
     _draw_shares(ax, shares)
-    _label_classes(ax, [format_label(name) for name in targets.labels[shown]])
+    _label_classes(ax, [format_label(name) for name in confusion.labels[shown]])
     return ax
 
 
@@ -60,10 +67,14 @@ def plot_calibration(
     With more than two classes, the outcome is that the likeliest class is right.
     """
     trained = trained_model(model)
-    calibration = trained.calibration
-    if calibration is None:
+    if trained.calibration is None:
         raise InputError(UNCALIBRATED)
-    scored = _scored_rows(trained, X, y, sample_weight)
+    return draw_calibration(trained, _scored_rows(trained, X, y, sample_weight), ax=ax)
+
+
+def draw_calibration(trained: TrainedModel, scored: ScoredRows, *, ax: Any) -> Any:
+    calibration = trained.calibration
+    assert calibration is not None
     ax = axes_or_new(ax)
 
     probabilities = calibration.probabilities(scored.scores, 1)
@@ -105,9 +116,12 @@ def plot_residuals(
     trained = trained_model(model)
     if not isinstance(trained.targets, RegressionTargets):
         raise InputError("Residuals need a regressor.")
-    scored = _scored_rows(trained, X, y, sample_weight)
-    ax = axes_or_new(ax)
+    return draw_residuals(trained, _scored_rows(trained, X, y, sample_weight), target=target, ax=ax)
 
+
+def draw_residuals(trained: TrainedModel, scored: ScoredRows, *, target: int, ax: Any) -> Any:
+    assert isinstance(trained.targets, RegressionTargets)
+    ax = axes_or_new(ax)
     order = np.argsort(scored.scores[:, target])
     predicted = trained.targets.inverse_link(scored.scores[order, target])
     residuals = scored.Y[order, target] - predicted
@@ -125,19 +139,52 @@ def plot_residuals(
         color=RED,
         label="running mean",
     )
-    name = trained.schema.target if trained.schema else None
-    ax.set(xlabel=f"predicted {format_label(name or 'y')}", ylabel="true − predicted")
+    ax.set(
+        xlabel=f"predicted {format_label(trained.column_names[target])}", ylabel="true − predicted"
+    )
     ax.locator_params(nbins=6)
     ax.legend(fontsize=8)
     return ax
+
+
+def evaluate_rows(trained: TrainedModel, X: Any, y: Any, sample_weight: Any) -> Evaluation:
+    """Return the evaluation of these rows or, without X, of the out-of-fold scores."""
+    if X is None:
+        return evaluate_out_of_fold(trained)[0]
+    evaluation = evaluate_predictor(
+        trained.predictor, trained.rows(X, y, sample_weight), ranks=True
+    )
+    warn_of_missing(evaluation.row_counts)
+    return evaluation
+
+
+def evaluate_out_of_fold(trained: TrainedModel) -> tuple[Evaluation, Rows]:
+    """Return the evaluation of the rows that a search held out, and their y and weights.
+
+    The decisions are those of the folds' models, and the probabilities as they were calibrated.
+    """
+    scored = _require_out_of_fold(trained)
+    targets = trained.targets
+    y = scored.Y if isinstance(targets, RegressionTargets) else targets.decode(scored.Y)
+    batch = Batch(0, len(y), y=y, weight=scored.sample_weight)
+    evaluation = evaluate_scores(trained.predictor, batch, scored.scores, ranks=trained.classifies)
+    if isinstance(scored, RescaledRows):
+        by_folds = evaluate_scores(trained.predictor, batch, scored.fold_scores, ranks=False)
+        evaluation = replace(evaluation, sums=by_folds.sums)
+    return evaluation, Rows.of(y=y, weight=scored.sample_weight)
+
+
+def sample_rows(trained: TrainedModel, rows: Rows) -> ScoredRows:
+    """Return the scores of as many of these rows as a plot needs."""
+    max_rows = max(_SAMPLE_SCORES // trained.targets.n_columns, _MAX_POINTS)
+    return sample_scores(trained.predictor, rows, max_rows)
 
 
 def _scored_rows(trained: TrainedModel, X: Any, y: Any, sample_weight: Any) -> ScoredRows:
     """Return the scores of a sample of these rows or, without X, the out-of-fold scores."""
     if X is None:
         return _require_out_of_fold(trained)
-    max_rows = max(_SAMPLE_SCORES // trained.targets.n_columns, _MAX_POINTS)
-    return sample_scores(trained.predictor, trained.rows(X, y, sample_weight), max_rows)
+    return sample_rows(trained, trained.rows(X, y, sample_weight))
 
 
 def _require_out_of_fold(trained: TrainedModel) -> ScoredRows:
@@ -145,14 +192,6 @@ def _require_out_of_fold(trained: TrainedModel) -> ScoredRows:
     if trained.out_of_fold is None:
         raise InputError("This model holds no scores of unseen rows. Give X and y to plot.")
     return trained.out_of_fold
-
-
-def _out_of_fold_confusion(trained: TrainedModel, targets: ClassTargets) -> Confusion:
-    """Return the confusion matrix of the folds' models, on the rows that each had not seen."""
-    scored = _require_out_of_fold(trained)
-    scores = scored.fold_scores if isinstance(scored, RescaledRows) else scored.scores
-    truth = targets.decode(scored.Y)
-    return Confusion.of(targets.labels, truth, targets.choose(scores), scored.sample_weight)
 
 
 def _draw_shares(ax: Any, shares: np.ndarray) -> None:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskelm.errors import escape_unprintable
+from daskelm.report.style import drawing_text
 
 MAX_LISTED = 200  # of the items in one list, such as classes or columns
 
@@ -27,9 +27,18 @@ h1 { font-size: 1.6rem; margin-bottom: 0 }
 h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dae0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .8rem 0 1.2rem }
 th, td { text-align: left; vertical-align: top; padding: .15rem 1.6rem .15rem 0 }
+td { overflow-wrap: break-word }
+.table { overflow-x: auto }
 th { font-weight: 500; color: #57606a; overflow-wrap: normal }
 .plots { display: grid; gap: 1.2rem;
          grid-template-columns: repeat(auto-fill, minmax(min(27rem, 100%), 1fr)) }
+.plots.small { grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)) }
+.plots.small figcaption { display: none }
+.plots.wide { grid-template-columns: minmax(0, 56rem) }
+.lead { font-size: 1.1rem }
+.certificate { background: #eef4fb; border-left: 4px solid #1f5fa8; padding: .7rem 1rem }
+summary { color: #57606a; cursor: pointer }
+details { margin: .8rem 0 }
 figure { margin: 0 }
 img { width: 100% }
 figcaption, footer { color: #57606a; font-size: .87rem }
@@ -40,9 +49,15 @@ footer { margin-top: 2.5rem }
 Plot = tuple[str, Callable[..., Any]]  # a caption, and what draws on `ax`
 
 
-def tag(name: str, value: Any) -> str:
+def tag(name: str, value: Any, style: str | None = None) -> str:
     """Return an element that shows a value, escaped. All text reaches the page through here."""
-    return f"<{name}>{escape(_format_value(value))}</{name}>"
+    attribute = f' class="{style}"' if style else ""
+    return f"<{name}{attribute}>{escape(format_value(value))}</{name}>"
+
+
+def folded(heading: str, html: str) -> str:
+    """Return HTML that is shown once its heading is clicked."""
+    return f"<details>{tag('summary', heading)}{html}</details>"
 
 
 def bullet_list(items: Iterable[Any]) -> str:
@@ -62,38 +77,40 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return _join_rows([headings, *body])
 
 
-def figure_grid(plots: Iterable[Plot]) -> str:
+def figure_grid(
+    plots: Iterable[Plot], inches: tuple[float, float] = (6, 4.2), style: str = ""
+) -> str:
     """Draw the plots, and return them as a grid of figures with captions.
 
     Each is an SVG within an <img>, where it can neither run nor fetch anything.
     """
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figures = []
-    # The browser sets the text, so it shows scripts for which matplotlib has no font.
-    with rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+    with drawing_text():
         for caption, draw in plots:
-            figure = Figure((6, 4.2), layout="constrained")
+            figure = Figure(inches, layout="constrained")
             draw(ax=figure.subplots())
             svg = io.BytesIO()
             figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
             source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
             image = f'<img alt="{escape(caption)}" src="{source}">'
             figures.append(f"<figure>{image}{tag('figcaption', caption)}</figure>")
-    return f'<div class="plots">{"".join(figures)}</div>'
+    return f'<div class="plots {style}">{"".join(figures)}</div>'
 
 
 def _join_rows(rows: Sequence[Sequence[str]]) -> str:
     """Return a table from rows of cells that are HTML already."""
-    return "<table>" + "\n".join(f"<tr>{''.join(cells)}</tr>" for cells in rows) + "</table>"
+    body = "\n".join(f"<tr>{''.join(cells)}</tr>" for cells in rows)
+    return f'<div class="table"><table>{body}</table></div>'
 
 
-def _format_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     """Return a value as text, with numbers rounded and long lists cut short."""
+    if value is None:
+        return "none"
     if isinstance(value, np.ndarray | tuple | list):
-        return "; ".join(map(_format_value, value[:MAX_LISTED]))
+        return "; ".join(map(format_value, value[:MAX_LISTED]))
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int | np.integer) else escape_unprintable(value)

@@ -46,6 +46,8 @@ def plot_validation(model: Any, parameter: str = "alpha", *, ax: Any = None) -> 
     for i, colour in zip(shown, _curve_colours(len(shown)), strict=True):
         value = curve_values[i]
         name = f"sigma {value:.3g}" if curve_parameter == "sigma" else f"{value:,} {units}"
+        if curve_parameter == "sigma" and len(curve_values) == 1:
+            name = "validation score"
         _draw_curve(ax, table.axes[parameter], means[i], errors[i], name=name, colour=colour)
     _finish_curves(ax, table, means, parameter=parameter, scoring=selection.scoring)
     if parameter == "n_hidden":

@@ -1,5 +1,8 @@
 """The colours, axes and labels that the plots share."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -19,7 +22,15 @@ CHOSEN_MARKER: dict[str, Any] = {
     "label": "chosen",
 }
 
-_SCORE_NAMES = {"r2": "R²", "d2": "D²", "f1": "F1", "f1_macro": "F1, mean over classes"}
+_SCORE_NAMES = {
+    "r2": "R²",
+    "d2": "D²",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "f1": "F1",
+    "f1_macro": "F1, mean over classes",
+    "roc_auc": "ROC AUC",
+}
 _MAX_LABEL_LENGTH = 24  # characters
 
 
@@ -37,6 +48,16 @@ def axes_or_new(ax: Any) -> Any:
 
         ax = pyplot.figure(layout="constrained").subplots()
     return ax
+
+
+@contextmanager
+def drawing_text() -> Iterator[None]:
+    """Have matplotlib leave an SVG's text to the viewer, which has fonts for more scripts."""
+    from matplotlib import rc_context
+
+    with rc_context({"svg.fonttype": "none", "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
 
 
 def score_name(scoring: str) -> str:

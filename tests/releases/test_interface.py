@@ -103,6 +103,9 @@ def outputs(folder):
         "info of a model": ["info", FILES / "from_table.elm"],
         "predict": ["predict", model, table, folder / "p.csv"],
         "evaluate of classes": ["evaluate", model, table],
+        "explain": ["explain", model, table],
+        "export": ["export", model, folder / "m.onnx"],
+        "update": ["update", model, table, folder / "updated.elm"],
         "evaluate of numbers": ["evaluate", FILES / "from_table.elm", table],
     }.items():
         result = CliRunner().invoke(main, [*map(str, words), "--json"], catch_exceptions=False)
@@ -121,7 +124,9 @@ def entries(listing):
 
 def test_the_interface_is_the_one_that_is_listed(tmp_path):
     listed, found = entries(json.loads(LIST.read_text())), entries(interface(tmp_path))
-    assert not listed - found, "Programs rely on these."
+    # An argument that was required may have been given a default.
+    required = {(name, item.partition("=")[0]) for name, item in found if ":" in item}
+    assert not listed - found - required, "Programs rely on these."
     assert not found - listed, "Make these private, or list them: see this module's docstring."
 
 

@@ -36,7 +36,9 @@ def read_table(
     """
     if unused := options.keys() & {"decimal", "date_order", "missing_values", "types", "labels"}:
         raise InputError(f"read_table converts no cells, so it does not take {min(unused)}=.")
-    return _read_batches(list_parts(source), as_list(columns), ReadOptions.only(options))
+    return _read_batches(
+        list_parts(source), as_list(columns), ReadOptions.only(options, read_table)
+    )
 
 
 def _read_batches(

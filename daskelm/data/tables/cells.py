@@ -44,12 +44,18 @@ class MissingMarks:
         in_values = in_text.union(usual) if given is None else in_text
         return cls(in_text, in_values, stated)
 
-    def blank_numbers(self, values: np.ndarray, precision: Any, decimal: str) -> np.ndarray:
-        """Return numbers with NaN for those that equal a stated mark, at their own precision.
+    def stated_numbers(self, decimal: str) -> tuple[float, ...]:
+        """Return the stated marks that are numbers. `decimal` settles one such as 9,999."""
+        return _numeric_marks(self.stated, decimal)
 
-        A mark that can be read in two ways, such as 9,999, is read with that decimal mark.
-        """
-        marks = _numeric_marks(self.stated, decimal)
+    def stated_dates(self, order: str) -> list[float]:
+        """Return the stated marks that are dates, as seconds by their own clock."""
+        seconds = (dates.read_date(mark, order) for mark in self.stated)
+        return [value for value in seconds if value is not None]
+
+    def blank_numbers(self, values: np.ndarray, precision: Any, decimal: str) -> np.ndarray:
+        """Return numbers with NaN for those that equal a stated mark, at their own precision."""
+        marks = self.stated_numbers(decimal)
         if not marks:
             return values
         with np.errstate(over="ignore"):

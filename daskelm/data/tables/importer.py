@@ -78,7 +78,7 @@ def import_table(
     Dataset
         The new store, opened.
     """
-    read_options = ReadOptions.only(options)
+    read_options = ReadOptions.only(options, import_table)
     parts = list_parts(source)
     inputs: list[PathLike] = [part.path for part in parts]
     inputs += [path for path in (read_options.labels, like) if path]

@@ -1,11 +1,11 @@
 """What a user can say about a table, in place of each guess."""
 
 import codecs
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from daskelm.errors import InputError, format_values
+from daskelm.errors import InputError, format_values, refuse_unknown_arguments
 from daskelm.storage.files import PathLike
 
 MAX_COLUMNS = 100_000
@@ -62,12 +62,10 @@ class ReadOptions:
         return cls(**given)
 
     @classmethod
-    def only(cls, arguments: dict[str, Any]) -> Self:
-        """Return the options from keyword arguments, as `take` does, and refuse any others."""
-        options = cls.take(arguments)
-        if arguments:
-            raise TypeError(f"Unexpected argument {format_values(arguments)}.")
-        return options
+    def only(cls, arguments: dict[str, Any], function: Callable[..., Any]) -> Self:
+        """Return the options from a function's keyword arguments, and refuse any others."""
+        refuse_unknown_arguments(function, arguments, [f.name for f in fields(cls)])
+        return cls.take(arguments)
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -51,6 +51,11 @@ class Column:
     fills: tuple[float, ...] = ()  # in place of `fill`, for each of a vector's numbers
 
     @property
+    def cycles(self) -> dict[str, float]:
+        """The length in seconds of each cycle of a date or a time, by its name."""
+        return {name: _CYCLES[name] for name in _CYCLES_OF.get(self.kind, ())}
+
+    @property
     def inputs(self) -> list[str]:
         """The names of the model's inputs that this column expands into, in order."""
         if self.kind == "category":
@@ -61,7 +66,7 @@ class Column:
             names = [f"{self.name}[{i}]" for i in range(len(self.fills))]
         else:
             names = [self.name]
-            for cycle in _CYCLES_OF.get(self.kind, ()):
+            for cycle in self.cycles:
                 names += [f"{self.name} (sin of {cycle})", f"{self.name} (cos of {cycle})"]
         if self.indicator:
             names.append(f"{self.name} (empty)")
@@ -134,9 +139,14 @@ class Schema:
         return [name for column in self.columns for name in column.inputs]
 
     @property
+    def input_ranges(self) -> list[tuple[int, int]]:
+        """Where the inputs of each column start and stop."""
+        return list(pairwise(self._layout[0].tolist()))
+
+    @property
     def one_hot_ranges(self) -> tuple[tuple[int, int], ...]:
         """Where the inputs of each category start and stop. A row sets at most one of them."""
-        ranges = zip(self.columns, pairwise(self._layout[0].tolist()), strict=True)
+        ranges = zip(self.columns, self.input_ranges, strict=True)
         return tuple(bounds for column, bounds in ranges if column.kind == "category")
 
     @property
@@ -208,8 +218,8 @@ class Schema:
                     np.copyto(numbers, column.fills, where=~np.isfinite(numbers))
                 continue
             out[:, start] = values[:, j] / DAY
-            for k, cycle in enumerate(_CYCLES_OF[column.kind]):
-                angle = 2 * np.pi * (values[:, j] / _CYCLES[cycle] % 1)
+            for k, seconds in enumerate(column.cycles.values()):
+                angle = 2 * np.pi * (values[:, j] / seconds % 1)
                 pair = np.column_stack([np.sin(angle), np.cos(angle)])
                 out[:, start + 1 + 2 * k : start + 3 + 2 * k] = pair * ~absent[:, j, None]
         return out

@@ -379,8 +379,7 @@ class TableCoder:
         """Blank the dates that the user has listed as missing, such as 9999-12-31."""
         trained = self.schema.date_order if self.schema else None
         order = self.options.date_order or trained or "dmy"
-        marks = [dates.read_date(mark, order) for mark in self.marks.stated]
-        marked = np.isin(timestamps.clock, [mark for mark in marks if mark is not None])
+        marked = np.isin(timestamps.clock, self.marks.stated_dates(order))
         return timestamps._replace(clock=np.where(marked, np.nan, timestamps.clock))
 
     def _stray_error(self, column: ColumnCoder, cell: str, row: int) -> InputError:

@@ -72,6 +72,12 @@ class Ensemble(Layer):
         )
 
     @property
+    def parents(self) -> np.ndarray:
+        """For each unit of all the members: 0 for the constant, and j for the jth unit."""
+        members = zip(self.layers, self._bounds, strict=False)
+        return np.concatenate([np.where(m.parents, m.parents + first, 0) for m, first in members])
+
+    @property
     def n_projected(self) -> int:
         return 0
 

@@ -16,7 +16,7 @@ from daskelm.storage.stored_names import stored_as
 
 MAX_CLASSES = 10_000
 
-_MAX_LOG_MEAN = 300.0  # up to which a mean's square is still a finite float
+MAX_LOG_MEAN = 300.0  # up to which a mean's square is still a finite float
 
 
 @stored_as("Numbers", "row_shape")
@@ -62,7 +62,7 @@ class CountTargets(RegressionTargets):
 
 def mean_from_log(scores: np.ndarray) -> np.ndarray:
     """Return exp(scores), which stays finite however far a solver's trial step goes."""
-    return np.exp(np.minimum(scores, _MAX_LOG_MEAN))
+    return np.exp(np.minimum(scores, MAX_LOG_MEAN))
 
 
 def require_counts(Y: np.ndarray) -> None:

@@ -22,7 +22,7 @@ from daskelm.storage.stored_names import stored_as
 MAX_LEVELS = 256  # of a category, counting the level of a row in which no input is set
 
 _TAIL = 0.01  # the share of the values at each end that has no say in a column's scale
-_LINEAR_RANGE = 3.0  # standard deviations, beyond which a variable grows logarithmically
+LINEAR_RANGE = 3.0  # standard deviations, beyond which a variable grows logarithmically
 _SCALING_ROWS = 2**14  # of a sample, from which the centres and the scales are taken
 
 
@@ -195,6 +195,6 @@ def _standardise(
             for i in range(start, min(start + 64, len(compact))):
                 value = compact[i, columns[j]]
                 z = (min(max(value, low[j]), high[j]) - center[j]) / scale[j]
-                if abs(z) > _LINEAR_RANGE:
-                    z = np.copysign(_LINEAR_RANGE + np.log1p(abs(z) - _LINEAR_RANGE), z)
+                if abs(z) > LINEAR_RANGE:
+                    z = np.copysign(LINEAR_RANGE + np.log1p(abs(z) - LINEAR_RANGE), z)
                 out[j, i] = 0.0 if np.isnan(value) else z

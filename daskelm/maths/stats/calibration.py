@@ -70,14 +70,18 @@ class Calibration:
             logits = np.c_[-logits, logits]
         return scipy.special.expit(logits)
 
+    def log_odds(self, scores: np.ndarray) -> np.ndarray:
+        """Return the logits or, for classes that exclude each other, the log probabilities."""
+        logits = self.logits(scores)
+        return scipy.special.log_softmax(logits, axis=1) if self.exclusive else logits
+
     def odds_and_losses(
         self, scores: np.ndarray, truth: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return values that order each column as its probabilities do, and each row's log loss."""
-        logits = self.logits(scores)
+        logits = self.log_odds(scores)
         if self.exclusive:
-            logs = scipy.special.log_softmax(logits, axis=1)
-            return logs, -logs[truth]
+            return logits, -logits[truth]
         return logits, np.mean(np.logaddexp(0, logits) - truth * logits, axis=1)
 
 

@@ -51,14 +51,26 @@ class RowSketch:
         """Return the sketch of both sets of rows or, with sign -1, of these less the others."""
         hashes, codes = np.unique(np.r_[self.hashes, other.hashes], return_inverse=True)
         counts = np.bincount(codes, np.r_[self.counts, sign * other.counts]).astype(np.int64)
-        smallest = np.flatnonzero(counts > 0)[:_MAX_HASHES]
+        is_known = hashes <= min(self._max_known_hash, other._max_known_hash)
+        smallest = np.flatnonzero((counts > 0) & is_known)[:_MAX_HASHES]
         return type(self)(self.rows + sign * other.rows, hashes[smallest], counts[smallest])
 
     def share_of(self, other: Self) -> float:
         """Estimate the share of the other rows that have a copy among these."""
-        max_hash = self.hashes[-1] if self.counts.sum() < self.rows and len(self.hashes) else np.inf
-        counts = other.counts * (other.hashes <= max_hash)
-        return float(counts @ np.isin(other.hashes, self.hashes) / max(counts.sum(), 1))
+        n_found, n_checked = self.look_up(other)
+        return n_found / max(n_checked, 1)
+
+    def look_up(self, other: Self) -> tuple[int, int]:
+        """Return how many of a sample of the other rows have a copy among these, and its size."""
+        counts = other.counts * (other.hashes <= self._max_known_hash)
+        return int(counts @ np.isin(other.hashes, self.hashes)), int(counts.sum())
+
+    @property
+    def _max_known_hash(self) -> int:
+        """The hash up to which the sketch lists all of its rows."""
+        if self.counts.sum() >= self.rows:
+            return np.iinfo(np.int64).max
+        return int(self.hashes[-1]) if len(self.hashes) else -1
 
     def overlaps(self, other: Self) -> bool:
         """Return whether more of these rows are among the others than fresh draws would explain.

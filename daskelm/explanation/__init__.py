@@ -1,0 +1,1 @@
+"""Which of the user's columns a trained model depends on, and how."""

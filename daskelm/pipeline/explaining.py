@@ -1,0 +1,82 @@
+"""`explain`, which says which columns a trained model depends on, and how."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from daskelm.data.dataset import Dataset
+from daskelm.data.tables.names import ColumnName
+from daskelm.data.tables.parts import Paths
+from daskelm.estimators.interface import Estimator
+from daskelm.estimators.parameters import check_arguments, seed_from
+from daskelm.explanation.explain import REPEATS, check_explainable, explain_model
+from daskelm.pipeline.models import find_data, input_paths, open_labelled, open_model
+from daskelm.report.explanation import check_picture, write_picture
+from daskelm.storage.files import PathLike, check_output
+
+
+def explain(
+    model: PathLike | Estimator,
+    data: Paths | Dataset,
+    *,
+    target: ColumnName | Iterable[ColumnName] | None = None,
+    sample_weight: ColumnName | None = None,
+    scoring: str | None = None,
+    rows: int | None = None,
+    repeats: int = REPEATS,
+    plot: PathLike | None = None,
+    overwrite: bool = False,
+    random_state: Any = 0,
+    **options: Any,
+) -> dict[str, Any]:
+    """Return how far a model's score falls when each column is shuffled, on a sample of the rows.
+
+    A category, a date or an embedding is one column, however many inputs it became.
+
+    Parameters
+    ----------
+    model : str, path or fitted estimator
+    data : path, list of paths, or Dataset
+        Rows with their targets, at best ones that the model has not seen.
+    target, sample_weight, **options
+        As for `evaluate`.
+    scoring : str, optional
+        Any of a search's. By default it is the one that suits the model's loss, such as R² or
+        accuracy, or ROC AUC if the model is hardly more accurate than a constant.
+    rows : int, optional
+        The size of the sample. By default it is up to 20,000, and less for a costly model.
+    repeats : int
+        How many times each column is shuffled.
+    plot : str or path, optional
+        Where to write a picture of the result, in .png, .svg or .pdf.
+    overwrite : bool
+        Whether to replace a picture that is there already.
+    random_state : int, NumPy generator or None
+        The seed of the sample and of the shuffles.
+
+    Returns
+    -------
+    dict
+        "importance" and its "standard_error" by column, the largest first. "score" is the model's
+        own, by "scoring", on the sample's "rows". "partial_dependence" has the leading columns.
+        Each has its "kind", some of its "values", and "curves", by target or class, of the model's
+        mean output at those. "output" says if that is a "prediction", "probability" or "score".
+    """
+    source = find_data(data, options, explain)
+    check_arguments({"rows": rows, "repeats": repeats, "random_state": random_state})
+    if plot is not None:
+        check_picture(plot)
+        check_output(plot, overwrite, input_paths(model, source))
+    trained = open_model(model)
+    check_explainable(trained, scoring)
+    with open_labelled(trained, source, target=target, sample_weight=sample_weight) as dataset:
+        explanation = explain_model(
+            trained,
+            trained.rows(dataset.X, dataset.y, dataset.sample_weight),
+            scoring=scoring,
+            size=rows,
+            repeats=repeats,
+            seed=seed_from(random_state),
+        )
+    if plot is not None:
+        write_picture(explanation, plot, overwrite)
+    return explanation
