@@ -1,7 +1,7 @@
 """`pipeline.explain` beside scikit-learn's `permutation_importance`, on the same model and rows.
 
 Each table gets a column of noise. The default fit is explained on 4,000 rows that it has not seen,
-with five shuffles of each column.
+with five shuffles of each column. scikit-learn makes twenty, which also show their noise.
 """
 
 import argparse
@@ -34,15 +34,16 @@ def compare(folder: Path, name: str, scratch: Path) -> list[str]:
 
     start = time.perf_counter()
     ours = de.pipeline.explain(model, test, rows=_ROWS)
-    middle = time.perf_counter()
-    theirs = permutation_importance(model, X_test, y_test, scoring=ours["scoring"], random_state=0)
-    seconds = middle - start, time.perf_counter() - middle
+    seconds = time.perf_counter() - start
+    theirs = permutation_importance(
+        model, X_test, y_test, scoring=ours["scoring"], n_repeats=20, random_state=1
+    )
 
     names = list(ours["importance"])
     positions = [list(X_test).index(name) for name in names]
     differences = np.array(list(ours["importance"].values())) - theirs.importances_mean[positions]
-    # The standard deviation of the difference of two means over five shuffles.
-    noise = theirs.importances[positions].std(axis=1, ddof=1) * np.sqrt(2 / 5)
+    # The standard deviation of the difference of the means over 5 and over 20 shuffles.
+    noise = theirs.importances[positions].std(axis=1, ddof=1) * np.sqrt(1 / 5 + 1 / 20)
     is_used = noise > 0
     return [
         f"`{name}`",
@@ -51,7 +52,7 @@ def compare(folder: Path, name: str, scratch: Path) -> list[str]:
         f"{np.sqrt(np.mean((differences[is_used] / noise[is_used]) ** 2)):.1f}",
         f"{ours['importance']['noise']:z.4f} ± {ours['standard_error']['noise']:.4f}",
         f"{names.index('noise') + 1} of {len(names)}",
-        " / ".join(f"{value:.1f} s" for value in seconds),
+        f"{seconds:.1f} s",
     ]
 
 

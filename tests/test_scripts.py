@@ -137,7 +137,7 @@ def test_the_benchmarks_of_ranking_importance_and_export_run(here, monkeypatch, 
     importance.main(["."])
     printed = capsys.readouterr().out
     assert "| relu |" in printed and "| made up | grown |" in printed
-    assert printed.count("| `made_up` |") == 3
+    assert printed.count("\n| `made_up` |") == 3
 
 
 def test_the_benchmark_of_the_defaults_runs(here, monkeypatch, capsys):
