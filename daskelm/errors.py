@@ -70,6 +70,7 @@ _SYNONYMS = (
     ("family", "model"),
     ("sample_weight", "weight"),
     ("target", "y", "label"),
+    ("roc_auc", "auc"),
 )
 
 _is_silenced = ContextVar("daskelm_warnings_are_silenced", default=False)

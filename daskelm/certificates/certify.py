@@ -16,7 +16,7 @@ from daskelm.certificates.certified_model import CertifiedModel
 from daskelm.certificates.exact_fit import bound_distance_to_optimum, require_same_model
 from daskelm.engine.rows import Batch, Rows
 from daskelm.errors import InputError
-from daskelm.maths.features.targets import ClassTargets, RegressionTargets
+from daskelm.maths.features.targets import ClassTargets, RegressionTargets, has_class_weights
 from daskelm.maths.stats import bounds
 from daskelm.maths.stats.risk import Risk, norms, require_identity_link
 from daskelm.maths.stats.sketch import RowSketch
@@ -250,7 +250,7 @@ class Certifier:
             require_same_model(model.predictor, refit)
         else:
             unmet += ("Only ridge has an exact leave-one-out error, so that of 5 folds stands in.",)
-        if getattr(model.problem.targets, "class_weight", None) is not None:
+        if has_class_weights(model.problem.targets):
             unmet += ("The leave-one-out error counts the class weights.",)
         if row_counts.dropped:
             unmet += (

@@ -147,8 +147,15 @@ groups = click.option(
     " in --holdout.",
 )
 probabilities = _flag_option("--probabilities", "Add each class's probability.")
-threshold = _float_option(
-    "--threshold", "P", "Of two classes, give the second wherever its probability is at least P."
+threshold = _combine(
+    _float_option(
+        "--threshold",
+        "P",
+        "Of two classes, give the positive one if its probability is at least P.",
+    ),
+    click.option(
+        "--positive", metavar="LABEL", help="That class.  [default: the second, in sorted order]"
+    ),
 )
 labels = click.option("--labels", metavar="FILE", help="Take the targets from a file of their own.")
 types = click.option(

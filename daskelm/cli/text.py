@@ -59,7 +59,10 @@ def format_scores(scores: dict[str, Any]) -> str:
     paragraphs = [_format_table([header, *metrics])]
     if len(classes := scores.get("classes", ())) == 2:
         second = _format_value(str(classes[1]))
-        paragraphs.append(f"Precision, recall and average precision are those of class {second}.")
+        paragraphs.append(
+            f"Precision, recall and average precision are those of class {second}. F1 is the mean "
+            "over both classes."
+        )
     for noun in ("target", "class"):
         if by_name := scores.get(f"by_{noun}"):
             header = [noun, *map(_format_key, next(iter(by_name.values())))]
@@ -187,6 +190,8 @@ def _format_selection(selection: dict[str, Any]) -> str:
             f"standard error of the least error, among {candidates}"
         )
     text = f"{_format_key(selection['scoring'])} {_format_value(selection['score'])} by {method}"
+    if "roc_auc" in selection:
+        text = f"the best ROC AUC, {_format_value(selection['roc_auc'])}, with {text}"
     if n_splits > 1:
         text += f" in {n_splits} splits"
     text += f" ({selection['folds']})"

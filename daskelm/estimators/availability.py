@@ -1,12 +1,13 @@
-"""A decorator for the methods that only some models have, such as `predict_proba`."""
+"""Decorators for the methods and attributes that only some models have, such as `predict_proba`."""
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
-from typing import Any, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from daskelm.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 class UnavailableError(InputError, AttributeError):
@@ -33,3 +34,14 @@ class _ConditionalMethod:
         if model is not None and (reason := self._objection(model)):
             raise UnavailableError(reason)
         return self._method.__get__(model, owner)
+
+
+class fitted_attribute(Generic[T]):
+    """A property that gives way if a program sets an attribute of the same name."""
+
+    def __init__(self, read: Callable[[Any], T]) -> None:
+        self._read = read
+        self.__doc__ = read.__doc__
+
+    def __get__(self, model: Any, owner: type | None = None) -> T:
+        return cast(T, self) if model is None else self._read(model)

@@ -13,7 +13,7 @@ from daskelm.data.tables.schema import Schema
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values, warn
 from daskelm.estimators import model_file, pickling
-from daskelm.estimators.availability import UnavailableError
+from daskelm.estimators.availability import UnavailableError, fitted_attribute
 from daskelm.estimators.inputs import prepare_training_inputs
 from daskelm.estimators.outliers import warn_of_outliers
 from daskelm.estimators.parameters import check_parameters, seed_from
@@ -68,17 +68,17 @@ class LayerEstimator(metaclass=ABCMeta):
         require_fitted(self)
         return self._layer.sigma
 
-    @property
+    @fitted_attribute
     def hidden_weights_(self) -> np.ndarray:
         """W of H = f(ZW + b), of shape (n_inputs, n_hidden), with Z the inputs after `scaler_`."""
         return self._unit_parameters().weights
 
-    @property
+    @fitted_attribute
     def hidden_bias_(self) -> np.ndarray:
         """b of H = f(ZW + b), of shape (n_hidden,)."""
         return self._unit_parameters().bias
 
-    @property
+    @fitted_attribute
     def hidden_parents_(self) -> np.ndarray:
         """For each grown unit, the earlier one that it multiplies, or -1 if there is none."""
         return self._unit_parameters().parents

@@ -136,8 +136,8 @@ class ELMClassifierCV(ClassifierSearch, PlainEstimator):
         two), "f1_macro", "roc_auc", "average_precision" (of the second class, or else the mean)
         or "neg_log_loss", which take one more pass; or "neg_mean_squared_error" on the targets
         of ±1. A score that is named counts sample weights alone, as in scikit-learn. With None the
-        class weights count too, or the search would choose a model that undoes them. With None
-        too, ROC AUC makes the choice if no candidate is more accurate than a constant.
+        class weights count too, or the search would choose a model that undoes them. If no score
+        is named and no candidate is more accurate than a constant, ROC AUC makes the choice.
 
     The other parameters, and the attributes, are those of `ELMRegressorCV` and `ELMClassifier`.
     """

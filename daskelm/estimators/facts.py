@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskelm.certificates.certificate import Certificate
-from daskelm.estimators.availability import UnavailableError
+from daskelm.estimators.availability import UnavailableError, fitted_attribute
 from daskelm.estimators.plain import require_fitted
 from daskelm.selection.results import ScoreTable, Selection
 
@@ -28,23 +28,23 @@ class ModelFacts:
     _certificate: Certificate | None
     _width_name = "n_hidden"  # the parameter for the number of units
 
-    @property
+    @fitted_attribute
     def certificate_(self) -> Certificate | None:
         """The bound on the error from the rows that the pipeline held out, if it held any out."""
         require_fitted(self)
         return self._certificate
 
-    @property
+    @fitted_attribute
     def cv_results_(self) -> dict[str, Any]:
         """The score of each candidate, as in scikit-learn's `GridSearchCV`."""
         return self._grid.results()
 
-    @property
+    @fitted_attribute
     def best_index_(self) -> int:
         """The place of this model in `cv_results_`."""
         return self._grid.chosen_index
 
-    @property
+    @fitted_attribute
     def best_params_(self) -> dict[str, Any]:
         """The width, sigma and alpha that were chosen, before any pruning."""
         choice = self._grid.choice
@@ -52,23 +52,23 @@ class ModelFacts:
             choice["alpha"] = self.alpha
         return choice
 
-    @property
+    @fitted_attribute
     def best_score_(self) -> float:
         """The score of this model in validation."""
         return self._require_selection().best_score
 
-    @property
+    @fitted_attribute
     def n_splits_(self) -> int:
         """The number of splits in validation."""
         return len(self._grid.scores)
 
-    @property
+    @fitted_attribute
     def pruning_results_(self) -> dict[str, Any] | None:
         """The score of each number of units that pruning could keep, or None without pruning."""
         pruning = self._require_selection().pruning
         return pruning.results() if pruning else None
 
-    @property
+    @fitted_attribute
     def stability_(self) -> float:
         """The mean change in a new row's error when one training row is removed."""
         require_fitted(self)

@@ -133,7 +133,7 @@ def _as_array(X: Any) -> Any:
     if is_a(X, "pandas", "Series") or is_a(X, "polars", "Series"):
         raise InputError(
             "X must have two dimensions, but is a Series. For one column, of numbers or of "
-            "vectors, give X.to_frame()."
+            "vectors, give X.to_frame(). To predict one row, give X.to_dict()."
         )
     if arrays.is_lazy(X) or is_grid(X):
         X = arrays.to_dask(X, "X")

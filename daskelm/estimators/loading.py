@@ -6,6 +6,7 @@ from typing import Any
 import daskelm
 from daskelm.errors import DamagedFileError, InputError
 from daskelm.estimators import model_file
+from daskelm.estimators.availability import fitted_attribute
 from daskelm.estimators.elm import ELMClassifier, ELMRegressor
 from daskelm.estimators.elm_cv import ELMClassifierCV, ELMRegressorCV
 from daskelm.estimators.search import BaseSearch
@@ -69,7 +70,8 @@ def _make_estimator(record: dict[str, Any], classes: Mapping[str, type]) -> Any:
     for stored_name, value in record["state"].items():
         name = model_file.python_attribute(stored_name)
         # A file may set fitted attributes, but may not hide a method or a constant of the class.
-        if getattr(type(model), name, None) in (None, ()):
+        of_class = getattr(type(model), name, None)
+        if of_class in (None, ()) or isinstance(of_class, fitted_attribute):
             vars(model)[name] = value
     model._restore()
     return model

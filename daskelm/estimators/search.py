@@ -11,6 +11,7 @@ import numpy as np
 from daskelm.engine.rows import Rows
 from daskelm.errors import InputError, format_values
 from daskelm.estimators import model_file, pickling
+from daskelm.estimators.availability import fitted_attribute
 from daskelm.estimators.facts import SEARCH_RESULTS
 from daskelm.estimators.model import Model
 from daskelm.estimators.parameters import (
@@ -47,11 +48,14 @@ from daskelm.solvers.request import FitRequest
 from daskelm.storage.files import PathLike
 
 
-def _of_best_model(name: str) -> property:
+def _of_best_model(name: str) -> Any:
     """Return a search's attribute that is the one of its chosen model."""
-    return property(
-        lambda search: getattr(best_model(search), name), doc="As of `best_estimator_`."
-    )
+
+    def read(search: Any) -> Any:
+        """That of `best_estimator_`."""
+        return getattr(best_model(search), name)
+
+    return fitted_attribute(read)
 
 
 class BaseSearch:
@@ -339,7 +343,7 @@ class BaseSearch:
             alphas=_grid_axis(self.alphas, float),
             scheme=FoldScheme(self.cv, self.folds, seed),
             scoring=self.scoring or default_scoring,
-            weighs_classes=self.scoring is None,
+            has_default_scoring=self.scoring is None,
             alpha_per_target=self.alpha_per_target,
             one_standard_error=self.one_standard_error,
             prune=self._pruning,

@@ -6,7 +6,7 @@ beyond their public attributes: `interface.trained_model` gives it.
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
@@ -128,6 +128,22 @@ class TrainedModel(TrainedLayer):
         """The number of the user's columns that the model takes."""
         return len(self.schema.columns) if self.schema else self.layer.shape.n_inputs
 
+    def with_classes_swapped(self) -> Self:
+        """Return a model of two classes whose score, and so each metric, is that of the first.
+
+        It is for scoring. Its sets are still in the order of the estimator's classes.
+        """
+        return replace(
+            self,
+            full_predictor=self.full_predictor.with_classes_swapped(),
+            out_of_fold=self.out_of_fold.with_classes_swapped() if self.out_of_fold else None,
+        )
+
+    def with_rare_class_second(self) -> Self:
+        """Return the model for a reader: swapped, if its first class is the one of interest."""
+        is_first_rare = self.class_counts is not None and self.class_counts.is_first_rare
+        return self.with_classes_swapped() if is_first_rare else self
+
     def rows(self, X: Any, y: Any, sample_weight: Any = None) -> Rows:
         """Return new labelled rows, checked against the columns of training."""
         X, y, sample_weight, _ = align_with_targets(self.name, X, y, sample_weight)
@@ -238,7 +254,7 @@ class TrainedModel(TrainedLayer):
             return None
         if self.calibration.stale:
             return (
-                "The probabilities were calibrated before an update (partial_fit, forget or merge) "
+                "The probabilities were calibrated before partial_fit, forget, merge or update "
                 "changed the model, so they may no longer match the observed rates. Search again "
                 "to renew them."
             )

@@ -1,20 +1,25 @@
 """Explains a model on a sample of rows: what to score by, how many rows, and what to return."""
 
+import logging
 from typing import Any
 
 import numpy as np
 
 from daskelm.engine.rows import Batch, Rows
-from daskelm.errors import InputError, format_values
+from daskelm.engine.timing import seconds_for
+from daskelm.errors import InputError, format_count, format_values, warn
 from daskelm.estimators.trained import TrainedModel
 from daskelm.explanation.columns import user_columns
-from daskelm.explanation.dependence import output_kind, partial_dependence
+from daskelm.explanation.dependence import output_kind, output_scales, partial_dependence
 from daskelm.explanation.importance import ShuffleTest
-from daskelm.maths.features.targets import ClassTargets, CountTargets
-from daskelm.maths.stats.joint_scoring import RankScorer
+from daskelm.maths.features.targets import IMBALANCED_SHARE, ClassTargets, CountTargets, LabelCounts
+from daskelm.maths.stats.kept_scorers import RankScorer
 from daskelm.maths.stats.ranking import RANK_SCORES
 from daskelm.maths.stats.scoring import FOR_CLASSES, FOR_NUMBERS, Scorer
+from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.row_sample import read_sample
+
+log = logging.getLogger("daskelm")
 
 MAX_COLUMNS = 10_000
 REPEATS = 5
@@ -27,7 +32,8 @@ _MAX_VALUES = 2**23  # in its X
 
 _N_LEADING = 6  # the columns that get a partial dependence
 _DEPENDENCE_ROWS = 1000  # over which that is averaged
-_MIN_SKILL = 0.02  # the share of a constant's errors that a model must avoid for accuracy to tell
+_FEW_ROWS = 30  # of the rarer classes, below which a standard error cannot be trusted
+_LONG_SECONDS = 120
 
 
 def explain_model(
@@ -45,6 +51,9 @@ def explain_model(
     columns = user_columns(model.schema, model.layer.shape.n_inputs)
     test = ShuffleTest.of(model.predictor, scorer, sample, repeats, seed)
     unshuffled = test.score(sample.X)
+    if np.isnan(unshuffled[0]):
+        raise InputError(f"The sample has rows of only one class, which have no {scorer.name}.")
+    _announce(model, sample, repeats)
     importances = test.importances([user.inputs for user in columns], unshuffled)
 
     ranked = sorted(zip(columns, importances, strict=True), key=lambda pair: -pair[1].mean)
@@ -58,6 +67,7 @@ def explain_model(
         "importance": {user.column.name: found.mean for user, found in ranked},
         "standard_error": {user.column.name: found.standard_error for user, found in ranked},
         "output": output_kind(model),
+        "output_scale": dict(zip(model.score_names, output_scales(model).tolist(), strict=True)),
         "partial_dependence": {
             user.column.name: partial_dependence(model, averaged, user) for user in leading
         },
@@ -96,18 +106,31 @@ def default_size(model: TrainedModel, repeats: int, budget_flops: float = _BUDGE
 
 
 def _default_scoring(model: TrainedModel, sample: Batch) -> str:
-    """Return the score of the model's loss, or ROC AUC if its accuracy is about a constant's."""
-    task = "classification" if model.classifies else "regression"
-    targets = model.targets
-    if isinstance(targets, ClassTargets):
-        Y, _ = targets.encode(sample.y, sample.weight)
-        by_class = sample.weight @ (Y > 0)
-        chosen = targets.choose(model.predictor.unchecked_scores(sample.X))
-        errors = sample.weight @ (chosen != Y.argmax(axis=1))
-        constant_errors = by_class.sum() - by_class.max()
-        if np.count_nonzero(by_class) > 1 and errors > (1 - _MIN_SKILL) * constant_errors:
+    """Return the score that suits the model's loss, unless accuracy would say too little."""
+    if model.selection and model.selection.scoring in (*RANK_SCORES, "neg_log_loss"):
+        return model.selection.scoring
+    if isinstance(model.targets, ClassTargets):
+        by_class = LabelCounts.of(sample.y.ravel(), sample.weight).weight
+        if len(by_class) > 1 and by_class.max() > IMBALANCED_SHARE * by_class.sum():
             return "roc_auc"
+    task = "classification" if model.classifies else "regression"
     return model.options.loss_function.default_scoring[task]
+
+
+def _announce(model: TrainedModel, sample: Batch, repeats: int) -> None:
+    """Say if the work will take long, or if the sample is not fit for it."""
+    seconds = seconds_for(len(sample) * flops_per_row(model, repeats))
+    if seconds > _LONG_SECONDS:
+        log.info("This may take %.0f minutes. Lower rows= or repeats= to save time.", seconds / 60)
+    if model.has_seen(RowSketch.of(sample.X)):
+        log.info("The model was trained on some of these rows, which flatters what it overfitted.")
+    if isinstance(model.targets, ClassTargets):
+        n_rare = len(sample) - LabelCounts.of(sample.y.ravel(), sample.weight).rows.max()
+        if n_rare < _FEW_ROWS:
+            warn(
+                f"The sample has only {format_count(n_rare, 'row')} outside its largest class, so "
+                "the importances and their errors are rough. Give more rows, or raise rows=."
+            )
 
 
 def _make_scorer(model: TrainedModel, name: str) -> Scorer:

@@ -12,7 +12,6 @@ import numpy as np
 from daskelm.engine import checkpoint, settings
 from daskelm.engine.rows import Batch
 from daskelm.engine.tasks import run_tasks
-from daskelm.errors import silenced_warnings
 from daskelm.maths.features.targets import ClassTargets
 from daskelm.maths.stats.ranking import RANK_SCORES
 from daskelm.maths.stats.scoring import Scorer
@@ -55,7 +54,10 @@ class ShuffleTest:
         return cls(predictor, scorer, sample, Y, blocks, shuffles)
 
     def score(self, X: np.ndarray) -> np.ndarray:
-        """Return the score with these inputs: on all the rows, and then on each block."""
+        """Return the score with these inputs: on all the rows, and then on each block.
+
+        It is NaN where a ranking has rows of only one class.
+        """
         scores = self.predictor.unchecked_scores(X)
         if self.scorer.name in _BY_PROBABILITY and self.predictor.calibration:
             scores = self.predictor.calibration.log_odds(scores)
@@ -66,10 +68,9 @@ class ShuffleTest:
             )
             for rows in self.blocks
         ]
-        with silenced_warnings():  # a block may lack a rare class
-            return np.array(
-                [self.scorer.finish(s).mean() for s in (reduce(operator.add, by_block), *by_block)]
-            )
+        whole = reduce(operator.add, by_block)
+        finished = self.scorer.finish_splits([whole, *by_block])
+        return np.array([np.nan if score is None else score.mean() for score in finished])
 
     def importances(self, columns: list[slice], unshuffled: np.ndarray) -> list[Importance]:
         """Return the importance of each column's inputs, given `score` of the rows as they are."""
@@ -107,4 +108,7 @@ def _summarise(falls: np.ndarray) -> Importance:
     The blocks differ by the choice of their rows and by the shuffles, so the error counts both.
     """
     whole, *by_block = falls.mean(axis=0)
+    by_block = [fall for fall in by_block if not np.isnan(fall)]
+    if len(by_block) < 2:
+        return Importance(float(whole), np.nan)
     return Importance(float(whole), float(np.std(by_block, ddof=1) / np.sqrt(len(by_block))))

@@ -18,6 +18,9 @@ from daskelm.export.graph import Graph, Port, Tensor
 _FLOAT = np.dtype(float)
 _STRING = np.dtype(object)
 
+# A runtime trims only plain spaces, so each level is also listed with one of these at an end.
+_PADDINGS = ("\t", "\r", "\n", "\r\n", "\N{NO-BREAK SPACE}", "\N{IDEOGRAPHIC SPACE}")
+
 
 @dataclass(frozen=True)
 class ArrayInput:
@@ -154,7 +157,8 @@ class TableInputs:
             for word in booleans.CODES:
                 texts |= set(map("".join, product(*zip(word, word.upper(), strict=True))))
         texts |= {f"{text}.0" for text in texts if text.removeprefix("-").isdigit()}
-        return texts | {unicodedata.normalize("NFD", text) for text in texts}
+        texts |= {unicodedata.normalize("NFD", text) for text in texts}
+        return texts.union(*({text + pad, pad + text} for text in texts for pad in _PADDINGS))
 
     def _marks_among_values(self, column: Column) -> list[float]:
         """Return the numbers or dates that the user has listed as missing, as they are coded."""

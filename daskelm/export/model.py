@@ -14,10 +14,11 @@ from daskelm.export.scores import check_exportable, compute_scores, refuse_missi
 from daskelm.maths.features.targets import ClassTargets
 from daskelm.maths.stats.conformal import ScaledLimits
 from daskelm.passes.regions import with_scale_columns
+from daskelm.passes.threshold import Threshold
 
 
 def to_onnx(
-    model: TrainedModel, *, coverage: float | None, threshold: float | None
+    model: TrainedModel, *, coverage: float | None, threshold: Threshold | None
 ) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """Return a model's graph, and its inputs, outputs and metadata as plain values."""
     check_exportable(model.layer)
@@ -40,9 +41,12 @@ def to_onnx(
     else:
         add_regression_outputs(predictor, scores, limit, coverage)
 
-    facts: dict[str, Any] = {"coverage": coverage, "threshold": threshold}
+    facts: dict[str, Any] = {"coverage": coverage, "threshold": None}
     if isinstance(model.targets, ClassTargets):
         facts["classes"] = plain_labels(model.targets.labels).tolist()
+        if threshold:
+            facts["threshold"] = threshold.probability
+            facts["positive"] = facts["classes"][threshold.positive]
     else:
         facts["targets"] = model.column_names
     if isinstance(inputs, ArrayInput) and inputs.schema:

@@ -17,6 +17,7 @@ from daskelm.maths.stats.calibration import Calibration
 from daskelm.maths.stats.conformal import Limit, ScaledLimits
 from daskelm.passes import regions
 from daskelm.passes.predict import Predictor
+from daskelm.passes.threshold import Threshold
 
 _FLOAT = np.dtype(float)
 
@@ -60,7 +61,7 @@ def add_class_outputs(
     *,
     limit: Limit | None,
     coverage: float | None,
-    threshold: float | None,
+    threshold: Threshold | None,
 ) -> None:
     """Add the predicted class or labels, any probabilities, and any set."""
     graph, targets, calibration = scores.graph, predictor.targets, predictor.calibration
@@ -74,8 +75,11 @@ def add_class_outputs(
         graph.add_output(port, (scores > 0).astype(dtype))
     else:
         assert isinstance(targets, ClassTargets)
-        if probabilities and threshold is not None:
-            chosen = (probabilities.take(1, axis=1) >= threshold).astype(np.int64)
+        if probabilities and threshold:
+            is_positive = probabilities.take(threshold.positive, axis=1) >= threshold.probability
+            chosen = is_positive.where(
+                integers(threshold.positive), integers(1 - threshold.positive)
+            )
         elif share_one_score:
             chosen = (scores.take(0, axis=1) > 0).astype(np.int64)
         else:

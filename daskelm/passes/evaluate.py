@@ -97,6 +97,10 @@ class ScoredRows:
         """A mask of the scores that should be high, for a classifier."""
         return self.Y[:, -self.scores.shape[1] :] > 0
 
+    def with_classes_swapped(self) -> Self:
+        """Return the rows of two classes as they are with the first of them as the second."""
+        return replace(self, scores=-self.scores, Y=-self.Y)
+
     def merge(self, other: Self) -> Self:
         return type(self)(*(np.r_[a, getattr(other, name)] for name, a in vars(self).items()))
 

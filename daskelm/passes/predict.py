@@ -12,7 +12,7 @@ from daskelm.engine.rows import Batch
 from daskelm.engine.settings import format_size
 from daskelm.maths.features.layer import ACTIVATION_FLOPS, Layer, LayerShape, aligned_buffer
 from daskelm.maths.features.limits import InputLimits
-from daskelm.maths.features.targets import Targets
+from daskelm.maths.features.targets import ClassTargets, Targets
 from daskelm.maths.stats.calibration import Calibration
 from daskelm.passes.checks import refuse_missing
 from daskelm.storage.stored_names import stored_as
@@ -119,6 +119,20 @@ class Predictor:
             return self
         layer = layer.take(np.flatnonzero(is_used[: layer.shape.n_hidden]))
         return replace(self, features=replace(self.features, layer=layer), coef=self.coef[is_used])
+
+    def with_classes_swapped(self) -> Self:
+        """Return the same classifier of two classes, with the first of them as its second."""
+        assert isinstance(self.targets, ClassTargets)
+        weights = self.targets.class_weight
+        return replace(
+            self,
+            coef=-self.coef,
+            intercept=-self.intercept,
+            targets=ClassTargets(
+                self.targets.labels[::-1], None if weights is None else weights[::-1]
+            ),
+            calibration=self.calibration.of_other_outcome() if self.calibration else None,
+        )
 
     def unchecked_scores(self, X: np.ndarray) -> np.ndarray:
         """Return H @ coef + intercept, without looking for missing values in X.

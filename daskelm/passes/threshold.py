@@ -1,7 +1,7 @@
-"""Decides between two classes by the probability of the second."""
+"""Decides between two classes by the probability of one of them."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.special
@@ -12,6 +12,19 @@ from daskelm.passes.predict import Predictor
 from daskelm.storage.stored_names import stored_as
 
 _MAX_LOG_ODDS = 1000.0  # which stand for a threshold of 0 or 1
+
+
+@stored_as("Threshold", "probability positive")
+class Threshold(NamedTuple):
+    """The rule that a row gets the positive class if that has at least this probability."""
+
+    probability: float
+    positive: int  # its position among the two classes
+
+    def choose(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the position of each row's class."""
+        is_positive = probabilities[:, self.positive] >= self.probability
+        return np.where(is_positive, self.positive, 1 - self.positive)
 
 
 @stored_as("ThresholdPredictor", "features coef intercept targets calibration base log_odds")

@@ -149,6 +149,8 @@ def _open_arrays(
         return
     if hasattr(y, "shape"):
         raise InputError("X names data that has its own targets, so y can only be their name.")
+    if isinstance(y, str) and y in METHODS:
+        raise InputError(f"The argument after the data names its target. Write method={y!r}.")
     target, weight = options.pop("target", y), options.pop("sample_weight", None)
     source = find_data(X, options, function)
     with open_labelled(model, source, target=target, sample_weight=weight) as dataset:

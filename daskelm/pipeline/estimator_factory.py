@@ -19,6 +19,7 @@ from daskelm.estimators.interface import Estimator, checked_options, model_class
 from daskelm.estimators.parameters import check_parameters
 from daskelm.estimators.search import BaseSearch
 from daskelm.maths.optimize.losses import LOSSES, loss_names
+from daskelm.maths.stats.scoring import FOR_CLASSES, FOR_NUMBERS
 from daskelm.pipeline.inputs import OPTION_NAMES
 
 _TASKS = ("regression", "classification")
@@ -48,6 +49,7 @@ def check_before_reading(task: str | None, parameters: dict[str, Any]) -> None:
     losses_with_epsilon = [name for name, loss in LOSSES.items() if loss.uses_epsilon]
     if "epsilon" in parameters and parameters.get("loss") not in losses_with_epsilon:
         raise InputError("epsilon= needs loss='huber' or loss='epsilon_insensitive'.")
+    _check_scoring(parameters.get("scoring"))
     possible_tasks = (task,) if task else _TASKS
     errors = []
     for possible_task in possible_tasks:
@@ -58,6 +60,16 @@ def check_before_reading(task: str | None, parameters: dict[str, Any]) -> None:
             errors.append(error)
     # An error that only blames the task is the least useful, since the user may not mean that task.
     raise min(errors, key=lambda error: isinstance(error, _ForTheOtherTask))
+
+
+def _check_scoring(scoring: Any) -> None:
+    """Refuse a score that neither task has."""
+    names = list(dict.fromkeys((*FOR_CLASSES, *FOR_NUMBERS)))
+    if scoring not in (None, *names):
+        raise InputError(
+            f"scoring must be one of {format_values(names, len(names))}; got {scoring!r}."
+            f"{suggest_name(str(scoring), names)}"
+        )
 
 
 def make_estimator(task: str, parameters: dict[str, Any]) -> Estimator:

@@ -1,22 +1,35 @@
 """`explain`, which says which columns a trained model depends on, and how."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
+import pyarrow as pa
+
 from daskelm.data.dataset import Dataset
+from daskelm.data.frame_columns import column_labels, is_frame
+from daskelm.data.tables import names
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
+from daskelm.errors import InputError
 from daskelm.estimators.interface import Estimator
 from daskelm.estimators.parameters import check_arguments, seed_from
+from daskelm.estimators.trained import TrainedModel
 from daskelm.explanation.explain import REPEATS, check_explainable, explain_model
-from daskelm.pipeline.models import find_data, input_paths, open_labelled, open_model
+from daskelm.pipeline.models import (
+    find_data,
+    input_paths,
+    open_labelled,
+    open_model,
+    refuse_options,
+)
 from daskelm.report.explanation import check_picture, write_picture
 from daskelm.storage.files import PathLike, check_output
 
 
 def explain(
     model: PathLike | Estimator,
-    data: Paths | Dataset,
+    data: Paths | Dataset | Any,
     *,
     target: ColumnName | Iterable[ColumnName] | None = None,
     sample_weight: ColumnName | None = None,
@@ -35,13 +48,14 @@ def explain(
     Parameters
     ----------
     model : str, path or fitted estimator
-    data : path, list of paths, or Dataset
+    data : path, list of paths, Dataset or data frame
         Rows with their targets, at best ones that the model has not seen.
     target, sample_weight, **options
         As for `evaluate`.
     scoring : str, optional
         Any of a search's. By default it is the one that suits the model's loss, such as R² or
-        accuracy, or ROC AUC if the model is hardly more accurate than a constant.
+        accuracy. If one class has over 80% of the rows, it is ROC AUC. A model that was selected by
+        a ranking or by the log loss is explained by that.
     rows : int, optional
         The size of the sample. By default it is up to 20,000, and less for a costly model.
     repeats : int
@@ -59,19 +73,28 @@ def explain(
         "importance" and its "standard_error" by column, the largest first. "score" is the model's
         own, by "scoring", on the sample's "rows". "partial_dependence" has the leading columns.
         Each has its "kind", some of its "values", and "curves", by target or class, of the model's
-        mean output at those. "output" says if that is a "prediction", "probability" or "score".
+        mean output at those. "output" says if that is a "prediction", "probability" or "score",
+        and "output_scale" has each target's standard deviation.
     """
-    source = find_data(data, options, explain)
+    if is_frame(data):
+        refuse_options(options, explain, "A data frame is")
+    source = None if is_frame(data) else find_data(data, options, explain)
     check_arguments({"rows": rows, "repeats": repeats, "random_state": random_state})
     if plot is not None:
         check_picture(plot)
         check_output(plot, overwrite, input_paths(model, source))
-    trained = open_model(model)
+    trained = open_model(model).with_rare_class_second()
     check_explainable(trained, scoring)
-    with open_labelled(trained, source, target=target, sample_weight=sample_weight) as dataset:
+    with ExitStack() as stack:
+        if source is None:
+            arrays = _split_frame(trained, data, target, sample_weight)
+        else:
+            opened = open_labelled(trained, source, target=target, sample_weight=sample_weight)
+            dataset = stack.enter_context(opened)
+            arrays = dataset.X, dataset.y, dataset.sample_weight
         explanation = explain_model(
             trained,
-            trained.rows(dataset.X, dataset.y, dataset.sample_weight),
+            trained.rows(*arrays),
             scoring=scoring,
             size=rows,
             repeats=repeats,
@@ -80,3 +103,20 @@ def explain(
     if plot is not None:
         write_picture(explanation, plot, overwrite)
     return explanation
+
+
+def _split_frame(
+    model: TrainedModel, frame: Any, target: Any, sample_weight: Any
+) -> tuple[Any, ...]:
+    """Return the X, y and weights of a data frame that holds them all."""
+    targets = names.as_list(target) or list(model.schema.target_columns if model.schema else ())
+    if not targets:
+        raise InputError("Name the data frame's column of targets with target=.")
+    labels = column_labels(frame)
+    header = names.tidy(labels, "The data frame")
+    y, weight = (
+        [labels[names.find(column, header, "The data frame")] for column in columns]
+        for columns in (targets, names.as_list(sample_weight))
+    )
+    select = frame.select if isinstance(frame, pa.Table) else frame.__getitem__
+    return frame, select(y) if len(y) > 1 else frame[y[0]], frame[weight[0]] if weight else None

@@ -5,7 +5,7 @@ from typing import Any
 
 from daskelm.errors import InputError, warn
 from daskelm.estimators.interface import Estimator
-from daskelm.pipeline.models import check_threshold, input_paths, open_model
+from daskelm.pipeline.models import input_paths, make_threshold, open_model
 from daskelm.storage.files import PathLike, atomic_write, check_output, locate
 
 _DEFAULT_COVERAGE = 0.9
@@ -17,6 +17,7 @@ def export(
     *,
     coverage: float | None = None,
     threshold: float | None = None,
+    positive: Any = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write a model, with its scaler and any table's schema, as a graph of standard ONNX operators.
@@ -31,7 +32,7 @@ def export(
         A name that ends in .onnx.
     coverage : float, optional
         That of the intervals or sets. A calibrated regressor has intervals at 0.9 by default.
-    threshold : float, optional
+    threshold, positive
         As for `predict`.
     overwrite : bool
         Whether to replace a file that is there already.
@@ -50,13 +51,12 @@ def export(
     if locate(out).suffix.lower() != ".onnx":
         raise InputError(f"A model is exported as ONNX, so end the name {out} in .onnx.")
     trained = open_model(model)
-    if threshold is not None:
-        check_threshold(trained, threshold)
-    elif trained.probability_caveat:
+    rule = make_threshold(trained, threshold, positive)
+    if trained.probability_caveat and not rule:
         warn(trained.probability_caveat)
     if coverage is None and trained.conformal and not trained.classifies:
         coverage = _DEFAULT_COVERAGE
-    graph, description = to_onnx(trained, coverage=coverage, threshold=threshold)
+    graph, description = to_onnx(trained, coverage=coverage, threshold=rule)
     with atomic_write(out, overwrite) as temporary:
         n_bytes = temporary.write_bytes(graph.SerializeToString())
     return description | {"bytes": n_bytes}

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from daskelm.data.dataset import Dataset
 from daskelm.data.tables.names import as_list
 from daskelm.data.tables.parts import Paths
@@ -15,7 +17,8 @@ from daskelm.estimators.interface import Estimator, trained_model
 from daskelm.estimators.loading import load_for_command
 from daskelm.estimators.parameters import check_arguments
 from daskelm.estimators.trained import TrainedModel
-from daskelm.maths.features.targets import ClassTargets
+from daskelm.maths.features.targets import ClassTargets, as_label
+from daskelm.passes.threshold import Threshold
 from daskelm.pipeline.inputs import OPTION_NAMES, DataFiles
 from daskelm.storage.files import PathLike, is_path
 
@@ -35,23 +38,47 @@ def open_estimator(model: Any, *, sums: bool) -> Estimator:
     return estimator
 
 
-def check_threshold(model: TrainedModel, threshold: float) -> None:
-    """Refuse a threshold that is no probability, or a model that has none of two classes."""
+def find_positive(model: TrainedModel, positive: Any) -> int:
+    """Return the position of the class that is named, among two. By default it is the second."""
+    if positive is None:
+        return 1
+    labels = _require_two_classes(model, "positive=").tolist()
+    for position, label in enumerate(labels):
+        if positive == label or str(as_label(positive, np.array(labels))) == str(label):
+            return position
+    raise InputError(f"positive= is {positive!r}, but the classes are {format_values(labels)}.")
+
+
+def make_threshold(model: TrainedModel, threshold: float | None, positive: Any) -> Threshold | None:
+    """Check the arguments that decide two classes by probability, and log what they mean."""
+    if threshold is None:
+        if positive is not None:
+            raise InputError("positive= names the class of a threshold, so it needs threshold=.")
+        return None
+    position = find_positive(model, positive)
     check_arguments({"threshold": threshold})
-    targets = model.targets
-    if not isinstance(targets, ClassTargets) or targets.n_columns != 2:
-        outputs = "several labels for a row" if model.classifies else "a quantity"
-        if isinstance(targets, ClassTargets):
-            outputs = f"one of {targets.n_columns:,} classes"
-        raise InputError(f"threshold= decides between two classes, but this model gives {outputs}.")
+    labels = _require_two_classes(model, "threshold=")
     check_probabilities(model)
-    first, second = (format_values([label]) for label in targets.labels)
-    log.info(
-        "A row is %s if that has a probability of %g or more, and else %s.",
-        second,
-        threshold,
-        first,
+    chosen, other = (format_values([labels[i]]) for i in (position, 1 - position))
+    rule = (
+        f"A row is {chosen} if that has a probability of {threshold:g} or more, and else {other}."
     )
+    if positive is None and model.class_counts and model.class_counts.is_first_rare:
+        warn(f"{rule} To give the threshold for the rare class, name that with positive=.")
+    else:
+        log.info("%s", rule)
+    return Threshold(float(threshold), position)
+
+
+def _require_two_classes(model: TrainedModel, argument: str) -> np.ndarray:
+    """Return a model's two classes, or refuse an argument that needs them."""
+    targets = model.targets
+    if isinstance(targets, ClassTargets) and targets.n_columns == 2:
+        return targets.labels
+    outputs = "several labels for a row" if model.classifies else "a quantity"
+    if isinstance(targets, ClassTargets):
+        outputs = f"one of {targets.n_columns:,} classes"
+    raise InputError(f"{argument} is for two classes, but this model gives {outputs}.")
 
 
 def check_probabilities(model: TrainedModel) -> None:

@@ -25,14 +25,15 @@ from daskelm.maths.stats.conformal import Limit
 from daskelm.passes.evaluate import evaluate_predictor
 from daskelm.passes.predict import Predictor
 from daskelm.passes.regions import scores_and_regions
-from daskelm.passes.threshold import ThresholdPredictor
+from daskelm.passes.threshold import Threshold, ThresholdPredictor
 from daskelm.pipeline.inputs import import_grids
 from daskelm.pipeline.models import (
     check_probabilities,
-    check_threshold,
     find_data,
     find_files,
+    find_positive,
     input_paths,
+    make_threshold,
     open_labelled,
     open_model,
     request_for,
@@ -49,6 +50,7 @@ def predict(
     keep: ColumnName | Iterable[ColumnName] | None = None,
     probabilities: bool = False,
     threshold: float | None = None,
+    positive: Any = None,
     coverage: float | None = None,
     overwrite: bool = False,
     **options: Any,
@@ -70,7 +72,9 @@ def predict(
     probabilities : bool
         Add a classifier's probabilities, as "probability_" and each class.
     threshold : float, optional
-        Of two classes, predict the second wherever its probability is at least this.
+        Of two classes, predict the positive one wherever its probability is at least this.
+    positive : label, optional
+        That class. By default it is the second, in sorted order.
     coverage : float, optional
         Add "lower" and "upper", or "in_set_" and each class, which hold that share of the truths.
     overwrite : bool
@@ -84,13 +88,12 @@ def predict(
     else:
         check_destination(out, overwrite, input_paths(model, files))
     trained = open_model(model)
-    if threshold is not None:
-        check_threshold(trained, threshold)
-    elif probabilities:
+    rule = make_threshold(trained, threshold, positive)
+    if probabilities and not rule:
         check_probabilities(trained)
     is_csv = out == STANDARD_OUTPUT or str(out).lower().endswith(".csv")
     outputs = _make_outputs(
-        trained, probabilities=probabilities, threshold=threshold, coverage=coverage, is_csv=is_csv
+        trained, probabilities=probabilities, threshold=rule, coverage=coverage, is_csv=is_csv
     )
     if files.is_grid:
         files.refuse_table_options(as_list(keep))
@@ -117,14 +120,15 @@ def evaluate(
     target: ColumnName | Iterable[ColumnName] | None = None,
     sample_weight: ColumnName | None = None,
     threshold: float | None = None,
+    positive: Any = None,
     delta: float = 0.05,
     clip: float | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Score a model in one pass, with the sample weights that are named or that a store has.
 
-    A table's targets are by default the columns that the model was trained for. `threshold` and
-    the options are those of `predict`.
+    A table's targets are by default the columns that the model was trained for. `threshold`,
+    `positive` and the options are those of `predict`.
 
     Returns
     -------
@@ -133,7 +137,7 @@ def evaluate(
         for a quantile, and "poisson_deviance" and "d2" for counts. With several targets these are
         means, and "by_target" has each named one's own. For classification: "accuracy",
         "balanced_accuracy", "f1" and "roc_auc" (means over the classes); "precision", "recall" and
-        "average_precision" (of the second of two classes, or else means); "log_loss" if the model
+        "average_precision" (of the positive class of two, or else means); "log_loss" if the model
         has probabilities; "by_class", "classes" and "confusion_matrix" (true class by row).
         Multilabel has "confusion_matrices" in place of the last three. "constant" has each metric
         of one constant answer. "certificate" holds the fields of `certify`'s by holdout, at `delta`
@@ -141,9 +145,11 @@ def evaluate(
     """
     source = find_data(data, options, evaluate)
     trained = open_model(model)
-    if threshold is not None:
-        check_threshold(trained, threshold)
-        predictor = ThresholdPredictor.of(trained.predictor, threshold)
+    rule = None if threshold is None else make_threshold(trained, threshold, positive)
+    if find_positive(trained, positive) == 0:
+        trained = trained.with_classes_swapped()
+    if rule:
+        predictor = ThresholdPredictor.of(trained.predictor, rule.probability)
         trained = replace(trained, full_predictor=predictor)
     certifier = make_certifier(trained, "holdout", delta=delta, clip=clip)
     with open_labelled(trained, source, target=target, sample_weight=sample_weight) as dataset:
@@ -168,7 +174,7 @@ def _make_outputs(
     trained: TrainedModel,
     *,
     probabilities: bool,
-    threshold: float | None,
+    threshold: Threshold | None,
     coverage: float | None,
     is_csv: bool,
 ) -> RowOutputs:
@@ -197,7 +203,7 @@ def _predict_batch(
     probabilities: bool,
     limit: Limit | None,
     batch: Batch,
-    threshold: float | None = None,
+    threshold: Threshold | None = None,
 ) -> dict[str, np.ndarray]:
     """Return a batch's predictions, any probabilities and, given a `limit`, intervals or sets."""
     if limit is None:
@@ -208,7 +214,7 @@ def _predict_batch(
     if (probabilities or threshold is not None) and (calibration := predictor.calibration):
         by_class = calibration.probabilities(scores, predictor.targets.n_columns)
         if threshold is not None:
-            arrays["prediction"] = predictor.targets.decode(by_class[:, 1:] >= threshold)
+            arrays["prediction"] = predictor.targets.decode(threshold.choose(by_class)[:, None])
         if probabilities:
             arrays["probability"] = by_class
     if regions is not None:

@@ -172,7 +172,7 @@ def _write_report(
     Otherwise the training rows explain the columns. They show the errors too, unless a search has
     kept out-of-fold scores.
     """
-    model = trained_model(fitted)
+    model = trained_model(fitted).with_rare_class_second()
     dataset = held_out or training
     rows = model.rows(dataset.X, dataset.y, dataset.sample_weight)
     evidence = None if held_out else Evidence.out_of_fold(model)

@@ -25,7 +25,9 @@ from daskelm.estimators.model import Model
 from daskelm.estimators.model_file import MODEL
 from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.targets import ClassTargets, label_positions
+from daskelm.maths.stats.sketch import RowSketch
 from daskelm.passes.checks import RowCounts, filter_rows
+from daskelm.passes.statistics import require_rows
 from daskelm.pipeline.holdout import HoldoutSplitter
 from daskelm.pipeline.models import find_data, input_paths, open_estimator, open_labelled
 from daskelm.pipeline.training import after_training
@@ -119,15 +121,25 @@ def update_and_describe(
     folds = "time" if old.dependence == "time" else "auto"
     splitter = HoldoutSplitter.take(holdout, delta, {"clip": clip, "folds": folds})
     if sample_weight is None and old.schema and not isinstance(source, Dataset):
-        sample_weight = old.schema.sample_weight  # or the new rows would count unlike the old
+        sample_weight = old.schema.sample_weight
+        if sample_weight is not None:
+            log.info("The rows are weighed by column %r, as in training.", sample_weight)
 
     opened = open_labelled(old, source, target=target, sample_weight=sample_weight, groups=groups)
     with opened as all_rows:
+        if splitter and old.dependence == "group" and all_rows.groups is None:
+            raise InputError(
+                "The model's rows came in groups, which holdout= must keep whole. Name them with "
+                "groups=."
+            )
         dataset, held_out = splitter.split(all_rows) if splitter else (all_rows, None)
+        sketch = _sketch_rows(old, dataset)
         if forget:
-            _check_were_learned(old, dataset)
+            _check_were_learned(old.sketch, sketch)
             draft.forget(dataset.X, dataset.y, dataset.sample_weight)
         else:
+            if old.sketch and old.sketch.overlaps(sketch):
+                warn("The model has learned some of these rows already, so they now count twice.")
             draft.partial_fit(dataset.X, dataset.y, sample_weight=dataset.sample_weight)
         if dataset.groups is not None:
             record_dependence(draft, old.dependence or "group")
@@ -143,14 +155,19 @@ def update_and_describe(
     return draft, _describe_change(old, new)
 
 
-def _check_were_learned(model: TrainedModel, dataset: Dataset) -> None:
-    """Refuse or warn of rows to forget that the model's sketch of its training rows lacks."""
+def _sketch_rows(model: TrainedModel, dataset: Dataset) -> RowSketch:
+    """Return the sketch of the rows that an update would use, from one pass."""
     rows = model.rows(dataset.X, dataset.y, dataset.sample_weight)
     summarise = partial(_sketch_leaf, model.estimator.missing)
-    sketch = run_pass(Pass("checking", summarise, Cost(flops=10 * rows["X"].shape[1])), rows).sketch
-    if not (model.sketch and sketch):
-        return
-    n_found, n_checked = model.sketch.look_up(sketch)
+    row_counts = run_pass(Pass("checking", summarise, Cost(flops=10 * rows["X"].shape[1])), rows)
+    require_rows(row_counts)
+    assert row_counts.sketch is not None
+    return row_counts.sketch
+
+
+def _check_were_learned(learned: RowSketch | None, given: RowSketch) -> None:
+    """Refuse or warn of rows to forget that the sketch of the training rows lacks."""
+    n_found, n_checked = learned.look_up(given) if learned else (0, 0)
     finding = (
         f"The model did not learn {n_checked - n_found:,} of the {n_checked:,} rows that could be "
         "checked. They may have been held out, or forgotten already."
@@ -200,6 +217,8 @@ def _describe_change(old: TrainedModel, new: TrainedModel) -> dict[str, Any]:
         )
     elif old.calibration:
         notes.append("The calibration of the probabilities was dropped, since the classes changed.")
+    if new.selection:
+        notes.append("The scores of its search are still those of the old model.")
     return {
         "rows": new.estimator.n_samples_seen_,
         "added": new.estimator.n_samples_seen_ - old.estimator.n_samples_seen_,

@@ -8,7 +8,7 @@ import numpy as np
 
 from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.ensemble import Ensemble
-from daskelm.maths.features.targets import ClassTargets
+from daskelm.maths.features.targets import ClassTargets, has_class_weights
 from daskelm.report.markup import (
     MAX_LISTED,
     Plot,
@@ -159,7 +159,7 @@ def _model_facts(model: TrainedModel) -> dict[str, Any]:
     for name in names:
         if hasattr(estimator, name):
             facts[name.replace("_", " ").strip()] = getattr(estimator, name)
-    if getattr(model.targets, "class_weight", None) is not None:
+    if has_class_weights(model.targets):
         facts["class weights"] = str(estimator.class_weight)
     if model.probability_caveat:
         facts["probabilities"] = model.probability_caveat
@@ -182,7 +182,7 @@ def _data_facts(model: TrainedModel) -> dict[str, Any]:
     if schema and schema.target:
         facts["target"] = schema.target
     if isinstance(targets, ClassTargets) and model.class_counts:
-        classes = zip(targets.labels[:MAX_LISTED], model.class_counts.rows, strict=False)
+        classes = zip(model.class_counts.labels[:MAX_LISTED], model.class_counts.rows, strict=False)
         facts["classes"] = ", ".join(f"{name} ({n_rows:,})" for name, n_rows in classes)
     elif targets.n_columns > 1:
         facts["targets"] = targets.n_columns

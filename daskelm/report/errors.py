@@ -84,7 +84,7 @@ def draw_calibration(trained: TrainedModel, scored: ScoredRows, *, ax: Any) -> A
         probabilities = probabilities.max(axis=1)
         xlabel = "probability of the likeliest class"
     elif isinstance(trained.targets, ClassTargets):  # there are two classes
-        xlabel = f"probability of {format_label(trained.estimator.classes_[1])}"
+        xlabel = f"probability of {format_label(trained.column_names[1])}"
     else:
         xlabel = "probability of a label"
     if trained.has_weighted_probabilities:
@@ -97,7 +97,8 @@ def draw_calibration(trained: TrainedModel, scored: ScoredRows, *, ax: Any) -> A
     ax.errorbar(
         stated, observed, bars, marker="o", color=BLUE, label="the model, ± 2 standard errors"
     )
-    ax.set(xlabel=xlabel, ylabel="observed share", xlim=(0, 1), ylim=(-0.02, 1.02))
+    top = min(1.25 * max(stated.max(), observed.max()), 1) or 1  # a rare class stays near 0
+    ax.set(xlabel=xlabel, ylabel="observed share", xlim=(0, top), ylim=(-0.02 * top, 1.02 * top))
     ax.grid(alpha=0.25)
     ax.legend(fontsize=8, loc="upper left")
     return ax
@@ -224,10 +225,11 @@ def _bin_by_probability(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the mean probability, the mean outcome and the count of each bin that is not empty.
 
-    The bins divide the range from 0 to 1 equally, and the means are weighted.
+    The bins divide the range from 0 to the highest probability equally, and the means are weighted.
     """
     n_bins = int(np.clip(np.sqrt(len(probabilities)) / 5, 3, _MAX_PROBABILITY_BINS))
-    bins = np.minimum((probabilities * n_bins).astype(int), n_bins - 1)
+    shares = probabilities / (probabilities.max() or 1)
+    bins = np.minimum((shares * n_bins).astype(int), n_bins - 1)
     counts = np.bincount(bins)
     is_filled = counts > 0
     bin_weights = np.bincount(bins, weight)[is_filled]

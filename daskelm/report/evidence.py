@@ -7,10 +7,9 @@ from daskelm.engine.rows import Rows
 from daskelm.errors import format_count
 from daskelm.estimators.scorecard import describe_scores
 from daskelm.estimators.trained import TrainedModel
+from daskelm.maths.features.targets import IMBALANCED_SHARE
 from daskelm.passes.evaluate import Evaluation, ScoredRows, evaluate_predictor
 from daskelm.report.errors import evaluate_out_of_fold, sample_rows
-
-_IMBALANCED_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Evidence:
     @property
     def calls_for_ranking(self) -> bool:
         """Whether one answer is so common that ROC AUC says more than accuracy does."""
-        return "roc_auc" in self.scores and self.scores["constant"]["accuracy"] > _IMBALANCED_SHARE
+        return "roc_auc" in self.scores and self.scores["constant"]["accuracy"] > IMBALANCED_SHARE
 
     @classmethod
     def of_rows(cls, model: TrainedModel, rows: Rows) -> Self:

@@ -1,6 +1,7 @@
 """Plots of what `pipeline.explain` returns."""
 
 import math
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from daskelm.storage.files import PathLike, atomic_write, locate
 MAX_BARS = 20
 _FORMATS = (".png", ".svg", ".pdf")
 _PLOTS_PER_ROW = 3  # of partial dependences, in a picture
+_BOOLEANS = {False: "no", True: "yes"}
+
+Curves = dict[str, dict[str, Any]]  # the mean outputs, by column and then by class or target
 
 
 def plot_importance(explanation: dict[str, Any], *, ax: Any = None) -> Any:
@@ -30,7 +34,7 @@ def plot_importance(explanation: dict[str, Any], *, ax: Any = None) -> Any:
     errors = [2 * explanation["standard_error"][name] for name in names]
     ax.barh(range(len(names)), means, xerr=errors, color=BLUE, ecolor="black", height=0.7)
     ax.set_yticks(range(len(names)), list(map(_label_column, names)))
-    ax.set_ylim(max(len(names), 5) - 0.5, -0.6)
+    ax.set_ylim(len(names) - 0.4, -0.6)
     ax.axvline(0, color=GREY, linewidth=1)
     ax.set_xlabel(f"{describe_importance(explanation['scoring'])} when the column is shuffled")
     ax.locator_params(axis="x", nbins=6)
@@ -50,18 +54,27 @@ def plot_partial_dependence(
             f"are not vectors: {format_values(by_column) or 'none'}."
         )
     ax = axes_or_new(ax)
-    dependence = by_column[name]
-    curves = dependence["curves"]
-    output = f"mean {explanation['output']}"
-    if len(curves) == 1 and explanation["output"] != "prediction":
-        output += f" of {format_label(*curves)}"
-    limits = _output_limits(by_column)
-    if dependence["kind"] in ("category", "boolean"):
-        _draw_levels(ax, dependence["values"], curves)
-        ax.set(xlabel=output, xlim=limits, ylabel=_label_column(name))
+    kind, values = by_column[name]["kind"], by_column[name]["values"]
+    all_curves, output = _comparable_curves(explanation)
+    curves, limits, colours = all_curves[name], _output_limits(all_curves), _colours(all_curves)
+    label = _label_column(name)
+    if kind.startswith(("hour", "weekday")):
+        label += f": {kind}"
+    if kind in ("category", "boolean", "weekday"):
+        levels = [_BOOLEANS[value] for value in values] if kind == "boolean" else values
+        for curve, means in curves.items():
+            ax.plot(means, range(len(levels)), "o", color=colours[curve])
+        ax.set_yticks(range(len(levels)), list(map(format_label, levels)), fontsize=9)
+        ax.set(xlabel=output, xlim=limits, ylabel=label, ylim=(len(levels) - 0.5, -0.5))
     else:
-        _draw_curves(ax, dependence["kind"], dependence["values"], curves)
-        ax.set(xlabel=_label_column(name), ylabel=output, ylim=limits)
+        x = np.array(values, "datetime64[D]").astype(np.int64) if kind == "date" else values
+        for curve, means in curves.items():
+            ax.plot(x, means, marker="o", markersize=3, color=colours[curve])
+        ax.set(xlabel=label, ylabel=output, ylim=limits)
+    if kind == "date" and values:
+        _label_dates(ax, x)
+    else:
+        ax.locator_params(axis="x", nbins=5)
     ax.grid(alpha=0.25)
     if len(curves) > 1:  # Labels that are given here may begin with an underscore.
         ax.legend(ax.lines, list(map(format_label, curves)), fontsize=8, ncols=2)
@@ -106,38 +119,44 @@ def _label_column(name: str) -> str:
     return f"column {name}" if name.isdecimal() else format_label(name)
 
 
-def _output_limits(by_column: dict[str, Any]) -> tuple[float, float] | None:
+def _comparable_curves(explanation: dict[str, Any]) -> tuple[Curves, str]:
+    """Return all the curves on one scale, and the name of that scale."""
+    by_column = {name: found["curves"] for name, found in explanation["partial_dependence"].items()}
+    scales, output = explanation["output_scale"], explanation["output"]
+    if output != "prediction":
+        subject = f" of {format_label(*scales)}" if len(scales) == 1 else ""
+        return by_column, f"mean {output}{subject}"
+    if len(scales) == 1:
+        return by_column, "mean prediction"
+    standardised = {
+        column: {name: (means - np.mean(means)) / scales[name] for name, means in curves.items()}
+        for column, curves in by_column.items()
+    }
+    return standardised, "change, in standard deviations"
+
+
+def _output_limits(by_column: Curves) -> tuple[float, float] | None:
     """Return one range for the outputs of all the columns, so that their plots can be compared."""
-    curves = [curve for column in by_column.values() for curve in column["curves"].values()]
-    means = np.concatenate([[], *curves])
+    means = np.concatenate([[], *(c for curves in by_column.values() for c in curves.values())])
     if not len(means) or not np.ptp(means):
         return None
     margin = np.ptp(means) / 20
     return means.min() - margin, means.max() + margin
 
 
-def _draw_levels(ax: Any, levels: list[Any], curves: dict[str, list[float]]) -> None:
-    """Draw a dot for each level and curve, with the levels down the side."""
-    for means in curves.values():
-        ax.plot(means, range(len(levels)), "o", color=BLUE if len(curves) == 1 else None)
-    ax.set_yticks(range(len(levels)), list(map(format_label, levels)), fontsize=9)
-    ax.set_ylim(len(levels) - 0.5, -0.5)
-    ax.locator_params(axis="x", nbins=5)
+def _colours(by_column: Curves) -> dict[str, Any]:
+    """Return a colour for each class or target, which is the same in every plot."""
+    from matplotlib import colormaps
+
+    names = list(dict.fromkeys(name for curves in by_column.values() for name in curves))
+    if len(names) == 1:
+        return {names[0]: BLUE}
+    dark, light = np.arange(20).reshape(-1, 2).T
+    palette = colormaps["tab20"](np.r_[dark, light])
+    return dict(zip(names, cycle(palette), strict=False))
 
 
-def _draw_curves(ax: Any, kind: str, values: list[Any], curves: dict[str, list[float]]) -> None:
-    """Draw each curve along the values. Its points lie closer where the rows do."""
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, DateFormatter
-
-    x: Any = values
-    if kind == "number":
-        ax.locator_params(axis="x", nbins=5)
-    elif kind == "time":
-        x = np.array([f"1970-01-01T{value}" for value in values], "datetime64[m]")
-        ax.xaxis.set_major_formatter(DateFormatter("%H:%M"))
-    else:
-        x = np.array(values, "datetime64[m]")
-        locator = AutoDateLocator(minticks=3, maxticks=6)
-        ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
-    for means in curves.values():
-        ax.plot(x, means, marker="o", markersize=3, color=BLUE if len(curves) == 1 else None)
+def _label_dates(ax: Any, days: np.ndarray) -> None:
+    """Put three dates along an axis of days. matplotlib's own fail near the years 1 and 9999."""
+    ticks = np.unique(np.linspace(days[0], days[-1], 3).astype(np.int64))
+    ax.set_xticks(ticks, list(map(str, ticks.astype("datetime64[D]"))), fontsize=9)

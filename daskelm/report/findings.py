@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError
+from daskelm.errors import InputError, silenced_warnings
 from daskelm.estimators.trained import TrainedModel
 from daskelm.explanation.explain import (
     REPEATS,
@@ -39,12 +39,12 @@ def columns_section(model: TrainedModel, rows: Rows, evidence: Evidence) -> Iter
     """Yield the HTML on each column's importance, and on the effects of the leading ones."""
     yield tag("h2", "The columns that matter")
     size = default_size(model, REPEATS, _BUDGET_FLOPS)
-    scoring = "roc_auc" if evidence.calls_for_ranking else None
     try:
         check_explainable(model, None)
         if min(size, len(rows)) * flops_per_row(model, REPEATS) > _MAX_FLOPS:
             raise InputError("That would take long, so it is left to the command daskelm explain.")
-        explanation = explain_model(model, rows, scoring=scoring, size=size)
+        with silenced_warnings():  # the page shows each importance's error
+            explanation = explain_model(model, rows, size=size)
     except InputError as error:
         yield tag("p", f"The columns' importance was not measured. {error}")
         return
@@ -62,8 +62,8 @@ def columns_section(model: TrainedModel, rows: Rows, evidence: Evidence) -> Iter
     n_columns = len(explanation["importance"])
     if n_columns > MAX_BARS:
         caption = f"The {MAX_BARS} most important of {n_columns:,} columns. {caption}"
-    height = 1 + 0.22 * min(max(n_columns, 5), MAX_BARS)
-    yield figure_grid([(caption, partial(plot_importance, explanation))], (10, height), "wide")
+    height = 1 + 0.22 * min(max(n_columns, 3), MAX_BARS)
+    yield figure_grid([(caption, partial(plot_importance, explanation))], (7, height), "wide")
     if names := list(explanation["partial_dependence"]):
         yield tag(
             "p",
@@ -107,7 +107,7 @@ def _error_plots(model: TrainedModel, evidence: Evidence) -> Iterator[Plot]:
     if isinstance(model.targets, ClassTargets):
         yield "Where each class's rows go.", partial(draw_confusion, evaluation.sums)
     if model.calibration:
-        caption = "The probabilities against what came."
+        caption = "How often an outcome came, at each stated probability."
         if caveat := model.probability_caveat:
             caption += f" {caveat}"
         elif evidence.is_out_of_fold and model.calibration.out_of_fold:
@@ -117,9 +117,11 @@ def _error_plots(model: TrainedModel, evidence: Evidence) -> Iterator[Plot]:
 
 def _threshold_table(model: TrainedModel, evidence: Evidence) -> Iterator[str]:
     if decisions := decisions_by_threshold(model, evidence.sample):
+        is_swapped = model.column_names[1] != str(model.estimator.classes_.tolist()[1])
+        flags = "--threshold and --positive" if is_swapped else "--threshold"
         yield tag(
             "p",
-            f"With --threshold, daskelm predict answers “{model.column_names[1]}” wherever its "
+            f"With {flags}, daskelm predict answers “{model.column_names[1]}” wherever its "
             "probability reaches a threshold. A lower one finds more such rows, at the price of "
             "more false alarms.",
         )

@@ -34,7 +34,8 @@ th { font-weight: 500; color: #57606a; overflow-wrap: normal }
          grid-template-columns: repeat(auto-fill, minmax(min(27rem, 100%), 1fr)) }
 .plots.small { grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)) }
 .plots.small figcaption { display: none }
-.plots.wide { grid-template-columns: minmax(0, 56rem) }
+.plots.wide { grid-template-columns: minmax(0, 44rem) }
+@media (max-width: 40rem) { .metrics td:nth-child(4) { display: none } }
 .lead { font-size: 1.1rem }
 .certificate { background: #eef4fb; border-left: 4px solid #1f5fa8; padding: .7rem 1rem }
 summary { color: #57606a; cursor: pointer }
@@ -70,11 +71,11 @@ def facts_table(facts: dict[str, Any]) -> str:
     return _join_rows([[tag("th", name), tag("td", value)] for name, value in facts.items()])
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], style: str = "") -> str:
     """Return a table of values under a row of headings."""
     headings = [tag("th", name) for name in header]
     body = [[tag("td", value) for value in row] for row in rows]
-    return _join_rows([headings, *body])
+    return _join_rows([headings, *body], style)
 
 
 def figure_grid(
@@ -94,15 +95,15 @@ def figure_grid(
             svg = io.BytesIO()
             figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
             source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-            image = f'<img alt="{escape(caption)}" src="{source}">'
+            image = f'<img alt="{escape(format_value(caption))}" src="{source}">'
             figures.append(f"<figure>{image}{tag('figcaption', caption)}</figure>")
     return f'<div class="plots {style}">{"".join(figures)}</div>'
 
 
-def _join_rows(rows: Sequence[Sequence[str]]) -> str:
+def _join_rows(rows: Sequence[Sequence[str]], style: str = "") -> str:
     """Return a table from rows of cells that are HTML already."""
     body = "\n".join(f"<tr>{''.join(cells)}</tr>" for cells in rows)
-    return f'<div class="table"><table>{body}</table></div>'
+    return f'<div class="table {style}"><table>{body}</table></div>'
 
 
 def format_value(value: Any) -> str:

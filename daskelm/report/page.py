@@ -5,12 +5,13 @@ from typing import Any
 import daskelm
 from daskelm.engine.rows import Rows
 from daskelm.estimators.interface import trained_model
+from daskelm.estimators.loading import load_for_command
 from daskelm.estimators.trained import TrainedModel
 from daskelm.report import details, findings, summary
 from daskelm.report.evidence import Evidence
 from daskelm.report.markup import HEAD, tag
 from daskelm.report.style import require_matplotlib
-from daskelm.storage.files import PathLike, atomic_write
+from daskelm.storage.files import PathLike, atomic_write, is_path
 
 
 def write(
@@ -27,7 +28,7 @@ def write(
 
     Parameters
     ----------
-    model : fitted estimator or search
+    model : fitted estimator or search, or its path
     path : str or path
     X, y, sample_weight : arrays, optional
         The rows on which to score and explain the model. Without them, a classifier's search shows
@@ -36,7 +37,8 @@ def write(
     overwrite : bool
     """
     require_matplotlib()
-    trained = trained_model(model)
+    estimator = load_for_command(model) if is_path(model) else model
+    trained = trained_model(estimator).with_rare_class_second()
     rows = None if X is None else trained.rows(X, y, sample_weight)
     evidence = Evidence.out_of_fold(trained) if rows is None else Evidence.of_rows(trained, rows)
     write_page(trained, path, evidence, rows, title=title, overwrite=overwrite)
@@ -51,7 +53,7 @@ def write_page(
     title: str,
     overwrite: bool,
 ) -> None:
-    """Write the page. With out-of-fold evidence, the rows that are `explained` are for training."""
+    """Write the page. `explained` are the rows on which the columns' importance is measured."""
     parts = [HEAD, tag("title", title), tag("h1", title)]
     parts += summary.opening(model, evidence)
     parts += summary.trust_section(model)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from daskelm.errors import format_count
 from daskelm.estimators.trained import TrainedModel
 from daskelm.maths.features.targets import ClassTargets, RegressionTargets
 from daskelm.report.evidence import Evidence
-from daskelm.report.markup import bullet_list, folded, format_value, table, tag
+from daskelm.report.markup import MAX_LISTED, bullet_list, folded, format_value, table, tag
 from daskelm.report.style import score_name
 
 _MAX_NAMES = 12  # of the columns or classes in a sentence
@@ -23,7 +25,7 @@ _MEANINGS = {
     "share_below": "The share of the true values that are at most the prediction.",
     "accuracy": "The share of the rows that are right.",
     "balanced_accuracy": "The accuracy if every class were equally common.",
-    "f1": "Precision and recall in one figure, averaged over all classes.",
+    "f1": "Precision and recall in one figure. This is its mean over all the classes.",
     "precision": "Of the rows that are given {}, the share that have it.",
     "recall": "Of the rows that have {}, the share that are given it.",
     "roc_auc": "The chance that a row with {} scores above one without.",
@@ -46,7 +48,7 @@ def opening(model: TrainedModel, evidence: Evidence | None) -> Iterator[str]:
         (score_name(name), evidence.scores[name], constant, _MEANINGS[name].format(subject))
         for name, constant in evidence.scores["constant"].items()
     ]
-    yield table(["", "model", "constant answer", ""], rows)
+    yield table(["", "model", "constant answer", ""], rows, "metrics")
 
 
 def trust_section(model: TrainedModel) -> Iterator[str]:
@@ -84,7 +86,11 @@ def trust_section(model: TrainedModel) -> Iterator[str]:
         if model.classifies or conformal.scale:
             size_name += ", on average"
         sizes = [conformal.mean_size(coverage, model.targets) for coverage in coverages]
-        yield table(["coverage", *(f"{c:.0%}" for c in coverages)], [[size_name, *sizes]])
+        rows = [[size_name, *sizes]]
+        if not model.classifies and model.targets.n_columns > 1:
+            by_target = zip(model.column_names[:MAX_LISTED], np.array(sizes).T, strict=False)
+            rows = [[f"{name}: {size_name}", *widths] for name, widths in by_target]
+        yield table(["coverage", *(f"{c:.0%}" for c in coverages)], rows)
 
 
 def _describe_task(model: TrainedModel) -> str:
@@ -120,7 +126,12 @@ def _name_column(model: TrainedModel, name: str | None) -> str | None:
 def _compare_with_constant(model: TrainedModel, evidence: Evidence) -> str:
     """Return the sentences that give the model's main score beside that of a constant answer."""
     scores, constant = evidence.scores, evidence.scores["constant"]
-    if isinstance(model.targets, RegressionTargets):
+    if isinstance(model.targets, RegressionTargets) and model.targets.n_columns > 1:
+        text = (
+            f"its mean R² over the targets is {format_value(scores['r2'])}, against 0 for always "
+            "answering their means. Each figure below is such a mean."
+        )
+    elif isinstance(model.targets, RegressionTargets):
         name = next(name for name in ("pinball_loss", "poisson_deviance", "rmse") if name in scores)
         answer = "the quantile of them all" if name == "pinball_loss" else "the mean"
         text = (

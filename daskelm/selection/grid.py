@@ -20,7 +20,7 @@ from daskelm.maths.linear.pruning import rank_units
 from daskelm.maths.linear.qr import Sums, as_moments
 from daskelm.maths.stats.bounds import RADII
 from daskelm.maths.stats.risk import Risk
-from daskelm.maths.stats.scoring import Scorer, largest_class_share
+from daskelm.maths.stats.scoring import Scorer, class_shares
 from daskelm.passes.gradient import GradientPasses
 from daskelm.passes.predict import advice_on_width
 from daskelm.passes.sampling import RowSampler
@@ -85,7 +85,8 @@ class GridScores(NamedTuple):
 
     scores: np.ndarray
     tiebreak: np.ndarray
-    constant_accuracy: np.ndarray
+    class_shares: np.ndarray
+    is_split_scored: np.ndarray
 
 
 class _SplitSize(NamedTuple):
@@ -224,25 +225,29 @@ class CandidateGrid:
     ) -> GridScores:
         """Return one layer's scores from the sums of `ScoreSums`.
 
-        A split scores 0 if it is not among `splits`, or if a sample has missed its test rows.
+        A split is not scored if it is not among `splits`, if a sample has missed its test rows, or
+        if the scorer can make nothing of them.
         """
-        n_splits = self.batcher.folds.n_splits
+        shape = (self.batcher.folds.n_splits, len(self.alphas), len(self.widths))
         splits = [split for split in splits if (layer, split, 0) in sums]
 
-        def scores_by(index: int) -> np.ndarray:
-            by_split = [self.scorers[index].finish(sums[layer, split, index]) for split in splits]
-            scores = np.zeros((n_splits, *by_split[0].shape))
-            scores[splits] = by_split
-            return scores.swapaxes(1, 2)  # [split, alpha, width, target]
+        def finish(index: int) -> dict[int, np.ndarray]:
+            """Return one scorer's scores by split, and then by [alpha, width, target]."""
+            by_split = self.scorers[index].finish_splits([sums[layer, s, index] for s in splits])
+            pairs = zip(splits, by_split, strict=True)
+            return {split: scores.swapaxes(0, 1) for split, scores in pairs if scores is not None}
 
-        scores = scores_by(0)
-        tiebreak = np.zeros((n_splits, 1, 1))
-        if len(self.scorers) > 1:
-            tiebreak = scores_by(1).mean(axis=-1)
-        constant = np.zeros(n_splits)
-        if self.is_by_accuracy:
-            constant[splits] = [largest_class_share(sums[layer, split, 0]) for split in splits]
-        return GridScores(scores, tiebreak, constant)
+        by_split = finish(0)
+        scores = np.zeros((*shape, max((s.shape[-1] for s in by_split.values()), default=1)))
+        tiebreak = np.zeros(shape)
+        shares = np.zeros((shape[0], self.batcher.targets.n_columns))
+        for split, split_scores in by_split.items():
+            scores[split] = split_scores
+            if self.is_by_accuracy:
+                shares[split] = class_shares(sums[layer, split, 0])
+        for split, split_scores in (finish(1) if len(self.scorers) > 1 else {}).items():
+            tiebreak[split] = split_scores.mean(axis=-1)
+        return GridScores(scores, tiebreak, shares, np.isin(range(shape[0]), list(by_split)))
 
     def solve_methods(self, rows: Rows, n_layers: int) -> list[SolveMethod]:
         """Return the methods to try in turn, from the fastest to the most exact.

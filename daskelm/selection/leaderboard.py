@@ -77,6 +77,7 @@ class Leaderboard:
 
     def add(self, result: ValidationResult) -> None:
         """Record one sigma's scores, and keep its result if it is the best so far."""
+        result = result.with_gaps_filled()
         self._record(result, result.scores.mean(axis=-1))
         if self._accuracy:
             self._accuracy._record(result, result.tiebreak)

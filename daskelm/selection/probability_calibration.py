@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class RescaledRows(ScoredRows):
     """Held-out rows whose `scores` are on the scale of the final model."""
 
     fold_scores: np.ndarray  # as the folds' models gave them
+
+    def with_classes_swapped(self) -> Self:
+        return replace(super().with_classes_swapped(), fold_scores=-self.fold_scores)
 
 
 def rescale_to_final_model(

@@ -19,7 +19,7 @@ class SearchRequest:
     alphas: np.ndarray | None
     scheme: FoldScheme
     scoring: str
-    weighs_classes: bool  # whether the score counts class weights, beside sample weights
+    has_default_scoring: bool  # if so, the score counts class weights beside sample weights
     alpha_per_target: bool
     one_standard_error: bool
     prune: bool | np.ndarray  # or the widths to prune to

@@ -213,6 +213,8 @@ class Selection:
         facts = {name: getattr(self, name) for name in ("method", "folds", "scoring", "score")}
         facts |= {"splits": len(self.grid.scores), "candidates": len(self.grid.scored)}
         facts["sample_rows"] = self.sample_rows
+        if self.grid.accuracy:
+            facts |= {"scoring": "accuracy", "score": self.best_score, "roc_auc": self.score}
         if self.grid.stability is not None:
             facts["stability"] = float(self.grid.stability[self.grid.chosen])
             facts["most_stable"] = self.is_most_stable

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskelm.errors import format_values
 from daskelm.maths.features.targets import ClassTargets, Targets, count_scores
-from daskelm.maths.stats.joint_scoring import CalibratingScorer, RankScorer
+from daskelm.maths.stats.kept_scorers import CalibratingScorer, RankScorer
 from daskelm.maths.stats.ranking import RANK_SCORES
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import COUNT_SCORES, Scorer
@@ -52,23 +52,22 @@ def squared_error_scorer(targets: Targets) -> Scorer:
 
 def rank_scorer(name: str, targets: Targets, folds: Folds, statistics: Statistics) -> RankScorer:
     """Return the scorer of a ranking, whose memory is shared among the splits."""
-    rare_share = 0.5
+    rare_share, ranks_first_class = 0.5, False
     if statistics.labels and isinstance(targets, ClassTargets):
         shares = statistics.labels.rows / statistics.labels.rows.sum()
         # The mean of many classes' scores is steadier than each one.
         rare_share = min(float(shares.min()) * count_scores(targets), 0.5)
-        if name == "average_precision" and len(shares) == 2 and shares[1] > 2 * shares[0]:
-            log.info(
-                "The average precision is that of the second class, %s, which is the commoner "
-                "one. scoring='roc_auc' treats both classes alike.",
-                format_values(targets.labels[1:]),
-            )
+        ranks_first_class = name == "average_precision" and statistics.labels.is_first_rare
+        if name == "average_precision" and len(shares) == 2:
+            label = targets.labels[0 if ranks_first_class else 1]
+            log.info("The average precision is that of the class %s.", format_values([label]))
     return RankScorer(
         name,
         targets,
         weighs_classes=False,
         max_scores=_MAX_RANKED_SCORES // folds.n_splits,
         rare_share=rare_share,
+        ranks_first_class=ranks_first_class,
     )
 
 

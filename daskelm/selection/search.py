@@ -112,10 +112,10 @@ class Search:
         """Score the candidates and choose one. `with_out_of_fold` also scores held-out rows."""
         best, choice, table = self._validate_grid()
         best_score = np.nanmax(table.means)
-        if self.request.weighs_classes and skill.needs_ranking(best, table):
+        if self.request.has_default_scoring and skill.needs_ranking(best, table):
             best, choice, table = self._validate_by_ranking() or (best, choice, table)
         self._warn_of_edges(table)
-        skill.warn_if_none(self.grid, self._score_name, best_score, self.statistics.labels)
+        skill.warn_if_unskilled(self.grid, self._score_name, best_score, self.statistics.labels)
 
         pruning = None
         if self.request.prune is not False:

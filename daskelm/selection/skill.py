@@ -1,6 +1,6 @@
 """What a search does if no candidate is more accurate than always answering the largest class.
 
-With a rare class that is common, even where the scores rank the rows well. The most accurate
+That often happens if one class is rare, even where the scores rank the rows well. The most accurate
 candidate then leads by a few lucky rows, so the search goes by ROC AUC instead.
 """
 
@@ -28,7 +28,10 @@ def needs_ranking(best: ValidationResult, table: ScoreTable) -> bool:
     grid = best.grid
     if not grid.is_by_accuracy or has_class_weights(grid.batcher.targets) or len(table.scored) < 2:
         return False
-    constant = best.constant_accuracy.mean()
+    shares = best.class_shares[best.is_split_scored]
+    if np.count_nonzero(shares, axis=1).max() < 2:  # no split has two classes to rank
+        return False
+    constant = shares.mean(axis=0).max()
     n_tested = min(best.test_rows.sum(), best.summed.row_counts.rows)
     return bool(np.nanmax(table.means) <= constant + np.sqrt(constant * (1 - constant) / n_tested))
 
@@ -40,7 +43,7 @@ def by_ranking(grid: CandidateGrid, statistics: Statistics) -> CandidateGrid:
     return grid.with_scorers(roc_auc, grid.scorer)
 
 
-def warn_if_none(
+def warn_if_unskilled(
     grid: CandidateGrid, score_name: str, best_score: float, counts: LabelCounts | None
 ) -> None:
     """Warn if the best accuracy is hardly better than that of answering a large class."""

@@ -28,6 +28,7 @@ from daskelm.maths.features.targets import ClassTargets
 from daskelm.maths.linear.members import MemberMoments
 from daskelm.maths.linear.qr import QRFactor, Sums
 from daskelm.maths.linear.ridge_path import RidgePath
+from daskelm.maths.stats.ranking import RANK_SCORES
 from daskelm.maths.stats.scoring import loss_sums
 from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.gram import GramSums
@@ -53,7 +54,8 @@ class ValidationResult:
     layer: Layer
     scores: np.ndarray  # [split, alpha, width, target]; NaN where rounding left a doubt
     tiebreak: np.ndarray  # [split, alpha, width]: the scores by any second scorer, or else 0
-    constant_accuracy: np.ndarray  # [split]: that of a constant, if the scores are accuracies
+    class_shares: np.ndarray  # [split, class]: of the test rows, if the scores are accuracies
+    is_split_scored: np.ndarray  # False for a split whose test rows gave no score
     test_rows: np.ndarray  # the number that each split tests
     summed: GramSums  # of all the rows, or of the grid's sample of them
     paths: dict[int, RidgePath]  # of as many of the first splits as are worth keeping
@@ -66,9 +68,31 @@ class ValidationResult:
             self,
             scores=np.r_[self.scores, later.scores],
             tiebreak=np.r_[self.tiebreak, later.tiebreak],
-            constant_accuracy=np.r_[self.constant_accuracy, later.constant_accuracy],
+            class_shares=np.r_[self.class_shares, later.class_shares],
+            is_split_scored=np.r_[self.is_split_scored, later.is_split_scored],
             test_rows=np.r_[self.test_rows, later.test_rows],
         )
+
+    def with_gaps_filled(self) -> "ValidationResult":
+        """Return the result in which a split that gave no score has the mean of the others."""
+        is_scored = self.is_split_scored
+        if is_scored.all():
+            return self
+        name = self.grid.scorer.name
+        if not is_scored.any():
+            raise InputError(
+                f"Every split tests rows of only one class, which have no {name}. Lower cv=, or "
+                "use other folds or scoring='accuracy'."
+            )
+        if name in RANK_SCORES:
+            warn(
+                f"Some splits test rows of only one class, which have no {name}. They get the mean "
+                "score of the others. Lower cv=, or use other folds.",
+                SelectionWarning,
+            )
+        scores = self.scores.copy()
+        scores[~is_scored] = scores[is_scored].mean(axis=0)
+        return replace(self, scores=scores)
 
     def narrow_to(self, width_index: int) -> tuple[Layer, GramSums | None]:
         """Return the layer at one of the grid's widths, and its sums if all rows were summed."""
@@ -279,7 +303,7 @@ def accumulate_cells(
 def find_usable_splits(grid: CandidateGrid, summed: CellSums, first_split: int) -> list[int]:
     """Return the splits that have rows both to train on and to test.
 
-    A sample of the rows may miss a split, whose scores are then all 0. If all the rows do, or the
+    A sample of the rows may miss a split, which then gets no score. If all the rows do, or the
     sample misses every split, the folds are refused.
     """
     folds = grid.batcher.folds

@@ -171,6 +171,7 @@ def test_a_table_goes_in_by_its_columns(layer, missing):
     model = de.ELMRegressor(60, layer=layer, missing=missing, random_state=0).fit(*table(1500, 0))
     new, _ = table(400, 1)
     odd = ["Paris", " New York ", unicodedata.normalize("NFD", "Zürich"), "7.0", "NA", " "]
+    new.loc[6:9, "prediction"] = ["7\r\n", "\t7", "7\xa0 ", "\r"]
     new.loc[:5, "prediction"] = odd
     new.loc[:5, "member"] = ["TRUE", "n", "1", "perhaps", " yes", "0.0"]
     run = exported(model)
@@ -199,6 +200,9 @@ def test_a_threshold_decides_in_the_graph():
     model = de.ELMClassifierCV(20, sigmas=0.5, alphas=1, random_state=0).fit(X, TARGETS["binary"])
     expected = np.where(model.predict_proba(NEW)[:, 1] >= 0.2, "yes", "no")
     assert exported(model, threshold=0.2)(NEW)["prediction"].tolist() == expected.tolist()
+    assert exported(model, threshold=0.8, positive="no")(NEW)["prediction"].tolist() == list(
+        expected
+    )
 
 
 @pytest.mark.slow

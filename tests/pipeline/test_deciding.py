@@ -9,7 +9,7 @@ from sklearn.dummy import DummyClassifier
 
 import daskelm as de
 from daskelm.cli import main
-from daskelm.errors import InputError
+from daskelm.errors import DataWarning, InputError
 from tests.helpers import classification, regression
 from tests.selection.helpers import ignore_edges
 
@@ -134,3 +134,31 @@ def test_a_threshold_is_refused_where_it_means_nothing(here):
     ):
         with pytest.raises(InputError, match=message):
             de.pipeline.predict(model, "d.zarr", "out.csv", threshold=threshold)
+
+
+@pytest.mark.parametrize("labels", [["fraud", *["ok"] * 9], [False, True], [3, 7, 7]], ids=str)
+def test_the_first_class_can_be_the_positive_one(labels, here):
+    model, X, y = fitted(labels)
+    first, second = model.classes_.tolist()
+    de.write_dataset("d.zarr", X, y)
+    probability = model.predict_proba(X)[:, 0]
+    is_flagged = probability >= 0.3
+    rule = {"threshold": 0.3, "positive": str(first)}
+
+    de.pipeline.predict(model, "d.zarr", "p.parquet", **rule)
+    expected = np.where(is_flagged, first, second).tolist()
+    assert pd.read_parquet("p.parquet")["prediction"].tolist() == expected
+    scores = de.pipeline.evaluate(model, "d.zarr", **rule)
+    assert scores["recall"] == pytest.approx(is_flagged[y == first].mean())
+    assert scores["log_loss"] == pytest.approx(metrics.log_loss(y == first, probability))
+    assert de.pipeline.evaluate(model, "d.zarr", positive=first)["average_precision"] == (
+        pytest.approx(metrics.average_precision_score(y == first, probability))
+    )
+    with pytest.raises(InputError, match="but the classes are"):
+        de.pipeline.evaluate(model, "d.zarr", positive="other")
+
+
+def test_a_threshold_for_a_common_second_class_gets_a_warning(here):
+    model, X, y = fitted(["fraud", *["ok"] * 9])
+    with pytest.warns(DataWarning, match="A row is 'ok' if.*positive="):
+        de.pipeline.evaluate(model, de.write_dataset("d.zarr", X, y), threshold=0.1)

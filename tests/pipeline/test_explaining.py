@@ -12,7 +12,7 @@ from sklearn.inspection import partial_dependence, permutation_importance
 
 import daskelm as de
 from daskelm.cli import main
-from daskelm.errors import InputError
+from daskelm.errors import DataWarning, InputError
 from daskelm.explanation import explain
 from tests.helpers import assert_close, regression, tiny_tasks
 from tests.selection.helpers import ignore_edges
@@ -91,15 +91,55 @@ def test_partial_dependence_agrees_with_scikit_learn(monkeypatch):
     found = de.pipeline.explain(model, "test.parquet")["partial_dependence"]
     assert found["age"]["values"] == [0, 1, 2, 3, 4]
     assert sorted(found["town"]["values"]) == list("abcdef")
-    for name in ("town", "age", "day", "member"):
+    for name in ("town", "age", "member"):
         means = [
             model.predict_proba(frame.assign(**{name: value}))[:, 1].mean()
             for value in found[name]["values"]
         ]
         assert_close(found[name]["curves"]["low"], means)
+    assert found["day"]["kind"] == "weekday"
+    moves = (pd.to_timedelta(k - frame["day"].dt.day_of_week, "D") for k in range(7))
+    means = [
+        model.predict_proba(frame.assign(day=frame["day"] + move))[:, 1].mean() for move in moves
+    ]
+    assert_close(found["day"]["curves"]["low"], means)
     values = {"size": found["size"]["values"]}
     expected = partial_dependence(model, frame, ["size"], custom_values=values)["average"][0]
     assert_close(found["size"]["curves"]["low"], expected)
+
+
+@pytest.mark.parametrize("kind", ["date", "weekday", "hour"])
+def test_a_date_is_shown_by_what_matters_of_it(kind):
+    rng = np.random.default_rng(0)
+    when = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 9000, 900), "h"))
+    effects = {"date": when.dt.month, "weekday": when.dt.day_of_week, "hour": when.dt.hour}
+    frame = pd.DataFrame({"when": when, "y": effects[kind], "z": 1e3 * rng.random(900)})
+    model = de.ELMRegressor(60, random_state=0).fit(frame[["when"]], frame[["y", "z"]])
+    found = de.pipeline.explain(model, frame, target=["y", "z"], plot="p.svg")
+    assert found["partial_dependence"]["when"]["kind"] == kind
+    assert found["output_scale"]["z"] == pytest.approx(frame["z"].std(ddof=0))
+
+
+@pytest.mark.parametrize("far", ["0001-01-01", "9999-12-31"])
+def test_dates_at_the_ends_of_the_calendar_can_be_plotted(far):
+    days = np.where(
+        np.arange(300) % 3, np.datetime64("2024-01-01") + np.arange(300), np.datetime64(far)
+    )
+    pd.DataFrame({"end": days.astype(str), "y": np.arange(300) % 3 * 1.5}).to_csv(
+        "t.csv", index=False
+    )
+    model = de.pipeline.train("t.csv", target="y", n_hidden=20, select="none", report="r.html")
+    found = de.pipeline.explain(model, "t.csv", plot="p.png")
+    assert far in found["partial_dependence"]["end"]["values"]
+
+
+def test_a_sample_with_few_rows_of_a_class_is_refused_or_warned_of():
+    model, frame, y = trained_on_table(lambda y: np.where(y > 4, "fraud", "ok"))
+    with pytest.raises(InputError, match="only one class"):
+        de.pipeline.explain(model, frame.assign(y=y)[y == "ok"], scoring="roc_auc")
+    with pytest.warns(DataWarning, match="outside its largest class"):
+        found = de.pipeline.explain(model, "test.parquet", rows=80)
+    assert list(found["partial_dependence"]["size"]["curves"]) == ["fraud"]
 
 
 def test_an_embedding_is_one_column():

@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import scipy.special
 
 import daskelm as de
@@ -48,6 +49,9 @@ def test_a_model_without_them_says_so():
     with pytest.raises(AttributeError, match="not chosen by a search"):
         model.cv_results_  # noqa: B018
     assert not hasattr(model, "stability_")
+    model.best_params_ = {"mine": 1}  # as a program could before these were attributes
+    model.save("mine.elm")
+    assert de.load("mine.elm").best_params_ == {"mine": 1}
     assert not hasattr(de.ELMRegressor(), "certificate_")
     assert not hasattr(de.NNKRegressor().fit(X[:20], y[:20]), "hidden_weights_")
 
@@ -110,6 +114,8 @@ def test_a_dataset_brings_its_weights_and_groups_to_a_certificate():
     ("call", "meant"),
     [
         (lambda: train(hidden=5), "n_hidden"),
+        (lambda: train(scoring="auc"), "roc_auc"),
+        (lambda: train(scoring="log_loss"), "neg_log_loss"),
         (lambda: train(seed=5), "random_state"),
         (lambda: train(hold_out=0.2), "holdout"),
         (lambda: train(seperator=";"), "separator"),
@@ -145,6 +151,11 @@ def test_a_dict_is_a_row():
     with pytest.warns(DataWarning, match="Filled in 3 empty cells"):
         empty = model.predict_proba(rows[0] | {"a": None, "shop": np.nan, "text": None})
         assert_close(empty, model.predict_proba(frame[:1].assign(a=np.nan, shop=None, text=None)))
+
+
+def test_a_sparse_matrix_that_is_a_dict_is_still_a_matrix():
+    model = de.ELMRegressor(5).fit(X, y)
+    assert_close(model.predict(scipy.sparse.dok_array(X[:5])), model.predict(X[:5]))
 
 
 def test_a_dict_that_cannot_be_a_row_is_refused():

@@ -109,7 +109,19 @@ def test_rows_can_be_forgotten_after_any_history_of_updates():
     model = de.ELMRegressor(10, random_state=0).fit(X[:6000], y[:6000])
     model = de.pipeline.update(model, data[:4000], forget=True)
     model = de.pipeline.update(model, data[6000:])
+    assert de.certify(model, data[8000:]).unmet
     assert de.pipeline.update(model, data[4000:6000], forget=True).n_samples_seen_ == 3000
+
+
+def test_rows_that_come_again_get_a_warning():
+    model = de.pipeline.update(train(**RANDOM), "new.parquet")
+    with pytest.warns(DataWarning, match="count twice"):
+        de.pipeline.update(model, "new.parquet")
+
+
+def test_a_holdout_needs_the_groups_that_training_had():
+    train(**RANDOM, groups="shop", cv=2)
+    assert "--groups" in update("new.parquet", "new.elm", "--holdout", "0.3").stderr
 
 
 def test_new_classes_get_a_warning():

@@ -173,3 +173,17 @@ def test_a_page_without_rows_says_what_it_lacks(here):
     page = Page(here / "r.html")
     assert "No rows were given" in page.text
     assert "has no certificate" in page.text
+
+
+@pytest.mark.parametrize("holdout", [None, 0.3])
+def test_the_page_is_about_the_rare_class_whichever_sorts_first(here, holdout):
+    pages = []
+    for rare in ("fraud", "wrong"):
+        frame = pd.DataFrame(X, columns=["a\x1bb", *"bcde"]).assign(y=np.where(y > 4, rare, "ok"))
+        frame.to_parquet(f"{rare}.parquet")
+        options = {"n_hidden": 40, "sigma": 0.5, "select": "loo", "random_state": 0}
+        de.pipeline.train(f"{rare}.parquet", target="y", report=rare, holdout=holdout, **options)
+        assert "\x1b" not in (here / rare).read_text()
+        text = Page(here / rare).text.replace(rare, "rare")
+        pages.append(text[text.index("This model") : text.index("log loss")])
+    assert pages[0] == pages[1]

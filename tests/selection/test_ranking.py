@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 
 import daskelm as de
-from daskelm.errors import SelectionWarning
+from daskelm.errors import InputError, SelectionWarning
 from daskelm.maths.stats.kept_scores import CandidateScores, KeptScores, ScoreHistogram
-from daskelm.maths.stats.platt import calibrated_log_loss
+from daskelm.maths.stats.platt import calibrated_log_losses
 from daskelm.maths.stats.ranking import Ranking
-from daskelm.selection import scorers
+from daskelm.selection import fold_passes, scorers
 from tests.helpers import assert_close, chunkings, classification
 from tests.selection.helpers import ignore_edges
 
@@ -127,7 +127,38 @@ def test_a_split_with_one_class_gets_a_warning():
     search = de.ELMClassifierCV(10, sigmas=0.5, alphas=1, cv=cv, scoring="roc_auc")
     with pytest.warns(SelectionWarning, match="only one class"):
         search.fit(X, y)
-    assert search.cv_results_["split0_test_score"] == [0.5]
+    assert search.best_score_ == search.cv_results_["split1_test_score"][0] > 0.6
+    with pytest.raises(InputError, match="Every split tests rows of only one class"):
+        search.set_params(cv=cv[:1]).fit(X, y)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
+def test_groups_that_each_have_one_class_do_not_mislead_a_search(scoring):
+    X, y = classification(1200, labels=(0, 1))
+    groups = 4 * y + np.arange(1200) % 4
+    search = de.ELMClassifierCV(**GRID, cv=8, scoring=scoring, one_standard_error=True)
+    search.fit(X, y, groups=groups)
+    assert "mean_test_roc_auc" not in search.cv_results_
+    assert search.score(X, y) > 0.8
+    assert scoring is None or search.best_score_ < -0.1
+
+
+def test_noise_has_about_the_log_loss_of_a_constant():
+    search = de.ELMClassifierCV(
+        20, sigmas=0.5, alphas=1, cv=20, scoring="neg_log_loss", random_state=0
+    )
+    samples = np.random.default_rng(0).standard_normal((8, 200, 3))
+    scores = [search.fit(X, np.arange(200) % 2).best_score_ for X in samples]
+    assert np.mean(scores) == pytest.approx(-np.log(2), abs=0.02)
+
+
+def test_the_average_precision_is_that_of_a_rare_word_that_sorts_first():
+    X, y, _ = rare_events(3000)
+    search = de.ELMClassifierCV(**GRID, cv=KFold(3), scoring="average_precision")
+    as_numbers = search.fit(X, y).cv_results_["mean_test_score"]
+    assert_close(
+        search.fit(X, np.where(y, "fraud", "ok")).cv_results_["mean_test_score"], as_numbers
+    )
 
 
 @given(st.integers(0, 1000), st.sampled_from([1e-6, 1, 1e3]))
@@ -138,8 +169,8 @@ def test_the_log_loss_is_that_of_a_logistic_regression_on_the_score(seed, scale)
     weight = rng.random(2000)
     platt = LogisticRegression(C=1e9, tol=1e-8).fit(scores, truth, weight)
     expected = metrics.log_loss(truth, platt.predict_proba(scores), sample_weight=weight)
-    loss = calibrated_log_loss(scale * scores - 0.7, truth[:, None], weight)
-    assert loss == pytest.approx(expected, abs=1e-5)
+    losses = calibrated_log_losses(scale * scores - 0.7, truth[:, None], weight)
+    assert np.average(losses, weights=weight) == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_log_loss_of_many_classes_finds_their_temperature():
@@ -147,13 +178,13 @@ def test_the_log_loss_of_many_classes_finds_their_temperature():
     logits = 2 * rng.standard_normal((5000, 4)) + [0, 1, 2, -1]
     truth = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)[:, None] == np.arange(4)
     expected = -np.mean(logits[truth] - np.log(np.exp(logits).sum(axis=1)))
-    loss = calibrated_log_loss(logits / 30, truth, np.ones(5000))
+    loss = calibrated_log_losses(logits / 30, truth, np.ones(5000)).mean()
     assert expected - 2e-3 < loss <= expected
 
 
 def test_separable_rows_have_a_small_finite_log_loss():
     scores = np.linspace(-1, 1, 100)[:, None]
-    assert 0 < calibrated_log_loss(scores, scores > 0, np.ones(100)) < 0.1
+    assert 0 < calibrated_log_losses(scores, scores > 0, np.ones(100)).mean() < 0.1
 
 
 def test_a_sample_of_many_rows_gives_nearly_the_same_log_loss(monkeypatch):
@@ -162,7 +193,9 @@ def test_a_sample_of_many_rows_gives_nearly_the_same_log_loss(monkeypatch):
     of_all = search.fit(X, y).cv_results_["mean_test_score"]
     monkeypatch.setattr(scorers, "_CALIBRATED_SCORES", 4000)
     of_sample = search.fit(X, y).cv_results_["mean_test_score"]
-    assert 0 < np.abs(of_sample / of_all - 1).max() < 0.03
+    ratios = of_sample / of_all  # The sample's share of events moves them all alike.
+    assert 0 < abs(ratios.mean() - 1) < 0.05
+    assert np.ptp(ratios) < 0.02
 
 
 @pytest.mark.parametrize(
@@ -183,6 +216,8 @@ def test_without_skill_in_accuracy_the_best_ranker_wins(parameters, tmp_path):
             results["mean_test_score"], np.full(len(results["params"]), 1 - y.mean()), 2e-3
         )
     assert search.best_score_ == pytest.approx(1 - y.mean(), abs=2e-3)
+    printed = de.pipeline.info(tmp_path / "search.elm")["selection"]
+    assert (printed["score"], printed["roc_auc"]) == (search.best_score_, by_ranking.best_score_)
 
 
 def test_a_grown_layer_without_skill_in_accuracy_still_ranks():
@@ -208,7 +243,9 @@ def test_a_ranking_search_resumes_from_a_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(scorers, "_MAX_RANKED_SCORES", 5000)
     X, y, _ = rare_events(3000)
     results = []
-    for _ in range(2):
+    for attempt in range(2):
+        if attempt:  # no row may be scored again
+            monkeypatch.setattr(fold_passes, "_score_strips", None)
         with de.config(checkpoint=tmp_path / "progress"):
             search = de.ELMClassifierCV(**GRID, scoring="roc_auc").fit(X, y)
         results.append(search.cv_results_["mean_test_score"])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
 from daskelm.data.frame_columns import is_grid
 from daskelm.data.tables import names
@@ -16,7 +17,7 @@ def are_records(value: Any) -> bool:
     """Return whether a value is a dict, or a list of them."""
     if isinstance(value, list | tuple) and value:
         value = value[0]
-    return isinstance(value, Mapping) and not is_grid(value)
+    return isinstance(value, Mapping) and not (is_grid(value) or scipy.sparse.issparse(value))
 
 
 def to_frame(records: Mapping | Sequence[Mapping], schema: Schema | None) -> Any:

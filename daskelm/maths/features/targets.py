@@ -15,6 +15,7 @@ from daskelm.maths.features.layer import have_shapes
 from daskelm.storage.stored_names import stored_as
 
 MAX_CLASSES = 10_000
+IMBALANCED_SHARE = 0.8  # of the largest class, past which a ranking says more than accuracy does
 
 MAX_LOG_MEAN = 300.0  # up to which a mean's square is still a finite float
 
@@ -190,6 +191,15 @@ class LabelCounts:
             self.labels.shape == self.rows.shape == shape and self.rows.dtype.kind == "i"
         )
         return has_valid_counts and _are_weights(self.weight, shape)
+
+    @property
+    def is_first_rare(self) -> bool:
+        """Whether the first of two classes is plainly the one of interest, as "fraud" beside "ok".
+
+        Among numbers and booleans that is the second by convention, however common it is.
+        """
+        is_pair_of_words = len(self.labels) == 2 and is_text(self.labels)
+        return is_pair_of_words and bool(self.rows[1] > IMBALANCED_SHARE * self.rows.sum())
 
     def merge(self, other: Self, sign: int = 1) -> Self:
         """Return the counts of both sets of rows or, with sign -1, of these less the others."""

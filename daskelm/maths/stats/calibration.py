@@ -1,6 +1,6 @@
 """Turns a classifier's scores into probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -51,6 +51,11 @@ class Calibration:
         """Return whether any scales and offsets are for this many columns of scores."""
         given = (values for values in (self.scales, self.offsets) if values is not None)
         return have_shapes(*((values, (n_scores,)) for values in given))
+
+    def of_other_outcome(self) -> Self:
+        """Return the calibration that gives minus the logit to minus a yes-or-no score."""
+        offsets = None if self.offsets is None else -self.offsets
+        return replace(self, knots=-self.knots[::-1], slopes=self.slopes[::-1], offsets=offsets)
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         """Return scale · g(score) + offset for each score."""

@@ -7,11 +7,11 @@ _MAX_HALVINGS = 30  # of one step
 _TOLERANCE = 1e-7  # of the loss
 
 
-def calibrated_log_loss(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> float:
-    """Return the least mean log loss of the softmax of a · (s - m) + b · m + c · log p.
+def calibrated_log_losses(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return each row's log loss under the best softmax of a · (s - m) + b · m + c · log p.
 
     s are the scores, m and p are each column's mean score and its share of the rows, and a is not
-    negative. So few parameters hardly flatter the rows that they are fitted to. One column stands
+    negative. Fitting them to n rows lowers those rows' mean loss by about 1 / n. One column stands
     for two outcomes, whose log odds are then linear in s. `truth` is boolean, with the shape of s.
     """
     share = weight / weight.sum()
@@ -28,7 +28,7 @@ def calibrated_log_loss(scores: np.ndarray, truth: np.ndarray, weight: np.ndarra
     factors, log_probabilities = _maximise_likelihood(terms, smoothed, share)
     if factors[0] < 0:  # as by leave-one-out, where leaving a row out lowers its own class's score
         log_probabilities = log_shares
-    return float(-np.sum(truth * log_probabilities, axis=0) @ share)
+    return -np.sum(truth * log_probabilities, axis=0)
 
 
 def _maximise_likelihood(

@@ -104,6 +104,9 @@ class Risk:
         """Return minus the mean loss, from the total of `sums`."""
         return -sums[..., 0, :] / sums[..., 1, :]
 
+    def finish_splits(self, by_split: list[np.ndarray]) -> list[np.ndarray | None]:
+        return [self.finish(sums) for sums in by_split]
+
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
         """Return the largest standard error that a mean of losses in [0, 1] can have."""
         return np.full_like(score, 0.5 / np.sqrt(rows))

@@ -101,6 +101,10 @@ class Scorer:
             else self._score_from_loss_sums(*parts)
         )
 
+    def finish_splits(self, by_split: list[Any]) -> list[np.ndarray | None]:
+        """Return the scores of each split's sums, or None for one whose rows cannot be scored."""
+        return [self.finish(sums) for sums in by_split]
+
     def kept_bytes(self, n_rows: int, n_scores: int) -> int:
         """Return the size of what `sums` keeps of single rows, which each have `n_scores`."""
         return 0
@@ -162,10 +166,10 @@ def loss_sums(
     return np.stack(np.broadcast_arrays(loss, weight, y_sum, y_squares), axis=-2)
 
 
-def largest_class_share(counts: np.ndarray) -> float:
-    """Return the best accuracy of a constant, from a `Scorer`'s counts of single labels."""
+def class_shares(counts: np.ndarray) -> np.ndarray:
+    """Return each class's share of the rows, from a `Scorer`'s counts of single labels."""
     _, actual, _ = counts.reshape(-1, *counts.shape[-2:])[0]
-    return float(actual.max() / actual.sum())
+    return actual / actual.sum()
 
 
 def _count_two_classes(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:

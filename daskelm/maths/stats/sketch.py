@@ -1,5 +1,6 @@
 """A small fingerprint of a set of rows, by which rows that were trained on can be noticed."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ _MAX_HASHES = 1024  # that a sketch keeps
 _FALSE_ALARM_RATE = 1e-4  # of `overlaps`
 
 
-@stored_as("Sketch", "rows hashes counts")
+@stored_as("Sketch", "rows hashes counts", added="max_complete")
 @dataclass(frozen=True, eq=False)
 class RowSketch:
     """The smallest hashes of a set of rows, so that two sketches sample the same rows."""
@@ -23,6 +24,7 @@ class RowSketch:
     rows: int
     hashes: np.ndarray  # sorted
     counts: np.ndarray  # of the rows that have each hash
+    max_complete: int | None = None  # after a subtraction: the hash up to which none is missing
 
     @classmethod
     @np.errstate(over="ignore")
@@ -51,26 +53,31 @@ class RowSketch:
         """Return the sketch of both sets of rows or, with sign -1, of these less the others."""
         hashes, codes = np.unique(np.r_[self.hashes, other.hashes], return_inverse=True)
         counts = np.bincount(codes, np.r_[self.counts, sign * other.counts]).astype(np.int64)
-        is_known = hashes <= min(self._max_known_hash, other._max_known_hash)
-        smallest = np.flatnonzero((counts > 0) & is_known)[:_MAX_HASHES]
-        return type(self)(self.rows + sign * other.rows, hashes[smallest], counts[smallest])
-
-    def share_of(self, other: Self) -> float:
-        """Estimate the share of the other rows that have a copy among these."""
-        n_found, n_checked = self.look_up(other)
-        return n_found / max(n_checked, 1)
+        smallest = np.flatnonzero(counts > 0)[:_MAX_HASHES]
+        max_complete = None
+        if sign < 0 or self.max_complete is not None or other.max_complete is not None:
+            max_complete = min(self._complete_up_to, other._complete_up_to)
+        rows = self.rows + sign * other.rows
+        return type(self)(rows, hashes[smallest], counts[smallest], max_complete)
 
     def look_up(self, other: Self) -> tuple[int, int]:
         """Return how many of a sample of the other rows have a copy among these, and its size."""
-        counts = other.counts * (other.hashes <= self._max_known_hash)
+        counts = other.counts * (other.hashes <= self._complete_up_to)
         return int(counts @ np.isin(other.hashes, self.hashes)), int(counts.sum())
 
     @property
-    def _max_known_hash(self) -> int:
-        """The hash up to which the sketch lists all of its rows."""
+    def _complete_up_to(self) -> int:
+        """The hash up to which the sketch has all of its rows."""
         if self.counts.sum() >= self.rows:
-            return np.iinfo(np.int64).max
-        return int(self.hashes[-1]) if len(self.hashes) else -1
+            return sys.maxsize
+        last = int(self.hashes[-1]) if len(self.hashes) else -1
+        return last if self.max_complete is None else min(last, self.max_complete)
+
+    def share_of(self, other: Self) -> float:
+        """Estimate the share of the other rows that have a copy among these."""
+        max_hash = self.hashes[-1] if self.counts.sum() < self.rows and len(self.hashes) else np.inf
+        counts = other.counts * (other.hashes <= max_hash)
+        return float(counts @ np.isin(other.hashes, self.hashes) / max(counts.sum(), 1))
 
     def overlaps(self, other: Self) -> bool:
         """Return whether more of these rows are among the others than fresh draws would explain.
@@ -83,7 +90,8 @@ class RowSketch:
         n_shared = np.isin(hashes[counts == 1], other.hashes).sum()
         n_twice = np.sum(counts == 2)
         expected = 2 * (n_twice + 3 * np.sqrt(n_twice) + 1) * other.rows / max(self.rows, 1)
-        are_fields_equal = map(np.array_equal, vars(self).values(), vars(other).values())
+        fields = [(sketch.rows, sketch.hashes, sketch.counts) for sketch in (self, other)]
+        are_fields_equal = map(np.array_equal, *fields)
         if len(hashes) > 5 and all(are_fields_equal):
             return True
         # pdtrc gives the chance of so many or more, for a Poisson count.

@@ -62,7 +62,7 @@ class SelectionMethod(ABC):
         """Return what turns a candidate's predictions into its score."""
         options = request.fit.options
         scorer = Scorer(
-            request.scoring, request.fit.targets, request.weighs_classes, options.quantile
+            request.scoring, request.fit.targets, request.has_default_scoring, options.quantile
         )
         fences = options.fences
         if scorer.name in ROBUST_SCORES and fences and fences.excess.max() > _MAX_OUTLIER_EXCESS:

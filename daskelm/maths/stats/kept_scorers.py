@@ -1,6 +1,7 @@
-"""The scores of a search that need all of a split's test rows together.
+"""The scorers that keep each test row's scores, since their metric is no sum over the rows.
 
-Those are the scores of a ranking, and the log loss of a model that must first be calibrated.
+Those are the metrics of a ranking, and the log loss of a model that must first be calibrated. None
+of them means anything on rows of one class.
 """
 
 from dataclasses import dataclass
@@ -8,45 +9,44 @@ from typing import Any
 
 import numpy as np
 
-from daskelm.errors import SelectionWarning, warn
 from daskelm.maths.features.targets import is_multiclass
-from daskelm.maths.stats.kept_scores import CandidateScores, KeptScores, count_bins
-from daskelm.maths.stats.platt import calibrated_log_loss
-from daskelm.maths.stats.ranking import mean_rank_score
+from daskelm.maths.stats.kept_scores import CandidateScores, KeptScores, ScoreHistogram, count_bins
+from daskelm.maths.stats.platt import calibrated_log_losses
+from daskelm.maths.stats.ranking import Ranking, mean_rank_score
 from daskelm.maths.stats.scoring import Scorer
 from daskelm.storage.stored_names import stored_as
 
-_UNRANKED_SCORES = {"roc_auc": 0.5, "average_precision": 0.0}  # of rows that have one outcome
 
-
-@stored_as("RankScorer", "name targets weighs_classes quantile fences max_scores rare_share")
+@stored_as(
+    "RankScorer",
+    "name targets weighs_classes quantile fences max_scores rare_share ranks_first_class",
+)
 @dataclass(frozen=True, kw_only=True)
 class RankScorer(Scorer):
     """ROC AUC or average precision: of the second of two classes, or else the columns' mean."""
 
     max_scores: int | None = None  # of one split, past which a histogram stands in for them
     rare_share: float = 0.5  # about the share of the rows that has a column's rarer outcome
+    ranks_first_class: bool = False  # of two, in place of the second
 
     def sums(
         self, scores: np.ndarray, Y: np.ndarray, weight: np.ndarray, centre: np.ndarray
     ) -> KeptScores:
         return KeptScores(self.max_scores, [_keep(self, scores, Y, weight)])
 
-    def finish(self, sums: Any) -> np.ndarray:
-        kept = sums.finish()
+    def finish_splits(self, by_split: list[Any]) -> list[np.ndarray | None]:
+        return [self._score_candidates(sums.finish()) for sums in by_split]
+
+    def _score_candidates(self, kept: CandidateScores | ScoreHistogram) -> np.ndarray | None:
         is_finite = kept.is_finite
         scores = np.full(is_finite.shape, np.nan)
-        is_unranked = False
         for candidate in zip(*np.nonzero(is_finite), strict=True):
-            score = mean_rank_score(self.name, kept.rankings(candidate))
-            is_unranked |= score is None
-            scores[candidate] = _UNRANKED_SCORES[self.name] if score is None else score
-        if is_unranked:
-            warn(
-                f"A split tests rows of only one class, so it has no {self.name}, and gives every "
-                f"candidate {_UNRANKED_SCORES[self.name]:g}. Lower cv=, or use other folds.",
-                SelectionWarning,
-            )
+            rankings = kept.rankings(candidate)
+            if self.ranks_first_class:
+                rankings = map(Ranking.opposite, rankings)
+            if (score := mean_rank_score(self.name, rankings)) is None:
+                return None
+            scores[candidate] = score
         return scores[..., None]
 
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
@@ -67,30 +67,34 @@ class RankScorer(Scorer):
 @stored_as("CalibratingScorer", "name targets weighs_classes quantile fences")
 @dataclass(frozen=True)
 class CalibratingScorer(Scorer):
-    """Minus the log loss of each candidate, after Platt's method on the split's test rows."""
+    """Minus the log loss of each candidate, after Platt's method on all the splits' test rows."""
 
     def sums(
         self, scores: np.ndarray, Y: np.ndarray, weight: np.ndarray, centre: np.ndarray
     ) -> KeptScores:
         return KeptScores(None, [_keep(self, scores, Y, weight)])
 
-    def finish(self, sums: Any) -> np.ndarray:
-        kept = sums.finish()
-        n_columns = kept.truth.shape[1]
-        column_groups = [slice(j, j + 1) for j in range(n_columns)]
+    def finish_splits(self, by_split: list[Any]) -> list[np.ndarray | None]:
+        splits = [sums.finish() for sums in by_split]
+        truth = np.concatenate([split.truth for split in splits])
+        weight = np.concatenate([split.weight for split in splits])
+        if (truth == truth[0]).all():
+            return [None] * len(splits)
+        starts = np.cumsum([0, *(len(split.weight) for split in splits[:-1])])
+        column_groups = [slice(j, j + 1) for j in range(truth.shape[1])]
         if is_multiclass(self.targets):
             column_groups = [slice(None)]
-        is_finite = kept.is_finite
-        losses = np.full(is_finite.shape, np.nan)
+
+        is_finite = np.all([split.is_finite for split in splits], axis=0)
+        totals = np.full((*is_finite.shape, len(splits)), np.nan)
         for candidate in zip(*np.nonzero(is_finite), strict=True):
-            scores = kept.of_candidate(candidate)
-            losses[candidate] = np.mean(
-                [
-                    calibrated_log_loss(scores[:, columns], kept.truth[:, columns], kept.weight)
-                    for columns in column_groups
-                ]
-            )
-        return -losses[..., None]
+            scores = np.concatenate([split.of_candidate(candidate) for split in splits])
+            losses = [
+                calibrated_log_losses(scores[:, j], truth[:, j], weight) for j in column_groups
+            ]
+            totals[candidate] = np.add.reduceat(weight * np.mean(losses, axis=0), starts)
+        means = totals / np.add.reduceat(weight, starts)
+        return [-means[..., [split]] for split in range(len(splits))]
 
     def kept_bytes(self, n_rows: int, n_scores: int) -> int:
         return _row_bytes(n_scores) * n_rows
