@@ -7,7 +7,7 @@ import numpy as np
 
 from daskelm.engine.rows import Batch, Rows
 from daskelm.engine.timing import seconds_for
-from daskelm.errors import InputError, format_count, format_values, warn
+from daskelm.errors import InputError, format_count, format_values
 from daskelm.estimators.trained import TrainedModel
 from daskelm.explanation.columns import user_columns
 from daskelm.explanation.dependence import output_kind, output_scales, partial_dependence
@@ -66,6 +66,7 @@ def explain_model(
         "score": float(unshuffled[0]),
         "importance": {user.column.name: found.mean for user, found in ranked},
         "standard_error": {user.column.name: found.standard_error for user, found in ranked},
+        "caution": _caution(model, sample),
         "output": output_kind(model),
         "output_scale": dict(zip(model.score_names, output_scales(model).tolist(), strict=True)),
         "partial_dependence": {
@@ -118,19 +119,25 @@ def _default_scoring(model: TrainedModel, sample: Batch) -> str:
 
 
 def _announce(model: TrainedModel, sample: Batch, repeats: int) -> None:
-    """Say if the work will take long, or if the sample is not fit for it."""
+    """Log it if the work will take long, or if the model was trained on these rows."""
     seconds = seconds_for(len(sample) * flops_per_row(model, repeats))
     if seconds > _LONG_SECONDS:
         log.info("This may take %.0f minutes. Lower rows= or repeats= to save time.", seconds / 60)
     if model.has_seen(RowSketch.of(sample.X)):
         log.info("The model was trained on some of these rows, which flatters what it overfitted.")
-    if isinstance(model.targets, ClassTargets):
-        n_rare = len(sample) - LabelCounts.of(sample.y.ravel(), sample.weight).rows.max()
-        if n_rare < _FEW_ROWS:
-            warn(
-                f"The sample has only {format_count(n_rare, 'row')} outside its largest class, so "
-                "the importances and their errors are rough. Give more rows, or raise rows=."
-            )
+
+
+def _caution(model: TrainedModel, sample: Batch) -> str | None:
+    """Return a sentence on why the importances are rough, if the rarer classes have few rows."""
+    if not isinstance(model.targets, ClassTargets):
+        return None
+    n_rare = len(sample) - LabelCounts.of(sample.y.ravel(), sample.weight).rows.max()
+    if n_rare >= _FEW_ROWS:
+        return None
+    return (
+        f"The sample has only {format_count(n_rare, 'row')} outside its largest class, so the "
+        "importances and their errors are rough."
+    )
 
 
 def _make_scorer(model: TrainedModel, name: str) -> Scorer:

@@ -11,7 +11,7 @@ from daskelm.data.frame_columns import column_labels, is_frame
 from daskelm.data.tables import names
 from daskelm.data.tables.names import ColumnName
 from daskelm.data.tables.parts import Paths
-from daskelm.errors import InputError
+from daskelm.errors import InputError, warn
 from daskelm.estimators.interface import Estimator
 from daskelm.estimators.parameters import check_arguments, seed_from
 from daskelm.estimators.trained import TrainedModel
@@ -74,7 +74,8 @@ def explain(
         own, by "scoring", on the sample's "rows". "partial_dependence" has the leading columns.
         Each has its "kind", some of its "values", and "curves", by target or class, of the model's
         mean output at those. "output" says if that is a "prediction", "probability" or "score",
-        and "output_scale" has each target's standard deviation.
+        and "output_scale" has each target's standard deviation. "caution" is None, or says why the
+        figures are rough.
     """
     if is_frame(data):
         refuse_options(options, explain, "A data frame is")
@@ -100,6 +101,8 @@ def explain(
             repeats=repeats,
             seed=seed_from(random_state),
         )
+    if explanation["caution"]:
+        warn(f"{explanation['caution']} Give more rows, or raise rows=.")
     if plot is not None:
         write_picture(explanation, plot, overwrite)
     return explanation

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from daskelm.engine.rows import Rows
-from daskelm.errors import InputError, silenced_warnings
+from daskelm.errors import InputError
 from daskelm.estimators.trained import TrainedModel
 from daskelm.explanation.explain import (
     REPEATS,
@@ -43,8 +43,7 @@ def columns_section(model: TrainedModel, rows: Rows, evidence: Evidence) -> Iter
         check_explainable(model, None)
         if min(size, len(rows)) * flops_per_row(model, REPEATS) > _MAX_FLOPS:
             raise InputError("That would take long, so it is left to the command daskelm explain.")
-        with silenced_warnings():  # the page shows each importance's error
-            explanation = explain_model(model, rows, size=size)
+        explanation = explain_model(model, rows, size=size)
     except InputError as error:
         yield tag("p", f"The columns' importance was not measured. {error}")
         return
@@ -58,6 +57,8 @@ def columns_section(model: TrainedModel, rows: Rows, evidence: Evidence) -> Iter
         "says what the model relies on, not what causes what. Of two columns that say the same, "
         "either may get the credit.",
     )
+    if explanation["caution"]:
+        yield tag("p", explanation["caution"])
     caption = "The lines reach two standard errors each way."
     n_columns = len(explanation["importance"])
     if n_columns > MAX_BARS:

@@ -183,7 +183,7 @@ def test_a_score_that_counts_class_weights_is_named_so(here):
 
     assert ": class-weighted accuracy 0." in run("--report r.html")
     page = (here / "r.html").read_text()
-    assert "Its class-weighted accuracy in validation" in page
+    assert " class-weighted accuracy in validation is" in page
     assert "<th>class-weighted accuracy</th>" in page
     assert de.report.plot_validation(de.load("m.elm")).get_ylabel() == "class-weighted accuracy"
     assert json.loads(run("--json"))["selection"]["scoring"] == "class_weighted_accuracy"
