@@ -133,8 +133,9 @@ def _as_rows_of(targets: RegressionTargets, values: Tensor) -> Tensor:
 def _probabilities(calibration: Calibration, scores: Tensor, share_one_score: bool) -> Tensor:
     """Return what `calibration.probabilities` does, from how far a score runs in each piece."""
     low, high = np.r_[-np.inf, calibration.knots], np.r_[calibration.knots, np.inf]
-    runs = scores.expand_dims(2).clip(low, high) - np.clip(0, low, high)
-    logits = (runs * calibration.slopes).sum(2).apply("Squeeze", integers([2]))
+    logits: Any = -np.clip(0, low, high) @ calibration.slopes
+    for start, stop, slope in zip(low, high, calibration.slopes, strict=True):
+        logits = scores.clip(start, stop) * slope + logits
     if calibration.scales is not None:
         logits = logits * calibration.scales
     if calibration.offsets is not None:

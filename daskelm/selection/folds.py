@@ -63,6 +63,12 @@ class Folds:
         return self.train.shape[1]
 
     @property
+    def tested_share(self) -> float:
+        """About the share of the rows that a split tests, if the assigner's cells are equal."""
+        test = self.test if self.renumbering is None else self.test[:, self.renumbering]
+        return float(np.mean(test > 0))
+
+    @property
     def tests_later_rows(self) -> bool:
         """Whether the splits follow time: several, each of which tests only rows after its own."""
         if not isinstance(self.assigner, AsListed) or self.n_splits < 2:

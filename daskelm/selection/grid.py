@@ -19,6 +19,7 @@ from daskelm.maths.linear import ridge_path
 from daskelm.maths.linear.pruning import rank_units
 from daskelm.maths.linear.qr import Sums, as_moments
 from daskelm.maths.stats.bounds import RADII
+from daskelm.maths.stats.kept_scorers import KeepingScorer
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer, class_shares
 from daskelm.passes.gradient import GradientPasses
@@ -37,7 +38,8 @@ from daskelm.storage.stored_names import stored_as
 # validation needs them all.
 MAX_PATH_BYTES = 64 * 2**20
 _SIGMAS_BYTES_PER_INPUT = 200  # that the layers of all the default sigmas hold beside the weights
-_KEPT_COPIES = 3  # of one split's kept scores, while they are joined and binned
+# A pass that keeps scores may be a round's largest, so it allows for what earlier ones left behind.
+_KEPT_HEADROOM = 32 * 2**20
 
 VALIDATION = Stage("validating", stored_name="validating")
 SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
@@ -307,25 +309,28 @@ class CandidateGrid:
         for name, cost in costs.items():
             plans[name] = make_plan(name, rows, replace(cost, later_bytes=held_bytes))
             held_bytes += n_layers * layer_bytes
+            if isinstance(self.scorer, KeepingScorer):
+                held_bytes += _KEPT_HEADROOM
             if name == self.name and self.options.iterates:
                 plans["iterating"] = self.gradient_passes(rows, method.precision).plan
         return plans
 
     def with_kept_scores(self, cost: Cost, n_layers: int) -> Cost:
         """Return the cost of a scoring pass, with the scores of single rows that it keeps."""
-        if isinstance(self.scorer, Risk):
+        if not isinstance(self.scorer, KeepingScorer):
             return cost
         folds, sampler = self.batcher.folds, self.scoring_batcher.sampler
         n_rows = self.subsampling.n_usable
         if sampler:  # at most half of a sample goes to rare classes
-            n_rows = min(n_rows, int(2 * n_rows * sampler.rates.min()))
-        n_tested = int(n_rows * folds.test.astype(bool).mean()) + 1  # by one split
+            n_rows = int(n_rows * min(2 * sampler.rates.min(), sampler.rates.max()))
+        n_tested = int(n_rows * folds.tested_share) + 1  # by one split
         n_scores = len(self.widths) * len(self.alphas) * count_scores(self.batcher.targets)
         split_bytes = self.scorer.kept_bytes(n_tested, n_scores)
         return replace(
             cost,
             summary_bytes=cost.summary_bytes + n_layers * folds.n_splits * split_bytes,
-            task_bytes=cost.task_bytes + _KEPT_COPIES * split_bytes,
+            task_bytes=cost.task_bytes + self.scorer.working_copies * split_bytes,
+            finish_bytes=cost.finish_bytes + folds.n_splits * split_bytes,
         )
 
     def solving_cost(self, rows: Rows, method: SolveMethod) -> Cost:

@@ -19,7 +19,7 @@ from daskelm.selection.request import SearchRequest
 log = logging.getLogger("daskelm")
 
 _MAX_RANKED_SCORES = 2**21  # of one sigma's candidates in all the splits, that are ranked exactly
-_CALIBRATED_SCORES = 2**17  # about how many of each candidate's scores Platt's method is given
+_CALIBRATED_SCORES = 2**16  # about how many of each candidate's scores Platt's method is given
 _CALIBRATED_ROW_RANGE = (2**11, 2**16)  # the least and the most rows that those are of
 
 

@@ -18,6 +18,8 @@ from daskelm.maths.stats.kept_scores import CandidateScores, KeptScores, ScoreHi
 from daskelm.maths.stats.platt import calibrated_log_losses
 from daskelm.maths.stats.ranking import Ranking
 from daskelm.selection import fold_passes, scorers
+from daskelm.selection.fold_assignment import AsListed
+from daskelm.selection.folds import Folds
 from tests.helpers import assert_close, chunkings, classification
 from tests.selection.helpers import ignore_edges
 
@@ -250,3 +252,11 @@ def test_a_ranking_search_resumes_from_a_checkpoint(tmp_path, monkeypatch):
             search = de.ELMClassifierCV(**GRID, scoring="roc_auc").fit(X, y)
         results.append(search.cv_results_["mean_test_score"])
     assert_close(*results, 0)
+
+
+def test_splits_that_take_turns_are_each_planned_for_their_own_share_of_the_rows():
+    cells = np.arange(100) % 5
+    folds = Folds("given", AsListed(cells), 1 - np.eye(5, dtype=int), np.eye(5, dtype=int))
+    assert (
+        folds.tested_share == folds.take([3]).tested_share == folds.take([0, 1]).tested_share == 0.2
+    )

@@ -4,6 +4,7 @@ Those are the metrics of a ranking, and the log loss of a model that must first 
 of them means anything on rows of one class.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,17 +18,29 @@ from daskelm.maths.stats.scoring import Scorer
 from daskelm.storage.stored_names import stored_as
 
 
+class KeepingScorer(Scorer, ABC):
+    """A scorer whose `sums` are a `KeptScores`."""
+
+    working_copies = 0  # of one split's scores, that a task makes
+
+    @abstractmethod
+    def kept_bytes(self, n_rows: int, n_scores: int) -> int:
+        """Return the size of what it keeps of so many rows, which each have `n_scores`."""
+
+
 @stored_as(
     "RankScorer",
     "name targets weighs_classes quantile fences max_scores rare_share ranks_first_class",
 )
 @dataclass(frozen=True, kw_only=True)
-class RankScorer(Scorer):
+class RankScorer(KeepingScorer):
     """ROC AUC or average precision: of the second of two classes, or else the columns' mean."""
 
     max_scores: int | None = None  # of one split, past which a histogram stands in for them
     rare_share: float = 0.5  # about the share of the rows that has a column's rarer outcome
     ranks_first_class: bool = False  # of two, in place of the second
+
+    working_copies = 3  # while they are joined and binned
 
     def sums(
         self, scores: np.ndarray, Y: np.ndarray, weight: np.ndarray, centre: np.ndarray
@@ -66,7 +79,7 @@ class RankScorer(Scorer):
 
 @stored_as("CalibratingScorer", "name targets weighs_classes quantile fences")
 @dataclass(frozen=True)
-class CalibratingScorer(Scorer):
+class CalibratingScorer(KeepingScorer):
     """Minus the log loss of each candidate, after Platt's method on all the splits' test rows."""
 
     def sums(

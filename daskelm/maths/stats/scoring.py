@@ -105,10 +105,6 @@ class Scorer:
         """Return the scores of each split's sums, or None for one whose rows cannot be scored."""
         return [self.finish(sums) for sums in by_split]
 
-    def kept_bytes(self, n_rows: int, n_scores: int) -> int:
-        """Return the size of what `sums` keeps of single rows, which each have `n_scores`."""
-        return 0
-
     def standard_error(self, score: np.ndarray, rows: int) -> np.ndarray:
         """Return the standard error of a score, for Gaussian residuals or binomial mistakes."""
         if self.name in COUNT_SCORES:
