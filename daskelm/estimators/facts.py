@@ -1,13 +1,19 @@
-"""The public attributes that say how a model was chosen, and how far it can be trusted."""
+"""The public attributes that say how a model was chosen, and how far it can be trusted.
 
-from typing import Any
+Each function reads one of them from a `Model`, which offers it under its name and an underscore.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from daskelm.certificates.certificate import Certificate
-from daskelm.estimators.availability import UnavailableError, fitted_attribute
+from daskelm.estimators.availability import UnavailableError
 from daskelm.estimators.plain import require_fitted
 from daskelm.selection.results import ScoreTable, Selection
+
+if TYPE_CHECKING:
+    from daskelm.estimators.model import Model
 
 # The attributes that a search and the model that it chose both have.
 SEARCH_RESULTS = (
@@ -20,72 +26,64 @@ SEARCH_RESULTS = (
 )
 
 
-class ModelFacts:
-    """The part of `Model` that reads its search's results and its certificate."""
+def certificate(model: "Model") -> Certificate | None:
+    """The bound on the error from the rows that the pipeline held out, if it held any out."""
+    require_fitted(model)
+    return model._certificate
 
-    alpha: Any
-    _selection: Selection | None
-    _certificate: Certificate | None
-    _width_name = "n_hidden"  # the parameter for the number of units
 
-    @fitted_attribute
-    def certificate_(self) -> Certificate | None:
-        """The bound on the error from the rows that the pipeline held out, if it held any out."""
-        require_fitted(self)
-        return self._certificate
+def cv_results(model: "Model") -> dict[str, Any]:
+    """The score of each candidate, as in scikit-learn's `GridSearchCV`."""
+    return _grid(model).results()
 
-    @fitted_attribute
-    def cv_results_(self) -> dict[str, Any]:
-        """The score of each candidate, as in scikit-learn's `GridSearchCV`."""
-        return self._grid.results()
 
-    @fitted_attribute
-    def best_index_(self) -> int:
-        """The place of this model in `cv_results_`."""
-        return self._grid.chosen_index
+def best_index(model: "Model") -> int:
+    """The place of this model in `cv_results_`."""
+    return _grid(model).chosen_index
 
-    @fitted_attribute
-    def best_params_(self) -> dict[str, Any]:
-        """The width, sigma and alpha that were chosen, before any pruning."""
-        choice = self._grid.choice
-        if np.ndim(self.alpha):  # there is one for each target
-            choice["alpha"] = self.alpha
-        return choice
 
-    @fitted_attribute
-    def best_score_(self) -> float:
-        """The score of this model in validation."""
-        return self._require_selection().best_score
+def best_params(model: "Model") -> dict[str, Any]:
+    """The width, sigma and alpha that were chosen, before any pruning."""
+    choice = _grid(model).choice
+    if np.ndim(model.alpha):  # there is one for each target
+        choice["alpha"] = model.alpha
+    return choice
 
-    @fitted_attribute
-    def n_splits_(self) -> int:
-        """The number of splits in validation."""
-        return len(self._grid.scores)
 
-    @fitted_attribute
-    def pruning_results_(self) -> dict[str, Any] | None:
-        """The score of each number of units that pruning could keep, or None without pruning."""
-        pruning = self._require_selection().pruning
-        return pruning.results() if pruning else None
+def best_score(model: "Model") -> float:
+    """The score of this model in validation."""
+    return _require_selection(model).best_score
 
-    @fitted_attribute
-    def stability_(self) -> float:
-        """The mean change in a new row's error when one training row is removed."""
-        require_fitted(self)
-        grid = self._selection.grid if self._selection else None
-        if grid is None or grid.stability is None:
-            raise UnavailableError(
-                "Only a model that was selected by 'hypothesis_stability' has stability_. For any "
-                "other, use daskelm.estimate_stability."
-            )
-        return float(grid.stability[grid.chosen])
 
-    @property
-    def _grid(self) -> ScoreTable:
-        return self._require_selection().grid.with_width_as(self._width_name)
+def n_splits(model: "Model") -> int:
+    """The number of splits in validation."""
+    return len(_grid(model).scores)
 
-    def _require_selection(self) -> Selection:
-        require_fitted(self)
-        if self._selection is None:
-            raise UnavailableError(f"This {type(self).__name__} was not chosen by a search.")
-        return self._selection
+
+def pruning_results(model: "Model") -> dict[str, Any] | None:
+    """The score of each number of units that pruning could keep, or None without pruning."""
+    pruning = _require_selection(model).pruning
+    return pruning.results() if pruning else None
+
+
+def stability(model: "Model") -> float:
+    """The mean change in a new row's error when one training row is removed."""
+    require_fitted(model)
+    grid = model._selection.grid if model._selection else None
+    if grid is None or grid.stability is None:
+        raise UnavailableError(
+            "Only a model that was selected by 'hypothesis_stability' has stability_. For any "
+            "other, use daskelm.estimate_stability."
+        )
+    return float(grid.stability[grid.chosen])
+
+
+def _grid(model: "Model") -> ScoreTable:
+    return _require_selection(model).grid.with_width_as(model._width_name)
+
+
+def _require_selection(model: "Model") -> Selection:
+    require_fitted(model)
+    if model._selection is None:
+        raise UnavailableError(f"This {type(model).__name__} was not chosen by a search.")
+    return model._selection

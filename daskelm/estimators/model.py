@@ -15,8 +15,9 @@ from daskelm.data.frame_columns import is_grid
 from daskelm.engine.rows import Rows
 from daskelm.engine.sources import Source, schema_of
 from daskelm.errors import InputError, format_count, warn
+from daskelm.estimators import facts
+from daskelm.estimators.availability import fitted_attribute
 from daskelm.estimators.base import LayerEstimator
-from daskelm.estimators.facts import ModelFacts
 from daskelm.estimators.inputs import align_with_targets, make_rows, target_names, with_groups
 from daskelm.estimators.parameters import check_arguments, check_options, claim_checkpoint
 from daskelm.estimators.plain import require_fitted
@@ -47,10 +48,11 @@ from daskelm.solvers.options import SolverOptions
 from daskelm.solvers.request import FitPlan, FitRequest, FitResult
 
 
-class Model(LayerEstimator, ModelFacts):
+class Model(LayerEstimator):
     """A hidden layer with a linear output layer. `Regression` or `Classification` completes it."""
 
     _task: ClassVar[str]  # "regression" or "classification"
+    _width_name = "n_hidden"  # the parameter for the number of units
 
     alpha: Alpha
 
@@ -62,6 +64,15 @@ class Model(LayerEstimator, ModelFacts):
     n_samples_seen_: int
     n_dropped_: int
     n_imputed_: int
+
+    certificate_ = fitted_attribute(facts.certificate)
+    cv_results_ = fitted_attribute(facts.cv_results)
+    best_index_ = fitted_attribute(facts.best_index)
+    best_params_ = fitted_attribute(facts.best_params)
+    best_score_ = fitted_attribute(facts.best_score)
+    n_splits_ = fitted_attribute(facts.n_splits)
+    pruning_results_ = fitted_attribute(facts.pruning_results)
+    stability_ = fitted_attribute(facts.stability)
 
     # `TrainedModel` explains these. A file of an earlier release may lack those with a default.
     _targets: Targets

@@ -179,7 +179,10 @@ class CandidateGrid:
         It also has room for a second set of weights, such as those of a narrower winner.
         """
         input_bytes = 4 * self.shape.n_hidden + _SIGMAS_BYTES_PER_INPUT
-        return replace(self, headroom=40 * 2**20 + self.shape.n_inputs * input_bytes)
+        headroom = 40 * 2**20 + self.shape.n_inputs * input_bytes
+        if isinstance(self.scorer, KeepingScorer):
+            headroom += _KEPT_HEADROOM
+        return replace(self, headroom=headroom)
 
     @property
     def is_by_accuracy(self) -> bool:

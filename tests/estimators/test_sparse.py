@@ -99,7 +99,11 @@ def test_statistics_and_sketches_equal_those_of_dense_rows(seed, dtype):
     batch = SparseBatch(dense + np.zeros(1, dtype))
     for summarise in (RowSketch.of, lambda rows: ColumnStats.of(rows, weight)):
         for name, expected in vars(summarise(batch.toarray())).items():
-            np.testing.assert_allclose(getattr(summarise(batch), name), expected, 1e-12, 1e-13)
+            found = getattr(summarise(batch), name)
+            if expected is None:
+                assert found is None
+            else:
+                np.testing.assert_allclose(found, expected, 1e-12, 1e-13)
     assert np.array_equal(RowSketch.of(batch).hashes, RowSketch.of(batch.toarray()).hashes)
 
 

@@ -62,9 +62,12 @@ class ReadOptions:
         return cls(**given)
 
     @classmethod
-    def only(cls, arguments: dict[str, Any], function: Callable[..., Any]) -> Self:
-        """Return the options from a function's keyword arguments, and refuse any others."""
-        refuse_unknown_arguments(function, arguments, [f.name for f in fields(cls)])
+    def only(cls, arguments: dict[str, Any], function: Callable[..., Any] | None = None) -> Self:
+        """Return the options from keyword arguments, as `take` does, and refuse any others.
+
+        The message may suggest one of the parameters of `function`, which was given them.
+        """
+        refuse_unknown_arguments(function or cls, arguments, [f.name for f in fields(cls)])
         return cls.take(arguments)
 
     def __post_init__(self) -> None:
