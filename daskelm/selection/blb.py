@@ -23,7 +23,7 @@ from daskelm.passes.checks import RowCounts
 from daskelm.passes.gram import GramSums, sum_moments
 from daskelm.passes.predict import layer_cost
 from daskelm.passes.solve_method import SolveMethod
-from daskelm.selection import fold_passes
+from daskelm.selection import fold_passes, grid_costs
 from daskelm.selection.folds import Folds
 from daskelm.selection.grid import CandidateGrid
 from daskelm.selection.subsamples import Subsamples
@@ -77,7 +77,7 @@ def validate(
                 batcher=grid.scoring_batcher,
                 scorers=grid.scorers,
                 centre=y_mean,
-                cost=grid.pass_costs(rows, 1, method)["scoring"],
+                cost=grid_costs.pass_costs(rows, grid, 1, method)["scoring"],
             )
             scores = grid.finish_scores(run_pass(job, rows).sums, 0, list(paths))
             yield ValidationResult(

@@ -13,6 +13,7 @@ from daskelm.maths.features.layer import LayerShape
 from daskelm.maths.features.scaling import ColumnStats, Scaler
 from daskelm.maths.features.targets import ClassTargets
 from daskelm.passes.statistics import Statistics
+from daskelm.selection import grid_costs
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.fold_dates import with_date_limits
 from daskelm.selection.grid import PRUNING, CandidateGrid
@@ -179,9 +180,10 @@ def _widest_that_fits(
         if widest <= _MIN_WIDEST:
             return grid
         # Rounding may call for float64, so that must fit too.
-        in_float64 = replace(grid.solve_methods(rows, 1)[0], precision="float64")
+        in_float64 = replace(grid_costs.solve_methods(rows, grid, 1)[0], precision="float64")
         with suppress(MemoryLimitError):
-            if not Schedule.of(rows, grid.with_startup_headroom, 1, in_float64).is_memory_bound:
+            schedule = Schedule.of(rows, grid_costs.with_startup_headroom(grid), 1, in_float64)
+            if not schedule.is_memory_bound:
                 return grid
         widest //= 2
 

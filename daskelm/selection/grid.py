@@ -1,7 +1,7 @@
-"""The candidates that a search compares, and the cost of the passes that compare them.
+"""The candidates that a search compares, and the rows and scores by which it compares them.
 
-`default_grid.py` makes a grid, `schedule.py` cuts its work into rounds that fit in memory, and
-`validation.py` does that work.
+`default_grid.py` makes a grid, and `grid_costs.py` says what its passes cost. `schedule.py` cuts
+that work into rounds that fit in memory, and `validation.py` does it.
 """
 
 from collections.abc import Sequence
@@ -10,36 +10,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from daskelm.engine.plan import Cost, Plan, make_plan
 from daskelm.engine.reduce import Stage
-from daskelm.engine.rows import Rows
 from daskelm.maths.features.layer import Layer, LayerShape
-from daskelm.maths.features.targets import ClassTargets, count_scores
-from daskelm.maths.linear import ridge_path
+from daskelm.maths.features.targets import ClassTargets
 from daskelm.maths.linear.pruning import rank_units
 from daskelm.maths.linear.qr import Sums, as_moments
-from daskelm.maths.stats.bounds import RADII
-from daskelm.maths.stats.kept_scorers import KeepingScorer
 from daskelm.maths.stats.risk import Risk
 from daskelm.maths.stats.scoring import Scorer, class_shares
-from daskelm.passes.gradient import GradientPasses
-from daskelm.passes.predict import advice_on_width
 from daskelm.passes.sampling import RowSampler
-from daskelm.passes.solve_method import SolveMethod
-from daskelm.selection import fold_passes
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.subsamples import Subsamples
-from daskelm.solvers import iterative
 from daskelm.solvers.options import SolverOptions
-from daskelm.solvers.rounding import is_large_job
 from daskelm.storage.stored_names import stored_as
-
-# The bytes of each layer's paths that are kept to score held-out rows later, if no pass of the
-# validation needs them all.
-MAX_PATH_BYTES = 64 * 2**20
-_SIGMAS_BYTES_PER_INPUT = 200  # that the layers of all the default sigmas hold beside the weights
-# A pass that keeps scores may be a round's largest, so it allows for what earlier ones left behind.
-_KEPT_HEADROOM = 32 * 2**20
 
 VALIDATION = Stage("validating", stored_name="validating")
 SIGMA_TRIAL = Stage("trying sigmas", stored_name="trying sigmas")
@@ -89,14 +71,6 @@ class GridScores(NamedTuple):
     tiebreak: np.ndarray
     class_shares: np.ndarray
     is_split_scored: np.ndarray
-
-
-class _SplitSize(NamedTuple):
-    """How large the sums and the path of one split are."""
-
-    rank: int  # of its sums
-    sums_bytes: int
-    path_numbers: int  # the coefficients, and for leave-one-out the eigenvectors
 
 
 @stored_as(
@@ -173,18 +147,6 @@ class CandidateGrid:
         return np.r_[h:width, :h] if width > h else None
 
     @property
-    def with_startup_headroom(self) -> Self:
-        """The grid to plan with before the first pass, which loads code and fills caches.
-
-        It also has room for a second set of weights, such as those of a narrower winner.
-        """
-        input_bytes = 4 * self.shape.n_hidden + _SIGMAS_BYTES_PER_INPUT
-        headroom = 40 * 2**20 + self.shape.n_inputs * input_bytes
-        if isinstance(self.scorer, KeepingScorer):
-            headroom += _KEPT_HEADROOM
-        return replace(self, headroom=headroom)
-
-    @property
     def is_by_accuracy(self) -> bool:
         """Whether the candidates are ranked by their accuracy on single labels."""
         return self.scorer.name == "accuracy" and isinstance(self.batcher.targets, ClassTargets)
@@ -253,151 +215,3 @@ class CandidateGrid:
         for split, split_scores in (finish(1) if len(self.scorers) > 1 else {}).items():
             tiebreak[split] = split_scores.mean(axis=-1)
         return GridScores(scores, tiebreak, shares, np.isin(range(shape[0]), list(by_split)))
-
-    def solve_methods(self, rows: Rows, n_layers: int) -> list[SolveMethod]:
-        """Return the methods to try in turn, from the fastest to the most exact.
-
-        They are those of a single fit, except that with few rows one SVD serves every alpha.
-        """
-        options = self.options
-        if options.iterates:
-            precisions = iterative.precisions(self.shape, len(rows), options.precision)
-            return [SolveMethod("gram", precision) for precision in precisions]
-        solver = "gram" if options.l1_ratio else options.solver
-        has_few_rows = 2 * len(rows) < self.shape.width
-        if solver in ("svd", "dual") or (solver == "auto" and has_few_rows):
-            return [SolveMethod("svd")]
-        in_float32 = SolveMethod("gram", "float32")
-        if options.precision == "float32":
-            return [in_float32]
-
-        methods = []
-        flops = len(rows) * self.pass_costs(rows, n_layers, in_float32)[self.name].flops
-        if options.precision == "auto" and is_large_job(flops):
-            methods.append(in_float32)
-        methods.append(SolveMethod("gram"))
-        if solver == "auto":
-            methods.append(SolveMethod("svd"))
-        return methods
-
-    def gradient_passes(self, rows: Rows, precision: str) -> GradientPasses:
-        """Plan the passes of an iterative solver on every split and width of one layer."""
-        one_fit = iterative.solver_group(self.shape, self.batcher.targets, self.options, precision)
-        n_solvers = one_fit.solvers * self.batcher.folds.n_splits * len(self.widths)
-        return iterative.plan_passes(rows, replace(one_fit, solvers=n_solvers), self.options)
-
-    def pass_costs(self, rows: Rows, n_layers: int, method: SolveMethod) -> dict[str, Cost]:
-        """Return the cost of each pass that validates this many layers together, by its name."""
-        costs = {self.name: self._summing_cost(rows, n_layers, method)}
-        if self.needs_scoring_pass:
-            costs["scoring"] = self._scoring_cost(rows, n_layers, method)
-        return costs
-
-    def plan_passes(
-        self, rows: Rows, n_layers: int, method: SolveMethod, *, has_other_rounds: bool
-    ) -> dict[str, Plan]:
-        """Plan the passes of one round, by name. Raises a MemoryLimitError if one does not fit.
-
-        Each leaves room for what this process holds from the passes before it. If there are other
-        rounds, that includes the sums and paths of an earlier layer.
-        """
-        costs = self.pass_costs(rows, n_layers, method)
-        if not self.sums_cells:
-            return {"scoring": make_plan("scoring", rows, costs["scoring"])}
-        layer_bytes = self._split_size(rows, method).sums_bytes + self._path_bytes(rows, method)
-        held_bytes = self.headroom
-        if has_other_rounds:
-            held_bytes += layer_bytes
-        plans = {}
-        for name, cost in costs.items():
-            plans[name] = make_plan(name, rows, replace(cost, later_bytes=held_bytes))
-            held_bytes += n_layers * layer_bytes
-            if isinstance(self.scorer, KeepingScorer):
-                held_bytes += _KEPT_HEADROOM
-            if name == self.name and self.options.iterates:
-                plans["iterating"] = self.gradient_passes(rows, method.precision).plan
-        return plans
-
-    def with_kept_scores(self, cost: Cost, n_layers: int) -> Cost:
-        """Return the cost of a scoring pass, with the scores of single rows that it keeps."""
-        if not isinstance(self.scorer, KeepingScorer):
-            return cost
-        folds, sampler = self.batcher.folds, self.scoring_batcher.sampler
-        n_rows = self.subsampling.n_usable
-        if sampler:  # at most half of a sample goes to rare classes
-            n_rows = int(n_rows * min(2 * sampler.rates.min(), sampler.rates.max()))
-        n_tested = int(n_rows * folds.tested_share) + 1  # by one split
-        n_scores = len(self.widths) * len(self.alphas) * count_scores(self.batcher.targets)
-        split_bytes = self.scorer.kept_bytes(n_tested, n_scores)
-        return replace(
-            cost,
-            summary_bytes=cost.summary_bytes + n_layers * folds.n_splits * split_bytes,
-            task_bytes=cost.task_bytes + self.scorer.working_copies * split_bytes,
-            finish_bytes=cost.finish_bytes + folds.n_splits * split_bytes,
-        )
-
-    def solving_cost(self, rows: Rows, method: SolveMethod) -> Cost:
-        """Return the memory and the work of solving one split from the cells' sums."""
-        rank, sums_bytes, path_numbers = self._split_size(rows, method)
-        needs_spectrum = self.batcher.folds.is_leave_one_out or method.solver != "gram"
-        path_flops = ridge_path.count_flops(self.sizes, len(self.alphas), needs_spectrum)
-        n_matrices = 4  # the split's sums, and three for an eigendecomposition
-        if self.shape.direct_links or self.ranking_alpha is not None:
-            n_matrices += 1  # a copy with its columns in another order
-        return Cost(
-            task_bytes=n_matrices * sums_bytes + 8 * path_numbers,
-            finish_flops=path_flops * (rank / self.shape.width) ** 2,
-        )
-
-    def _summing_cost(self, rows: Rows, n_layers: int, method: SolveMethod) -> Cost:
-        """Return the cost of summing the cells, and of solving every split from those sums."""
-        folds = self.batcher.folds
-        solving = self.solving_cost(rows, method)
-        total_bytes = self._split_size(rows, method).sums_bytes  # the sums of all the rows
-        path_bytes = n_layers * self._path_bytes(rows, method)
-        advice = "search narrower models"
-        if folds.is_leave_one_out:
-            advice += ", or use method='holdout'"
-        cost = fold_passes.cell_sums_cost(
-            rows, self.shape, n_layers=n_layers, batcher=self.batcher, method=method
-        )
-        return replace(
-            cost,
-            finish_bytes=total_bytes + solving.task_bytes + path_bytes,
-            finish_flops=n_layers * folds.n_splits * solving.finish_flops,
-            advice=advice_on_width(self.shape, usual=advice),
-        )
-
-    def _scoring_cost(self, rows: Rows, n_layers: int, method: SolveMethod) -> Cost:
-        """Return the cost of the pass that scores every candidate on the test rows."""
-        n_columns = self.batcher.targets.n_columns
-        if self.scorer.normalises:  # a row then has a loss at each of Rademacher's radii
-            n_columns = max(n_columns, len(RADII))
-        cost = fold_passes.scoring_cost(
-            rows,
-            self.shape,
-            n_layers=n_layers,
-            batcher=self.scoring_batcher,
-            precision=method.precision,
-            n_scores=len(self.widths) * len(self.alphas) * n_columns,
-            path_numbers=self._split_size(rows, method).path_numbers,
-        )
-        return self.with_kept_scores(cost, n_layers)
-
-    def _split_size(self, rows: Rows, method: SolveMethod) -> _SplitSize:
-        width = self.shape.width
-        n_targets = self.batcher.targets.n_columns
-        rank = width if method.solver == "gram" else min(len(rows), width)
-        path_numbers = sum(self.sizes) * len(self.alphas) * n_targets
-        if self.batcher.folds.is_leave_one_out:
-            path_numbers += sum(size * min(rank, size) for size in self.sizes)
-        return _SplitSize(rank, 8 * rank * (width + n_targets), int(path_numbers))
-
-    def _path_bytes(self, rows: Rows, method: SolveMethod) -> int:
-        """Return the bytes of the paths that are held for one layer, once it has been solved."""
-        itemsize = np.dtype(method.precision).itemsize
-        one_split = itemsize * self._split_size(rows, method).path_numbers
-        all_splits = one_split * self.batcher.folds.n_splits
-        if self.needs_scoring_pass:
-            return all_splits
-        return min(all_splits, max(one_split, MAX_PATH_BYTES))

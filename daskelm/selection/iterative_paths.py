@@ -16,6 +16,7 @@ from daskelm.maths.optimize.objective import (
     stack_coefficients,
 )
 from daskelm.passes.problem import Problem
+from daskelm.selection import grid_costs
 from daskelm.selection.fold_passes import pool_cells
 from daskelm.selection.grid import CandidateGrid
 from daskelm.solvers.iterative import rounding_error
@@ -79,7 +80,7 @@ class IterativePaths:
         """Run all the fits, which share their passes, and return the results by fit and alpha."""
         grid = self._grid
         options, folds = grid.options, grid.batcher.folds
-        gradient_passes = grid.gradient_passes(rows, precision)
+        gradient_passes = grid_costs.gradient_passes(rows, grid, precision)
         blocks = gradient_passes.group.blocks
         penalties = [options.penalty(alpha) for alpha in grid.alphas.tolist()]
         solvers = (

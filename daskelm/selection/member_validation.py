@@ -21,7 +21,7 @@ from daskelm.maths.linear.ridge_path import RidgePath
 from daskelm.passes.checks import RowCounts
 from daskelm.passes.gram import GramSums
 from daskelm.passes.solve_method import SolveMethod
-from daskelm.selection import fold_passes, validation
+from daskelm.selection import fold_passes, grid_costs, validation
 from daskelm.selection.grid import CandidateGrid
 from daskelm.selection.iterative_paths import IterativePaths
 from daskelm.selection.validation import ValidationResult
@@ -60,18 +60,18 @@ def plan(
     n_splits = grid.batcher.folds.n_splits
     per_split = shape.n_members // n_splits
     widths = np.minimum(grid.widths, grid.shape.n_hidden).tolist()
-    one_split = replace(grid, widths=widths).on_splits([0]).with_startup_headroom
+    one_split = grid_costs.with_startup_headroom(replace(grid, widths=widths).on_splits([0]))
     method = _methods(rows, grid, per_split)[-1 if in_float64 else 0]
     member_bytes = method.cost(shape.member, grid.batcher.targets.n_columns, rows).summary_bytes
 
-    summing = one_split.pass_costs(rows, per_split, method)[grid.name]
+    summing = grid_costs.pass_costs(rows, one_split, per_split, method)[grid.name]
     held_bytes = one_split.headroom + (shape.n_members - per_split) * member_bytes
     summing_plan = make_plan(grid.name, rows, replace(summing, later_bytes=held_bytes))
     passes = [PlannedPass(grid.name, rows, summing_plan, n_splits)]
     if grid.options.iterates:
         per_alpha = iterative.usual_passes(grid.options, grid.batcher.targets)
         repeats = shape.n_members * per_alpha * (len(grid.alphas) + 1) // 2
-        iterating = one_split.gradient_passes(rows, method.precision).plan
+        iterating = grid_costs.gradient_passes(rows, one_split, method.precision).plan
         passes.append(PlannedPass("iterating", rows, iterating, repeats))
     held_bytes = one_split.headroom + 2 * shape.n_members * member_bytes  # narrowing copies them
     scoring = replace(_scoring_cost(rows, grid, shape, method), later_bytes=held_bytes)
@@ -115,7 +115,8 @@ def validate(rows: Rows, grid: CandidateGrid, by_split: Sequence[Ensemble]) -> E
 
 def _methods(rows: Rows, grid: CandidateGrid, n_members: int) -> list[SolveMethod]:
     """Return the methods to try in turn. They differ only in their precision."""
-    return [method for method in grid.solve_methods(rows, n_members) if method.solver == "gram"]
+    methods = grid_costs.solve_methods(rows, grid, n_members)
+    return [method for method in methods if method.solver == "gram"]
 
 
 def _solve_split(rows: Rows, grid: CandidateGrid, split: int, layer: Ensemble) -> _SolvedSplit:
@@ -136,7 +137,7 @@ def _solve_members(
     """Sum and solve the members on a grid's only split, whose number messages give as `split`."""
     grids = [_grid_of(member, grid) for member in layer.members]
     widest = max(grids, key=lambda member_grid: member_grid.shape.width)
-    cost = widest.pass_costs(rows, len(grids), method)[grid.name]
+    cost = grid_costs.pass_costs(rows, widest, len(grids), method)[grid.name]
     summed = validation.accumulate_cells(rows, grid, layer.members, method, cost=cost)
     validation.find_usable_splits(grid, summed, split)
     validation.warn_of_untrained_classes(grids[0], summed.sums[0])
@@ -197,4 +198,4 @@ def _scoring_cost(
         n_scores=n_scores,
         path_numbers=shape.width * n_scores,
     )
-    return grid.with_kept_scores(cost, n_layers=1)
+    return grid_costs.with_kept_scores(grid, cost, n_layers=1)

@@ -7,6 +7,7 @@ from daskelm.engine.plan import Plan
 from daskelm.engine.rows import Rows
 from daskelm.errors import MemoryLimitError
 from daskelm.passes.solve_method import SolveMethod
+from daskelm.selection import grid_costs
 from daskelm.selection.grid import CandidateGrid
 
 _MAX_CELLS = 64  # in a round; more would leave each too few rows of a batch
@@ -36,8 +37,9 @@ class Schedule:
         def plan(layers_per_round: int, splits_per_round: int) -> Schedule:
             by_round = [splits[i : i + splits_per_round] for i in splits[::splits_per_round]]
             has_other_rounds = layers_per_round < n_layers or len(by_round) > 1
-            plans = grid.on_splits(by_round[0]).plan_passes(
-                rows, layers_per_round, method, has_other_rounds=has_other_rounds
+            first_round = grid.on_splits(by_round[0])
+            plans = grid_costs.plan_passes(
+                rows, first_round, layers_per_round, method, has_other_rounds=has_other_rounds
             )
             is_memory_bound = splits_per_round < max_splits
             return cls(layers_per_round, by_round, plans, is_memory_bound)
@@ -53,7 +55,7 @@ class Schedule:
             return one_layer
         first_round = grid.on_splits(one_layer.splits_by_round[0])
         for layers_per_round in _even_part_sizes(n_layers)[:-1]:
-            cost = first_round.pass_costs(rows, layers_per_round, method)[grid.name]
+            cost = grid_costs.pass_costs(rows, first_round, layers_per_round, method)[grid.name]
             if cost.summary_bytes <= grid.max_summary_bytes:
                 with suppress(MemoryLimitError):
                     shared = plan(layers_per_round, max_splits)

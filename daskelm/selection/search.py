@@ -19,7 +19,7 @@ from daskelm.passes.evaluate import ScoredRows
 from daskelm.passes.gram import GramSums
 from daskelm.passes.sampling import RowSampler
 from daskelm.passes.statistics import Statistics
-from daskelm.selection import shortcuts, skill
+from daskelm.selection import grid_costs, shortcuts, skill
 from daskelm.selection.default_grid import default_alphas, make_grid, pruning_grid, sigmas_for
 from daskelm.selection.grid import SIGMA_TRIAL, CandidateGrid
 from daskelm.selection.leaderboard import Choice, Leaderboard
@@ -169,10 +169,10 @@ class Search:
 
     def schedule(self, grid: CandidateGrid, n_sigmas: int, in_float64: bool = False) -> Schedule:
         """Plan the passes of a grid by its first method, or as they would be in float64."""
-        method = grid.solve_methods(self.rows, n_sigmas)[0]
+        method = grid_costs.solve_methods(self.rows, grid, n_sigmas)[0]
         if in_float64:
             method = replace(method, precision="float64")
-        return Schedule.of(self.rows, grid.with_startup_headroom, n_sigmas, method)
+        return Schedule.of(self.rows, grid_costs.with_startup_headroom(grid), n_sigmas, method)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from daskelm.engine.plan import PlannedPass
 from daskelm.errors import MemoryLimitError
-from daskelm.selection import member_validation, shortcuts
+from daskelm.selection import grid_costs, member_validation, shortcuts
 from daskelm.selection.default_grid import pruning_grid
 from daskelm.selection.grid import CandidateGrid
 from daskelm.selection.grown_search import GrownSearch
@@ -27,11 +27,11 @@ def plan_search(search: Search) -> SearchPlan:
     """Plan a search without reading X. Raises a MemoryLimitError if it does not fit."""
     grid, fit = search.grid, search.request.fit
     rows = search.rows.without("groups")
-    methods = grid.solve_methods(rows, search.max_sigmas)
+    methods = grid_costs.solve_methods(rows, grid, search.max_sigmas)
     cache = None
     final_fit = []
     if grid.options.iterates:
-        cache = grid.gradient_passes(rows, methods[0].precision).cache
+        cache = grid_costs.gradient_passes(rows, grid, methods[0].precision).cache
         final_fit = plan_solver(rows, fit, search.shape, has_sums=True).passes
         methods = [replace(method, solver=grid.options.iterative_solver) for method in methods]
     elif grid.batcher.sampler:

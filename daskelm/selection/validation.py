@@ -36,10 +36,10 @@ from daskelm.passes.problem import Problem
 from daskelm.passes.sampling import RowSampler
 from daskelm.passes.solve_method import SolveMethod
 from daskelm.passes.statistics import require_rows
-from daskelm.selection import fold_passes
+from daskelm.selection import fold_passes, grid_costs
 from daskelm.selection.fold_batches import FoldBatcher
 from daskelm.selection.fold_passes import CellSums, pool_cells
-from daskelm.selection.grid import MAX_PATH_BYTES, SIGMA_TRIAL, CandidateGrid
+from daskelm.selection.grid import SIGMA_TRIAL, CandidateGrid
 from daskelm.selection.iterative_paths import IterativePaths
 from daskelm.selection.schedule import Schedule
 from daskelm.solvers.direct import FallbackChain, require_finite, skip_failing_methods
@@ -187,7 +187,7 @@ def _choose_methods(rows: Rows, grid: CandidateGrid, layers: Sequence[Layer]) ->
 
     The pilot is the hardest case: the least alpha, and the least sigma, whose units are most alike.
     """
-    methods = grid.solve_methods(rows, len(layers))
+    methods = grid_costs.solve_methods(rows, grid, len(layers))
     if methods[0].precision == "float64" or grid.options.iterates:
         return methods
     if not _can_retry(rows, grid, methods[1:]):
@@ -239,7 +239,7 @@ def _run_round(
     first_split: int,
 ) -> list[ValidationResult]:
     """Validate the layers on a grid's splits, which messages number from `first_split`."""
-    costs = grid.pass_costs(rows, len(layers), method)
+    costs = grid_costs.pass_costs(rows, grid, len(layers), method)
     summed = accumulate_cells(rows, grid, layers, method, cost=costs[grid.name])
     splits = find_usable_splits(grid, summed, first_split)
     warn_of_untrained_classes(grid, summed.sums[0])
@@ -370,10 +370,11 @@ def _solve_splits(
         if not grid.needs_scoring_pass:
             test_counts = grid.batcher.folds.test[split]
             errors[split] = _sum_squared_errors(grid, path, pool_cells(cells, test_counts), y_mean)
-        if grid.needs_scoring_pass or splits.index(split) * path.nbytes <= MAX_PATH_BYTES:
+        earlier_bytes = splits.index(split) * path.nbytes
+        if grid.needs_scoring_pass or earlier_bytes <= grid_costs.MAX_PATH_BYTES:
             paths[split] = path.for_scoring(grid.scorer.columns, method.precision)
 
-    run_on_threads(solve, splits, grid.solving_cost(rows, method))
+    run_on_threads(solve, splits, grid_costs.solving_cost(rows, grid, method))
     return dict(sorted(paths.items())), errors
 
 
